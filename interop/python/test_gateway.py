@@ -21,6 +21,7 @@ HANDSHAKE_VERSION = "2025-11-25"
 READY = r"running on (http://\S+)"
 UPSTREAMS = {
     "python": [sys.executable, str(HERE / "upstream.py")],
+    "mounted": [sys.executable, str(HERE / "upstream.py"), "0", "mounted"],
     "typescript": ["node", str(HERE.parent / "typescript/upstream.ts")],
     "initialize-only": ["node", str(HERE.parent / "typescript/upstream-v1.ts")],
 }

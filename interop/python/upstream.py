@@ -1,9 +1,12 @@
-"""A server on the official Python SDK that knows nothing of events. Usage: python upstream.py [PORT]"""
+"""A server on the official Python SDK that knows nothing of events. Usage: python upstream.py [PORT] [mounted]"""
 
 import sys
 
 import anyio
+import uvicorn
 from mcp.server.mcpserver import Context, MCPServer
+from starlette.applications import Starlette
+from starlette.routing import Mount
 
 server = MCPServer("upstream")
 cancelled = anyio.Semaphore(0)
@@ -47,5 +50,15 @@ async def await_cancellation() -> str:
     return "cancelled"
 
 
+def mounted() -> Starlette:
+    """As part of a larger app. Starlette then redirects /mcp to /mcp/."""
+    routes = [Mount("/mcp", server.streamable_http_app(streamable_http_path="/"))]
+    return Starlette(routes=routes, lifespan=lambda _: server.session_manager.run())
+
+
 if __name__ == "__main__":
-    server.run("streamable-http", port=int(sys.argv[1]) if sys.argv[1:] else 0)
+    port = int(sys.argv[1]) if sys.argv[1:] else 0
+    if "mounted" in sys.argv:
+        uvicorn.run(mounted(), port=port)
+    else:
+        server.run("streamable-http", port=port)

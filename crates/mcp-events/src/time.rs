@@ -5,6 +5,7 @@ use std::ops::{Add, Sub};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
 use serde::{Deserialize, Serialize};
 
 /// Longer spans count as this long, so that no sum of a time and a span can overflow.
@@ -100,8 +101,27 @@ pub(crate) fn bounded(span: Duration) -> Duration {
     span.min(LONGEST_SPAN)
 }
 
+/// A time as programs print it, in RFC 3339. What is so already stays as it is. `None` if it has no zone.
+pub(crate) fn to_rfc3339(text: &str) -> Option<String> {
+    if is_rfc3339(text) {
+        return Some(text.into());
+    }
+    let joined = match text.split_whitespace().collect::<Vec<_>>()[..] {
+        [date, time, "UTC" | "GMT" | "Z"] => format!("{date}T{time}Z"),
+        // After the offset, Go adds the zone's name and a reading of its steady clock.
+        [date, time, offset, ..] if offset.starts_with(['+', '-']) => {
+            format!("{date}T{time}{offset}")
+        }
+        _ => text.trim().into(),
+    };
+    let time = joined
+        .parse::<Timestamp>()
+        .or_else(|_| DateTimeParser::new().parse_timestamp(text));
+    Some(time.ok()?.to_string()).filter(|text| is_rfc3339(text))
+}
+
 /// jiff reads a superset of RFC 3339 that not every subscriber's parser does, so the shape is checked too.
-pub(crate) fn is_rfc3339(text: &str) -> bool {
+fn is_rfc3339(text: &str) -> bool {
     let shape: String = text
         .chars()
         .map(|c| if c.is_ascii_digit() { '0' } else { c })
@@ -120,18 +140,42 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_timestamp_needs_seconds_a_zone_and_a_real_date() {
-        for good in ["2026-10-01T12:05:00Z", "2026-10-01T12:05:00.123456+02:00"] {
-            assert!(is_rfc3339(good), "{good}");
+    fn a_timestamp_is_read_as_programs_print_it() {
+        for printed in [
+            "2026-12-01 10:00:00+00:00",
+            "2026-12-01T10:00:00+0000",
+            "2026-12-01 10:00:00+00",
+            "2026-12-01 15:30:00+05:30",
+            "2026-12-01T10:00Z",
+            "2026-12-01T11:00+01:00[Europe/Paris]",
+            "2026-12-01 10:00:00 +0000 UTC",
+            "2026-12-01 02:00:00 -0800 PST m=+0.000012345",
+            "2026-12-01 10:00:00 UTC",
+            "2026-12-01t10:00:00z",
+            "Tue, 01 Dec 2026 10:00:00 GMT",
+        ] {
+            assert_eq!(
+                to_rfc3339(printed).as_deref(),
+                Some("2026-12-01T10:00:00Z"),
+                "{printed}"
+            );
         }
+        let exact = "2026-10-01T12:05:00.123456+02:00";
+        assert_eq!(to_rfc3339(exact).as_deref(), Some(exact));
+    }
+
+    #[test]
+    fn a_timestamp_needs_a_zone_and_a_real_date() {
         for bad in [
             "2026-10-01T12:05:00",
-            "2026-10-01T12:05Z",
+            "2026-10-01 12:05:00",
+            "2026-10-01 12:05:00 IST",
             "2026-02-30T12:05:00Z",
+            "-000001-10-01T12:05:00Z",
             "2026-10-01",
             "now",
         ] {
-            assert!(!is_rfc3339(bad), "{bad}");
+            assert_eq!(to_rfc3339(bad), None, "{bad}");
         }
     }
 }

@@ -1,6 +1,6 @@
 //! One node on PostgreSQL beside the same on SQLite, and how soon a killed node's work moves.
 
-use sqlx::{AssertSqlSafe, Connection, PgConnection, raw_sql};
+use tokio_postgres::NoTls;
 
 use crate::rates::once;
 use crate::report::Target::{self, AtMost};
@@ -67,15 +67,14 @@ pub(crate) async fn run(bench: &mut Bench) {
 
 /// Makes the benchmark's database anew, and returns the config keys that select it.
 async fn fresh_store(server: &str) -> String {
-    let mut connection = PgConnection::connect(server).await.unwrap();
+    let address = server.split('?').next().unwrap();
+    let (client, driver) = tokio_postgres::connect(address, NoTls).await.unwrap();
+    tokio::spawn(driver);
     for statement in [
         format!("DROP DATABASE IF EXISTS {DATABASE} WITH (FORCE)"),
         format!("CREATE DATABASE {DATABASE}"),
     ] {
-        raw_sql(AssertSqlSafe(statement))
-            .execute(&mut connection)
-            .await
-            .unwrap();
+        client.batch_execute(&statement).await.unwrap();
     }
     let mut url = url::Url::parse(server).unwrap();
     url.set_path(DATABASE);

@@ -138,7 +138,9 @@ impl Report {
                 problem,
                 sent,
                 received,
+                remedy: particular,
             }) => {
+                let remedy = particular.unwrap_or(remedy);
                 let (sent, received) = (self.mask.clean(&sent), self.mask.clean(&received));
                 (
                     Status::Fail,

@@ -2,6 +2,9 @@
 
 use std::fmt::Display;
 
+use jiff::Timestamp;
+use serde_json::Value;
+
 use crate::client::Exchange;
 
 /// A pass carries a few words on what was seen.
@@ -22,6 +25,8 @@ pub(super) enum Stop {
         problem: String,
         sent: String,
         received: String,
+        /// In place of the check's own, which is for its likeliest fault.
+        remedy: Option<&'static str>,
     },
     /// It could not run. The text names the flag that would let it.
     Skip(String),
@@ -36,7 +41,15 @@ impl Stop {
             problem: cause.to_string(),
             sent: sent.to_string(),
             received: "no usable answer".into(),
+            remedy: None,
         }
+    }
+
+    pub(super) fn with_remedy(mut self, advice: &'static str) -> Self {
+        if let Self::Fail { remedy, .. } = &mut self {
+            *remedy = Some(advice);
+        }
+        self
     }
 
     /// Turns the failure of something that a check only depends on into a skip.
@@ -58,6 +71,7 @@ pub(super) trait Evidence {
             problem: problem.to_string(),
             sent: self.sent(),
             received: self.received(),
+            remedy: None,
         }
     }
 
@@ -67,6 +81,34 @@ pub(super) trait Evidence {
         } else {
             Err(self.fault(problem))
         }
+    }
+
+    /// Like [`require`](Self::require), for a fault that the check's own remedy would not mend.
+    fn require_or(&self, holds: bool, problem: impl Display, remedy: &'static str) -> Verdict<()> {
+        self.require(holds, problem)
+            .map_err(|stop| stop.with_remedy(remedy))
+    }
+
+    /// A member that must be a time.
+    fn time(&self, message: &Value, member: &str) -> Verdict<Timestamp> {
+        let text = message[member].as_str().unwrap_or_default();
+        if let Ok(time) = text.parse() {
+            return Ok(time);
+        }
+        let (problem, remedy) = if text.parse::<jiff::civil::DateTime>().is_ok() {
+            (
+                "has no time zone",
+                "Write the time with its zone, as in 2026-10-01T12:05:00Z; in Python, use datetime.now(UTC)",
+            )
+        } else {
+            (
+                "is not an ISO 8601 time",
+                "Send the time as a string, such as 2026-10-01T12:05:00Z",
+            )
+        };
+        Err(self
+            .fault(format!("{member} {problem}"))
+            .with_remedy(remedy))
     }
 }
 

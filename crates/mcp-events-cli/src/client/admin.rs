@@ -25,7 +25,12 @@ pub(crate) struct AdminFlags {
     #[arg(long, env = "MCP_EVENTS_ADMIN_URL")]
     url: Option<Url>,
     /// The admin token, in place of the config's
-    #[arg(long, env = "MCP_EVENTS_ADMIN_TOKEN", hide_env_values = true)]
+    #[arg(
+        long,
+        env = "MCP_EVENTS_ADMIN_TOKEN",
+        hide_env_values = true,
+        allow_hyphen_values = true
+    )]
     token: Option<String>,
 }
 

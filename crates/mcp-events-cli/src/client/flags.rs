@@ -12,7 +12,12 @@ pub(crate) struct ServerFlags {
     #[arg(env = "MCP_URL", hide_env_values = true)]
     url: String,
     /// A bearer token that the server accepts
-    #[arg(long, env = "MCP_TOKEN", hide_env_values = true)]
+    #[arg(
+        long,
+        env = "MCP_TOKEN",
+        hide_env_values = true,
+        allow_hyphen_values = true
+    )]
     token: Option<String>,
 }
 

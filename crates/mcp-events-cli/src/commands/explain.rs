@@ -14,10 +14,10 @@ use crate::terminal::{plain, say};
 )]
 pub(crate) struct Explain {
     /// The id that publishing gave, or was given
-    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new(), allow_hyphen_values = true)]
     event_id: String,
     /// Only this principal's subscriptions
-    #[arg(long)]
+    #[arg(long, allow_hyphen_values = true)]
     principal: Option<String>,
     /// The event type, if several have an event with this id
     #[arg(long)]

@@ -14,7 +14,7 @@ pub(super) struct PageFlags {
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1000))]
     limit: Option<u16>,
     /// Go on from an earlier page
-    #[arg(long, value_name = "NEXT")]
+    #[arg(long, value_name = "NEXT", allow_hyphen_values = true)]
     after: Option<String>,
     /// Print the page as JSON
     #[arg(long)]
@@ -55,13 +55,13 @@ pub(super) struct DeliveryFlags {
     #[arg(long, value_name = "ID")]
     subscription: Option<String>,
     /// Only those to this principal
-    #[arg(long)]
+    #[arg(long, allow_hyphen_values = true)]
     principal: Option<String>,
     /// Only those of this event type
     #[arg(long)]
     name: Option<String>,
     /// Only those of this event
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", allow_hyphen_values = true)]
     event: Option<String>,
 }
 

@@ -10,6 +10,7 @@ mod init;
 mod listen;
 mod listing;
 mod migrate;
+mod objects;
 mod publish;
 mod resend;
 mod revoke;

@@ -1,36 +1,39 @@
 //! `mcp-events publish`
 
-use std::io::{BufRead, Read};
+use std::io::BufRead;
 
 use mcp_events::webhook::MAX_BODY;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
+use super::objects::{Object, Splitter};
 use crate::client::{AdminClient, AdminFlags};
 use crate::exit::{Failure, Result};
 use crate::terminal::{plain, say};
 
-/// Lines sent at once. Even at the largest size they fit one request.
+/// Events sent at once. Even at the largest size they fit one request.
 const BATCH: usize = 100;
 
-/// Publish one event, or JSON Lines from stdin
+/// Publish one event, or those on stdin
 ///
-/// Each line of stdin is the data of one event. A line that is refused is reported, and the others go on.
+/// Each JSON object on stdin is the data of one event. They may be one a line, indented, or in an array. One
+/// that is refused is reported, and the others go on.
 #[derive(Debug, clap::Args)]
 #[command(after_help = r#"Examples:
   mcp-events publish comment.created '{"document_id":"d1","comment_id":"c2","text":"Hello"}'
-  mcp-events publish comment.created < comments.jsonl"#)]
+  mcp-events publish comment.created < comments.jsonl
+  jq '.comments' export.json | mcp-events publish comment.created"#)]
 pub(crate) struct Publish {
     /// The event type
     name: String,
     /// The event's data, as a JSON object
     data: Option<String>,
     /// Your own id for the event, so that publishing it again is harmless
-    #[arg(long, requires = "data")]
+    #[arg(long, requires = "data", allow_hyphen_values = true)]
     id: Option<String>,
     /// A principal who may see the event; repeat it for more
-    #[arg(long, value_name = "PRINCIPAL")]
+    #[arg(long, value_name = "PRINCIPAL", allow_hyphen_values = true)]
     audience: Vec<String>,
     /// Print each answer as JSON
     #[arg(long)]
@@ -38,9 +41,6 @@ pub(crate) struct Publish {
     #[command(flatten)]
     server: AdminFlags,
 }
-
-/// A line's number, and its text unless it is too long or is not UTF-8.
-type Line = (usize, std::result::Result<String, String>);
 
 impl Publish {
     pub(super) async fn run(self) -> Result {
@@ -56,24 +56,25 @@ impl Publish {
                 self.print(&client.post(&["events"], event).await?);
                 Ok(())
             }
-            None => self.publish_lines(&client).await,
+            None => self.publish_stdin(&client).await,
         }
     }
 
-    async fn publish_lines(&self, client: &AdminClient) -> Result {
+    async fn publish_stdin(&self, client: &AdminClient) -> Result {
         let (sender, mut receiver) = mpsc::channel(BATCH);
-        std::thread::spawn(move || read_lines(&sender));
-        let (mut lines, mut refused) = (Vec::new(), 0);
+        std::thread::spawn(move || read_objects(&sender));
+        let (mut objects, mut read, mut refused) = (Vec::new(), 0, 0);
         let mut refuse = |number: usize, problem: &str| {
             eprintln!("line {number}: {}", plain(problem));
             refused += 1;
         };
-        while receiver.recv_many(&mut lines, BATCH).await > 0 {
+        while receiver.recv_many(&mut objects, BATCH).await > 0 {
+            read += objects.len();
             let mut batch = Vec::new();
-            for (number, line) in lines.drain(..) {
-                match line.and_then(|line| self.event(&line)) {
-                    Ok(event) => batch.push((number, event)),
-                    Err(problem) => refuse(number, &format!("it {problem}")),
+            for Object { line, text } in objects.drain(..) {
+                match text.and_then(|text| self.event(&text)) {
+                    Ok(event) => batch.push((line, event)),
+                    Err(problem) => refuse(line, &format!("it {problem}")),
                 }
             }
             while let Some(&(first, _)) = batch.first() {
@@ -105,11 +106,14 @@ impl Publish {
                 }
             }
         }
+        if read == 0 {
+            eprintln!("nothing was published: stdin had no JSON object");
+        }
         if refused == 0 {
             Ok(())
         } else {
             Err(Failure::failed(format!(
-                "{refused} of the lines were not published; each line must be one event's data"
+                "{refused} of {read} were not published; each must be a JSON object with one event's data"
             )))
         }
     }
@@ -137,34 +141,22 @@ impl Publish {
     }
 }
 
-/// Never holds more of a line than could be delivered.
-fn read_lines(sender: &mpsc::Sender<Line>) -> Option<()> {
-    let mut stdin = std::io::stdin().lock();
-    for number in 1.. {
-        let mut bytes = Vec::new();
-        let line = match stdin
-            .by_ref()
-            .take(MAX_BODY as u64)
-            .read_until(b'\n', &mut bytes)
-        {
-            Ok(0) => break,
-            Ok(MAX_BODY) if !bytes.ends_with(b"\n") => {
-                stdin.skip_until(b'\n').ok()?;
-                Err(format!(
-                    "is over {MAX_BODY} bytes, which is too large to deliver; send a summary"
-                ))
-            }
-            Ok(_) => String::from_utf8(bytes).map_err(|_| "is not UTF-8".to_owned()),
-            Err(error) => {
-                return sender
-                    .blocking_send((number, Err(format!("cannot be read: {error}"))))
-                    .ok();
-            }
+/// It stops early if nobody is listening.
+fn read_objects(sender: &mpsc::Sender<Object>) -> Option<()> {
+    let (mut stdin, mut splitter) = (std::io::stdin().lock(), Splitter::new(MAX_BODY));
+    let send = |objects: Vec<Object>| {
+        objects
+            .into_iter()
+            .try_for_each(|it| sender.blocking_send(it).ok())
+    };
+    loop {
+        let bytes = match stdin.fill_buf() {
+            Ok([]) => return send(splitter.finish()),
+            Ok(bytes) => bytes,
+            Err(error) => return send(vec![splitter.failure(format!("cannot be read: {error}"))]),
         };
-        let line = line.map(|line| line.trim_start_matches('\u{feff}').trim().to_owned());
-        if line.as_ref().map_or(true, |line| !line.is_empty()) {
-            sender.blocking_send((number, line)).ok()?;
-        }
+        let length = bytes.len();
+        send(splitter.feed(bytes))?;
+        stdin.consume(length);
     }
-    Some(())
 }

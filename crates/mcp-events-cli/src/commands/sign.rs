@@ -21,7 +21,7 @@ pub(crate) struct Sign {
     #[command(flatten)]
     input: Input,
     /// The webhook-id [default: a random one]
-    #[arg(long)]
+    #[arg(long, allow_hyphen_values = true)]
     id: Option<String>,
     /// The webhook-timestamp, in Unix seconds [default: now]
     #[arg(long)]

@@ -11,7 +11,7 @@ use crate::terminal::table;
 #[command(after_help = "Example:\n  mcp-events subscriptions --state failing")]
 pub(crate) struct Subscriptions {
     /// Only this principal's
-    #[arg(long)]
+    #[arg(long, allow_hyphen_values = true)]
     principal: Option<String>,
     /// Only those to this event type
     #[arg(long)]

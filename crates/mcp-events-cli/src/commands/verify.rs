@@ -16,7 +16,7 @@ pub(crate) struct Verify {
     #[command(flatten)]
     input: Input,
     /// The webhook-id header
-    #[arg(long)]
+    #[arg(long, allow_hyphen_values = true)]
     id: String,
     /// The webhook-timestamp header
     #[arg(long)]

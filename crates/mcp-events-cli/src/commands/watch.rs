@@ -31,7 +31,7 @@ pub(crate) struct Watch {
     #[arg(long)]
     mode: Option<Mode>,
     /// Start after this cursor, and not from now
-    #[arg(long)]
+    #[arg(long, allow_hyphen_values = true)]
     cursor: Option<String>,
     /// chatgpt or sep-3415 [default: sep-3415 if the server declares it]
     #[arg(long, value_parser = parse_dialect)]

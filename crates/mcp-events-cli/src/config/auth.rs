@@ -31,6 +31,9 @@ pub(crate) struct OAuth {
     pub(crate) jwks_url: Option<Url>,
     pub(crate) introspection: Option<Introspection>,
     pub(crate) required_scopes: Vec<String>,
+    pub(crate) scope_prefix: String,
+    pub(crate) extra_scopes: Vec<String>,
+    pub(crate) principal_claim: String,
 }
 
 #[derive(Clone)]
@@ -38,6 +41,8 @@ pub(crate) struct Introspection {
     pub(crate) url: Url,
     pub(crate) client_id: String,
     pub(crate) client_secret: String,
+    /// Whether an answer may lack `aud`.
+    pub(crate) is_audience_optional: bool,
 }
 
 #[derive(Clone)]
@@ -114,6 +119,7 @@ impl Document {
                 url: url("introspection_url", endpoint)?,
                 client_id: self.secret("auth.oauth.client_id", id)?,
                 client_secret: self.secret("auth.oauth.client_secret", secret)?,
+                is_audience_optional: oauth.dangerously_accept_tokens_for_other_apps,
             }),
             _ => {
                 return Err(self.wrong(
@@ -122,6 +128,32 @@ impl Document {
                 ));
             }
         };
+        if oauth.dangerously_accept_tokens_for_other_apps && introspection.is_none() {
+            let key = "auth.oauth.dangerously_accept_tokens_for_other_apps";
+            return Err(self.wrong(key, "is only for introspection; a JWT always needs its aud"));
+        }
+        if oauth.principal_claim.as_deref() == Some("") {
+            return Err(self.wrong(
+                "auth.oauth.principal_claim",
+                "is empty; name a claim, such as \"sub\"",
+            ));
+        }
+        // They go into a header, within quotes and with spaces between them.
+        let is_scope_byte = |byte: u8| byte.is_ascii_graphic() && !br#""\"#.contains(&byte);
+        for (name, scopes) in [
+            ("scope_prefix", std::slice::from_ref(&oauth.scope_prefix)),
+            ("extra_scopes", &oauth.extra_scopes),
+            ("required_scopes", &oauth.required_scopes),
+        ] {
+            if let Some(scope) = scopes
+                .iter()
+                .find(|scope| !scope.bytes().all(is_scope_byte))
+            {
+                let problem =
+                    format!("has {scope:?}; write each scope as one word, with no quotes in it");
+                return Err(self.wrong(&format!("auth.oauth.{name}"), problem));
+            }
+        }
         Ok(OAuth {
             issuer_url: url("issuer", &oauth.issuer)?,
             jwks_url: oauth
@@ -132,6 +164,9 @@ impl Document {
             audience: oauth.audience,
             introspection,
             required_scopes: oauth.required_scopes,
+            scope_prefix: oauth.scope_prefix,
+            extra_scopes: oauth.extra_scopes,
+            principal_claim: oauth.principal_claim.unwrap_or_else(|| "sub".into()),
         })
     }
 

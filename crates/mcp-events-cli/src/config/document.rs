@@ -100,7 +100,12 @@ impl Document {
         let url = Url::parse(text)
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"));
-        url.ok_or_else(|| self.wrong(key, "must be a URL that starts with https:// or http://"))
+        let url = url
+            .ok_or_else(|| self.wrong(key, "must be a URL that starts with https:// or http://"))?;
+        if !url.host_str().is_some_and(is_one_host) {
+            return Err(self.wrong(key, "must name one host, with no wildcard or placeholder"));
+        }
+        Ok(url)
     }
 
     /// An inline table, or the path of a JSON file.
@@ -143,19 +148,48 @@ fn explain(message: &str) -> String {
         return message.to_owned();
     };
     let known: Vec<_> = words.collect();
-    let nearest = known.iter().max_by(|a, b| {
-        strsim::jaro_winkler(unknown, a).total_cmp(&strsim::jaro_winkler(unknown, b))
-    });
     let kind = if message.starts_with("unknown field") {
         "key"
     } else {
         "value"
     };
-    let nearest = nearest
-        .map(|nearest| format!("; did you mean `{nearest}`?"))
-        .unwrap_or_default();
+    let guess = match nearest(unknown, &known) {
+        Some(nearest) => format!("; did you mean `{nearest}`?"),
+        None => ".".into(),
+    };
     format!(
-        "unknown {kind} `{unknown}`{nearest} Known here: {}",
+        "unknown {kind} `{unknown}`{guess} Known here: {}",
         known.join(", ")
     )
+}
+
+/// A word that is a slip of the finger away, or else the only one of which this is the start.
+fn nearest<'a>(unknown: &str, known: &[&'a str]) -> Option<&'a str> {
+    let bare = |word: &str| word.to_lowercase().replace(['_', '-'], "");
+    let unknown = bare(unknown);
+    let distance = |word: &&str| strsim::damerau_levenshtein(&unknown, &bare(word));
+    let slips = (unknown.len() / 4).min(2);
+    let closest = known
+        .iter()
+        .copied()
+        .min_by_key(distance)
+        .filter(|word| distance(word) <= slips);
+    let longer: Vec<&str> = known
+        .iter()
+        .copied()
+        .filter(|word| bare(word).starts_with(&unknown))
+        .collect();
+    match longer[..] {
+        [only] if unknown.len() >= 3 => closest.or(Some(only)),
+        _ => closest,
+    }
+}
+
+/// Whether it could be the name or address of one machine, and is no pattern or placeholder.
+pub(super) fn is_one_host(host: &str) -> bool {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    match url::Host::parse(host) {
+        Ok(url::Host::Domain(name)) => name.bytes().all(is_plain) && !name.starts_with('.'),
+        other => other.is_ok(),
+    }
 }

@@ -22,6 +22,9 @@ pub(super) struct File {
     pub(super) listen: Option<String>,
     /// How clients reach the public listener, without `/mcp`.
     pub(super) public_url: Option<String>,
+    /// Pages that may call `/mcp` from a browser, beside those of loopback and `public_url`.
+    #[serde(default)]
+    pub(super) allowed_origins: Vec<String>,
     /// A SQLite file, or a `postgres://` URL. The default is `data/events.db`.
     pub(super) store: Option<Concealed>,
     /// Base64 of 32 bytes, which encrypts subscribers' secrets. With SQLite, the default is made in `<store>.key`.
@@ -122,6 +125,17 @@ pub(super) struct OAuth {
     /// Scopes that every OAuth token needs.
     #[serde(default)]
     pub(super) required_scopes: Vec<String>,
+    /// Put before each scope that is advertised, and not looked for in tokens. Microsoft Entra needs it.
+    #[serde(default)]
+    pub(super) scope_prefix: String,
+    /// Advertised as they are, and not required, such as `offline_access`.
+    #[serde(default)]
+    pub(super) extra_scopes: Vec<String>,
+    /// The claim that names the principal. The default is `sub`.
+    pub(super) principal_claim: Option<String>,
+    /// Accepts an introspection answer with no `aud`. Any app of the same issuer can then act as its users here.
+    #[serde(default)]
+    pub(super) dangerously_accept_tokens_for_other_apps: bool,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -14,7 +14,7 @@ use mcp_events::{Catalog, Dialect, Settings};
 use url::Url;
 
 pub(crate) use self::auth::{Hook, Introspection, OAuth, Token};
-use self::document::Document;
+use self::document::{Document, is_one_host};
 use self::file::File;
 pub(crate) use self::values::Span;
 use crate::exit::Result;
@@ -39,6 +39,7 @@ pub(crate) struct ConfigPath {
 pub(crate) struct Config {
     pub(crate) listen: String,
     pub(crate) public_url: Option<Url>,
+    pub(crate) allowed_origins: Vec<Url>,
     pub(crate) store: String,
     pub(crate) secret_key: Option<String>,
     pub(crate) dialect: Option<Dialect>,
@@ -86,10 +87,14 @@ impl Config {
             return Err(document.wrong("secret_key", problem));
         }
         let store = secret("store", &file.store)?.unwrap_or_else(|| "data/events.db".into());
-        let store = match store.split_once("://") {
+        // SQLAlchemy's URLs name a driver too, as in `postgresql+asyncpg://`.
+        let scheme = store
+            .split_once("://")
+            .and_then(|(scheme, _)| scheme.split('+').next());
+        let store = match scheme {
             None => document.path(&store).to_string_lossy().into_owned(),
-            Some(("postgres" | "postgresql", _)) if secret_key.is_some() => store,
-            Some(("postgres" | "postgresql", _)) => {
+            Some("postgres" | "postgresql") if secret_key.is_some() => store,
+            Some("postgres" | "postgresql") => {
                 let advice = "is PostgreSQL, so add secret_key, the same on every node; make one with `openssl rand -base64 32`";
                 return Err(document.wrong("store", advice));
             }
@@ -111,6 +116,7 @@ impl Config {
                 .public_url
                 .map(|text| document.public_url(&text))
                 .transpose()?,
+            allowed_origins: document.allowed_origins(&file.allowed_origins)?,
             store,
             secret_key,
             dialect: file.dialect,
@@ -179,7 +185,7 @@ impl Document {
 
     fn address(&self, key: &str, text: &str) -> Result<String> {
         match text.rsplit_once(':') {
-            Some((host, port)) if url::Host::parse(host).is_ok() && port.parse::<u16>().is_ok() => {
+            Some((host, port)) if is_one_host(host) && port.parse::<u16>().is_ok() => {
                 Ok(text.to_owned())
             }
             _ => Err(self.wrong(
@@ -200,6 +206,22 @@ impl Document {
             ));
         }
         Ok(url)
+    }
+
+    fn allowed_origins(&self, texts: &[String]) -> Result<Vec<Url>> {
+        let mut origins = Vec::new();
+        for (index, text) in texts.iter().enumerate() {
+            let key = format!("allowed_origins.{index}");
+            let url = self.url(&key, text)?;
+            if url.as_str() != format!("{}/", url.origin().ascii_serialization()) {
+                return Err(self.wrong(
+                    &key,
+                    "must be an origin with no path, such as \"https://app.example.com\"",
+                ));
+            }
+            origins.push(url);
+        }
+        Ok(origins)
     }
 
     fn settings(&self, file: &File) -> Result<Settings> {

@@ -66,6 +66,9 @@ impl Document {
             .filter(|mapping| own.events.iter().all(|it| it.name != mapping.name));
         let (mut mappings, mut event_types) = (Vec::new(), Vec::new());
         for (index, mut mapping) in own.events.iter().chain(kept).cloned().enumerate() {
+            if index >= own.events.len() {
+                own.replace_filters_of(&mut mapping);
+            }
             own.share_with(&mut mapping);
             built_in.share_with(&mut mapping);
             let key = if index < own.events.len() {

@@ -27,7 +27,7 @@ pub(super) fn router(
     let layer = layer(config, events);
     let mcp = match &config.upstream {
         Some(upstream) => {
-            layer.layer(Gateway::new(upstream.clone(), config.forward_authorization)?.service())
+            layer.layer(Gateway::new(upstream.clone(), config, layer.clone())?.service())
         }
         None => layer.standalone(),
     };
@@ -53,6 +53,8 @@ pub(super) fn router(
         }
         ([(ACCESS_CONTROL_ALLOW_ORIGIN, "*")], Json(document))
     });
+    // A browser asks first, because clients send their protocol version here too.
+    let metadata = metadata.options_service(mcp.clone());
 
     Ok(Router::new()
         .route_service("/mcp", mcp.clone())
@@ -69,7 +71,9 @@ pub(super) fn router(
 }
 
 fn layer(config: &Config, events: &Events) -> EventsLayer {
-    let mut layer = events.layer();
+    let mut layer = events
+        .layer()
+        .allowed_origins(config.allowed_origins.clone());
     if let Some(url) = &config.public_url {
         layer = layer.public_url(url.clone());
     }
@@ -80,7 +84,10 @@ fn layer(config: &Config, events: &Events) -> EventsLayer {
         layer = layer.max_body(bytes);
     }
     if let Some(oauth) = &config.oauth {
-        layer = layer.oauth(&oauth.required_scopes);
+        layer = layer
+            .oauth(&oauth.required_scopes)
+            .scope_prefix(&oauth.scope_prefix)
+            .extra_scopes(&oauth.extra_scopes);
     }
     config
         .client_dialects

@@ -134,7 +134,7 @@ fn read(source: &Source, headers: &HeaderMap, body: &[u8]) -> Result<Reading, Pr
     }
     let webhook = provider.identify(headers, &body);
     Ok(Reading::Events {
-        events: source.events(&webhook, &json, &body).map_err(not_json)?,
+        events: source.events(&webhook, &json, body).map_err(not_json)?,
         kind: webhook.kind,
     })
 }

@@ -30,6 +30,8 @@ pub(crate) struct Field {
     strip_prefix: String,
     /// What it holds, for a model to read.
     description: Option<String>,
+    #[serde(skip)]
+    pub(super) is_built_in: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]

@@ -12,6 +12,8 @@ use super::{Field, OneOrMore};
 
 /// Enough for a model to see what an event is about. `get_event` has the rest.
 const MAX_TEXT: usize = 4000;
+/// A field that a `contains` filter searches keeps this many times as much, or its last words would never match.
+const SEARCHED: usize = 16;
 /// Leaves room in a webhook's 256 KiB for all that is not data.
 const MAX_SUMMARY: usize = 200_000;
 const TRUNCATED: &str = "truncated";
@@ -45,6 +47,13 @@ pub(crate) struct Mapping {
     unless: Map<String, Value>,
     /// Points to when it happened: RFC 3339, or Unix seconds.
     timestamp: Option<String>,
+    /// JSON Pointers to what names the thing that happened. A body that has the same there and gives the
+    /// same data as an earlier one is a repeat, whatever its delivery id. The first must find something.
+    #[serde(default)]
+    identity: OneOrMore,
+    /// A body with the same `identity` is a repeat even if its data differs.
+    #[serde(default)]
+    ignore_edits: bool,
     /// The fields of the event's data, by name.
     #[serde(default)]
     fields: BTreeMap<String, Field>,
@@ -63,9 +72,20 @@ pub(crate) struct SourceFilter {
     comparison: Match,
     /// Used when the argument is absent.
     default: Option<Value>,
+    /// Compares text without case, in any script.
+    #[serde(default)]
+    ignore_case: bool,
+    /// Texts that do not count at the start or end of the argument or the field, such as `@`.
+    #[serde(default)]
+    trim: Vec<String>,
+    /// A JSON Schema that each value of a new subscription's argument must fit, such as an `enum`.
+    #[schemars(extend("type" = "object"))]
+    accepts: Option<Value>,
     /// What the argument does, for a model to read.
     #[serde(default)]
     description: String,
+    #[serde(skip)]
+    is_built_in: bool,
 }
 
 impl SourceFilter {
@@ -77,6 +97,34 @@ impl SourceFilter {
 }
 
 impl Mappings {
+    pub(super) fn mark_built_in(&mut self) {
+        let of_events = self
+            .events
+            .iter_mut()
+            .map(|it| (&mut it.fields, &mut it.filters));
+        for (fields, filters) in of_events.chain([(&mut self.fields, &mut self.filters)]) {
+            fields
+                .values_mut()
+                .for_each(|field| field.is_built_in = true);
+            filters
+                .values_mut()
+                .for_each(|filter| filter.is_built_in = true);
+        }
+    }
+
+    /// A user's filter for the whole source wins over a built-in event type's own, on the same field.
+    pub(crate) fn replace_filters_of(&self, built_in: &mut Mapping) {
+        for (name, own) in &self.filters {
+            if let Some(filter) = built_in
+                .filters
+                .get_mut(name)
+                .filter(|it| it.field(name) == own.field(name))
+            {
+                *filter = own.clone();
+            }
+        }
+    }
+
     /// Gives each event the shared fields and filters that it does not set itself.
     pub(crate) fn share_with(&self, mapping: &mut Mapping) {
         for (name, field) in &self.fields {
@@ -105,6 +153,7 @@ impl Mapping {
             .keys()
             .chain(self.unless.keys())
             .chain(&self.timestamp)
+            .chain(self.identity.all())
             .find(|key| !key.starts_with('/'))
         {
             return Err(format!(
@@ -124,7 +173,9 @@ impl Mapping {
                 "has a field named {TRUNCATED}, which is taken; rename it"
             ));
         }
-        let payload = json!({ "type": "object", "required": properties.keys().collect::<Vec<_>>(), "properties": properties });
+        // No field is required, since an event that was stored before the mapping gained it has none.
+        let payload =
+            json!({ "type": "object", "required": [TRUNCATED], "properties": properties });
 
         let mut event_type = EventType::new(format!("{source}.{}", self.name), access)
             .description(&self.description);
@@ -139,7 +190,17 @@ impl Mapping {
                 one => json!({ "type": [one, "array"], "items": { "type": one } }),
             };
             schema["description"] = filter.description.as_str().into();
-            let mut rule = Filter::new(format!("/{name}"), filter.comparison);
+            let mut rule = Filter::new(format!("/{name}"), filter.comparison)
+                .ignore_case(filter.ignore_case)
+                .trim(&filter.trim);
+            // A built-in filter knows nothing of what a user's field of the same name holds.
+            if let Some(accepts) = filter
+                .accepts
+                .clone()
+                .filter(|_| field.is_built_in || !filter.is_built_in)
+            {
+                rule = rule.accepts(accepts);
+            }
             if let Some(default) = &filter.default {
                 schema["default"] = default.clone();
                 rule = rule.default(default.clone());
@@ -165,12 +226,15 @@ impl Mapping {
 
     /// The event's `data`. It always fits the schema, and is cut until it can be delivered.
     pub(super) fn summary(&self, event_type: &str, body: &Value) -> Value {
-        let mut scissors = Scissors {
-            max_bytes: MAX_TEXT,
-            used: false,
-        };
+        let mut max_bytes = MAX_TEXT;
         loop {
-            let mut summary = Value::from_iter(self.fields.iter().map(|(name, field)| {
+            let (mut summary, mut is_cut) = (Map::new(), false);
+            for (name, field) in &self.fields {
+                let factor = if self.is_searched(name) { SEARCHED } else { 1 };
+                let mut scissors = Scissors {
+                    max_bytes: max_bytes * factor,
+                    used: false,
+                };
                 let value = field.read(body, &mut scissors).unwrap_or_else(|| {
                     tracing::warn!(
                         event_type,
@@ -179,14 +243,40 @@ impl Mapping {
                     );
                     Value::Null
                 });
-                (name, value)
-            }));
-            summary[TRUNCATED] = scissors.used.into();
-            if scissors.max_bytes == 0 || summary.to_string().len() <= MAX_SUMMARY {
+                summary.insert(name.clone(), value);
+                is_cut |= scissors.used;
+            }
+            summary.insert(TRUNCATED.into(), is_cut.into());
+            let summary = Value::from(summary);
+            if max_bytes == 0 || summary.to_string().len() <= MAX_SUMMARY {
                 return summary;
             }
-            scissors.max_bytes /= 4;
+            max_bytes /= 4;
         }
+    }
+
+    /// What is the same whenever the provider tells of this thing.
+    pub(super) fn identity(&self, body: &Value, summary: &Value) -> Option<String> {
+        let parts: Vec<_> = self
+            .identity
+            .all()
+            .iter()
+            .map(|pointer| body.pointer(pointer))
+            .collect();
+        parts.first()?.filter(|first| !first.is_null())?;
+        let data = if self.ignore_edits {
+            &Value::Null
+        } else {
+            summary
+        };
+        Some(json!([parts, data]).to_string())
+    }
+
+    fn is_searched(&self, field: &str) -> bool {
+        let mut filters = self.filters.iter();
+        filters.any(|(name, filter)| {
+            filter.comparison == Match::Contains && filter.field(name) == field
+        })
     }
 
     pub(super) fn timestamp(&self, body: &Value) -> Option<jiff::Timestamp> {

@@ -3,6 +3,7 @@
 //! A provider is a signature scheme in [`provider`] and a file in `catalogs/`, which has the same form as
 //! the mappings that a user writes in the config.
 
+mod derived;
 mod field;
 mod mapping;
 mod provider;
@@ -33,11 +34,17 @@ impl Source {
         &self,
         webhook: &Webhook,
         json: &str,
-        body: &Value,
+        mut body: Value,
     ) -> serde_json::Result<Vec<NewEvent>> {
+        derived::add(self.provider, &mut body);
+        let body = &body;
         let event = |mapping: &Mapping| {
             let name = format!("{}.{}", self.name, mapping.name);
-            let mut event = NewEvent::new(&name, &mapping.summary(&name, body))?.id(&webhook.id);
+            let summary = mapping.summary(&name, body);
+            let mut event = NewEvent::new(&name, &summary)?.id(&webhook.id);
+            if let Some(identity) = mapping.identity(body, &summary) {
+                event = event.identity(identity);
+            }
             if let Some(timestamp) = mapping.timestamp(body) {
                 event = event.timestamp(timestamp.to_string());
             }

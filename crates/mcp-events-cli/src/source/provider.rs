@@ -38,7 +38,10 @@ impl Provider {
             Self::Stripe => include_str!("catalogs/stripe.toml"),
             Self::StandardWebhooks => "",
         };
-        toml::from_str(text).expect("the built-in catalogs are well formed")
+        let mut catalog: Mappings =
+            toml::from_str(text).expect("the built-in catalogs are well formed");
+        catalog.mark_built_in();
+        catalog
     }
 
     /// Checks the signature over the raw bytes. `now` is in Unix seconds.
@@ -89,14 +92,10 @@ impl Provider {
                 )
             }
             Self::StandardWebhooks => {
-                let timestamp = fresh(header("webhook-timestamp"))?;
+                let header = |name| standard_header(headers, name);
+                let timestamp = fresh(header("timestamp"))?;
                 let verify = |secret: Secret| {
-                    secret.verify(
-                        header("webhook-id"),
-                        timestamp,
-                        body,
-                        header("webhook-signature"),
-                    )
+                    secret.verify(header("id"), timestamp, body, header("signature"))
                 };
                 secret.parse().is_ok_and(verify)
             }
@@ -143,7 +142,7 @@ impl Provider {
             ),
             Self::Slack => (text("/event_id"), text("/event/type")),
             Self::Stripe => (text("/id"), text("/type")),
-            Self::StandardWebhooks => (header(headers, "webhook-id"), text("/type")),
+            Self::StandardWebhooks => (standard_header(headers, "id"), text("/type")),
         };
         Webhook {
             id: id.into(),
@@ -157,6 +156,16 @@ fn header<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
         .get(name)
         .and_then(|value| value.to_str().ok())
         .unwrap_or_default()
+}
+
+/// Svix, from which Standard Webhooks came, sends the same headers under its own name.
+fn standard_header<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
+    let family = if headers.contains_key("webhook-signature") {
+        "webhook"
+    } else {
+        "svix"
+    };
+    header(headers, &format!("{family}-{name}"))
 }
 
 /// Whether any candidate is the hex HMAC-SHA256 of the prefix and the body.

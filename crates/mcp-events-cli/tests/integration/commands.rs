@@ -31,6 +31,41 @@ async fn a_bad_config_names_the_file_the_line_and_what_to_write() {
     let after = |text: &str| format!("{MINIMAL}{text}\n");
     for (text, line, advice) in [
         (before("lisen = 'x'"), 1, "did you mean `listen`?"),
+        (
+            before("allowed_subjects = []"),
+            1,
+            "unknown key `allowed_subjects`. Known here",
+        ),
+        (
+            after("[[sources]]\nprovider = 'rss'"),
+            12,
+            "unknown value `rss`. Known here",
+        ),
+        (
+            after("[[sources]]\nprovider = 'GitHub'"),
+            12,
+            "did you mean `github`?",
+        ),
+        (
+            before("public_url = 'https://*.example.com'"),
+            1,
+            "no wildcard",
+        ),
+        (
+            before("allowed_origins = ['https://*.example.com']"),
+            1,
+            "no wildcard",
+        ),
+        (
+            before("allowed_origins = ['https://a.example/app']"),
+            1,
+            "no path",
+        ),
+        (
+            after("[delivery]\ntrusted_origins = ['http://*.example']"),
+            12,
+            "exact origin",
+        ),
         (before("listen = '8080'"), 1, "127.0.0.1:8080"),
         (before("retention = '7 moons'"), 1, "\"7d\""),
         (before("dialect = 'sep'"), 1, "did you mean `sep-3415`?"),
@@ -299,4 +334,35 @@ async fn every_command_has_help_with_an_example() {
     for name in names {
         assert!(help(&[name, "--help"]).await.contains("Example"), "{name}");
     }
+}
+
+#[tokio::test]
+async fn a_cursor_a_token_or_an_id_may_start_with_a_hyphen() {
+    let server = crate::support::Server::start("").await;
+    let published = server
+        .run(
+            &["publish", "comment.created", r#"{"doc":1}"#, "--id", "-e1"],
+            b"",
+        )
+        .await;
+    assert_eq!(published.stdout, "-e1\n", "{published:?}");
+    assert_eq!(
+        server.run(&["explain", "-e1", "--json"], b"").await.code,
+        Some(0)
+    );
+    let url = format!("{}/mcp", server.url);
+    let watch = [
+        "watch",
+        &url,
+        "comment.created",
+        "--cursor",
+        "-w5QllhMnAkT_jnB6jTRoA",
+        "--token",
+        "-x",
+    ];
+    let refused = server.run(&watch, b"").await;
+    assert!(
+        refused.code == Some(1) && refused.stderr.contains("401"),
+        "{refused:?}"
+    );
 }

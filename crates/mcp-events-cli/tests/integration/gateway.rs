@@ -355,3 +355,100 @@ async fn while_the_upstream_is_down_its_calls_fail_clearly_and_events_go_on() {
         "e1"
     );
 }
+
+#[tokio::test]
+async fn a_redirect_is_followed_within_the_upstreams_origin_and_never_reaches_the_client() {
+    let ((server, upstream), elsewhere) = (gateway().await, Receiver::plain().await);
+    for (location, status) in [
+        (format!("{}/mcp/", upstream.origin), 200),
+        ("mcp/".into(), 200),
+        ("/mcp".into(), 502),
+        (format!("{}/mcp/", elsewhere.origin), 502),
+    ] {
+        upstream.on_request(move |request| match request.target.as_str() {
+            "/mcp/" => Reply::json(result(
+                request,
+                json!({ "user": request.header("x-forwarded-user") }),
+            )),
+            _ => Reply::status(307).header("location", &location),
+        });
+        let answer = server.client(ALICE).call("prompts/list", json!({})).await;
+        assert_eq!(
+            (answer.status, answer.json["result"]["user"] == "alice"),
+            (status, status == 200)
+        );
+        assert!(!format!("{answer:?}").contains("127.0.0.1"), "{answer:?}");
+    }
+    server.logged("redirects to another origin").await;
+    assert!(elsewhere.requests().is_empty());
+}
+
+#[tokio::test]
+async fn an_upstreams_challenge_is_replaced_by_ours_and_logged() {
+    let (server, upstream) = gateway().await;
+    for (status, error) in [(401, "invalid_token"), (403, "insufficient_scope")] {
+        let theirs = format!(
+            r#"Bearer error="{error}", scope="files", resource_metadata="http://inner.example/m""#
+        );
+        upstream.on_request(move |_| {
+            let refusal = (
+                http::StatusCode::from_u16(status).unwrap(),
+                "see inner.example",
+            );
+            Reply::new(refusal).header("www-authenticate", &theirs)
+        });
+        let answer = server.client(ALICE).call("tools/list", json!({})).await;
+        let metadata = format!("{}/.well-known/oauth-protected-resource/mcp", server.url);
+        let ours =
+            format!(r#"Bearer resource_metadata="{metadata}", error="{error}", scope="files""#);
+        assert_eq!(
+            (
+                answer.status,
+                answer.headers["www-authenticate"].to_str().unwrap()
+            ),
+            (status, ours.as_str())
+        );
+        assert!(!answer.text.contains("inner.example"));
+        assert!(
+            server
+                .logged(&format!("refused a request with {status}"))
+                .await
+                .contains(error)
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_upstream_of_2024_is_usable_and_its_streams_answer_a_batch() {
+    let (server, upstream) = gateway().await;
+    upstream.on_request(|request| {
+        let answer = result(
+            request,
+            json!({ "protocolVersion": "2024-11-05", "capabilities": {} }),
+        );
+        sse(format!("data: {answer}\n\n"))
+    });
+    let client = server.client(ALICE).handshake_era();
+    let told = client
+        .open("initialize", json!({ "protocolVersion": "2025-11-25" }))
+        .await
+        .next()
+        .await
+        .unwrap();
+    let client = client.with(
+        "mcp-protocol-version",
+        told["result"]["protocolVersion"].as_str().unwrap(),
+    );
+    client.call("events/list", json!({})).await.result();
+
+    let batch = ["events/list", "prompts/list"]
+        .map(|method| json!({ "jsonrpc": "2.0", "id": method, "method": method }));
+    let answer = Answer::of(client.raw(Method::POST).json(&batch)).await;
+    let id =
+        |line: &str| Some(line.strip_prefix("data: ")?.parse::<Value>().unwrap()["id"].clone());
+    assert_eq!(
+        answer.text.lines().filter_map(id).collect::<Vec<_>>(),
+        ["events/list", "prompts/list"]
+    );
+    assert_eq!(upstream.requests().pop().unwrap().json, batch[1]);
+}

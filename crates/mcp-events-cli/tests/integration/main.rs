@@ -23,6 +23,7 @@ mod released;
 mod sources;
 mod sqlite;
 mod store;
+mod store_url;
 mod subscribe;
 mod support;
 mod transport;

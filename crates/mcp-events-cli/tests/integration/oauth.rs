@@ -93,6 +93,7 @@ fn faulty(good: &Value) -> Vec<Value> {
         ("exp", json!(now - 30)),
         ("nbf", json!(now + 600)),
         ("token_use", json!("refresh_token")),
+        ("typ", json!("ID")),
     ];
     let missing = ["iss", "aud", "exp", "sub"].map(|claim| (claim, Value::Null));
     let change = |(claim, value): (&str, Value)| {
@@ -242,6 +243,7 @@ async fn an_opaque_token_is_introspected_and_its_subscription_outlives_it_but_no
     );
     for claims in faulty(&good)
         .into_iter()
+        .filter(|claims| claims.get("iss").is_some() && claims.get("exp").is_some())
         .chain([json!({ "active": false })])
     {
         answer(claims);
@@ -261,4 +263,62 @@ async fn an_opaque_token_is_introspected_and_its_subscription_outlives_it_but_no
         receiver.envelope("terminated").await.json["error"]["code"],
         -32024
     );
+}
+
+#[tokio::test]
+async fn entras_scopes_are_asked_for_with_a_prefix_and_granted_without() {
+    let key = Key::new("k1");
+    let changes = "[auth.oauth]\nrequired_scopes = ['Events.Read']\nscope_prefix = 'https://events.example/mcp/'\n\
+                   extra_scopes = ['offline_access']\nprincipal_claim = 'oid'";
+    let ((server, issuer), receiver) = (with_issuer(&key, changes).await, Receiver::start().await);
+    let metadata = server
+        .get(format!(
+            "{}/.well-known/oauth-protected-resource/mcp",
+            server.url
+        ))
+        .await
+        .json;
+    let scopes = json!([
+        format!("{RESOURCE}/Events.Read"),
+        format!("{RESOURCE}/tasks:read"),
+        "offline_access"
+    ]);
+    assert_eq!(metadata["scopes_supported"], scopes);
+
+    let mut claims = claims(&issuer);
+    claims.as_object_mut().unwrap().remove("scope");
+    claims["scp"] = "Events.Read".into();
+    assert_eq!(status(&server, &key.sign(&claims)).await, 401);
+    server.logged("it has no oid").await;
+    claims["oid"] = "object-1".into();
+    server
+        .client(&key.sign(&claims))
+        .subscribe(&receiver, json!({}))
+        .await
+        .result();
+    assert_eq!(
+        server.items("subscriptions").await[0]["principal"],
+        "object-1"
+    );
+}
+
+#[tokio::test]
+async fn an_introspection_answer_needs_no_iss_or_exp_but_needs_aud_unless_the_risk_is_taken() {
+    for (is_taken, without_audience) in [(false, 401), (true, 200)] {
+        let changes = format!(
+            "[auth.oauth]\nintrospection_url = '{{issuer}}/introspect'\nclient_id = 'a'\nclient_secret = 'b'\n\
+             dangerously_accept_tokens_for_other_apps = {is_taken}"
+        );
+        let (server, issuer) = with_issuer(&Key::new("unused"), &changes).await;
+        for (audience, expected) in [
+            (json!(RESOURCE), 200),
+            (json!("other"), 401),
+            (Value::Null, without_audience),
+        ] {
+            issuer.on_request(move |_| {
+                Reply::json(json!({ "active": true, "sub": "carol", "aud": audience }))
+            });
+            assert_eq!(status(&server, "opaque").await, expected);
+        }
+    }
 }

@@ -1,7 +1,6 @@
 //! What only PostgreSQL has: publishing in SQL, its own refusals, and moving a store into it.
 
 use serde_json::json;
-use sqlx::raw_sql;
 
 use crate::cursors::{cursor_now, ids};
 use crate::sqlite::assert_refuses_to_start;
@@ -25,12 +24,13 @@ async fn subscribed() -> (Database, Server, Receiver) {
 async fn a_rolled_back_event_is_never_sent_and_a_slow_one_that_commits_last_is_delivered_and_polled()
  {
     let (database, server, receiver) = subscribed().await;
-    let (client, mut slow) = (server.client(BOB), database.connect().await);
+    let (client, slow) = (server.client(BOB), database.connect().await);
     let cursor = cursor_now(&client).await;
-    raw_sql(r#"BEGIN; SELECT mcp_events.publish('comment.created', '{"z":1.0,"doc":1}', 'slow')"#)
-        .execute(&mut slow)
-        .await
-        .unwrap();
+    slow.batch_execute(
+        r#"BEGIN; SELECT mcp_events.publish('comment.created', '{"z":1.0,"doc":1}', 'slow')"#,
+    )
+    .await
+    .unwrap();
     database
         .execute(r#"BEGIN; SELECT publish('comment.created', '{"doc":1}', 'undone'); ROLLBACK"#)
         .await;
@@ -41,7 +41,7 @@ async fn a_rolled_back_event_is_never_sent_and_a_slow_one_that_commits_last_is_d
     server.comment(["http"]).await;
     let first = client.poll(json!({ "cursor": cursor })).await.result();
 
-    raw_sql("COMMIT").execute(&mut slow).await.unwrap();
+    slow.batch_execute("COMMIT").await.unwrap();
     assert!(
         receiver
             .event("slow")
@@ -83,15 +83,11 @@ async fn a_trigger_publishes_with_one_grant_that_opens_nothing_else() {
         "SELECT * FROM mcp_events.events",
         "SELECT mcp_events.head()",
     ] {
-        let refusal = raw_sql(sqlx::AssertSqlSafe(format!("SET ROLE {role}; {statement}")))
-            .execute(&mut database.connect().await)
+        let client = database.connect().await;
+        let refusal = client
+            .batch_execute(&format!("SET ROLE {role}; {statement}"))
             .await;
-        assert!(
-            refusal
-                .unwrap_err()
-                .to_string()
-                .contains("permission denied")
-        );
+        assert!(format!("{refusal:?}").contains("permission denied"));
     }
 }
 
@@ -100,14 +96,12 @@ async fn a_trigger_publishes_with_one_grant_that_opens_nothing_else() {
 async fn a_bad_event_raises_at_once_or_is_set_aside_and_holds_up_nothing() {
     let (database, server, receiver) = subscribed().await;
     let publish = async |name: &str, data: String, id: &str| {
-        let statement = sqlx::query_scalar::<_, String>("SELECT mcp_events.publish($1, $2, $3)")
-            .bind(name)
-            .bind(data)
-            .bind(id);
-        statement
-            .fetch_one(&mut database.connect().await)
-            .await
-            .map_err(|error| error.to_string())
+        let client = database.connect().await;
+        let statement = "SELECT mcp_events.publish($1, $2::text, $3)";
+        match client.query_one(statement, &[&name, &data, &id]).await {
+            Ok(row) => Ok(row.get::<_, String>(0)),
+            Err(error) => Err(format!("{error:?}")),
+        }
     };
     let sized = |length| json!({ "doc": "x".repeat(length) }).to_string();
     assert!(

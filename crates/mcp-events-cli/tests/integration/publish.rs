@@ -236,3 +236,46 @@ async fn the_command_publishes_the_good_lines_of_a_messy_file_and_names_the_bad(
         );
     }
 }
+
+#[tokio::test]
+async fn the_command_takes_what_jq_and_curl_print_and_says_when_there_was_nothing() {
+    let (server, receiver) = subscribed("").await;
+    let object = json!({ "doc": 1, "text": "x".repeat(1000) });
+    let (indented, array) = (
+        format!("{object:#}\n{object:#}\n"),
+        json!(vec![&object; 300]).to_string(),
+    );
+    for (input, count) in [(indented.as_str(), 2), (&array, 300), ("\n", 0), ("[]", 0)] {
+        let finished = server
+            .run(&["publish", "comment.created"], input.as_bytes())
+            .await;
+        assert_eq!(
+            (finished.code, finished.stdout.lines().count()),
+            (Some(0), count),
+            "{}",
+            finished.stderr
+        );
+        assert_eq!(
+            finished.stderr.contains("nothing was published"),
+            count == 0
+        );
+    }
+    assert!(
+        receiver
+            .attempts(302)
+            .await
+            .iter()
+            .all(|it| it.json["data"] == object)
+    );
+}
+
+#[tokio::test]
+async fn a_timestamp_as_a_database_prints_it_is_delivered_as_rfc_3339() {
+    let (server, receiver) = subscribed("").await;
+    let event = json!({ "name": "comment.created", "eventId": "e1", "timestamp": "2026-12-01 10:00:00+00", "data": { "doc": 1 } });
+    server.publish(event).await;
+    assert_eq!(
+        receiver.event("e1").await.json["timestamp"],
+        "2026-12-01T10:00:00Z"
+    );
+}

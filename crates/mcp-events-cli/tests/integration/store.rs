@@ -211,10 +211,10 @@ async fn slow_clients_that_take_every_connection_leave_delivery_its_file_descrip
         server.caught_up().await;
     }
     assert_eq!(receiver.ids(), ["before", "e1", "e2", "e3"]);
-    // Each of those could use the file that the one before it had closed. These need eight at once.
+    // Each of those could use the file that the one before it had closed. These need four at once.
     receiver.on_event(|_| Reply::hang());
-    server.comment(0..8).await;
-    receiver.attempts(4 + 8).await;
+    server.comment(0..4).await;
+    receiver.attempts(4 + 4).await;
     drop(slow);
     assert_eq!(
         http()

@@ -365,3 +365,98 @@ async fn a_wrong_routing_header_is_always_refused_and_a_missing_one_only_where_s
         }
     }
 }
+
+#[tokio::test]
+async fn pages_that_may_call_get_cors_answers_and_others_are_refused() {
+    let server = Server::start("allowed_origins = ['https://app.example']").await;
+    for (origin, is_allowed) in [
+        ("http://localhost:6274", true),
+        ("https://app.example", true),
+        ("https://other.example", false),
+    ] {
+        let allowed = |answer: &Answer| {
+            answer
+                .headers
+                .get("access-control-allow-origin")
+                .is_some_and(|it| it == origin)
+        };
+        for path in [
+            "/mcp",
+            "/mcp/link",
+            "/.well-known/oauth-protected-resource/mcp",
+        ] {
+            let preflight = crate::support::http()
+                .request(Method::OPTIONS, format!("{}{path}", server.url))
+                .header("origin", origin)
+                .header("access-control-request-method", "POST")
+                .header(
+                    "access-control-request-headers",
+                    "authorization, mcp-param-doc",
+                );
+            let answer = Answer::of(preflight).await;
+            assert_eq!(
+                (answer.status, allowed(&answer)),
+                (if is_allowed { 204 } else { 403 }, is_allowed)
+            );
+            if is_allowed {
+                assert_eq!(
+                    answer.headers["access-control-allow-headers"],
+                    "authorization, mcp-param-doc"
+                );
+            }
+        }
+        for token in [ALICE, "wrong"] {
+            let answer = server
+                .client(token)
+                .with("origin", origin)
+                .call("events/list", json!({}))
+                .await;
+            assert_eq!(allowed(&answer), is_allowed, "{answer:?}");
+            assert_eq!(
+                format!("{:?}", answer.headers).contains("www-authenticate, "),
+                is_allowed
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_batch_is_served_in_the_era_that_has_them() {
+    let server = Server::start("").await;
+    let send = async |version: &str, batch: Value| {
+        let client = server.client(ALICE).with("mcp-protocol-version", version);
+        Answer::of(client.raw(Method::POST).json(&batch)).await
+    };
+    let request = |id: u32, method: &str| json!({ "jsonrpc": "2.0", "id": id, "method": method });
+    let notification = json!({ "jsonrpc": "2.0", "method": "notifications/initialized" });
+    let batch = json!([
+        request(1, "ping"),
+        notification,
+        request(2, "events/list"),
+        7,
+        request(3, "nothing")
+    ]);
+    for version in ["", "2025-03-26"] {
+        let answers = send(version, batch.clone()).await.json;
+        let ids: Value = answers
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| it["id"].clone())
+            .collect();
+        assert_eq!(ids, json!([1, 2, null, 3]));
+        assert_eq!(answers[1]["result"]["events"][0]["name"], "comment.created");
+        assert_eq!(
+            [&answers[2]["error"]["code"], &answers[3]["error"]["code"]],
+            [-32600, -32601]
+        );
+    }
+    assert_eq!(send("", json!([notification])).await.status, 202);
+    for (version, batch) in [
+        ("2025-06-18", batch),
+        ("", json!([])),
+        ("", json!(vec![&notification; 101])),
+    ] {
+        send(version, batch).await.error(-32600);
+    }
+}

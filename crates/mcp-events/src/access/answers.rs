@@ -189,7 +189,10 @@ fn consult(
 ) -> impl Future<Output = Result<bool, Outage>> + use<> {
     let (caller, name) = (selection.caller.clone(), selection.listing.name.clone());
     let (about, is_subscribe) = match question {
-        Question::Subscribe(arguments) => (json::parse(arguments), true),
+        Question::Subscribe(arguments) => (
+            selection.listing.without_blanks(&json::parse(arguments)),
+            true,
+        ),
         Question::See(resource) => (json::parse(resource), false),
     };
     async move {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::Selection;
-use crate::catalog::items;
+use crate::catalog::{Listing, items};
 use crate::protocol::json;
 
 /// Nodes of neighbouring releases exchange it, so it only ever gains optional members.
@@ -16,15 +16,24 @@ pub(crate) struct Revocation {
 }
 
 impl Revocation {
-    /// An array argument means any of its items, so one item in common is enough.
-    pub(crate) fn covers(&self, principal: &str, name: &str, arguments: &str) -> bool {
+    /// An array argument means any of its items, so one item in common is enough. With the event type's
+    /// listing, they are compared as its filters compare them.
+    pub(crate) fn covers(
+        &self,
+        principal: &str,
+        name: &str,
+        arguments: &str,
+        listing: Option<&Listing>,
+    ) -> bool {
+        let values = |argument: &str, value: &Value| match listing {
+            Some(listing) => listing.compared(argument, value),
+            None => items(value).to_vec(),
+        };
         let has = |(argument, revoked): (&String, &Value)| {
-            let held = &json::parse(arguments)[argument];
-            items(held).iter().any(|held| {
-                items(revoked)
-                    .iter()
-                    .any(|revoked| json::same(held, revoked))
-            })
+            let revoked = values(argument, revoked);
+            let held = values(argument, &json::parse(arguments)[argument]);
+            held.iter()
+                .any(|held| revoked.iter().any(|revoked| json::same(held, revoked)))
         };
         principal == self.principal
             && self.name.as_ref().is_none_or(|revoked| revoked == name)
@@ -32,10 +41,14 @@ impl Revocation {
     }
 
     pub(crate) fn covers_selection(&self, selection: &Selection) -> bool {
+        let Selection {
+            caller, listing, ..
+        } = selection;
         self.covers(
-            selection.caller.principal(),
-            &selection.listing.name,
+            caller.principal(),
+            &listing.name,
             selection.arguments_text(),
+            Some(listing),
         )
     }
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::answers::{Answers, Asker, Question};
 use super::{Authorizer, Caller, Outage};
-use crate::catalog::{Access, Catalog, Conditions, Listing};
+use crate::catalog::{Access, Catalog, Conditions, Listing, Scrutiny};
 use crate::protocol::{Error, Event, Missing, json};
 
 /// The longest canonical text of a subscription's arguments, in bytes.
@@ -32,6 +32,26 @@ impl Selection {
         name: &str,
         arguments: Option<&Value>,
     ) -> Result<Self, Error> {
+        Self::with_scrutiny(catalog, caller, name, arguments, Scrutiny::Request)
+    }
+
+    /// For the arguments of a subscription that has been granted.
+    pub(crate) fn granted(
+        catalog: &Catalog,
+        caller: &Caller,
+        name: &str,
+        arguments: &Value,
+    ) -> Result<Self, Error> {
+        Self::with_scrutiny(catalog, caller, name, Some(arguments), Scrutiny::Granted)
+    }
+
+    fn with_scrutiny(
+        catalog: &Catalog,
+        caller: &Caller,
+        name: &str,
+        arguments: Option<&Value>,
+        scrutiny: Scrutiny,
+    ) -> Result<Self, Error> {
         let listing = catalog
             .get(name)
             .filter(|listing| caller.is_listed(listing));
@@ -43,7 +63,7 @@ impl Selection {
             )));
         }
         let conditions = arguments
-            .map(|arguments| listing.conditions(arguments))
+            .map(|arguments| listing.conditions(arguments, scrutiny))
             .transpose()?
             .unwrap_or_default();
         Ok(Self {

@@ -4,6 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+/// The member of the shared form that has the filters whole.
+const WHOLE_FILTERS: &str = "whole_filters";
+
 /// One kind of event that clients can subscribe to.
 ///
 /// ```
@@ -59,7 +62,7 @@ impl EventType {
             .into_generator()
             .into_root_schema_for::<Arguments>()
             .to_value();
-        // An `Option` means that the argument may be left out. A null would be a filter for null.
+        // An `Option` means that the argument may be left out. Offered a null, models send one.
         for property in input["properties"]
             .as_object_mut()
             .into_iter()
@@ -129,6 +132,34 @@ impl EventType {
         self.filters.push((argument.into(), filter));
         self
     }
+
+    /// A node of the first release refuses a filter with a member that it does not know. So `filters`
+    /// has only what that release can read.
+    pub(super) fn to_shared(&self) -> Value {
+        let mut shared = json!(self);
+        let plain = self.filters.iter().map(|(argument, filter)| {
+            let plain = Filter::new(&filter.field, filter.comparison);
+            json!([
+                argument,
+                Filter {
+                    default: filter.default.clone(),
+                    ..plain
+                }
+            ])
+        });
+        let whole = std::mem::replace(&mut shared["filters"], plain.collect());
+        if whole != shared["filters"] {
+            shared[WHOLE_FILTERS] = whole;
+        }
+        shared
+    }
+
+    pub(super) fn from_shared(mut shared: Value) -> serde_json::Result<Self> {
+        if let Some(whole) = shared.get_mut(WHOLE_FILTERS).map(Value::take) {
+            shared["filters"] = whole;
+        }
+        serde_json::from_value(shared)
+    }
 }
 
 /// Who may see the events of a type. An event's own `audience` narrows each of these.
@@ -158,6 +189,16 @@ pub struct Filter {
     pub(super) comparison: Match,
     /// Used when the argument is absent.
     pub(super) default: Option<Value>,
+    /// Compares text without case, in any script.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) ignore_case: bool,
+    /// Texts that do not count at the start or end of the argument or the field, such as `@`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) trim: Vec<String>,
+    /// A JSON Schema that each value of a new subscription's argument must fit, such as an `enum`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("type" = "object"))]
+    pub(super) accepts: Option<Value>,
 }
 
 impl Filter {
@@ -167,6 +208,9 @@ impl Filter {
             field: field.into(),
             comparison,
             default: None,
+            ignore_case: false,
+            trim: Vec::new(),
+            accepts: None,
         }
     }
 
@@ -174,6 +218,31 @@ impl Filter {
     pub fn default(self, value: impl Into<Value>) -> Self {
         Self {
             default: Some(value.into()),
+            ..self
+        }
+    }
+
+    /// Whether text is compared without case, in any script.
+    pub fn ignore_case(self, ignore_case: bool) -> Self {
+        Self {
+            ignore_case,
+            ..self
+        }
+    }
+
+    /// Texts that do not count at the start or end of the argument or the field, such as the `@` of a login.
+    pub fn trim(self, texts: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            trim: texts.into_iter().map(Into::into).collect(),
+            ..self
+        }
+    }
+
+    /// A JSON Schema that each value of the argument must fit, such as an `enum`. Its `description`, if it
+    /// has one, is what a refusal says. Unlike a change to the input schema, it ends no live subscription.
+    pub fn accepts(self, schema: Value) -> Self {
+        Self {
+            accepts: Some(schema),
             ..self
         }
     }

@@ -4,10 +4,11 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use jsonschema::Validator;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
+use super::rule::{Rule, is_blank};
 use super::schema::{self, RoutingHeader};
-use super::{Access, Conditions, EventType, Filter, Match};
+use super::{Access, Conditions, EventType, Filter, Match, items};
 use crate::crypto;
 use crate::protocol::{Error, Mode, json};
 
@@ -20,19 +21,27 @@ pub(crate) struct Listing {
     input: Validator,
     payload: Validator,
     /// One for each declared argument.
-    rules: Vec<(String, Arc<Filter>)>,
+    rules: Vec<Arc<Rule>>,
     pub(crate) routing_headers: Vec<RoutingHeader>,
 }
 
-#[derive(Debug)]
-pub(crate) struct Unmet {
-    pub(crate) argument: String,
-    /// The rest of a sentence about it.
-    pub(crate) reason: String,
+/// How closely arguments are looked at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scrutiny {
+    /// They come with a request, whose sender can still mend them.
+    Request,
+    /// They are a live subscription's. Nobody would hear of a refusal, so they need only fit the schema.
+    Granted,
 }
 
 impl Listing {
-    pub(super) fn compile(event_type: EventType) -> Result<Self, Problem> {
+    pub(super) fn compile(mut event_type: EventType) -> Result<Self, Problem> {
+        for (part, schema) in [
+            ("input_schema", &mut event_type.input_schema),
+            ("payload_schema", &mut event_type.payload_schema),
+        ] {
+            *schema = schema::as_object(schema).map_err(|problem| (part, problem))?;
+        }
         let EventType {
             name,
             scopes,
@@ -90,18 +99,28 @@ impl Listing {
     }
 
     /// Turns a subscriber's arguments into what events must satisfy.
-    pub(crate) fn conditions(&self, arguments: &Value) -> Result<Conditions, Error> {
+    pub(crate) fn conditions(
+        &self,
+        arguments: &Value,
+        scrutiny: Scrutiny,
+    ) -> Result<Conditions, Error> {
         let invalid =
             |problem: String| Error::InvalidParams(format!("Invalid arguments: {problem}"));
-        let given = arguments
+        let meant = self.without_blanks(arguments);
+        let given = meant
             .as_object()
             .ok_or_else(|| invalid("they must be an object".into()))?;
-        if let Some(unknown) = given.keys().find(|key| !self.takes(key)) {
-            let known: Vec<_> = self.rules.iter().map(|(argument, _)| argument).collect();
-            return Err(invalid(format!("{unknown:?} is not one of {known:?}")));
+        for (argument, value) in given {
+            let Some(rule) = self.rule(argument) else {
+                let known: Vec<_> = self.rules.iter().map(|rule| &rule.argument).collect();
+                return Err(invalid(format!("{argument:?} is not one of {known:?}")));
+            };
+            if scrutiny == Scrutiny::Request {
+                rule.vet(value).map_err(invalid)?;
+            }
         }
-        schema::validate(&self.input, arguments).map_err(invalid)?;
-        if !json::is_exact(arguments) {
+        schema::validate(&self.input, &meant).map_err(invalid)?;
+        if !json::is_exact(&meant) {
             return Err(invalid(
                 "a number is too large to compare exactly; send it as a string".into(),
             ));
@@ -109,26 +128,50 @@ impl Listing {
         Conditions::new(&self.rules, given).map_err(invalid)
     }
 
-    pub(crate) fn takes(&self, argument: &str) -> bool {
-        self.rules.iter().any(|(known, _)| known == argument)
+    /// An optional argument that is blank counts as absent.
+    pub(crate) fn without_blanks(&self, arguments: &Value) -> Value {
+        let Some(given) = arguments.as_object() else {
+            return arguments.clone();
+        };
+        let mut meant = Map::new();
+        for (argument, value) in given {
+            let is_optional = self.rule(argument).is_some_and(|rule| !rule.is_required);
+            if !(is_optional && is_blank(value)) {
+                meant.insert(argument.clone(), value.clone());
+            }
+        }
+        meant.into()
     }
 
-    /// The first argument that a payload does not satisfy, of conditions that this listing made.
-    pub(crate) fn unmet(&self, conditions: &Conditions, payload: &Value) -> Option<Unmet> {
-        let (rule, reason) = conditions.unmet(payload)?;
-        let (argument, _) = self
-            .rules
-            .iter()
-            .find(|(_, known)| Arc::ptr_eq(known, rule))?;
-        Some(Unmet {
-            argument: argument.clone(),
-            reason,
-        })
+    pub(crate) fn takes(&self, argument: &str) -> bool {
+        self.rule(argument).is_some()
+    }
+
+    /// An argument's values, in the form in which its filter compares them.
+    pub(crate) fn compared(&self, argument: &str, value: &Value) -> Vec<Value> {
+        match self.rule(argument) {
+            Some(rule) => items(&rule.field.normalized(value)).to_vec(),
+            None => items(value).to_vec(),
+        }
     }
 
     /// Changes whenever the same arguments might select other events.
     pub(crate) fn rules_digest(&self) -> String {
-        crypto::derived_id(&[&json!([self.access == Access::Audience, self.rules]).to_string()])
+        let rules = self.rules.iter().map(|rule| {
+            json!([
+                rule.argument,
+                Filter {
+                    accepts: None,
+                    ..rule.filter.clone()
+                }
+            ])
+        });
+        let rules: Value = rules.collect();
+        crypto::derived_id(&[&json!([self.access == Access::Audience, rules]).to_string()])
+    }
+
+    fn rule(&self, argument: &str) -> Option<&Arc<Rule>> {
+        self.rules.iter().find(|rule| rule.argument == argument)
     }
 
     pub(crate) fn check_payload(&self, data: &Value) -> Result<(), String> {
@@ -146,11 +189,15 @@ impl Listing {
 
     /// The entry in `events/list`, showing the modes that `offered` lets through.
     pub(crate) fn describe(&self, offered: impl Fn(Mode) -> bool) -> Value {
+        let mut input_schema = self.input_schema.clone();
+        self.rules
+            .iter()
+            .for_each(|rule| rule.advertise(&mut input_schema));
         json!({
             "name": self.name,
             "description": self.description,
             "delivery": self.modes().iter().filter(|mode| offered(**mode)).collect::<Vec<_>>(),
-            "inputSchema": self.input_schema,
+            "inputSchema": input_schema,
             "payloadSchema": self.payload_schema,
         })
     }
@@ -165,7 +212,7 @@ impl Deref for Listing {
 }
 
 /// Gives each declared argument its rule, so that no filter can be silently ignored.
-fn rules(event_type: &EventType) -> Result<Vec<(String, Arc<Filter>)>, Problem> {
+fn rules(event_type: &EventType) -> Result<Vec<Arc<Rule>>, Problem> {
     let EventType {
         input_schema,
         payload_schema,
@@ -181,18 +228,12 @@ fn rules(event_type: &EventType) -> Result<Vec<(String, Arc<Filter>)>, Problem> 
             format!("has the field {field:?}, which is no JSON Pointer; write \"/{field}\"")
         } else if !schema::declares(payload_schema, field) {
             format!("maps {argument:?} to {field:?}, which is no property of payload_schema")
-        } else if filter
-            .default
-            .as_ref()
-            .is_some_and(|value| !filter.can_compare(value))
-        {
-            format!("gives {argument:?} a default that is not text, which prefix and contains need")
         } else {
             continue;
         };
         return Err(("filters", problem));
     }
-    let rule = |argument: &str| match filters.iter().rfind(|(name, _)| name == argument) {
+    let filter_of = |argument: &str| match filters.iter().rfind(|(name, _)| name == argument) {
         Some((_, filter)) => Ok(filter.clone()),
         None if schema::declares(payload_schema, &pointer(argument)) => {
             Ok(Filter::new(pointer(argument), Match::Equals))
@@ -205,12 +246,87 @@ fn rules(event_type: &EventType) -> Result<Vec<(String, Arc<Filter>)>, Problem> 
             ),
         )),
     };
-    arguments
-        .into_keys()
-        .map(|argument| Ok((argument.to_owned(), Arc::new(rule(argument)?))))
-        .collect()
+    let mut rules = Vec::new();
+    for argument in arguments.into_keys() {
+        let is_required = schema::requires(input_schema, argument);
+        let rule = Rule::new(argument, filter_of(argument)?, is_required);
+        rules.push(Arc::new(rule.map_err(|problem| ("filters", problem))?));
+    }
+    Ok(rules)
 }
 
 fn pointer(field: &str) -> String {
     format!("/{}", field.replace('~', "~0").replace('/', "~1"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Catalog;
+
+    fn catalog() -> Catalog {
+        let properties = json!({ "doc": {}, "bot": { "type": "boolean" }, "state": {} });
+        let state = Filter::new("/state", Match::Equals).ignore_case(true);
+        let event_type = EventType::new("t", Access::Authenticated)
+            .input_schema(
+                json!({ "type": "object", "required": ["doc"], "properties": properties }),
+            )
+            .payload_schema(json!({ "type": "object", "properties": properties }))
+            .filter("bot", Filter::new("/bot", Match::Equals).default(false))
+            .filter(
+                "state",
+                state.accepts(json!({ "enum": ["open", "closed"] })),
+            );
+        Catalog::new([event_type]).unwrap()
+    }
+
+    fn holds(arguments: Value, scrutiny: Scrutiny, payload: Value) -> Result<bool, String> {
+        let conditions = catalog().get("t").unwrap().conditions(&arguments, scrutiny);
+        conditions
+            .map(|it| it.hold_for(&payload))
+            .map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_blank_optional_argument_is_absent_and_a_blank_required_one_widens_nothing() {
+        for blank in [json!(null), json!(""), json!([]), json!([""])] {
+            let optional = json!({ "doc": 1, "bot": blank, "state": blank });
+            for is_bot in [false, true] {
+                let payload = json!({ "doc": 1, "bot": is_bot, "state": "open" });
+                assert_eq!(
+                    holds(optional.clone(), Scrutiny::Request, payload),
+                    Ok(!is_bot)
+                );
+            }
+            let (required, payload) = (json!({ "doc": blank }), json!({ "doc": 1, "bot": false }));
+            let refusal = holds(required.clone(), Scrutiny::Request, payload.clone()).unwrap_err();
+            assert!(refusal.contains("\"doc\" is required"), "{refusal}");
+            assert_eq!(holds(required, Scrutiny::Granted, payload), Ok(false));
+        }
+    }
+
+    #[test]
+    fn a_value_outside_a_closed_set_is_refused_unless_it_was_granted() {
+        let payload = || json!({ "doc": 1, "bot": false, "state": "open" });
+        let arguments = || json!({ "doc": 1, "state": ["OPEN", "opened"] });
+        let refusal = holds(arguments(), Scrutiny::Request, payload()).unwrap_err();
+        assert!(
+            refusal.ends_with(r#""opened": the value must be one of "open", "closed""#),
+            "{refusal}"
+        );
+        assert_eq!(holds(arguments(), Scrutiny::Granted, payload()), Ok(true));
+    }
+
+    #[test]
+    fn the_shared_form_keeps_filters_whole_beside_what_the_first_release_reads() {
+        let shared = catalog().to_json();
+        let plain = json!(["state", { "field": "/state", "match": "equals", "default": null }]);
+        assert_eq!(shared[0]["filters"][1], plain);
+        let read = Catalog::from_json(shared.clone()).unwrap();
+        assert_eq!(read.to_json(), shared);
+        assert_eq!(
+            read.get("t").unwrap().rules_digest(),
+            catalog().get("t").unwrap().rules_digest()
+        );
+    }
 }

@@ -1,16 +1,20 @@
 //! The event types on offer, with their schemas and filters compiled. No IO.
 
+mod conditions;
 mod event_type;
-mod filter;
+mod field;
 mod listing;
+mod mismatch;
+mod rule;
 pub(crate) mod schema;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+pub(crate) use conditions::{Conditions, items};
 pub use event_type::{Access, EventType, Filter, Match};
-pub(crate) use filter::{Conditions, items};
-pub(crate) use listing::Listing;
+pub(crate) use field::Field;
+pub(crate) use listing::{Listing, Scrutiny};
 
 /// A set of event types that have been checked.
 #[derive(Clone, Debug)]
@@ -57,15 +61,16 @@ impl Catalog {
             .collect()
     }
 
+    /// The form that nodes share.
     pub(crate) fn to_json(&self) -> serde_json::Value {
-        self.iter()
-            .map(|listing| serde_json::json!(***listing))
-            .collect()
+        self.iter().map(|listing| listing.to_shared()).collect()
     }
 
     pub(crate) fn from_json(json: serde_json::Value) -> Result<Self, String> {
-        let event_types: Vec<EventType> =
-            serde_json::from_value(json).map_err(|error| error.to_string())?;
+        let event_types = items(&json).iter().cloned().map(EventType::from_shared);
+        let event_types: Vec<_> = event_types
+            .collect::<Result<_, _>>()
+            .map_err(|error| error.to_string())?;
         Self::new(event_types).map_err(|error| error.to_string())
     }
 

@@ -6,26 +6,52 @@ use http::HeaderName;
 use jsonschema::Validator;
 use serde_json::Value;
 
-use super::items;
+use super::{items, mismatch};
+
+/// Has a schema say at its root that it is of an object, as MCP requires.
+///
+/// pydantic and zod leave that to a `$ref` for a recursive model, and to the branches of a union.
+pub(super) fn as_object(schema: &Value) -> Result<Value, String> {
+    let wrong = || "must describe an object; write type = \"object\"".to_owned();
+    let mut root = schema.as_object().ok_or_else(wrong)?.clone();
+    if root.get("type").is_some_and(|kind| kind == "object") {
+        return Ok(schema.clone());
+    }
+    let kinds = kinds(schema, schema);
+    let has_only_properties = kinds.is_empty() && root.contains_key("properties");
+    if !has_only_properties && !kinds.into_iter().eq(["object"]) {
+        return Err(wrong());
+    }
+    // Clients look for the properties at the root.
+    if let Some(Value::Object(model)) = referred(schema, schema)
+        && !root.contains_key("properties")
+    {
+        root.shift_remove("$ref");
+        for (keyword, value) in model.iter().filter(|(keyword, _)| *keyword != "$id") {
+            root.entry(keyword).or_insert_with(|| value.clone());
+        }
+    }
+    root.insert("type".into(), "object".into());
+    Ok(root.into())
+}
 
 pub(super) fn compile(schema: &Value) -> Result<Validator, String> {
-    if schema.get("type").is_none_or(|kind| kind != "object") {
-        return Err("must describe an object; write type = \"object\"".into());
-    }
     jsonschema::validator_for(schema).map_err(|error| match error.instance_path().as_str() {
         "" => format!("is not a usable JSON Schema: {error}"),
         path => format!("is not a usable JSON Schema at {path}: {error}"),
     })
 }
 
-/// The error says where and why, and leaves the value out: it can be large or private.
 pub(super) fn validate(validator: &Validator, value: &Value) -> Result<(), String> {
     validator
         .validate(value)
-        .map_err(|error| match error.instance_path().as_str() {
-            "" => error.masked().to_string(),
-            path => format!("at {path}, {}", error.masked()),
-        })
+        .map_err(|error| mismatch::describe(&error))
+}
+
+/// Whether every object that fits has this property, as far as the root says.
+pub(super) fn requires(root: &Value, property: &str) -> bool {
+    let required = root["required"].as_array();
+    required.is_some_and(|required| required.iter().any(|name| name == property))
 }
 
 /// The properties that a schema declares, in any of its branches.
@@ -190,11 +216,7 @@ fn branches<'a>(root: &'a Value, schema: &'a Value) -> Vec<&'a Value> {
             continue;
         }
         found.push(schema);
-        pending.extend(
-            schema["$ref"]
-                .as_str()
-                .and_then(|target| root.pointer(target.strip_prefix('#')?)),
-        );
+        pending.extend(referred(root, schema));
         pending.extend(
             ["allOf", "anyOf", "oneOf"]
                 .into_iter()
@@ -203,6 +225,10 @@ fn branches<'a>(root: &'a Value, schema: &'a Value) -> Vec<&'a Value> {
         );
     }
     found
+}
+
+fn referred<'a>(root: &'a Value, schema: &Value) -> Option<&'a Value> {
+    root.pointer(schema["$ref"].as_str()?.strip_prefix('#')?)
 }
 
 #[cfg(test)]
@@ -229,6 +255,35 @@ mod tests {
                 && !declares(&schema, "/n/x")
         );
         assert!(!breaks(&schema, &schema.clone()));
+    }
+
+    #[test]
+    fn a_root_that_is_an_object_only_by_reference_or_by_its_branches_says_so() {
+        let node = with(json!({ "next": { "$ref": "#/$defs/Node" } }));
+        let listed =
+            as_object(&json!({ "$ref": "#/$defs/Node", "$defs": { "Node": node } })).unwrap();
+        assert_eq!(
+            (&listed["type"], &listed["properties"]),
+            (&node["type"], &node["properties"])
+        );
+        assert!(
+            validate(
+                &compile(&listed).unwrap(),
+                &json!({ "next": { "next": 1 } })
+            )
+            .is_err()
+        );
+        assert_eq!(
+            as_object(&json!({ "anyOf": [node, node] })).unwrap()["type"],
+            "object"
+        );
+        for other in [
+            json!({}),
+            json!(true),
+            json!({ "anyOf": [node, { "type": "string" }] }),
+        ] {
+            assert!(as_object(&other).is_err(), "{other}");
+        }
     }
 
     #[test]

@@ -12,7 +12,7 @@ use crate::catalog::{Access, Catalog};
 use crate::crypto;
 use crate::metrics::Metrics;
 use crate::protocol::{CURSOR_LENGTH, Event, Position, json, safe_event_id};
-use crate::store::{Log, StoreError, Unstored};
+use crate::store::{Appended, Log, StoreError, Unstored};
 use crate::time::{self, Wall};
 use crate::webhook::MAX_BODY;
 
@@ -45,6 +45,8 @@ pub struct NewEvent {
     /// The full thing behind it, up to 4 MiB, for the `get_event` tool.
     #[schemars(with = "Option<Value>")]
     record: Option<Box<RawValue>>,
+    #[serde(skip)]
+    identity: Option<String>,
 }
 
 impl NewEvent {
@@ -61,6 +63,7 @@ impl NewEvent {
             timestamp: None,
             audience: None,
             record: None,
+            identity: None,
         })
     }
 
@@ -68,6 +71,15 @@ impl NewEvent {
     pub fn id(self, id: impl Into<String>) -> Self {
         Self {
             event_id: Some(id.into()),
+            ..self
+        }
+    }
+
+    /// Names the thing that happened, for a sender that can tell of it under several ids. The same type
+    /// and identity again, within retention, is a duplicate of the first, and is answered with its id.
+    pub fn identity(self, identity: impl Into<String>) -> Self {
+        Self {
+            identity: Some(identity.into()),
             ..self
         }
     }
@@ -113,16 +125,17 @@ impl NewEvent {
                 ),
             ));
         };
-        if self
-            .timestamp
-            .as_deref()
-            .is_some_and(|timestamp| !time::is_rfc3339(timestamp))
-        {
-            return Err((
-                Malformed,
-                "timestamp must be RFC 3339 with a zone, such as 2026-10-01T12:05:00Z".into(),
-            ));
-        }
+        let timestamp = match &self.timestamp {
+            Some(text) => time::to_rfc3339(text).ok_or_else(|| {
+                let advice =
+                    "must be a date and a time with a zone, as in RFC 3339: 2026-10-01T12:05:00Z";
+                (
+                    Malformed,
+                    format!("timestamp {advice}, and it is {:?}", format!("{text:.64}")),
+                )
+            })?,
+            None => now.rfc3339(),
+        };
         if listing.access == Access::Audience && self.audience.is_none() {
             return Err((
                 Mismatch,
@@ -163,7 +176,7 @@ impl NewEvent {
             position: Position::START,
             id: event_id(self.event_id, now),
             name: self.name,
-            timestamp: self.timestamp.unwrap_or_else(|| now.rfc3339()),
+            timestamp,
             data: String::new(),
             audience: self.audience,
             received_at: now,
@@ -197,7 +210,14 @@ impl NewEvent {
             )
         };
         listing.check_payload(&data).map_err(mismatch)?;
-        Ok(Unstored { event, record })
+        let identity = self
+            .identity
+            .map(|identity| crypto::derived_id(&[&event.name, &identity]));
+        Ok(Unstored {
+            event,
+            record,
+            identity,
+        })
     }
 }
 
@@ -305,7 +325,7 @@ impl Publisher {
             .iter()
             .map(|unstored| unstored.event.id.clone())
             .collect();
-        let duplicates = self.append(events).await.map_err(|cause| {
+        let appended = self.append(events).await.map_err(|cause| {
             tracing::error!(%cause, "cannot store events");
             let detail = format!("the store cannot take events now: {cause}");
             PublishError {
@@ -314,21 +334,17 @@ impl Publisher {
                 detail,
             }
         })?;
-        Ok(ids
-            .into_iter()
-            .zip(duplicates)
-            .map(|(event_id, duplicate)| Published {
-                event_id,
-                duplicate,
-            })
-            .collect())
+        let answer = |(id, appended): (String, Appended)| Published {
+            event_id: appended.earlier_id.unwrap_or(id),
+            duplicate: appended.is_duplicate,
+        };
+        Ok(ids.into_iter().zip(appended).map(answer).collect())
     }
 
-    async fn append(&self, events: Vec<Unstored>) -> Result<Vec<bool>, StoreError> {
-        let duplicates = self.log.append(events).await?;
-        self.metrics
-            .published
-            .inc_by(duplicates.iter().filter(|&duplicate| !duplicate).count() as u64);
-        Ok(duplicates)
+    async fn append(&self, events: Vec<Unstored>) -> Result<Vec<Appended>, StoreError> {
+        let appended = self.log.append(events).await?;
+        let new = appended.iter().filter(|it| !it.is_duplicate).count();
+        self.metrics.published.inc_by(new as u64);
+        Ok(appended)
     }
 }

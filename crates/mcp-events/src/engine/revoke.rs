@@ -14,8 +14,10 @@ impl Engine {
             .store
             .unended(Some(&revocation.principal), Key::BEFORE_ALL, usize::MAX)
             .await?;
+        let catalog = self.catalog();
         let is_covered = |Stored { terms, .. }: &&Stored| {
-            revocation.covers(&terms.principal, &terms.name, &terms.arguments)
+            let listing = catalog.get(&terms.name).map(AsRef::as_ref);
+            revocation.covers(&terms.principal, &terms.name, &terms.arguments, listing)
         };
         let endings: Vec<_> = held
             .iter()

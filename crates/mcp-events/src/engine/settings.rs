@@ -115,10 +115,10 @@ impl Settings {
             let url = text
                 .parse::<CallbackUrl>()
                 .ok()
-                .filter(|url| url.target == "/");
+                .filter(|url| url.target == "/" && !text.contains('*'));
             let problem = || {
                 format!(
-                    "has {text:?}; write an origin with no path, such as \"http://127.0.0.1:8787\""
+                    "has {text:?}; write one exact origin with no path, such as \"http://127.0.0.1:8787\""
                 )
             };
             url.map(|url| url.origin)

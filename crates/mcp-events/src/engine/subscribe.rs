@@ -100,7 +100,7 @@ impl Engine {
     ) -> Result<Subscribed, Error> {
         let id = subscription_id(caller, &request.url, &request.name, &request.arguments);
         let admitted = async {
-            let selection = self.select(caller, &request.name, Some(&request.arguments))?;
+            let selection = self.select_for(&id, caller, request).await?;
             let pending = self.locks.begin(Some(&id), &selection);
             let number = self.store.number_request().await?;
             self.guard
@@ -149,6 +149,22 @@ impl Engine {
         .await
     }
 
+    /// A refresh may repeat arguments that a new subscription could no longer have.
+    async fn select_for(
+        &self,
+        id: &str,
+        caller: &Caller,
+        request: &Subscribe,
+    ) -> Result<Selection, Error> {
+        let selected = self.select(caller, &request.name, Some(&request.arguments));
+        if matches!(selected, Err(Error::InvalidParams(_)))
+            && self.store.live(id, Wall::now()).await?.is_some()
+        {
+            return Selection::granted(&self.catalog(), caller, &request.name, &request.arguments);
+        }
+        selected
+    }
+
     fn target(&self, id: String, request: &Subscribe) -> Result<Target, Error> {
         let secret = request.secret.parse::<webhook::Secret>();
         let secret = secret.map_err(|problem| {
@@ -189,7 +205,7 @@ impl Engine {
         {
             return Ok(selection.clone());
         }
-        Selection::new(&catalog, &caller, &selection.listing.name, Some(arguments))
+        Selection::granted(&catalog, &caller, &selection.listing.name, arguments)
     }
 
     /// Hold the lock on this subscription.

@@ -48,19 +48,16 @@ impl Refusal {
 
 pub(super) async fn admit<B>(
     layer: &EventsLayer,
-    request: Request<B>,
+    base: &Url,
+    mut head: Parts,
+    body: B,
 ) -> Result<(Caller, Request<Bytes>), Refusal>
 where
     B: http_body::Body<Error: Into<BoxError>>,
 {
-    let (mut head, body) = request.into_parts();
-    let base = check_site(layer.public_url.as_ref(), &head).inspect_err(|refusal| {
-        // The likeliest first mistake with a tunnel, and the client may not show the reply.
-        tracing::warn!(host = ?head.headers.get(HOST), origin = ?head.headers.get(ORIGIN), "refused a request: {}", refusal.error);
-    })?;
     let caller = match head.extensions.get::<Caller>() {
         Some(caller) => caller.clone(),
-        None => authenticate(layer, &head, &base).await?,
+        None => authenticate(layer, &head, base).await?,
     };
     head.extensions.insert(caller.clone());
 
@@ -88,7 +85,16 @@ where
 }
 
 /// Refuses other sites' pages and rebound names. Returns the URL by which the client knows the server.
-fn check_site(public_url: Option<&Url>, head: &Parts) -> Result<Url, Refusal> {
+pub(super) fn check_site(layer: &EventsLayer, head: &Parts) -> Result<Url, Refusal> {
+    site(layer, head).inspect_err(|refusal| {
+        // The likeliest first mistake with a tunnel, and the client may not show the reply.
+        let (host, origin) = (head.headers.get(HOST), head.headers.get(ORIGIN));
+        tracing::warn!(?host, ?origin, "refused a request: {}", refusal.error);
+    })
+}
+
+fn site(layer: &EventsLayer, head: &Parts) -> Result<Url, Refusal> {
+    let public_url = layer.public_url.as_ref();
     let host = head.headers.get(HOST).and_then(|host| host.to_str().ok());
     let host = host.or(head.uri.authority().map(|authority| authority.as_str()));
     let is_ours = |url: &Url| {
@@ -109,12 +115,13 @@ fn check_site(public_url: Option<&Url>, head: &Parts) -> Result<Url, Refusal> {
             .ok()
             .and_then(|origin| Url::parse(origin).ok());
         let is_ours = |url: Url| {
-            is_loopback(&url) || public_url.is_some_and(|public| public.origin() == url.origin())
+            let mut allowed = public_url.into_iter().chain(&layer.allowed_origins);
+            is_loopback(&url) || allowed.any(|allowed| allowed.origin() == url.origin())
         };
         if !origin.is_some_and(is_ours) {
             return Err(Refusal::new(
                 StatusCode::FORBIDDEN,
-                "The Origin is neither loopback nor that of public_url",
+                "The Origin is neither loopback, that of public_url, nor in allowed_origins",
             ));
         }
     }

@@ -18,7 +18,7 @@ use crate::crypto;
 use crate::protocol::{EXTENSION, Error};
 
 /// The largest answer that is held in order to change it. Others pass through at any size.
-const MAX_ANSWER: usize = 32 << 20;
+pub(super) const MAX_ANSWER: usize = 32 << 20;
 
 const SESSION_HEADER: &str = "mcp-session-id";
 /// Given out when we shake hands in the inner service's place. Once it is back it answers this unknown
@@ -195,7 +195,7 @@ fn answer_in(frame: &Sse) -> Option<Value> {
     message_in(frame).filter(|message| message.get("method").is_none())
 }
 
-fn collect(body: Body) -> BoxFuture<'static, Option<Bytes>> {
+pub(super) fn collect(body: Body) -> BoxFuture<'static, Option<Bytes>> {
     Limited::new(body, MAX_ANSWER)
         .collect()
         .map(|body| Some(body.ok()?.to_bytes()))

@@ -24,7 +24,10 @@ pub struct EventsLayer {
     pub(super) public_url: Option<Url>,
     pub(super) dialects: DialectChoice,
     pub(super) max_body: usize,
-    pub(super) oauth_scopes: Option<Vec<String>>,
+    pub(super) allowed_origins: Vec<Url>,
+    oauth_scopes: Option<Vec<String>>,
+    scope_prefix: String,
+    extra_scopes: Vec<String>,
 }
 
 impl Events {
@@ -36,7 +39,10 @@ impl Events {
             public_url: None,
             dialects,
             max_body: 4 << 20,
+            allowed_origins: Vec::new(),
             oauth_scopes: None,
+            scope_prefix: String::new(),
+            extra_scopes: Vec::new(),
         }
     }
 }
@@ -47,6 +53,14 @@ impl EventsLayer {
     pub fn public_url(self, url: Url) -> Self {
         Self {
             public_url: Some(url),
+            ..self
+        }
+    }
+
+    /// Lets pages of these origins call the endpoint from a browser, beside those of loopback and the public URL.
+    pub fn allowed_origins(self, origins: impl IntoIterator<Item = Url>) -> Self {
+        Self {
+            allowed_origins: origins.into_iter().collect(),
             ..self
         }
     }
@@ -77,6 +91,23 @@ impl EventsLayer {
         }
     }
 
+    /// What a client must put before each scope when it asks for it, as with Microsoft Entra. A
+    /// [`Caller`](crate::Caller)'s scopes do not have it.
+    pub fn scope_prefix(self, prefix: impl Into<String>) -> Self {
+        Self {
+            scope_prefix: prefix.into(),
+            ..self
+        }
+    }
+
+    /// Scopes that a client should also ask for, such as `offline_access`. They get no prefix.
+    pub fn extra_scopes(self, scopes: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            extra_scopes: scopes.into_iter().map(Into::into).collect(),
+            ..self
+        }
+    }
+
     /// A whole MCP server that offers only events and their read tools.
     pub fn standalone(&self) -> EventsService {
         self.layer(Standalone)
@@ -84,7 +115,13 @@ impl EventsLayer {
 
     /// The scopes that a client should ask for, if callers sign in with OAuth.
     pub fn scopes(&self) -> Option<Vec<String>> {
-        let mut scopes = [self.oauth_scopes.clone()?, self.events.0.catalog().scopes()].concat();
+        let needed = [self.oauth_scopes.clone()?, self.events.0.catalog().scopes()].concat();
+        let mut scopes = self.extra_scopes.clone();
+        scopes.extend(
+            needed
+                .iter()
+                .map(|scope| format!("{}{scope}", self.scope_prefix)),
+        );
         scopes.sort();
         scopes.dedup();
         Some(scopes)

@@ -2,6 +2,8 @@
 //! of itself, and passes the rest through.
 
 mod admission;
+mod batch;
+mod cors;
 mod event_frame;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;
@@ -20,6 +22,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use http::header::ORIGIN;
 use http::{Request, Response};
 use http_body_util::Full;
 use http_body_util::combinators::UnsyncBoxBody;
@@ -62,17 +65,38 @@ where
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let endpoint = self.0.clone();
-        Box::pin(async move {
-            Ok(match admission::admit(&endpoint.layer, request).await {
-                Ok((caller, request)) => endpoint.serve(caller, request).await,
-                Err(refusal) => refusal.into_response(),
-            })
-        })
+        Box::pin(async move { Ok(endpoint.serve(request).await) })
     }
 }
 
 impl Endpoint {
-    async fn serve(self: Arc<Self>, caller: Caller, request: Request<Bytes>) -> Response<Body> {
+    async fn serve<B>(self: Arc<Self>, request: Request<B>) -> Response<Body>
+    where
+        B: http_body::Body<Error: Into<BoxError>>,
+    {
+        let (head, body) = request.into_parts();
+        let base = match admission::check_site(&self.layer, &head) {
+            Ok(base) => base,
+            Err(refusal) => return refusal.into_response(),
+        };
+        let origin = head.headers.get(ORIGIN).cloned();
+        let mut response = match cors::preflight(&head) {
+            Some(response) => response,
+            None => match admission::admit(&self.layer, &base, head, body).await {
+                Ok((caller, request)) if batch::is_batch(&request) => {
+                    Box::pin(batch::serve(self, caller, request)).await
+                }
+                Ok((caller, request)) => self.serve_one(caller, request).await,
+                Err(refusal) => refusal.into_response(),
+            },
+        };
+        if let Some(origin) = origin {
+            cors::allow(origin, response.headers_mut());
+        }
+        response
+    }
+
+    async fn serve_one(self: Arc<Self>, caller: Caller, request: Request<Bytes>) -> Response<Body> {
         let inner = Inner {
             service: self.inner.clone(),
             request,

@@ -70,17 +70,17 @@ impl Reply {
             Error::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::OK,
         };
-        let mut response = json_response(
-            status,
-            &merged(
-                self.envelope(),
-                member("error", error.to_json(self.dialect)),
-            ),
-        );
+        let mut response = json_response(status, &self.error_message(error));
         if status == StatusCode::SERVICE_UNAVAILABLE {
             response.headers_mut().insert(RETRY_AFTER, 1.into());
         }
         response
+    }
+
+    pub(super) fn error_message(&self, error: &Error) -> Value {
+        let mut message = self.envelope();
+        message["error"] = error.to_json(self.dialect);
+        message
     }
 
     /// The JSON-RPC response that carries a result. Handshake-era clients refuse members they do not know.
@@ -156,6 +156,6 @@ pub(super) fn to_json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("replies have only string keys")
 }
 
-fn frame(message: &impl Serialize) -> Bytes {
+pub(super) fn frame(message: &impl Serialize) -> Bytes {
     format!("data: {}\n\n", to_json(message)).into()
 }

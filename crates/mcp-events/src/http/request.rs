@@ -16,6 +16,9 @@ use crate::protocol::{ClientHints, DialectChoice, EXTENSION, Error, json};
 pub(super) const STATELESS_VERSIONS: &[&str] = &["2026-07-28"];
 /// The versions that begin with `initialize`, latest first.
 pub(super) const HANDSHAKE_VERSIONS: &[&str] = &["2025-11-25", "2025-06-18", "2025-03-26"];
+/// These are not offered, but an inner service may settle on one.
+const OLDER_VERSIONS: &[&str] = &["2024-11-05", "2024-10-07"];
+const LAST_WITH_BATCHES: &str = "2025-03-26";
 
 pub(super) const METHOD_HEADER: &str = "mcp-method";
 pub(super) const NAME_HEADER: &str = "mcp-name";
@@ -48,7 +51,9 @@ impl<'a> Message<'a> {
         let value: &RawValue =
             serde_json::from_slice(body).map_err(|error| Error::Parse(error.to_string()))?;
         if !value.get().starts_with('{') {
-            return Err(invalid("it is no object, and batches are not supported"));
+            return Err(invalid(
+                "it is no object, and batches ended with 2025-03-26",
+            ));
         }
         let message: Self =
             serde_json::from_str(value.get()).map_err(|error| invalid(&error.to_string()))?;
@@ -144,7 +149,7 @@ impl Call {
             _ if meta.get(VERSION_KEY).is_some() => true,
             ("server/discover", _) => true,
             ("initialize", _) => false,
-            (_, Some(version)) => !HANDSHAKE_VERSIONS.contains(&version),
+            (_, Some(version)) => !has_handshake(version),
             // 2025-03-26 had no version header, but it had none of the newer marks either.
             (_, None) => {
                 meta.get(CAPABILITIES_KEY).is_some() || headers.contains_key(METHOD_HEADER)
@@ -159,9 +164,8 @@ impl Call {
             supported: STATELESS_VERSIONS,
         };
         let Some(version) = meta[VERSION_KEY].as_str() else {
-            let is_unknown = |version: &&str| {
-                !STATELESS_VERSIONS.contains(version) && !HANDSHAKE_VERSIONS.contains(version)
-            };
+            let is_unknown =
+                |version: &&str| !STATELESS_VERSIONS.contains(version) && !has_handshake(version);
             return Err(text(headers, VERSION_HEADER)
                 .filter(is_unknown)
                 .map_or(Error::MissingMeta(VERSION_KEY), unsupported));
@@ -175,6 +179,16 @@ impl Call {
         }
         check_header(headers, METHOD_HEADER, &self.method.as_str().into(), true)
     }
+}
+
+fn has_handshake(version: &str) -> bool {
+    HANDSHAKE_VERSIONS.contains(&version) || OLDER_VERSIONS.contains(&version)
+}
+
+/// Those versions had no header, though later clients send one for them too.
+pub(super) fn allows_batches(headers: &HeaderMap) -> bool {
+    text(headers, VERSION_HEADER)
+        .is_none_or(|version| version == LAST_WITH_BATCHES || OLDER_VERSIONS.contains(&version))
 }
 
 /// The error names the member at fault.

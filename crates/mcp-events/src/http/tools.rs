@@ -154,6 +154,7 @@ async fn recent_events(
     } = request::parse(arguments)?;
     // Models often write `{}` for "no filter", which as a subscription's arguments could lack a required one.
     let arguments = arguments.filter(|arguments| *arguments != json!({}));
+    let name = name.filter(|name| !name.is_empty());
     let limit = limit.unwrap_or(DEFAULT_LIMIT).clamp(1, MAX_LIMIT);
     let (events, more) = engine
         .recent(caller, name.as_deref(), arguments.as_ref(), limit)

@@ -230,7 +230,7 @@ impl Case<'_> {
             let detail = "The event type's filters or access have changed since, and the earlier ones are not kept.";
             return Some(self.found(Outcome::Unknown, detail));
         };
-        if let Some(unmet) = selection.listing.unmet(&selection.conditions, self.payload) {
+        if let Some(unmet) = selection.conditions.unmet(self.payload) {
             let detail = format!("The argument {} {}.", unmet.argument, unmet.reason);
             return Some(Finding {
                 argument: Some(unmet.argument),

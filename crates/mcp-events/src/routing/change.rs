@@ -63,7 +63,7 @@ pub(crate) fn select(
     arguments: &str,
 ) -> Result<Selection, Ending> {
     catalog.get(name).ok_or(Ending::EventTypeRemoved)?;
-    Selection::new(catalog, caller, name, Some(&json::parse(arguments))).map_err(
+    Selection::granted(catalog, caller, name, &json::parse(arguments)).map_err(
         |error| match error {
             Error::NotFound(_) => Ending::Revoked,
             _ => Ending::InputSchemaChanged,

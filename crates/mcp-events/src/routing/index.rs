@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::fragment::{Fragment, Fragments};
 use super::reader::{Reader, ReaderId};
 use crate::access::Selection;
-use crate::catalog::{Access, items};
+use crate::catalog::{Access, Field};
 use crate::protocol::{Event, json};
 
 /// A bucket with this many entries is crowded, and counting further would not change the choice.
@@ -32,8 +32,8 @@ pub(super) struct Index {
 /// The payload fields that readers have been filed under. The catalog bounds their number.
 #[derive(Default)]
 struct Fields {
-    equal: Vec<String>,
-    text: HashMap<String, Fragments>,
+    equal: Vec<Field>,
+    text: HashMap<Field, Fragments>,
 }
 
 #[derive(Hash)]
@@ -41,8 +41,8 @@ enum Requirement<'a> {
     Nothing,
     Audience(&'a str),
     /// A field, and a canonical value.
-    Equal(&'a str, String),
-    Text(&'a str, Fragment),
+    Equal(&'a Field, String),
+    Text(&'a Field, Fragment),
 }
 
 impl Index {
@@ -73,10 +73,10 @@ impl Index {
                 Requirement::Equal(field, _)
                     if !fields.equal.iter().any(|known| known == field) =>
                 {
-                    fields.equal.push(field.into());
+                    fields.equal.push(field.clone());
                 }
                 Requirement::Text(field, fragment) => {
-                    fields.text.entry(field.into()).or_default().add(fragment)
+                    fields.text.entry(field.clone()).or_default().add(fragment)
                 }
                 _ => {}
             }
@@ -148,7 +148,6 @@ impl Index {
         let Some(fields) = self.fields.get(&event.name) else {
             return Vec::new();
         };
-        let values = |field| json::at(payload, field).map(items).unwrap_or_default();
         let mut buckets = Vec::new();
         let mut meets = |requirement| buckets.push(self.bucket(&event.name, &requirement));
         meets(Requirement::Nothing);
@@ -156,12 +155,14 @@ impl Index {
             meets(Requirement::Audience(principal));
         }
         for field in &fields.equal {
-            values(field)
+            field
+                .values(payload)
                 .iter()
                 .for_each(|value| meets(Requirement::Equal(field, json::canonical(value))));
         }
         for (field, fragments) in &fields.text {
-            let texts = values(field).iter().filter_map(Value::as_str);
+            let values = field.values(payload);
+            let texts = values.iter().filter_map(Value::as_str);
             let found: HashSet<_> = texts.flat_map(|text| fragments.found_in(text)).collect();
             found
                 .into_iter()
@@ -174,7 +175,7 @@ impl Index {
 
     /// For each text condition, the least used fragment of each of its words.
     fn text_choices<'a>(&self, selection: &'a Selection) -> Vec<Vec<Requirement<'a>>> {
-        let choice = |(field, words): (&'a str, &[Value])| {
+        let choice = |(field, words): (&'a Field, &[Value])| {
             let in_use = self
                 .fields
                 .get(&selection.listing.name)
@@ -314,6 +315,15 @@ mod tests {
             candidates(&index, &json!({ "a": "shared", "b": 321 })).len(),
             2
         );
+    }
+
+    #[test]
+    fn a_filter_that_ignores_case_is_indexed_like_any_other() {
+        let index = index_of(500, |key| json!({ "like": format!("Repo-É{key}") }));
+        assert_eq!(candidates(&index, &json!({ "text": "REPO-é321" })).len(), 1);
+        let index = index_of(500, |key| json!({ "mentions": format!("Ticket {key}É") }));
+        let found = candidates(&index, &json!({ "text": "see TICKET 321é" }));
+        assert!(found.len() < 20 && found.contains(&Reader::example(321, "p", &json!({})).id()));
     }
 
     #[test]

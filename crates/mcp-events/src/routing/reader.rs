@@ -38,7 +38,8 @@ impl Reader {
     }
 
     /// A lane of `principal` for the type `t`, whose arguments `a` and `b` are equalities, `has` is a
-    /// `contains` on `/text`, `starts` a `prefix` on it, and `not` a `not` on `/a`.
+    /// `contains` on `/text`, `starts` a `prefix` on it, and `not` a `not` on `/a`. `like` and `mentions`
+    /// are an equality and a `contains` on `/text` that ignore case.
     #[cfg(test)]
     pub(super) fn example(key: i64, principal: &str, arguments: &serde_json::Value) -> Self {
         use std::sync::LazyLock;
@@ -48,13 +49,21 @@ impl Reader {
         use crate::{Access, Caller, Catalog, EventType, Filter, Match};
 
         static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
-            let properties = serde_json::json!({ "a": {}, "b": {}, "text": {}, "has": {}, "starts": {}, "not": {} });
+            let properties = serde_json::json!({ "a": {}, "b": {}, "text": {}, "has": {}, "starts": {}, "not": {}, "like": {}, "mentions": {} });
             let schema = serde_json::json!({ "type": "object", "properties": properties });
             let event_type = EventType::new("t", Access::Authenticated)
                 .input_schema(schema.clone())
                 .payload_schema(schema)
                 .filter("has", Filter::new("/text", Match::Contains))
                 .filter("starts", Filter::new("/text", Match::Prefix))
+                .filter(
+                    "like",
+                    Filter::new("/text", Match::Equals).ignore_case(true),
+                )
+                .filter(
+                    "mentions",
+                    Filter::new("/text", Match::Contains).ignore_case(true),
+                )
                 .filter("not", Filter::new("/a", Match::Not));
             Catalog::new([event_type]).unwrap()
         });

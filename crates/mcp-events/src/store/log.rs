@@ -10,7 +10,7 @@ use crate::time::Wall;
 #[async_trait]
 pub(crate) trait Log: Send + Sync + 'static {
     /// Appends the events that are new, and says of each whether it was a duplicate.
-    async fn append(&self, events: Vec<Unstored>) -> Result<Vec<bool>>;
+    async fn append(&self, events: Vec<Unstored>) -> Result<Vec<Appended>>;
     /// For the router alone: the next committed events, if the store still has them in memory.
     fn take_fresh(&self, _after: Position, _through: Position) -> Vec<Event> {
         Vec::new()
@@ -22,7 +22,7 @@ pub(crate) trait Log: Send + Sync + 'static {
     async fn read(&self, scan: Scan) -> Result<Excerpt>;
     /// The events that are still kept at these positions, which must ascend.
     async fn pick(&self, positions: Vec<Position>) -> Result<Excerpt>;
-    /// An event by its identity, with its record.
+    /// An event by its type and id, with its record.
     async fn find(&self, name: &str, id: &str) -> Result<Option<(Event, Option<String>)>>;
     /// The position through which everything was received before `time`, or else the last that was trimmed.
     ///
@@ -36,6 +36,15 @@ pub(crate) trait Log: Send + Sync + 'static {
 pub(crate) struct Unstored {
     pub(crate) event: Event,
     pub(crate) record: Option<String>,
+    /// A hash. The event takes the id of the first that came with it, which makes it a duplicate.
+    pub(crate) identity: Option<String>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Appended {
+    pub(crate) is_duplicate: bool,
+    /// The id that it took in place of its own, for its identity.
+    pub(crate) earlier_id: Option<String>,
 }
 
 impl Unstored {

@@ -32,7 +32,7 @@ pub(crate) use self::inspection::{
 pub(crate) use self::keys::Keys;
 use self::keys::MasterKey;
 pub(crate) use self::lane::{Health, LaneRecord, Retry, Shelf};
-pub(crate) use self::log::{Excerpt, Log, Scan, Trimmed, Unstored};
+pub(crate) use self::log::{Appended, Excerpt, Log, Scan, Trimmed, Unstored};
 #[cfg(feature = "postgres")]
 pub use self::postgres::migrate;
 pub(crate) use self::progress::{
@@ -71,7 +71,12 @@ pub(crate) async fn open(
     match location.split_once("://") {
         None => sqlite::Sqlite::open(location.into(), key).await,
         #[cfg(feature = "postgres")]
-        Some(("postgres" | "postgresql", _)) => postgres::Postgres::open(location, key).await,
+        // SQLAlchemy's URLs name a driver too, as in `postgresql+asyncpg://`.
+        Some((scheme, _))
+            if matches!(scheme.split('+').next(), Some("postgres" | "postgresql")) =>
+        {
+            postgres::Postgres::open(location, key).await
+        }
         Some(_) => Err(OpenError::Settings(
             "store must be a path, or with the postgres feature a postgres:// URL".into(),
         )),

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::delivery::second_event_is_out;
 use super::inbox::{Attempt, Inbox, Role};
 use super::refusals::refused;
-use super::run::{Error, SLOW_WAIT, SUBSCRIBE, UNSUBSCRIBE, key, replayable, time, with};
+use super::run::{Error, SLOW_WAIT, SUBSCRIBE, UNSUBSCRIBE, key, replayable, with};
 use super::{Check, Cue, Run, Seat, WEBHOOK};
 use crate::check::{Evidence, ID, Stop, TIMESTAMP, Verdict};
 use crate::client::Exchange;
@@ -270,8 +270,7 @@ async fn expiry(run: &Seat<'_>) -> Verdict {
         json!({ "ttlMs": (run.wait * 2).as_millis() }),
     );
     let granted = run.succeed(SUBSCRIBE, params).await?;
-    let expiry = time(&granted.answer["result"]["refreshBefore"])
-        .ok_or_else(|| granted.fault("no expiry was granted"))?;
+    let expiry = granted.time(&granted.answer["result"], "refreshBefore")?;
     let left = || Duration::try_from(expiry.duration_since(Timestamp::now())).unwrap_or_default();
     if left() > SLOW_WAIT.max(run.wait * 3) {
         return Err(Stop::Skip(format!(

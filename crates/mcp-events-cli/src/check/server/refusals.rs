@@ -74,9 +74,22 @@ pub(super) const CHECKS: &[Check] = &[
 pub(super) fn refused(answer: &Exchange, what: &str, codes: &[i64]) -> Verdict {
     match answer.code() {
         Some(code) if codes.contains(&code) => Ok(format!("{what} gets {code}")),
-        Some(code) => Err(answer.fault(format!("{what} got {code}, where {} is due", codes[0]))),
+        Some(code) => {
+            let fault = answer.fault(format!("{what} got {code}, where {} is due", codes[0]));
+            // The server took the request and tried its callback, so more than the code is wrong.
+            let was_taken = Error::CallbackEndpoint.is(code)
+                && !codes.iter().any(|due| Error::CallbackEndpoint.is(*due));
+            if was_taken {
+                return Err(fault);
+            }
+            Err(fault.with_remedy(
+                "The request is refused, as it should be; change only the error's code",
+            ))
+        }
         None if answer.result().is_ok() => Err(answer.fault(format!("{what} was accepted"))),
-        None => Err(answer.fault(format!("{what} got no JSON-RPC error code"))),
+        None => Err(answer
+            .fault(format!("{what} got no JSON-RPC error code"))
+            .with_remedy("Refuse it with a JSON-RPC error that has the expected code")),
     }
 }
 
@@ -230,9 +243,10 @@ async fn name_header(run: &Run) -> Verdict {
     };
     let answer = run.call_with(SUBSCRIBE, control(run).await?, spoil).await?;
     let detail = refused(&answer, "a wrong Mcp-Name", &[HEADER_MISMATCH])?;
-    answer.require(
+    answer.require_or(
         answer.status == StatusCode::BAD_REQUEST,
         "the HTTP status is not 400",
+        "The error is right; send it with the status 400",
     )?;
     Ok(detail)
 }

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderMap;
-use jiff::Timestamp;
 use mcp_events::Dialect;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, OnceCell, SetOnce};
@@ -37,6 +36,22 @@ pub(super) enum Error {
     Forbidden = -32012,
     ResourceExhausted = -32013,
     CallbackEndpoint = -32015,
+}
+
+impl Error {
+    fn in_chatgpt(self) -> i64 {
+        self as i64
+    }
+
+    /// SEP-3415 moved the same errors, in the same order, into the range that the core allocates.
+    fn in_sep(self) -> i64 {
+        self as i64 - 12
+    }
+
+    /// Whether `code` is this error's, in either dialect.
+    pub(super) fn is(self, code: i64) -> bool {
+        code == self.in_chatgpt() || code == self.in_sep()
+    }
 }
 
 pub(super) struct Run {
@@ -112,8 +127,11 @@ impl Run {
     }
 
     pub(super) fn code(&self, error: Error) -> i64 {
-        // SEP-3415 moved the same errors, in the same order, into the range that the core allocates.
-        error as i64 - if self.is_sep() { 12 } else { 0 }
+        if self.is_sep() {
+            error.in_sep()
+        } else {
+            error.in_chatgpt()
+        }
     }
 
     /// The params that name what is watched, and then `more`.
@@ -266,10 +284,7 @@ impl Run {
             event["name"] == self.name,
             "the event's name is not the subscribed one",
         )?;
-        evidence.require(
-            time(&event["timestamp"]).is_some(),
-            "timestamp is not an ISO 8601 time with a zone",
-        )?;
+        evidence.time(event, "timestamp")?;
         evidence.require(event["data"].is_object(), "data is not an object")?;
         evidence.require(
             is_cursor(&event["cursor"]),
@@ -369,10 +384,6 @@ pub(super) fn with(mut params: Value, more: Value) -> Value {
 pub(super) fn key(params: &Value) -> Value {
     let delivery = json!({ "mode": "webhook", "url": params["delivery"]["url"] });
     json!({ "name": params["name"], "arguments": params["arguments"], "delivery": delivery })
-}
-
-pub(super) fn time(value: &Value) -> Option<Timestamp> {
-    value.as_str()?.parse().ok()
 }
 
 /// An absent cursor means null.

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::inbox::Role;
 use super::refusals::refused;
-use super::run::{Error, SUBSCRIBE, is_cursor, time, with};
+use super::run::{Error, SUBSCRIBE, is_cursor, with};
 use super::{Check, Run, WEBHOOK};
 use crate::check::{Evidence, Stop, Verdict};
 use crate::sample::sample;
@@ -63,20 +63,26 @@ pub(super) const CHECKS: &[Check] = &[
 async fn subscribe(run: &Run) -> Verdict {
     let subscribed = run.first_subscribe(Role::Plain).await?;
     let result = &subscribed.answer["result"];
-    subscribed.require(
+    subscribed.require_or(
         result["id"].as_str().is_some_and(|id| !id.is_empty()),
         "the result has no id",
+        "Return the subscription's id as a string",
     )?;
-    let expiry = time(&result["refreshBefore"]).filter(|expiry| *expiry > Timestamp::now());
-    let expiry =
-        expiry.ok_or_else(|| subscribed.fault("refreshBefore is not a time in the future"))?;
-    subscribed.require(
+    let expiry = subscribed.time(result, "refreshBefore")?;
+    subscribed.require_or(
+        expiry > Timestamp::now(),
+        "refreshBefore is not a time in the future",
+        "Return when the subscription will expire; check the server's clock, and that a local time is not marked Z",
+    )?;
+    subscribed.require_or(
         is_cursor(&result["cursor"]),
         "cursor is neither a string nor null",
+        "Return the cursor as a string, or null if there is no replay",
     )?;
-    subscribed.require(
+    subscribed.require_or(
         result["truncated"] == false,
         "truncated is not false, though no cursor was sent",
+        "Return truncated: false, unless events after the given cursor are gone",
     )?;
     Ok(format!("granted until {expiry:.0}"))
 }
@@ -146,9 +152,8 @@ async fn lifetime(run: &Run) -> Verdict {
                 with(run.subscription(Role::Probe), json!({ "ttlMs": ttl })),
             )
             .await?;
-        let expiry = time(&granted.answer["result"]["refreshBefore"]);
-        let is_bounded =
-            expiry.is_some_and(|it| it.duration_since(Timestamp::now()) <= ASKED_TTL + CLOCK_SLACK);
+        let expiry = granted.time(&granted.answer["result"], "refreshBefore")?;
+        let is_bounded = expiry.duration_since(Timestamp::now()) <= ASKED_TTL + CLOCK_SLACK;
         granted.require(
             is_bounded,
             "the grant is longer than was asked, and than two hours",
@@ -190,10 +195,20 @@ async fn wrong_echo(run: &Run) -> Verdict {
         "a wrong echo",
         &[run.code(Error::CallbackEndpoint)],
     )?;
-    answer.require(
-        answer.answer["error"]["data"]["reason"] == "challenge_failed",
-        "data.reason is not challenge_failed",
-    )?;
+    let problem = match &answer.answer["error"]["data"]["reason"] {
+        reason if reason == "challenge_failed" => None,
+        Value::Null => {
+            Some("a wrong echo is refused, as it should be; only data.reason is missing".into())
+        }
+        reason => Some(format!(
+            "a wrong echo is refused, as it should be, but data.reason is {reason}"
+        )),
+    };
+    if let Some(problem) = problem {
+        return Err(answer
+            .fault(problem)
+            .with_remedy(r#"Give the error "data": {"reason": "challenge_failed"}"#));
+    }
     // If events are sent in this run, none may go there.
     if run.passed("delivery").await.is_ok()
         && let Some(event) = run

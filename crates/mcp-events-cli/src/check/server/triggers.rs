@@ -166,6 +166,7 @@ impl Triggers {
             problem: format!("{sent} ended with {}", output.status),
             sent,
             received,
+            remedy: None,
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use jsonwebtoken::{Header, Validation};
 use mcp_events::{Caller, Denial, Outage};
-use serde_json::Value;
+use serde_json::{Map, Value};
 use url::form_urlencoded::byte_serialize;
 
 use super::fetch::fetch;
@@ -13,6 +13,8 @@ use crate::{exit, net};
 const CREDENTIAL_PREFIX: &str = "oauth:";
 /// How far the issuer's clock may be from ours, in seconds.
 const LEEWAY: f64 = 5.0;
+/// Tokens that are not access tokens.
+const OTHER_KINDS: [&str; 5] = ["refresh_token", "refresh", "offline", "id_token", "id"];
 
 pub(crate) fn is_oauth(caller: &Caller) -> bool {
     caller.credential().starts_with(CREDENTIAL_PREFIX)
@@ -98,9 +100,38 @@ impl Issuer {
         let claims =
             fetch(request.form(&[("token", token), ("token_type_hint", "access_token")])).await?;
         match claims["active"].as_bool() {
-            Some(true) => Ok(claims),
+            Some(true) => Ok(self.completed(claims, endpoint)),
             Some(false) => Err(invalid("the issuer says that it is not active")),
             None => Err(Outage::new("the introspection endpoint's answer lacks `active`").into()),
+        }
+    }
+
+    /// RFC 7662 lets an answer leave out all but `active`. The issuer has just said that the token is its
+    /// own and in date, but not whom it is for.
+    fn completed(&self, answer: Value, endpoint: &Introspection) -> Value {
+        let mut claims = Map::new();
+        claims.insert("iss".into(), self.config.issuer.clone().into());
+        claims.insert("exp".into(), i64::MAX.into());
+        if endpoint.is_audience_optional {
+            claims.insert("aud".into(), self.audience.clone().into());
+        }
+        if let Value::Object(given) = answer {
+            claims.extend(given.into_iter().filter(|(_, value)| !value.is_null()));
+        }
+        claims.into()
+    }
+
+    fn principal(&self, claims: &Value) -> Result<String, Denial> {
+        let claim = &self.config.principal_claim;
+        // Some issuers let a user type in any address.
+        let verified = &claims["email_verified"];
+        if claim == "email" && (*verified == false || *verified == "false") {
+            return Err(invalid("its email is not verified"));
+        }
+        match &claims[claim] {
+            Value::String(name) if !name.is_empty() => Ok(name.clone()),
+            Value::Number(number) => Ok(number.to_string()),
+            _ => Err(invalid(&format!("it has no {claim}"))),
         }
     }
 
@@ -109,11 +140,22 @@ impl Issuer {
         let audiences = claims["aud"]
             .as_array()
             .map_or(std::slice::from_ref(&claims["aud"]), Vec::as_slice);
-        let subject = claims["sub"].as_str().unwrap_or_default();
+        // Cognito and Keycloak each have their own words for a token's kind.
+        let kinds = ["token_use", "token_type", "typ"]
+            .map(|claim| claims[claim].as_str().unwrap_or_default());
+        let is_other_kind = |kind: &&str| {
+            OTHER_KINDS
+                .iter()
+                .any(|other| other.eq_ignore_ascii_case(kind))
+        };
         for (holds, fault) in [
             (
                 claims["iss"] == self.config.issuer,
                 "its iss is not auth.oauth.issuer",
+            ),
+            (
+                !claims["aud"].is_null(),
+                "it has no aud; have the issuer name this server in it",
             ),
             (
                 audiences.iter().any(|audience| *audience == self.audience),
@@ -131,11 +173,10 @@ impl Issuer {
                     .is_none_or(|start| now >= start - LEEWAY),
                 "it is not valid yet",
             ),
-            (!subject.is_empty(), "it has no sub"),
             // Introspection answers for any kind of token, whatever the hint.
             (
-                claims["token_use"] != "refresh_token" && claims["token_type"] != "refresh_token",
-                "it is a refresh token",
+                !kinds.iter().any(is_other_kind),
+                "it is a refresh token or an ID token",
             ),
             // Its holder must prove possession of a key, which this server cannot check.
             (
@@ -147,6 +188,7 @@ impl Issuer {
                 return Err(invalid(fault));
             }
         }
+        let principal = self.principal(claims)?;
         let scopes: Vec<&str> = match claims.get("scope").unwrap_or(&claims["scp"]) {
             Value::String(scopes) => scopes.split_whitespace().collect(),
             scopes => scopes
@@ -164,7 +206,7 @@ impl Issuer {
         {
             return Err(Denial::InsufficientScope);
         }
-        Ok(Caller::new(subject)
+        Ok(Caller::new(&principal)
             .with_scopes(scopes)
             .with_credential(&format!("{CREDENTIAL_PREFIX}{}", self.config.issuer)))
     }

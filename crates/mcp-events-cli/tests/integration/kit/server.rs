@@ -25,6 +25,8 @@ const FAULTS: &[(Fault, &str, &str)] = &[
     (OldVersion, CHATGPT, "discovery"),
     (NoDescription, CHATGPT, "catalog"),
     (NoExpiry, CHATGPT, "subscribe lifetime"),
+    (ExpiryWithNoZone, CHATGPT, "subscribe lifetime"),
+    (NoReason, CHATGPT, "wrong-echo"),
     (RandomIds, CHATGPT, "idempotent key-order"),
     (UnsortedKeys, CHATGPT, "key-order"),
     (IgnoresTtl, CHATGPT, "lifetime"),
@@ -72,6 +74,15 @@ const FAULTS: &[(Fault, &str, &str)] = &[
     (CommentHeartbeats, SEP, "stream-heartbeat"),
     (NoStreamReplay, SEP, "stream-replay"),
     (StreamsAnyName, SEP, "stream-refusal"),
+];
+
+/// Faults that their check's usual remedy would not mend, and what the report must say of them.
+const REMEDIES: &[(Fault, &str)] = &[
+    (ExpiryWithNoZone, "refreshBefore has no time zone"),
+    (ExpiryWithNoZone, "Write the time with its zone"),
+    (NoTimeZone, "timestamp has no time zone"),
+    (NoReason, "only data.reason is missing"),
+    (WrongCodeForHttp, "before trying it"),
 ];
 
 /// `check server` with every trigger, each of which publishes through `admin_url`.
@@ -162,6 +173,13 @@ async fn every_check_passes_on_a_sound_server_and_fails_on_its_own_fault() {
                 "{fault:?} in {dialect}: {:#}",
                 checks.cloned().collect::<Value>()
             ));
+        }
+        for (_, advice) in REMEDIES.iter().filter(|(of, _)| of == fault) {
+            assert!(
+                finished.stdout.contains(advice),
+                "{fault:?}: {}",
+                finished.stdout
+            );
         }
         if (*fault, *dialect) == (Sound, SEP) {
             assert_eq!(named(finished, "skip"), set(""), "{}", finished.stdout);

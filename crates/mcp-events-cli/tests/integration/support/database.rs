@@ -1,6 +1,6 @@
 //! A PostgreSQL database of a test's own, on the server that `MCP_EVENTS_TEST_POSTGRES` names.
 
-use sqlx::{AssertSqlSafe, Connection, PgConnection, raw_sql};
+use tokio_postgres::{Client, NoTls};
 
 use super::SECRET;
 
@@ -39,24 +39,27 @@ impl Database {
         format!("store = '{}'\nsecret_key = '{}'\n", self.url, &SECRET[6..])
     }
 
-    pub(crate) async fn connect(&self) -> PgConnection {
-        PgConnection::connect(&self.url).await.unwrap()
+    /// Without TLS, since it is on loopback.
+    pub(crate) async fn connect(&self) -> Client {
+        let address = self.url.split('?').next().unwrap();
+        let (client, driver) = tokio_postgres::connect(address, NoTls).await.unwrap();
+        tokio::spawn(driver);
+        client
     }
 
     pub(crate) async fn execute(&self, statements: &str) {
-        let mut connection = self.connect().await;
+        let client = self.connect().await;
         for statements in ["SET search_path = mcp_events, public", statements] {
-            raw_sql(AssertSqlSafe(statements))
-                .execute(&mut connection)
-                .await
-                .unwrap();
+            client.batch_execute(statements).await.unwrap();
         }
     }
 
     pub(crate) async fn number(&self, query: &str) -> i64 {
-        sqlx::query_scalar(AssertSqlSafe(query))
-            .fetch_one(&mut self.connect().await)
+        self.connect()
+            .await
+            .query_one(query, &[])
             .await
             .unwrap()
+            .get(0)
     }
 }

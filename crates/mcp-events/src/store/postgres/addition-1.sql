@@ -1,4 +1,4 @@
--- Shelves, numbered requests and steps of the clock, as the SQLite store's 2.sql describes them.
+-- Shelves, numbered requests, steps of the clock and identities, as the SQLite store's 2.sql describes them.
 --
 -- A node of the first release goes on working beside all this. It reads whole rows of `subscriptions` and
 -- `events`, so those gain no column.
@@ -23,6 +23,13 @@ CREATE TABLE requests (
 CREATE TABLE clock_steps (
     position bigint PRIMARY KEY
 );
+
+CREATE TABLE identities (
+    identity text PRIMARY KEY,
+    id text NOT NULL,
+    at bigint NOT NULL
+);
+CREATE INDEX identities_by_time ON identities (at);
 
 CREATE OR REPLACE FUNCTION append(
     ids text[], names text[], timestamps text[], audiences text[], payloads text[], fulls text[], received bigint,
@@ -101,6 +108,9 @@ BEGIN
     DELETE FROM clock_steps WHERE position <= through;
     DELETE FROM retries
     WHERE ctid = ANY (ARRAY(SELECT ctid FROM retries WHERE position <= through LIMIT step FOR UPDATE SKIP LOCKED));
+    more := more OR FOUND;
+    DELETE FROM identities
+    WHERE ctid = ANY (ARRAY(SELECT ctid FROM identities WHERE at < moment LIMIT step FOR UPDATE SKIP LOCKED));
     more := more OR FOUND;
 END $$;
 

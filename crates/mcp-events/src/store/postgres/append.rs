@@ -1,21 +1,20 @@
 //! This node's one writer of the log. Publishes that queue while it waits share the next commit.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use sqlx::{Row, query};
 use tokio::sync::{mpsc, oneshot};
 
 use super::head::Head;
 use super::pool::Pool;
-use crate::protocol::Position;
-use crate::store::{Result, StoreError, Unstored};
+use super::statement::query;
+use crate::store::{Appended, Result, StoreError, Unstored};
 use crate::time::Wall;
 
 const QUEUE: usize = 1024;
 /// A group stops growing here, well inside PostgreSQL's limit on a message.
 const GROUP_BYTES: usize = 8 << 20;
 
-type Job = (Vec<Unstored>, oneshot::Sender<Result<Vec<bool>>>);
+type Job = (Vec<Unstored>, oneshot::Sender<Result<Vec<Appended>>>);
 
 pub(super) struct Appender(mpsc::Sender<Job>);
 
@@ -31,27 +30,22 @@ impl Appender {
                     bytes += size(&job);
                     group.push(job);
                 }
-                let added = append(&pool, &group, &head).await.map(|(added, latest)| {
-                    head.advance(latest);
-                    HashSet::<i64>::from_iter(added)
-                });
-                let mut places = 1..;
-                for (events, reply) in group {
-                    let duplicates = |added: &HashSet<_>| {
-                        places
-                            .by_ref()
-                            .take(events.len())
-                            .map(|place| !added.contains(&place))
-                            .collect()
-                    };
-                    drop(reply.send(added.as_ref().map(duplicates).map_err(Clone::clone)));
+                let (batches, replies): (Vec<_>, Vec<_>) = group.into_iter().unzip();
+                let counts: Vec<usize> = batches.iter().map(Vec::len).collect();
+                let events = batches.into_iter().flatten().collect();
+                let mut outcome = append(&pool, events, &head).await.map(Vec::into_iter);
+                for (count, reply) in counts.into_iter().zip(replies) {
+                    let own = outcome
+                        .as_mut()
+                        .map(|appended| appended.take(count).collect());
+                    drop(reply.send(own.map_err(|error| error.clone())));
                 }
             }
         });
         Self(jobs)
     }
 
-    pub(super) async fn append(&self, events: Vec<Unstored>) -> Result<Vec<bool>> {
+    pub(super) async fn append(&self, events: Vec<Unstored>) -> Result<Vec<Appended>> {
         let (reply, result) = oneshot::channel();
         self.0.send((events, reply)).await.map_err(|_| stopped())?;
         result.await.map_err(|_| stopped())?
@@ -66,8 +60,14 @@ impl Appender {
     }
 }
 
-async fn append(pool: &Pool, group: &[Job], head: &Head) -> Result<(Vec<i64>, Position)> {
-    let all = || group.iter().flat_map(|(events, _)| events);
+async fn append(pool: &Pool, mut events: Vec<Unstored>, head: &Head) -> Result<Vec<Appended>> {
+    let earlier_ids = claim(pool, &events).await?;
+    for (unstored, earlier_id) in events.iter_mut().zip(&earlier_ids) {
+        if let Some(id) = earlier_id {
+            unstored.event.id.clone_from(id);
+        }
+    }
+    let all = || events.iter();
     let column = |pick: fn(&Unstored) -> Option<&str>| all().map(pick).collect::<Vec<_>>();
     let audiences = all().map(|it| {
         it.event
@@ -85,7 +85,54 @@ async fn append(pool: &Pool, group: &[Job], head: &Head) -> Result<(Vec<i64>, Po
         .bind(Wall::now())
         .bind(head.known()?);
     let row = pool.one(statement).await?;
-    Ok((row.try_get("added")?, row.try_get("head")?))
+    head.advance(row.try_get("head")?);
+    let added = HashSet::<i64>::from_iter(row.try_get::<_, Vec<i64>>("added")?);
+    let appended = |(earlier_id, place)| Appended {
+        is_duplicate: !added.contains(&place),
+        earlier_id,
+    };
+    Ok(earlier_ids.into_iter().zip(1..).map(appended).collect())
+}
+
+/// For each event, the other id that its identity already has, if any.
+///
+/// A claim commits before its event. If that is never stored, a repeat is, under the first id.
+async fn claim(pool: &Pool, events: &[Unstored]) -> Result<Vec<Option<String>>> {
+    let mut ids = HashMap::<&str, &str>::new();
+    for Unstored {
+        event, identity, ..
+    } in events
+    {
+        if let Some(identity) = identity {
+            ids.entry(identity).or_insert(&event.id);
+        }
+    }
+    let mut claimed = HashMap::<String, String>::new();
+    if !ids.is_empty() {
+        // Nodes lock the rows in one order. The update changes nothing, and has a taken row returned.
+        let statement =
+            "INSERT INTO mcp_events.identities AS taken SELECT *, $3 FROM unnest($1, $2) ORDER BY 1
+                         ON CONFLICT (identity) DO UPDATE SET id = taken.id RETURNING identity, id";
+        let (identities, ids): (Vec<_>, Vec<_>) = ids.into_iter().unzip();
+        for row in pool
+            .all(
+                query(statement)
+                    .bind(identities)
+                    .bind(ids)
+                    .bind(Wall::now()),
+            )
+            .await?
+        {
+            claimed.insert(row.try_get("identity")?, row.try_get("id")?);
+        }
+    }
+    let earlier_id = |it: &Unstored| {
+        claimed
+            .get(it.identity.as_ref()?)
+            .filter(|id| **id != it.event.id)
+            .cloned()
+    };
+    Ok(events.iter().map(earlier_id).collect())
 }
 
 fn stopped() -> StoreError {

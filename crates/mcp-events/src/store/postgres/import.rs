@@ -4,14 +4,14 @@ use std::path::Path;
 
 use rusqlite::types::ValueRef;
 use serde_json::Value;
-use sqlx::{AssertSqlSafe, Connection, query, query_scalar, raw_sql};
 
-use super::open::{connect, prepare};
+use super::dial::Dialer;
+use super::open::{prepare, scalar};
 use super::rows::bytea;
 use crate::store::{OpenError, sqlite};
 
 /// The tables that are the same in both stores.
-const TABLES: [&str; 11] = [
+const TABLES: [&str; 12] = [
     "epochs",
     "event_types",
     "events",
@@ -23,6 +23,7 @@ const TABLES: [&str; 11] = [
     "exceptions",
     "retries",
     "clock_steps",
+    "identities",
 ];
 const STEP_BYTES: usize = 4 << 20;
 
@@ -54,17 +55,16 @@ pub async fn migrate(
         .map(|table| number(&format!("SELECT count(*) FROM {table}")))
         .sum::<Result<i64, _>>()?;
 
-    let (_, mut connection) = connect(to).await?;
-    let mut target = connection.begin().await?;
-    prepare(&mut target, &source.master).await?;
+    let (_, mut connection) = Dialer::start(to).await?;
+    let target = prepare(&mut connection.client, &source.master).await?;
     let is_used = "SELECT head() > 0 OR EXISTS (SELECT FROM subscriptions) OR EXISTS (SELECT FROM nodes WHERE expires_at > now())";
-    if query_scalar(is_used).fetch_one(&mut *target).await? {
+    if scalar(&target, is_used).await? {
         return Err(OpenError::Settings(
             "the PostgreSQL store is in use or has been; migrate into a new database".into(),
         ));
     }
-    raw_sql("DELETE FROM epochs; DELETE FROM event_types; DELETE FROM verifications")
-        .execute(&mut *target)
+    target
+        .batch_execute("DELETE FROM epochs; DELETE FROM event_types; DELETE FROM verifications")
         .await?;
 
     let mut copied = 0;
@@ -75,26 +75,26 @@ pub async fn migrate(
             (rows, next) = step(&source.writer, table, first)?;
             copied += rows.len() as u64;
             let insert = format!(
-                "INSERT INTO {table} SELECT * FROM json_populate_recordset(NULL::{table}, $1::json)"
+                "INSERT INTO {table} SELECT * FROM json_populate_recordset(NULL::{table}, $1::text::json)"
             );
-            query(AssertSqlSafe(insert))
-                .bind(Value::from(rows).to_string())
-                .execute(&mut *target)
+            target
+                .execute(&insert, &[&Value::from(rows).to_string()])
                 .await?;
             progress(copied, total as u64);
         }
     }
     let finish =
         "WITH store AS (UPDATE store SET trimmed = $1), shards AS (UPDATE shards SET routed = $2)
-                  SELECT setval(pg_get_serial_sequence('subscriptions', 'key'), $3 + 1, false)";
-    let finish = query(finish)
-        .bind(number("SELECT trimmed FROM store")?)
-        .bind(number("SELECT routed FROM store")?);
-    finish
-        .bind(number("SELECT coalesce(max(seq), 0) FROM sqlite_sequence")?)
-        .execute(&mut *target)
+                  SELECT setval(pg_get_serial_sequence('subscriptions', 'key'), $3::bigint + 1, false)";
+    let trimmed = number("SELECT trimmed FROM store")?;
+    let routed = number("SELECT routed FROM store")?;
+    let last_key = number("SELECT coalesce(max(seq), 0) FROM sqlite_sequence")?;
+    target
+        .execute(finish, &[&trimmed, &routed, &last_key])
         .await?;
-    Ok(target.commit().await?)
+    target.commit().await?;
+    connection.close().await;
+    Ok(())
 }
 
 /// Some rows from the rowid `first` on, as JSON objects, and the rowid to go on from.

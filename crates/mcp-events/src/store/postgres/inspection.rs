@@ -1,11 +1,11 @@
 //! The statements behind the operator's lists and explanations.
 
 use async_trait::async_trait;
-use sqlx::postgres::PgRow;
-use sqlx::{AssertSqlSafe, FromRow, Row, query};
+use tokio_postgres::Row;
 
 use super::Postgres;
 use super::rows::{self, searchable};
+use super::statement::query;
 use crate::protocol::Position;
 use crate::report::StateFilter;
 use crate::store::{
@@ -37,7 +37,7 @@ impl Inspection for Postgres {
             StateFilter::Ended => "ended_at IS NOT NULL",
             StateFilter::All => "true",
         };
-        let mut statement = query(AssertSqlSafe(format!(
+        let mut statement = query(format!(
             "SELECT s.*, routed, coalesce(end_lane, lane) AS lane, kind, cause, at, r.position AS shelved, attempts, due
              FROM mcp_events.subscriptions s JOIN mcp_events.shards ON shard = key % 32
              LEFT JOIN mcp_events.lanes l ON l.subscription = key
@@ -47,7 +47,7 @@ impl Inspection for Postgres {
              WHERE key < $4 AND {in_state} AND ($1 IS NULL OR principal = $1) AND ($2 IS NULL OR s.name = $2)
                  AND ($3 IS NULL OR e.position IS NOT NULL)
              ORDER BY key DESC LIMIT $5"
-        )));
+        ));
         for text in [&search.principal, &search.name, &search.event_id] {
             statement = statement.bind(text.as_deref().map(searchable));
         }
@@ -75,13 +75,13 @@ impl Inspection for Postgres {
                 Key(i64::MAX),
             ),
         };
-        let mut statement = query(AssertSqlSafe(format!(
-            "SELECT key, position, s.id, principal, s.name, e.id, cause, at FROM mcp_events.exceptions
+        let mut statement = query(format!(
+            "SELECT key, position, s.id, principal, s.name, e.id AS event_id, cause, at FROM mcp_events.exceptions
              JOIN mcp_events.subscriptions s ON key = subscription JOIN mcp_events.events e USING (position)
              WHERE kind = 'given_up' AND ($1 IS NULL OR s.id = $1) AND ($2 IS NULL OR principal = $2)
                  AND ($3 IS NULL OR s.name = $3) AND ($4 IS NULL OR e.id = $4) AND (position, subscription) < ($5, $6)
              {in_order} LIMIT $7"
-        )));
+        ));
         for text in [
             &filter.subscription,
             &filter.principal,
@@ -99,22 +99,20 @@ impl Inspection for Postgres {
     }
 }
 
-fn given_up(row: &PgRow) -> Result<GivenUp> {
-    let (key, position, subscription, principal, name, event_id, cause, at) =
-        FromRow::from_row(row)?;
+fn given_up(row: &Row) -> Result<GivenUp> {
     Ok(GivenUp {
-        key,
-        position,
-        subscription,
-        principal,
-        name,
-        event_id,
-        cause,
-        at,
+        key: row.try_get("key")?,
+        position: row.try_get("position")?,
+        subscription: row.try_get("id")?,
+        principal: row.try_get("principal")?,
+        name: row.try_get("name")?,
+        event_id: row.try_get("event_id")?,
+        cause: row.try_get("cause")?,
+        at: row.try_get("at")?,
     })
 }
 
-fn listed(row: &PgRow) -> Result<Listed> {
+fn listed(row: &Row) -> Result<Listed> {
     let mut listed = Listed {
         stored: rows::stored(row)?,
         created_at: row.try_get("created_at")?,
@@ -139,7 +137,7 @@ fn listed(row: &PgRow) -> Result<Listed> {
         });
     }
     if let Some(position) = row.try_get("shelved")? {
-        let attempts = row.try_get::<i64, _>("attempts")? as u32;
+        let attempts = row.try_get::<_, i64>("attempts")? as u32;
         listed.shelved = Some(Retry {
             position,
             attempts,

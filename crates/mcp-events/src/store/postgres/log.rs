@@ -1,19 +1,19 @@
 //! The statements on the log.
 
 use async_trait::async_trait;
-use sqlx::postgres::PgRow;
-use sqlx::{AssertSqlSafe, Row, query};
 use tokio::sync::watch;
+use tokio_postgres::Row;
 
 use super::Postgres;
 use super::rows::{self, searchable};
+use super::statement::query;
 use crate::protocol::{Event, Position};
-use crate::store::{Excerpt, Log, Result, Scan, Trimmed, Unstored};
+use crate::store::{Appended, Excerpt, Log, Result, Scan, Trimmed, Unstored};
 use crate::time::Wall;
 
 #[async_trait]
 impl Log for Postgres {
-    async fn append(&self, events: Vec<Unstored>) -> Result<Vec<bool>> {
+    async fn append(&self, events: Vec<Unstored>) -> Result<Vec<Appended>> {
         self.appender.append(events).await
     }
 
@@ -87,8 +87,8 @@ impl Log for Postgres {
 }
 
 /// Selects the `chosen` events in an order, until they fill an excerpt. With none, it gives one row of nulls.
-fn bounded(chosen: &str, order: &str) -> AssertSqlSafe<String> {
-    AssertSqlSafe(format!(
+fn bounded(chosen: &str, order: &str) -> String {
+    format!(
         "SELECT trimmed, page.* FROM mcp_events.store LEFT JOIN (
              SELECT *, sum(size) OVER run - size AS bytes_before FROM (
                  SELECT *, octet_length(data) + coalesce(octet_length(audience), 0) AS size
@@ -96,18 +96,18 @@ fn bounded(chosen: &str, order: &str) -> AssertSqlSafe<String> {
              ) chosen WINDOW run AS ({order} ROWS UNBOUNDED PRECEDING)
          ) page ON bytes_before < {}",
         Excerpt::MAX_BYTES
-    ))
+    )
 }
 
 /// Its events ascend.
-fn excerpt(found: &[PgRow]) -> Result<Excerpt> {
+fn excerpt(found: &[Row]) -> Result<Excerpt> {
     let trimmed = found
         .first()
-        .ok_or(sqlx::Error::RowNotFound)?
+        .ok_or_else(rows::missing)?
         .try_get("trimmed")?;
     let (mut events, mut bytes) = (Vec::new(), 0);
     for row in found {
-        if let Some(size) = row.try_get::<Option<i32>, _>("size")? {
+        if let Some(size) = row.try_get::<_, Option<i32>>("size")? {
             bytes += size as usize;
             events.push(rows::event(row)?);
         }

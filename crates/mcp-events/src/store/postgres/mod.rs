@@ -1,6 +1,7 @@
 //! The store in a PostgreSQL schema, for any number of nodes. The logic that needs a lock is in the SQL files.
 
 mod append;
+mod dial;
 mod head;
 mod import;
 mod inspection;
@@ -10,6 +11,7 @@ mod pool;
 mod progress;
 mod rows;
 mod shared;
+mod statement;
 mod subscriptions;
 
 use std::collections::HashMap;
@@ -18,12 +20,12 @@ use std::sync::atomic::AtomicI64;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use sqlx::{Row, query};
 
 use self::append::Appender;
 use self::head::Head;
 pub use self::import::migrate;
 use self::pool::Pool;
+use self::statement::query;
 use super::{MasterKey, OpenError, Opened, Shard, Store, StoreError};
 use crate::crypto;
 
@@ -51,13 +53,13 @@ impl Postgres {
     pub(super) async fn open(url: &str, key: Option<MasterKey>) -> Result<Opened, OpenError> {
         let advice = "secret_key is required with PostgreSQL, the same on every node; make one with `openssl rand -base64 32`";
         let key = key.ok_or_else(|| OpenError::Settings(advice.into()))?;
-        let (options, keys) = open::open(url, &key).await?;
+        let (dialer, keys) = open::open(url, &key).await?;
         let (head, reserved) = (
             Head::default(),
-            Pool::new(options.clone(), RESERVED_CONNECTIONS),
+            Pool::new(dialer.clone(), RESERVED_CONNECTIONS),
         );
         let store = Arc::new(Self {
-            pool: Pool::new(options, GENERAL_CONNECTIONS),
+            pool: Pool::new(dialer, GENERAL_CONNECTIONS),
             appender: Appender::start(reserved.clone(), head.clone()),
             reserved,
             head,

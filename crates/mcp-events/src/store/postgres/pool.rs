@@ -1,54 +1,53 @@
 //! Connections to the database, with a limit on every wait.
 //!
-//! sqlx's own pool pings a connection whose query was dropped, for as long as that takes. When the network has
-//! gone silent that is for ever, and the pool runs dry. Here such a connection is closed.
+//! When the network has gone silent, a statement waits for ever. Its connection is then closed, or the pool
+//! would run dry.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use sqlx::postgres::{PgArguments, PgConnectOptions, PgRow};
-use sqlx::query::Query;
-use sqlx::{ConnectOptions, Connection, PgConnection, Postgres};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
+use tokio_postgres::Row;
 
+use super::dial::{Connection, Dialer};
+use super::rows;
+use super::statement::Statement;
 use crate::store::{Result, StoreError};
 use crate::task::to_completion;
 
-/// For each of a free place in the pool, a ping and a new connection.
+/// For a free place in the pool, and for a ping.
 const WAIT: Duration = Duration::from_secs(2);
 /// A database that has gone silent must come to look like one that has refused.
 const STATEMENT_LIMIT: Duration = Duration::from_secs(10);
 /// So that connections follow a change of address, and the database's memory for each stays small.
 const LIFETIME: Duration = Duration::from_secs(30 * 60);
 
-pub(super) type Statement = Query<'static, Postgres, PgArguments>;
-
 /// Clones share it.
 #[derive(Clone)]
 pub(super) struct Pool {
-    options: Arc<PgConnectOptions>,
+    dialer: Arc<Dialer>,
     places: Arc<Semaphore>,
     idle: Arc<Mutex<Vec<Open>>>,
 }
 
 struct Open {
-    connection: PgConnection,
+    connection: Connection,
     since: Instant,
 }
 
 impl Pool {
-    pub(super) fn new(options: PgConnectOptions, size: usize) -> Self {
+    pub(super) fn new(dialer: Dialer, size: usize) -> Self {
         Self {
-            options: Arc::new(options),
+            dialer: Arc::new(dialer),
             places: Arc::new(Semaphore::new(size)),
             idle: Arc::default(),
         }
     }
 
     /// It may be cancelled. A statement that has a place then runs to its end, so its connection is not lost.
-    pub(super) async fn all(&self, statement: Statement) -> Result<Vec<PgRow>> {
+    pub(super) async fn all(&self, statement: Statement) -> Result<Vec<Row>> {
         let place = timeout(WAIT, self.places.clone().acquire_owned()).await;
         let place =
             place.map_err(|_| StoreError("every connection to the database is busy".into()))?;
@@ -61,15 +60,12 @@ impl Pool {
         .await
     }
 
-    pub(super) async fn optional(&self, statement: Statement) -> Result<Option<PgRow>> {
+    pub(super) async fn optional(&self, statement: Statement) -> Result<Option<Row>> {
         Ok(self.all(statement).await?.pop())
     }
 
-    pub(super) async fn one(&self, statement: Statement) -> Result<PgRow> {
-        Ok(self
-            .optional(statement)
-            .await?
-            .ok_or(sqlx::Error::RowNotFound)?)
+    pub(super) async fn one(&self, statement: Statement) -> Result<Row> {
+        self.optional(statement).await?.ok_or_else(rows::missing)
     }
 
     pub(super) async fn run(&self, statement: Statement) -> Result<()> {
@@ -81,16 +77,21 @@ impl Pool {
         let idle = std::mem::take(&mut *self.idle.lock());
         let goodbyes = async {
             for open in idle {
-                drop(open.connection.close().await);
+                open.connection.close().await;
             }
         };
         timeout(WAIT, goodbyes).await.unwrap_or_default();
     }
 
-    async fn run_in_place(&self, statement: Statement) -> Result<Vec<PgRow>> {
+    async fn run_in_place(&self, statement: Statement) -> Result<Vec<Row>> {
         let mut open = self.take().await?;
-        let outcome = timeout(STATEMENT_LIMIT, statement.fetch_all(&mut open.connection)).await;
-        if !matches!(outcome, Ok(Ok(_) | Err(sqlx::Error::Database(_)))) {
+        let outcome = timeout(STATEMENT_LIMIT, open.connection.all(statement)).await;
+        let was_answered = match &outcome {
+            Ok(Ok(_)) => true,
+            Ok(Err(error)) => error.as_db_error().is_some(),
+            Err(_) => false,
+        };
+        if !was_answered {
             self.forget_idle();
         } else if open.since.elapsed() < LIFETIME && !self.places.is_closed() {
             self.idle.lock().push(open);
@@ -102,15 +103,16 @@ impl Pool {
 
     async fn take(&self) -> Result<Open> {
         let idle = self.idle.lock().pop();
-        if let Some(mut open) = idle {
-            if matches!(timeout(WAIT, open.connection.ping()).await, Ok(Ok(()))) {
+        if let Some(open) = idle {
+            if matches!(
+                timeout(WAIT, open.connection.client.check_connection()).await,
+                Ok(Ok(()))
+            ) {
                 return Ok(open);
             }
             self.forget_idle();
         }
-        let connection = timeout(WAIT, self.options.connect())
-            .await
-            .map_err(|_| silent())??;
+        let connection = self.dialer.connect().await.map_err(StoreError)?;
         Ok(Open {
             connection,
             since: Instant::now(),

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
-use sqlx::{Row, query};
 
+use super::statement::query;
 use super::{Postgres, rows};
 use crate::protocol::Position;
 use crate::store::{

@@ -1,39 +1,43 @@
 //! Rust values in PostgreSQL's rows.
 
-use serde::de::DeserializeOwned;
-use sqlx::encode::IsNull;
-use sqlx::error::BoxDynError;
-use sqlx::postgres::{PgArgumentBuffer, PgHasArrayType, PgRow, PgTypeInfo, PgValueRef};
-use sqlx::{Decode, Encode, Postgres, Row, Type};
+use std::error::Error;
 
+use bytes::BytesMut;
+use serde::de::DeserializeOwned;
+use tokio_postgres::Row;
+use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
+
+use super::statement::{BoxError, Parameter};
 use crate::protocol::{Event, Position};
 use crate::store::{Key, MessageId, RequestNumber, Result, StoreError, Stored, Terms};
 use crate::time::Wall;
 
-/// What `#[sqlx(transparent)]` derives, without building sqlx's macros.
 macro_rules! bigint_columns {
     ($($name:ident),*) => {$(
-        impl Type<Postgres> for $name {
-            fn type_info() -> PgTypeInfo {
-                <i64 as Type<Postgres>>::type_info()
-            }
+        impl Parameter for $name {
+            const TYPE: Type = Type::INT8;
+            const LIST: Type = Type::INT8_ARRAY;
         }
 
-        impl PgHasArrayType for $name {
-            fn array_type_info() -> PgTypeInfo {
-                i64::array_type_info()
+        impl ToSql for $name {
+            fn to_sql(&self, kind: &Type, out: &mut BytesMut) -> std::result::Result<IsNull, BoxError> {
+                self.0.to_sql(kind, out)
             }
+
+            fn accepts(kind: &Type) -> bool {
+                *kind == Type::INT8
+            }
+
+            to_sql_checked!();
         }
 
-        impl Encode<'_, Postgres> for $name {
-            fn encode_by_ref(&self, buffer: &mut PgArgumentBuffer) -> std::result::Result<IsNull, BoxDynError> {
-                Encode::<Postgres>::encode_by_ref(&self.0, buffer)
+        impl FromSql<'_> for $name {
+            fn from_sql(kind: &Type, raw: &[u8]) -> std::result::Result<Self, BoxError> {
+                i64::from_sql(kind, raw).map(Self)
             }
-        }
 
-        impl Decode<'_, Postgres> for $name {
-            fn decode(value: PgValueRef<'_>) -> std::result::Result<Self, BoxDynError> {
-                Decode::<Postgres>::decode(value).map(Self)
+            fn accepts(kind: &Type) -> bool {
+                *kind == Type::INT8
             }
         }
     )*};
@@ -41,7 +45,7 @@ macro_rules! bigint_columns {
 
 bigint_columns!(Key, MessageId, Position, RequestNumber, Wall);
 
-pub(super) fn event(row: &PgRow) -> Result<Event> {
+pub(super) fn event(row: &Row) -> Result<Event> {
     Ok(Event {
         position: row.try_get("position")?,
         id: row.try_get("id")?,
@@ -53,7 +57,7 @@ pub(super) fn event(row: &PgRow) -> Result<Event> {
     })
 }
 
-pub(super) fn stored(row: &PgRow) -> Result<Stored> {
+pub(super) fn stored(row: &Row) -> Result<Stored> {
     let terms = Terms {
         id: row.try_get("id")?,
         principal: row.try_get("principal")?,
@@ -63,7 +67,7 @@ pub(super) fn stored(row: &PgRow) -> Result<Stored> {
         arguments: row.try_get("arguments")?,
         url: row.try_get("url")?,
         dialect: word(row, "dialect")?,
-        secret: row.try_get::<Option<_>, _>("secret")?.unwrap_or_default(),
+        secret: row.try_get::<_, Option<_>>("secret")?.unwrap_or_default(),
         previous_secret: Option::zip(
             row.try_get("previous_secret")?,
             row.try_get("previous_secret_until")?,
@@ -78,16 +82,16 @@ pub(super) fn stored(row: &PgRow) -> Result<Stored> {
 }
 
 /// A column of JSON text. SQL's null reads as JSON's.
-pub(super) fn json<T: DeserializeOwned>(row: &PgRow, column: &str) -> Result<T> {
+pub(super) fn json<T: DeserializeOwned>(row: &Row, column: &str) -> Result<T> {
     Ok(serde_json::from_str(
-        row.try_get::<Option<&str>, _>(column)?.unwrap_or("null"),
+        row.try_get::<_, Option<&str>>(column)?.unwrap_or("null"),
     )?)
 }
 
 /// A column that holds the name of an enum's variant.
-pub(super) fn word<T: DeserializeOwned>(row: &PgRow, column: &str) -> Result<T> {
+pub(super) fn word<T: DeserializeOwned>(row: &Row, column: &str) -> Result<T> {
     Ok(serde_json::from_value(
-        row.try_get::<&str, _>(column)?.into(),
+        row.try_get::<_, &str>(column)?.into(),
     )?)
 }
 
@@ -107,9 +111,22 @@ pub(super) fn searchable(text: &str) -> String {
     }
 }
 
-impl From<sqlx::Error> for StoreError {
-    fn from(error: sqlx::Error) -> Self {
-        Self(error.to_string())
+pub(super) fn missing() -> StoreError {
+    StoreError("a row that the store always has is missing".into())
+}
+
+/// The driver's own message is only the kind of error. The database's details are left out, since they quote rows.
+pub(super) fn describe(error: &tokio_postgres::Error) -> String {
+    match (error.as_db_error(), error.source()) {
+        (Some(refusal), _) => format!("the database said: {}", refusal.message()),
+        (None, Some(cause)) => format!("{error}: {cause}"),
+        (None, None) => error.to_string(),
+    }
+}
+
+impl From<tokio_postgres::Error> for StoreError {
+    fn from(error: tokio_postgres::Error) -> Self {
+        Self(describe(&error))
     }
 }
 

@@ -4,9 +4,9 @@
 
 use async_trait::async_trait;
 use serde_json::Value;
-use sqlx::postgres::PgRow;
-use sqlx::{FromRow, Row, query};
+use tokio_postgres::Row;
 
+use super::statement::query;
 use super::{Postgres, rows};
 use crate::protocol::Position;
 use crate::store::shared::{ConfigUse, Inbox, Leases};
@@ -26,10 +26,11 @@ impl Shared for Postgres {
 
     async fn renew(&self) -> Result<Leases> {
         let config = self.config.lock().clone();
-        let statement = query("SELECT share, held::text FROM mcp_events.renew($1, $2, $3)");
+        let statement =
+            query("SELECT share, held::text FROM mcp_events.renew($1, $2, $3::interval)");
         let row = self
             .reserved
-            .one(statement.bind(&self.node).bind(config).bind(LEASE))
+            .one(statement.bind(&self.node).bind(config).bind(lease()))
             .await?;
         let held: Vec<_> = rows::json(&row, "held")?;
         let held: Vec<_> = held
@@ -46,7 +47,7 @@ impl Shared for Postgres {
             .collect();
         Ok(Leases {
             held,
-            share: row.try_get::<i64, _>("share")? as usize,
+            share: row.try_get::<_, i64>("share")? as usize,
         })
     }
 
@@ -106,7 +107,7 @@ impl Shared for Postgres {
             let Some(id) = row.try_get("message")? else {
                 continue;
             };
-            let is_live = row.try_get::<Option<Key>, _>("key")?.is_some();
+            let is_live = row.try_get::<_, Option<Key>>("key")?.is_some();
             match row.try_get("changed")? {
                 Some(_) if is_live => inbox.changes.push((id, Change::Saved(saved(row)?))),
                 Some(key) => inbox.changes.push((id, Change::Ended(key))),
@@ -165,12 +166,12 @@ impl Shared for Postgres {
 
     async fn propose(&self, fingerprint: &str, catalog: &Value, force: bool) -> Result<bool> {
         fingerprint.clone_into(&mut self.config.lock());
-        let statement = query("SELECT mcp_events.propose($1, $2, $3, $4, $5)")
+        let statement = query("SELECT mcp_events.propose($1, $2, $3, $4, $5::interval)")
             .bind(&self.node)
             .bind(fingerprint)
             .bind(catalog.to_string())
             .bind(force)
-            .bind(LEASE);
+            .bind(lease());
         Ok(self.pool.one(statement).await?.try_get(0)?)
     }
 
@@ -202,7 +203,7 @@ impl Shared for Postgres {
             .await?;
         staged
             .iter()
-            .map(|row| Ok(FromRow::from_row(row)?))
+            .map(|row| Ok((row.try_get("id")?, row.try_get("event")?)))
             .collect()
     }
 
@@ -221,7 +222,11 @@ impl Shared for Postgres {
     }
 }
 
-fn saved(row: &PgRow) -> Result<Saved> {
+fn lease() -> String {
+    format!("{} milliseconds", LEASE.as_millis())
+}
+
+fn saved(row: &Row) -> Result<Saved> {
     Ok(Saved {
         stored: rows::stored(row)?,
         lane: rows::json(row, "lane")?,

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
-use sqlx::{AssertSqlSafe, Row, query};
 
 use super::Postgres;
 use super::rows::{self, bytea, searchable};
+use super::statement::query;
 use crate::protocol::json::word;
 use crate::store::{
     Ending, Grant, Granted, InForce, Key, RequestNumber, Result, Standing, Stored, Subscriptions,
@@ -43,7 +43,7 @@ impl Subscriptions for Postgres {
             .one(query(statement).bind(principal).bind(url))
             .await?;
         Ok(Standing {
-            count: row.try_get::<i64, _>(0)? as usize,
+            count: row.try_get::<_, i64>(0)? as usize,
             verified_at: row.try_get(1)?,
         })
     }
@@ -114,10 +114,10 @@ impl Subscriptions for Postgres {
         } else {
             "$1::text IS NULL"
         };
-        let statement = query(AssertSqlSafe(format!(
+        let statement = query(format!(
             "SELECT * FROM mcp_events.subscriptions
              WHERE ended_at IS NULL AND {of_principal} AND key > $2 ORDER BY key LIMIT $3"
-        )));
+        ));
         let statement = statement
             .bind(principal.map(searchable))
             .bind(after)

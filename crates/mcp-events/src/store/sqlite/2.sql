@@ -16,3 +16,11 @@ CREATE INDEX retries_by_position ON retries (subscription, position);
 CREATE TABLE clock_steps (
     position INTEGER PRIMARY KEY
 ) STRICT;
+
+-- For events that their sender can tell of under several ids: the id of the first, by a hash of what happened.
+CREATE TABLE identities (
+    identity TEXT PRIMARY KEY,
+    id TEXT NOT NULL,
+    at INTEGER NOT NULL
+) STRICT;
+CREATE INDEX identities_by_time ON identities (at);

@@ -9,7 +9,7 @@ use super::columns::Json;
 use super::tail::Tail;
 use super::{Sqlite, retention};
 use crate::protocol::{Event, Position};
-use crate::store::{self, Excerpt, Log, Scan, Trimmed, Unstored};
+use crate::store::{self, Appended, Excerpt, Log, Scan, Trimmed, Unstored};
 use crate::time::{CLOCK_JUMP, Wall};
 
 pub(super) const COLUMNS: &str = "position, id, name, timestamp, received_at, audience, data";
@@ -19,7 +19,7 @@ const LARGE_APPEND: usize = 8 << 20;
 
 #[async_trait]
 impl Log for Sqlite {
-    async fn append(&self, events: Vec<Unstored>) -> store::Result<Vec<bool>> {
+    async fn append(&self, events: Vec<Unstored>) -> store::Result<Vec<Appended>> {
         if events.iter().map(Unstored::size).sum::<usize>() > LARGE_APPEND {
             self.threads.make_room().await?;
         }
@@ -80,7 +80,11 @@ pub(super) fn trimmed(connection: &Connection) -> Result<Position> {
         .query_row([], |row| row.get(0))
 }
 
-fn append(connection: &Connection, events: Vec<Unstored>, tail: &Mutex<Tail>) -> Result<Vec<bool>> {
+fn append(
+    connection: &Connection,
+    events: Vec<Unstored>,
+    tail: &Mutex<Tail>,
+) -> Result<Vec<Appended>> {
     let last = "SELECT position, received_at FROM events ORDER BY position DESC LIMIT 1";
     let last = connection
         .prepare_cached(last)?
@@ -94,8 +98,20 @@ fn append(connection: &Connection, events: Vec<Unstored>, tail: &Mutex<Tail>) ->
         "INSERT INTO events (position, id, name, timestamp, received_at, audience, data)
          VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id, name) DO NOTHING",
     )?;
-    let mut duplicates = Vec::with_capacity(events.len());
-    for Unstored { event, record } in events {
+    let mut appended = Vec::with_capacity(events.len());
+    for Unstored {
+        mut event,
+        record,
+        identity,
+    } in events
+    {
+        let earlier_id = match identity {
+            Some(identity) => claim(connection, &identity, &event)?,
+            None => None,
+        };
+        if let Some(id) = &earlier_id {
+            event.id.clone_from(id);
+        }
         let position = head.next();
         let is_set_back = latest.since(event.received_at) > CLOCK_JUMP;
         let received_at = if is_set_back {
@@ -114,7 +130,10 @@ fn append(connection: &Connection, events: Vec<Unstored>, tail: &Mutex<Tail>) ->
             event.data
         ];
         let is_duplicate = insert.execute(row)? == 0;
-        duplicates.push(is_duplicate);
+        appended.push(Appended {
+            is_duplicate,
+            earlier_id,
+        });
         if is_duplicate {
             continue;
         }
@@ -133,7 +152,18 @@ fn append(connection: &Connection, events: Vec<Unstored>, tail: &Mutex<Tail>) ->
         });
         (head, latest) = (position, received_at);
     }
-    Ok(duplicates)
+    Ok(appended)
+}
+
+/// Gives an identity to this event's id, or returns the id that has it already.
+fn claim(connection: &Connection, identity: &str, event: &Event) -> Result<Option<String>> {
+    let mut insert = connection
+        .prepare_cached("INSERT INTO identities VALUES (?, ?, ?) ON CONFLICT DO NOTHING")?;
+    if insert.execute(params![identity, event.id, event.received_at])? == 1 {
+        return Ok(None);
+    }
+    let mut select = connection.prepare_cached("SELECT id FROM identities WHERE identity = ?")?;
+    select.query_row([identity], |row| row.get(0))
 }
 
 fn read(connection: &Connection, scan: &Scan) -> Result<Excerpt> {

@@ -80,6 +80,7 @@ pub(super) fn trim(connection: &Connection, before: Wall, now: Wall) -> Result<T
     for (table, column, bound) in [
         ("subscriptions", "ended_at", before.0),
         ("exceptions", "at", before.0),
+        ("identities", "at", before.0),
         ("verifications", "verified_at", (before - DAY).0),
         ("retries", "position", through.next().0),
     ] {

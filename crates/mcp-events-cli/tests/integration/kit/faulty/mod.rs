@@ -28,6 +28,8 @@ pub(super) enum Fault {
     OldVersion,
     NoDescription,
     NoExpiry,
+    ExpiryWithNoZone,
+    NoReason,
     RandomIds,
     UnsortedKeys,
     IgnoresTtl,

@@ -60,9 +60,15 @@ impl Faulty {
             .first()
             .copied()
             .filter(|_| !self.has(Fault::CursorAtHead));
+        let expiry = state.expiry.to_string();
+        let expiry = if self.has(Fault::ExpiryWithNoZone) {
+            expiry.trim_end_matches('Z')
+        } else {
+            &expiry
+        };
         Ok(json!({
             "id": if self.has(Fault::RandomIds) && is_refresh { random() } else { subscription.id.clone() },
-            "refreshBefore": (!self.has(Fault::NoExpiry)).then_some(state.expiry),
+            "refreshBefore": (!self.has(Fault::NoExpiry)).then_some(expiry),
             "cursor": waiting.unwrap_or(self.head()).to_string(),
             "truncated": false,
         }))
@@ -113,7 +119,11 @@ impl Faulty {
     fn unverified(&self, reason: &str) -> (i64, Value) {
         (
             if self.is_sep { -32027 } else { -32015 },
-            json!({ "reason": reason }),
+            if self.has(Fault::NoReason) {
+                json!({})
+            } else {
+                json!({ "reason": reason })
+            },
         )
     }
 

@@ -1,5 +1,7 @@
 //! Other services' webhooks. The providers' own libraries sign requests in the interop suites.
 
+mod meaning;
+
 use aws_lc_rs::hmac;
 use mcp_events::webhook::Secret;
 use serde_json::{Value, json};
@@ -347,4 +349,25 @@ async fn strangers_who_never_finish_their_bodies_keep_no_signed_request_out() {
             .headers(signed("ping", "d1", &body, 0));
         assert_eq!(Answer::of(request.body(body)).await.status, 200, "{size}");
     }
+}
+
+#[tokio::test]
+async fn a_standard_signature_is_accepted_under_svixs_headers() {
+    let server = with_source("standard-webhooks", "events = [{ name = 'any' }]").await;
+    let standard = signed("", "d1", "{}", 0);
+    let renamed = |name: &str| {
+        (
+            format!("svix-{name}").parse().unwrap(),
+            standard[format!("webhook-{name}")].clone(),
+        )
+    };
+    let headers: http::HeaderMap = ["id", "timestamp", "signature"]
+        .into_iter()
+        .map(renamed)
+        .collect();
+    assert_eq!(post(&server, headers.clone(), "{ }").await.status, 401);
+    assert_eq!(
+        post(&server, headers, "{}").await.json["events"][0]["eventId"],
+        "d1"
+    );
 }

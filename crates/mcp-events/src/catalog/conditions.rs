@@ -1,0 +1,132 @@
+//! Whether a payload satisfies a subscription's arguments.
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+
+use super::Match;
+use super::field::Field;
+use super::rule::Rule;
+
+/// Each item of an array argument can cost a comparison for every event.
+const MAX_ITEMS: usize = 100;
+
+/// Arguments joined to their rules. All must hold; the default holds for every payload.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Conditions(Box<[Condition]>);
+
+#[derive(Clone, Debug)]
+struct Condition {
+    rule: Arc<Rule>,
+    /// In the form that the rule's field compares.
+    wanted: Value,
+}
+
+#[derive(Debug)]
+pub(crate) struct Unmet {
+    pub(crate) argument: String,
+    /// The rest of a sentence about it.
+    pub(crate) reason: String,
+}
+
+impl Conditions {
+    pub(super) fn new(rules: &[Arc<Rule>], arguments: &Map<String, Value>) -> Result<Self, String> {
+        let mut conditions = Vec::new();
+        for rule in rules {
+            let argument = &rule.argument;
+            let Some(value) = arguments.get(argument).or(rule.filter.default.as_ref()) else {
+                continue;
+            };
+            if items(value).len() > MAX_ITEMS {
+                return Err(format!("{argument:?} has more than {MAX_ITEMS} items"));
+            }
+            if !rule.can_compare(value) {
+                return Err(format!("{argument:?} must be text"));
+            }
+            conditions.push(Condition {
+                rule: rule.clone(),
+                wanted: rule.field.normalized(value),
+            });
+        }
+        Ok(Self(conditions.into()))
+    }
+
+    pub(crate) fn hold_for(&self, payload: &Value) -> bool {
+        self.0.iter().all(|it| it.rule.holds(&it.wanted, payload))
+    }
+
+    /// The first argument that a payload does not satisfy.
+    pub(crate) fn unmet(&self, payload: &Value) -> Option<Unmet> {
+        let Condition { rule, wanted } = self
+            .0
+            .iter()
+            .find(|it| !it.rule.holds(&it.wanted, payload))?;
+        let relation = match rule.filter.comparison {
+            Match::Equals => "to be",
+            Match::Not => "not to be",
+            Match::Prefix => "to start with",
+            Match::Contains => "to contain",
+        };
+        let pointer = &rule.field.pointer;
+        let found = payload
+            .pointer(pointer)
+            .map_or_else(|| "missing".into(), Value::to_string);
+        let any = if wanted.is_array() { "one of " } else { "" };
+        let case = if rule.field.ignores_case {
+            " in any case"
+        } else {
+            ""
+        };
+        let wanted = wanted.to_string();
+        Some(Unmet {
+            argument: rule.argument.clone(),
+            reason: format!(
+                "needs {pointer} {relation} {any}{wanted:.200}{case}, and it is {found:.200}"
+            ),
+        })
+    }
+
+    /// Each field that must equal something, with the values that will do.
+    pub(crate) fn equalities(&self) -> impl Iterator<Item = (&Field, &[Value])> {
+        self.comparing(&[Match::Equals])
+    }
+
+    /// Each field that must have some text in it, with the texts that will do.
+    pub(crate) fn substrings(&self) -> impl Iterator<Item = (&Field, &[Value])> {
+        self.comparing(&[Match::Prefix, Match::Contains])
+    }
+
+    /// The most that trying them on an event of this size is likely to take, in comparisons of two short values.
+    pub(crate) fn cost(&self, event_bytes: usize) -> usize {
+        /// A search reads this much in the time of one comparison.
+        const SEARCHED: usize = 64;
+        /// A large event may hold a long list, each item of which is compared.
+        const LISTED: usize = 4096;
+        let cost = |Condition { rule, wanted }: &Condition| {
+            let bytes_each = if rule.filter.comparison == Match::Contains {
+                SEARCHED
+            } else {
+                LISTED
+            };
+            // Changing the field's text costs about as much as a few more items.
+            let passes = items(wanted).len() + if rule.field.is_exact() { 0 } else { 3 };
+            passes * (1 + event_bytes / bytes_each)
+        };
+        1 + self.0.iter().map(cost).sum::<usize>()
+    }
+
+    fn comparing(&self, comparisons: &'static [Match]) -> impl Iterator<Item = (&Field, &[Value])> {
+        let conditions = self
+            .0
+            .iter()
+            .filter(|it| comparisons.contains(&it.rule.filter.comparison));
+        conditions.map(|it| (&it.rule.field, items(&it.wanted)))
+    }
+}
+
+/// An array's items, or else the value alone.
+pub(crate) fn items(value: &Value) -> &[Value] {
+    value
+        .as_array()
+        .map_or(std::slice::from_ref(value), Vec::as_slice)
+}

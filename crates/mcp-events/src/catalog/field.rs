@@ -1,0 +1,123 @@
+//! The place in a payload that a filter looks at, and the form in which its text is compared.
+
+use std::borrow::Cow;
+
+use serde_json::Value;
+
+use super::{Filter, items};
+use crate::protocol::json;
+
+/// Filters with equal fields see the same values in a payload, so the index looks those up once.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Field {
+    pub(super) pointer: String,
+    pub(super) ignores_case: bool,
+    trim: Vec<String>,
+}
+
+impl Field {
+    pub(super) fn of(filter: &Filter) -> Self {
+        let mut trim = filter.trim.clone();
+        if filter.ignore_case {
+            trim = trim.iter().map(|text| fold(text)).collect();
+        }
+        Self {
+            pointer: filter.field.clone(),
+            ignores_case: filter.ignore_case,
+            trim,
+        }
+    }
+
+    /// What a payload has there, in the form that is compared. An array gives its items.
+    pub(crate) fn values<'a>(&self, payload: &'a Value) -> Cow<'a, [Value]> {
+        let found = json::at(payload, &self.pointer)
+            .map(items)
+            .unwrap_or_default();
+        if self.is_exact() {
+            return Cow::Borrowed(found);
+        }
+        found.iter().map(|value| self.normalized(value)).collect()
+    }
+
+    /// Whether text is compared just as it is written.
+    pub(super) fn is_exact(&self) -> bool {
+        !self.ignores_case && self.trim.is_empty()
+    }
+
+    /// An argument or a payload's value, in the form that is compared.
+    pub(super) fn normalized(&self, value: &Value) -> Value {
+        match value {
+            Value::String(text) if self.ignores_case => self.trimmed(&fold(text)).into(),
+            Value::String(text) => self.trimmed(text).into(),
+            Value::Array(items) => items.iter().map(|item| self.normalized(item)).collect(),
+            other => other.clone(),
+        }
+    }
+
+    /// It never leaves a text empty, which `contains` would find everywhere.
+    fn trimmed<'a>(&self, mut text: &'a str) -> &'a str {
+        for decoration in &self.trim {
+            text = text
+                .strip_prefix(decoration)
+                .filter(|rest| !rest.is_empty())
+                .unwrap_or(text);
+            text = text
+                .strip_suffix(decoration)
+                .filter(|rest| !rest.is_empty())
+                .unwrap_or(text);
+        }
+        text
+    }
+}
+
+/// One spelling for all cases of a text.
+///
+/// It goes by way of upper case, because some letters have several lower ones: `ς` and `σ`, `ß` and `ss`.
+pub(crate) fn fold(text: &str) -> String {
+    if text.is_ascii() {
+        return text.to_ascii_lowercase();
+    }
+    let letters = text
+        .chars()
+        .flat_map(char::to_lowercase)
+        .flat_map(char::to_uppercase);
+    let folded: String = letters.flat_map(char::to_lowercase).collect();
+    // The Turkish `İ` leaves its dot behind as a mark of its own.
+    folded.replace("i\u{307}", "i")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::Match;
+
+    #[test]
+    fn case_is_folded_in_any_script() {
+        for (one, other) in [
+            ("Example-Org/Hinge", "example-org/hinge"),
+            ("ПРИВЕТ", "привет"),
+            ("ΟΔΟΣ", "οδος"),
+            ("Straße", "STRASSE"),
+            ("GROẞ", "groß"),
+            ("İSTANBUL", "istanbul"),
+            ("ÉCOLE", "école"),
+        ] {
+            assert_eq!(fold(one), fold(other), "{one}");
+        }
+        assert_ne!(fold("école"), fold("ecole"));
+    }
+
+    #[test]
+    fn decoration_comes_off_either_end_but_is_not_all_that_is_left() {
+        let filter = Filter::new("/a", Match::Equals)
+            .ignore_case(true)
+            .trim(["@", "[Bot]"]);
+        let given = json!(["@Ada", "Renovate[bot]", "a@b", "@", 7]);
+        assert_eq!(
+            Field::of(&filter).normalized(&given),
+            json!(["ada", "renovate", "a@b", "@", 7])
+        );
+    }
+}

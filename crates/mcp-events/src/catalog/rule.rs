@@ -1,0 +1,144 @@
+//! One argument of an event type: what a subscriber may give for it, and how that is compared.
+
+use jsonschema::Validator;
+use serde_json::{Value, json};
+
+use super::field::Field;
+use super::{Filter, Match, items, schema};
+use crate::protocol::json;
+
+#[derive(Debug)]
+pub(super) struct Rule {
+    pub(super) argument: String,
+    pub(super) filter: Filter,
+    pub(super) field: Field,
+    pub(super) is_required: bool,
+    accepts: Option<Validator>,
+}
+
+impl Rule {
+    /// The error is the rest of a sentence about the event type's filters.
+    pub(super) fn new(argument: &str, filter: Filter, is_required: bool) -> Result<Self, String> {
+        let accepts = filter.accepts.as_ref().map(schema::compile).transpose();
+        let accepts =
+            accepts.map_err(|problem| format!("gives {argument:?} an accepts that {problem}"))?;
+        let field = Field::of(&filter);
+        let rule = Self {
+            argument: argument.into(),
+            filter,
+            field,
+            is_required,
+            accepts,
+        };
+        if rule
+            .filter
+            .default
+            .as_ref()
+            .is_some_and(|value| !rule.can_compare(value))
+        {
+            return Err(format!(
+                "gives {argument:?} a default that is not text, which prefix and contains need"
+            ));
+        }
+        Ok(rule)
+    }
+
+    /// Refuses a value that the input schema allows, but that cannot be what a subscriber meant.
+    pub(super) fn vet(&self, given: &Value) -> Result<(), String> {
+        let argument = &self.argument;
+        if is_blank(given) {
+            return Err(format!("{argument:?} is required, and cannot be {given}"));
+        }
+        let (Some(validator), Some(accepts)) = (&self.accepts, &self.filter.accepts) else {
+            return Ok(());
+        };
+        for item in items(given) {
+            if validator.is_valid(item) {
+                continue;
+            }
+            let Err(problem) = schema::validate(validator, &self.field.normalized(item)) else {
+                continue;
+            };
+            let advice = accepts["description"].as_str().unwrap_or(&problem);
+            return Err(format!(
+                "{argument:?} cannot be {:.200}: {advice}",
+                item.to_string()
+            ));
+        }
+        Ok(())
+    }
+
+    /// Adds what it accepts to its argument's schema, for a model to read.
+    pub(super) fn advertise(&self, input_schema: &mut Value) {
+        let property = input_schema
+            .get_mut("properties")
+            .and_then(|it| it.get_mut(&self.argument));
+        if let (Some(one), Some(Value::Object(property))) = (&self.filter.accepts, property) {
+            let one_or_more = json!([one, { "type": "array", "items": one }]);
+            property.entry("anyOf").or_insert(one_or_more);
+        }
+    }
+
+    pub(super) fn can_compare(&self, wanted: &Value) -> bool {
+        matches!(self.filter.comparison, Match::Equals | Match::Not)
+            || items(wanted).iter().all(Value::is_string)
+    }
+
+    /// `wanted` must be in the form that the field compares.
+    pub(super) fn holds(&self, wanted: &Value, payload: &Value) -> bool {
+        let comparison = self.filter.comparison;
+        let compare = |found: &Value, wanted: &Value| match (comparison, found, wanted) {
+            (Match::Equals | Match::Not, ..) => json::same(found, wanted),
+            (Match::Prefix, Value::String(found), Value::String(wanted)) => {
+                found.starts_with(wanted)
+            }
+            (Match::Contains, Value::String(found), Value::String(wanted)) => {
+                found.contains(wanted)
+            }
+            _ => false,
+        };
+        let is_wanted = |found| items(wanted).iter().any(|wanted| compare(found, wanted));
+        let found = self.field.values(payload);
+        let is_any_wanted = found.iter().any(is_wanted);
+        is_any_wanted != (comparison == Match::Not)
+    }
+}
+
+/// What models and generated clients send for an argument that they mean to leave out.
+pub(super) fn is_blank(value: &Value) -> bool {
+    value.is_null() || items(value).iter().all(|item| item == "")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Match::*;
+    use super::*;
+
+    #[test]
+    fn each_comparison_handles_arrays_and_missing_fields() {
+        let payload = json!({ "n": 1.0, "text": "hello world", "labels": ["bug", "ui"], "user": { "id": 7 } });
+        for (field, comparison, wanted, expected) in [
+            ("/n", Equals, json!(1), true),
+            ("/n", Equals, json!("1"), false),
+            ("/user/id", Equals, json!([6, 7]), true),
+            ("/labels", Equals, json!("ui"), true),
+            ("/labels", Equals, json!("UI"), false),
+            ("/labels", Not, json!(["ui", "docs"]), false),
+            ("/labels", Not, json!(["docs"]), true),
+            ("/text", Prefix, json!("hello"), true),
+            ("/text", Prefix, json!("world"), false),
+            ("/text", Contains, json!(["nope", "o w"]), true),
+            ("/n", Contains, json!("1"), false),
+            ("/absent", Equals, json!(null), false),
+            ("/absent", Prefix, json!(""), false),
+            ("/absent", Not, json!("x"), true),
+        ] {
+            let rule = Rule::new("a", Filter::new(field, comparison), false).unwrap();
+            assert_eq!(
+                rule.holds(&wanted, &payload),
+                expected,
+                "{field} {comparison:?} {wanted}"
+            );
+        }
+    }
+}

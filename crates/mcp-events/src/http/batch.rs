@@ -1,0 +1,131 @@
+//! JSON-RPC batches, which MCP had up to 2025-03-26. Each message is served as if it had come alone.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH};
+use http::{Method, Request, Response, StatusCode};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::inner::{MAX_ANSWER, collect, encode, frames, is_stream};
+use super::reply::{Reply, empty_response, frame, json_response, stream_response};
+use super::request::{Message, allows_batches};
+use super::{Body, Endpoint};
+use crate::access::Caller;
+use crate::protocol::Error;
+
+const MAX_MESSAGES: usize = 100;
+
+pub(super) fn is_batch(request: &Request<Bytes>) -> bool {
+    request.method() == Method::POST
+        && request.body().trim_ascii_start().starts_with(b"[")
+        && allows_batches(request.headers())
+}
+
+/// The messages are begun in order, so a batch is no more load than its requests one after another.
+pub(super) async fn serve(
+    endpoint: Arc<Endpoint>,
+    caller: Caller,
+    request: Request<Bytes>,
+) -> Response<Body> {
+    let (mut head, body) = request.into_parts();
+    let messages = match split(&body) {
+        Ok(messages) => messages,
+        Err(error) => return Reply::anonymous().error(&error),
+    };
+    head.headers.remove(CONTENT_LENGTH);
+    head.headers.remove(ACCEPT_ENCODING);
+    let mut answers = Answers::default();
+    for (index, message) in messages.into_iter().enumerate() {
+        let message = body.slice_ref(message.get().as_bytes());
+        let id = match Message::parse(&message) {
+            Ok(parsed) if parsed.method == "initialize" => {
+                let error = Error::InvalidRequest("initialize cannot be in a batch".into());
+                answers.refuse(parsed.id, &error);
+                continue;
+            }
+            // A notification, or the client's response to the server, gets no answer.
+            Ok(parsed) => parsed.id.filter(|_| !parsed.method.is_empty()),
+            Err(error) => {
+                answers.refuse(Some(Value::Null), &error);
+                continue;
+            }
+        };
+        let request = Request::from_parts(head.clone(), message);
+        let response = endpoint.clone().serve_one(caller.clone(), request).await;
+        // A token or a session that is refused is about the whole batch, and only its status tells the client.
+        if index == 0 && matches!(response.status().as_u16(), 401 | 403 | 404) {
+            return response;
+        }
+        if let Some(id) = id {
+            answers.add(id, response).await;
+        }
+    }
+    answers.into_response()
+}
+
+fn split(body: &[u8]) -> Result<Vec<&RawValue>, Error> {
+    let messages: Vec<&RawValue> =
+        serde_json::from_slice(body).map_err(|error| Error::Parse(error.to_string()))?;
+    if !(1..=MAX_MESSAGES).contains(&messages.len()) {
+        return Err(Error::InvalidRequest(format!(
+            "A batch must have 1 to {MAX_MESSAGES} messages"
+        )));
+    }
+    Ok(messages)
+}
+
+#[derive(Default)]
+struct Answers {
+    whole: Vec<Box<RawValue>>,
+    bytes: usize,
+    streams: Vec<Body>,
+}
+
+impl Answers {
+    async fn add(&mut self, id: Value, response: Response<Body>) {
+        if is_stream(&response) {
+            return self.streams.push(response.into_body());
+        }
+        let body = collect(response.into_body()).await.unwrap_or_default();
+        self.bytes += body.len();
+        if self.bytes > MAX_ANSWER {
+            let error =
+                format!("The batch's answers are over {MAX_ANSWER} bytes; send this request alone");
+            return self.refuse(Some(id), &Error::InvalidRequest(error));
+        }
+        let has_id = Message::parse(&body).is_ok_and(|answer| answer.id.is_some());
+        // Within JSON a line break is only space, and in a stream it would end the frame.
+        let line = String::from_utf8_lossy(&body).replace(['\r', '\n'], " ");
+        match RawValue::from_string(line) {
+            Ok(answer) if has_id => self.whole.push(answer),
+            _ => self.refuse(Some(id), &Error::Unavailable("The upstream")),
+        }
+    }
+
+    fn refuse(&mut self, id: Option<Value>, error: &Error) {
+        let answer = Reply {
+            id,
+            ..Reply::anonymous()
+        }
+        .error_message(error);
+        self.whole
+            .extend(serde_json::value::to_raw_value(&answer).ok());
+    }
+
+    fn into_response(self) -> Response<Body> {
+        if self.streams.is_empty() && self.whole.is_empty() {
+            return empty_response(StatusCode::ACCEPTED);
+        }
+        if self.streams.is_empty() {
+            return json_response(StatusCode::OK, &self.whole);
+        }
+        let ready: Vec<Bytes> = self.whole.iter().map(frame).collect();
+        let rest = futures_util::stream::select_all(self.streams.into_iter().map(frames));
+        // An id would invite the client to resume just one of the streams.
+        let rest = rest.map(|frame| encode(&sse_stream::Sse { id: None, ..frame }));
+        stream_response(stream::iter(ready).chain(rest))
+    }
+}

@@ -1,0 +1,370 @@
+//! libpq's connection settings, from a URL and the environment.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tokio_postgres::Config;
+
+/// Those that the driver reads as libpq does.
+const FOR_THE_DRIVER: &[&str] = &[
+    "application_name",
+    "connect_timeout",
+    "dbname",
+    "host",
+    "hostaddr",
+    "keepalives",
+    "keepalives_idle",
+    "keepalives_interval",
+    "load_balance_hosts",
+    "options",
+    "password",
+    "port",
+    "sslnegotiation",
+    "user",
+];
+const READ_HERE: &[&str] = &[
+    "channel_binding",
+    "fallback_application_name",
+    "gssencmode",
+    "keepalives_count",
+    "passfile",
+    "ssl_max_protocol_version",
+    "ssl_min_protocol_version",
+    "sslcert",
+    "sslkey",
+    "sslmode",
+    "sslrootcert",
+    "sslsni",
+    "target_session_attrs",
+    "tcp_user_timeout",
+];
+/// Hosts print these for Prisma and other drivers. None is about security, or changes what a store does.
+const FOR_OTHERS: &[&str] = &[
+    "client_encoding",
+    "connection_limit",
+    "pgbouncer",
+    "pool_mode",
+    "pool_timeout",
+    "schema",
+    "sslcompression",
+    "supa",
+    "uselibpqcompat",
+];
+/// What libpq can be asked to check, and this client cannot.
+const UNMET_DEMANDS: &[&str] = &[
+    "require_auth",
+    "requirepeer",
+    "sslcertmode",
+    "sslcrl",
+    "sslcrldir",
+    "sslpassword",
+];
+/// Each stands in for a setting that the URL does not have.
+const VARIABLES: &[(&str, &str)] = &[
+    ("PGAPPNAME", "application_name"),
+    ("PGCHANNELBINDING", "channel_binding"),
+    ("PGCONNECT_TIMEOUT", "connect_timeout"),
+    ("PGDATABASE", "dbname"),
+    ("PGHOST", "host"),
+    ("PGHOSTADDR", "hostaddr"),
+    ("PGOPTIONS", "options"),
+    ("PGPASSFILE", "passfile"),
+    ("PGPASSWORD", "password"),
+    ("PGPORT", "port"),
+    ("PGREQUIREAUTH", "require_auth"),
+    ("PGSSLCERT", "sslcert"),
+    ("PGSSLCRL", "sslcrl"),
+    ("PGSSLKEY", "sslkey"),
+    ("PGSSLMODE", "sslmode"),
+    ("PGSSLROOTCERT", "sslrootcert"),
+    ("PGUSER", "user"),
+];
+
+/// It has no `Debug`, because it holds the password. Errors are the rest of a sentence about the URL.
+pub(super) struct Settings {
+    values: BTreeMap<String, String>,
+    home: Option<PathBuf>,
+}
+
+impl Settings {
+    pub(super) fn read(
+        url: &str,
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self, String> {
+        let mut settings = Self {
+            values: BTreeMap::new(),
+            home: variable("HOME").map(Into::into),
+        };
+        for (name, setting) in VARIABLES {
+            settings.set(setting, &variable(name).unwrap_or_default());
+        }
+        let (address, parameters) = url.split_once('?').unwrap_or((url, ""));
+        settings
+            .read_address(address)
+            .ok_or("is not a valid PostgreSQL URL")?;
+        let parameters: Vec<_> = url::form_urlencoded::parse(parameters.as_bytes()).collect();
+        let has_mode = parameters.iter().any(|(name, _)| name == "sslmode");
+        for (name, value) in &parameters {
+            match (&**name, &**value) {
+                ("ssl", _) if has_mode => {}
+                ("ssl", "true" | "1") => settings.set("sslmode", "require"),
+                ("ssl", "false" | "0") => settings.set("sslmode", "disable"),
+                ("ssl", mode) => settings.set("sslmode", mode),
+                // A misspelt sslmode would turn certificate checks off.
+                _ if !is_known(name) => return Err(unknown(name)),
+                _ => settings.set(name, value),
+            }
+        }
+        match UNMET_DEMANDS
+            .iter()
+            .find(|name| settings.get(name).is_some())
+        {
+            Some(name) => Err(format!(
+                "asks for {name}, which is not supported; it is not ignored, since it is about security"
+            )),
+            None => Ok(settings),
+        }
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<&str> {
+        self.values.get(name).map(String::as_str)
+    }
+
+    /// One of libpq's files in the user's home, if it is there.
+    pub(super) fn file_at_home(&self, path: &str) -> Option<PathBuf> {
+        Some(self.home.as_ref()?.join(path)).filter(|path| path.exists())
+    }
+
+    /// All but TLS.
+    pub(super) fn driver_config(&self) -> Result<Config, String> {
+        let quoted = |name: &&str| {
+            let value = self.get(name)?.replace('\\', r"\\").replace('\'', r"\'");
+            Some(format!("{name}='{value}' "))
+        };
+        let text: String = FOR_THE_DRIVER.iter().filter_map(quoted).collect();
+        let invalid = |error| format!("is wrong: {}", super::describe(&error));
+        let mut config: Config = text.parse().map_err(invalid)?;
+        if self.get("host").is_none() {
+            config.host(self.get("hostaddr").unwrap_or_else(|| self.local_host()));
+        }
+        if self.get("application_name").is_none() {
+            config.application_name(
+                self.get("fallback_application_name")
+                    .unwrap_or("mcp-events"),
+            );
+        }
+        if self.get("password").is_none()
+            && let Some(password) = self.saved_password()
+        {
+            config.password(password);
+        }
+        if let Some(count) = self.number("keepalives_count")? {
+            config.keepalives_retries(count);
+        }
+        if let Some(milliseconds) = self.number("tcp_user_timeout")? {
+            config.tcp_user_timeout(Duration::from_millis(milliseconds.into()));
+        }
+        match self.get("target_session_attrs") {
+            None | Some("any") => {}
+            Some("read-write" | "primary") => {
+                config.target_session_attrs(tokio_postgres::config::TargetSessionAttrs::ReadWrite);
+            }
+            Some(other) => {
+                return Err(format!(
+                    "has target_session_attrs={other:?}, but the store needs a primary; write read-write"
+                ));
+            }
+        }
+        Ok(config)
+    }
+
+    /// An empty value counts as none.
+    fn set(&mut self, name: &str, value: &str) {
+        if !value.is_empty() {
+            self.values.insert(name.into(), value.into());
+        }
+    }
+
+    /// `url::Url` cannot read it, because it may list several hosts.
+    fn read_address(&mut self, address: &str) -> Option<()> {
+        let decoded = |text| {
+            percent_encoding::percent_decode_str(text)
+                .decode_utf8()
+                .ok()
+        };
+        let (_, rest) = address.split_once("://")?;
+        let (authority, database) = rest.split_once('/').unwrap_or((rest, ""));
+        let (credentials, servers) = authority.rsplit_once('@').unwrap_or(("", authority));
+        let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
+        let (mut hosts, mut ports) = (Vec::new(), Vec::new());
+        for server in servers.split(',') {
+            let with_port = server.rsplit_once(':').filter(|_| !server.ends_with(']'));
+            let (host, port) = with_port.unwrap_or((server, ""));
+            // Most likely it is a password with a `/` or `?` that is not percent-encoded.
+            if !port.is_empty() && port.parse::<u16>().is_err() {
+                return None;
+            }
+            hosts.push(decoded(host.trim_matches(['[', ']']))?);
+            ports.push(port);
+        }
+        self.set("host", &hosts.join(","));
+        self.set("port", &ports.join(","));
+        self.set("user", &decoded(user)?);
+        self.set("password", &decoded(password)?);
+        self.set("dbname", &decoded(database)?);
+        Some(())
+    }
+
+    fn number(&self, name: &str) -> Result<Option<u32>, String> {
+        let number = self.get(name).map(str::parse).transpose();
+        number.map_err(|_| format!("has a {name} that is no whole number"))
+    }
+
+    fn port(&self) -> &str {
+        self.get("port")
+            .and_then(|ports| ports.split(',').next())
+            .unwrap_or("5432")
+    }
+
+    /// The folder of a local server's socket, or else loopback.
+    fn local_host(&self) -> &'static str {
+        let has_socket = |folder: &&str| {
+            Path::new(folder)
+                .join(format!(".s.PGSQL.{}", self.port()))
+                .exists()
+        };
+        ["/var/run/postgresql", "/tmp"]
+            .into_iter()
+            .find(has_socket)
+            .unwrap_or("localhost")
+    }
+
+    /// From the password file, whose lines are `host:port:database:user:password`.
+    fn saved_password(&self) -> Option<String> {
+        let path = self
+            .get("passfile")
+            .map(PathBuf::from)
+            .or_else(|| self.file_at_home(".pgpass"))?;
+        let host = self
+            .get("host")
+            .and_then(|hosts| hosts.split(',').next())
+            .unwrap_or("localhost");
+        let user = self.get("user").unwrap_or_default();
+        let wanted = [host, self.port(), self.get("dbname").unwrap_or(user), user];
+        std::fs::read_to_string(path)
+            .ok()?
+            .lines()
+            .find_map(|line| {
+                let mut fields = escaped_fields(line).into_iter();
+                let is_match = wanted
+                    .iter()
+                    .all(|wanted| fields.next().is_some_and(|it| it == "*" || it == *wanted));
+                fields.next().filter(|_| is_match)
+            })
+    }
+}
+
+fn is_known(name: &str) -> bool {
+    [FOR_THE_DRIVER, READ_HERE, FOR_OTHERS, UNMET_DEMANDS]
+        .iter()
+        .any(|names| names.contains(&name))
+}
+
+fn unknown(name: &str) -> String {
+    let known = [READ_HERE, FOR_THE_DRIVER].concat().join(", ");
+    format!("has {name:?}, which is none of {known}")
+}
+
+fn escaped_fields(line: &str) -> Vec<String> {
+    let (mut fields, mut field, mut characters) = (Vec::new(), String::new(), line.chars());
+    while let Some(character) = characters.next() {
+        match character {
+            ':' => fields.push(std::mem::take(&mut field)),
+            '\\' => field.extend(characters.next()),
+            _ => field.push(character),
+        }
+    }
+    fields.push(field);
+    fields
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio_postgres::config::Host;
+
+    use super::*;
+
+    fn config(url: &str) -> Result<Config, String> {
+        Settings::read(url, |name| (name == "PGPORT").then(|| "6432".into()))?.driver_config()
+    }
+
+    #[test]
+    fn a_url_is_read_as_hosts_print_it() {
+        let one = config(
+            "postgresql+asyncpg://a%40b:p'%5C:@db.example/app?pgbouncer=true&connect_timeout=15",
+        )
+        .unwrap();
+        assert_eq!(
+            (one.get_user(), one.get_password()),
+            (Some("a@b"), Some(&br"p'\:"[..]))
+        );
+        assert_eq!(
+            (one.get_dbname(), one.get_ports()),
+            (Some("app"), &[6432][..])
+        );
+        assert_eq!(one.get_connect_timeout(), Some(&Duration::from_secs(15)));
+        assert_eq!(one.get_application_name(), Some("mcp-events"));
+
+        let two =
+            config("postgres://a:1,[::1]/app?target_session_attrs=primary&application_name=x")
+                .unwrap();
+        assert_eq!(
+            two.get_hosts(),
+            [Host::Tcp("a".into()), Host::Tcp("::1".into())]
+        );
+        assert_eq!(
+            (two.get_ports(), two.get_application_name()),
+            (&[1, 5432][..], Some("x"))
+        );
+    }
+
+    #[test]
+    fn what_is_unknown_or_cannot_be_met_is_refused_by_name_and_without_the_password() {
+        for (url, cause) in [
+            ("postgres://u:hunter2@h/d?sslmod=require", "\"sslmod\""),
+            ("postgres://u:hunter2@h/d?sslcrl=revoked.pem", "sslcrl"),
+            (
+                "postgres://u:hunter2@h/d?target_session_attrs=standby",
+                "needs a primary",
+            ),
+            (
+                "postgres://u:hunter2@h/d?connect_timeout=soon",
+                "connect_timeout",
+            ),
+            ("postgres://u:x?hunter2@h/d", "not a valid"),
+        ] {
+            let refusal = config(url).unwrap_err();
+            assert!(
+                refusal.contains(cause) && !refusal.contains("hunter2"),
+                "{refusal}"
+            );
+        }
+    }
+
+    #[test]
+    fn the_password_file_is_used_when_the_url_has_none() {
+        let home = tempfile::tempdir().unwrap();
+        std::fs::write(
+            home.path().join(".pgpass"),
+            "other:*:*:*:no\r\nh:5432:*:u:a\\:b\r\n",
+        )
+        .unwrap();
+        let variable = |name: &str| (name == "HOME").then(|| home.path().display().to_string());
+        let config = Settings::read("postgres://u@h/d", variable)
+            .unwrap()
+            .driver_config()
+            .unwrap();
+        assert_eq!(config.get_password(), Some(&b"a:b"[..]));
+    }
+}

@@ -1,9 +1,10 @@
-"""What a new user types: `dev`, the commands that it prints, and those in the README's `sh` blocks.
+"""What a new user types: `dev`, the commands that it prints, and the `sh` blocks of the README and the digest guide.
 
 They run as written, but for two things. Free ports stand in for the default ones, and the binary under test stands in
 for the release build.
 """
 
+import json
 import os
 import queue
 import re
@@ -84,9 +85,12 @@ def developing(folder: Path, arguments: list[str]) -> Iterator[Dev]:
             reader.join()
 
 
+def shell_blocks(page: str) -> list[str]:
+    return re.findall(r"(?ms)^ *```sh\n(.*?)^ *```", (ROOT / page).read_text())
+
+
 def readme_commands() -> list[str]:
-    blocks = re.findall(r"(?ms)^ *```sh\n(.*?)^ *```", (ROOT / "README.md").read_text())
-    lines = "".join(blocks).replace("\\\n", " ").splitlines()
+    lines = "".join(shell_blocks("README.md")).replace("\\\n", " ").splitlines()
     return [command for line in lines if (command := re.sub(r"(^|\s)#(\s.*|$)", "", line).strip())]
 
 
@@ -118,3 +122,21 @@ def test_each_command_in_the_readme_works(tmp_path: Path) -> None:
                 event = next(iter(re.findall(r"evt_\w+", printed)), event) if " publish " in command else event
             elif command != TEST:
                 pytest.fail(f"this test does not know how to run: {command}")
+
+
+def test_the_guide_to_digests_makes_one_wake_of_200_comments(tmp_path: Path) -> None:
+    watch, burst = shell_blocks("docs/digests.md")
+    with developing(tmp_path, ["dev"]) as dev:
+        dev.line("It works")
+        command = f'exec {watch.strip().replace("http://127.0.0.1:8080", dev.url)} --listen "$LISTEN"'
+        pipe = subprocess.PIPE
+        with subprocess.Popen(["bash", "-c", command], env=dev.environment, stdout=pipe, stderr=pipe) as watcher:
+            try:
+                while "comment.created.digest" not in dev.paste("mcp-events subscriptions"):
+                    assert watcher.poll() is None, watcher.communicate()
+                assert "waits in a digest until" in dev.paste(burst)
+                assert watcher.stdout
+                data = json.loads(watcher.stdout.readline())["data"]
+            finally:
+                watcher.kill()
+        assert (data["count"], len(data["events"]), data["truncated"]) == (200, 50, True)

@@ -9,7 +9,7 @@ import {
   type Experimental_MCPEventStore as Store,
   type Experimental_MCPEventSubscription as Subscription,
 } from "@ai-sdk/mcp";
-import { COMMENTS, callback, PATIENCE_MS, serve, TOKEN } from "./harness.ts";
+import { COMMENTS, callback, DIGEST, NOTES, PATIENCE_MS, serve, TOKEN } from "./harness.ts";
 
 function memoryStore(): Store {
   const saved = new Map<string, Subscription>();
@@ -51,3 +51,21 @@ for (const protocolVersionDiscovery of [true, false]) {
     assert.equal(await store.getById(id), undefined);
   });
 }
+
+test("it subscribes to a digest, and verifies it", async (t) => {
+  const [store, inbox] = [memoryStore(), new EventEmitter()];
+  const webhook = createWebhook({ store, onEvent: async (delivery) => void inbox.emit("delivery", delivery) });
+  const { url, config } = await callback(t, webhook);
+  const server = await serve(t, config + NOTES);
+  const client = await createMCPClient({
+    transport: { type: "http", url: server.url, headers: { authorization: `Bearer ${TOKEN}` } },
+    experimental_events: { store },
+  });
+  t.after(() => client.close());
+  const delivery = { mode: "webhook", url, allowInsecureLocalhost: true } as const;
+  await client.experimental_events.subscribe({ ...DIGEST, delivery });
+
+  const delivered = once(inbox, "delivery", { signal: AbortSignal.timeout(PATIENCE_MS) });
+  const [[{ event }], notes] = await Promise.all([delivered, server.publishNotes("a", "b", "c")]);
+  assert.deepEqual([event.name, event.data.count, event.data.events], [DIGEST.name, 3, notes]);
+});

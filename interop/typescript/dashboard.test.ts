@@ -6,7 +6,7 @@ import { request as forward } from "node:http";
 import { delimiter, join } from "node:path";
 import { after, type TestContext, test } from "node:test";
 import { chromium, type Locator, type Page } from "playwright-core";
-import { ADMIN_TOKEN, listen, PATIENCE_MS, PUBLISH_TOKEN, type Server, serve, TOKEN } from "./harness.ts";
+import { ADMIN_TOKEN, listen, NOTES, PATIENCE_MS, PUBLISH_TOKEN, type Server, serve, TOKEN } from "./harness.ts";
 
 const ORDERS = `[[events]]
   name = "order.paid"
@@ -32,7 +32,7 @@ async function start(t: TestContext, principal?: string) {
     response.writeHead(challenge ? 200 : hook.status).end(JSON.stringify({ challenge }));
   });
   const retry = JSON.stringify(Array(60).fill("1s"));
-  const config = `delivery = { trusted_origins = ["${origin}"], retry = ${retry} }\n${ORDERS}`;
+  const config = `delivery = { trusted_origins = ["${origin}"], retry = ${retry} }\n${ORDERS}${NOTES}`;
   const server = await serve(t, config, { principal });
 
   /** `values` is JSON text, so that it can hold any number. */
@@ -188,6 +188,27 @@ test("a delivery that was given up is sent again", async (t) => {
     hook.bodies.map((body) => JSON.parse(body).eventId),
     [eventId, eventId],
   );
+});
+
+test("a digest leads to its event type, and one that was given up is explained and sent again", async (t) => {
+  const { server, hook, subscribe } = await start(t);
+  await subscribe('{"wait_seconds":0}', "note.added.digest");
+  hook.status = 410;
+  const page = await open(t, server.adminUrl, `#token=${ADMIN_TOKEN}`);
+  await follow(page, "note.added.digest");
+  await sees(page, "A digest is made from");
+  assert.equal(await button(page, "Publish").count(), 0);
+
+  await server.publishNotes("a", "b");
+  await follow(page, "Explain");
+  await page.getByLabel("Event id").fill("a");
+  await button(page, "Explain").click();
+  await sees(rows(page), /It is in digest dig_\w+\. Given up/);
+  hook.status = 200;
+  await button(page, "Send again").click();
+  await sees(rows(page), "delivered in digest");
+  await follow(page, "Attempts");
+  await sees(rows(page), "note.added.digest");
 });
 
 test("all that match the filters are sent again at once", async (t) => {

@@ -17,6 +17,14 @@ import { toNodeHandler } from "@modelcontextprotocol/node";
 
 export const TOKEN = "alice-token-0123456789abcdef";
 export const COMMENTS = { name: "comment.created", arguments: { document_id: "d1" } };
+/** A further event type for `serve`'s config, and a subscription to its digest. */
+export const NOTES = `
+  [[events]]
+  name = "note.added"
+  access = "authenticated"
+  digest = true
+  payload_schema = { type = "object", properties.text.type = "string" }`;
+export const DIGEST = { name: "note.added.digest", arguments: { wait_seconds: 0 } };
 export const ADMIN_TOKEN = "admin-token-0123456789abcdef";
 export const PUBLISH_TOKEN = "publish-token-0123456789abcdef";
 /** How long to wait for what should come at once. Only a failing test waits that long. */
@@ -89,7 +97,14 @@ export async function serve(
     const event = { name: COMMENTS.name, data: { ...COMMENTS.arguments, text }, ...fields };
     return String((await admin("/v1/events", event)).eventId);
   }
-  return { url, link: `${url}/${TOKEN}`, folder, port: Number(new URL(url).port), adminUrl, admin, publish, kill, log };
+
+  /** Publishes notes in one batch, and returns what a digest of them lists. */
+  async function publishNotes(...texts: string[]) {
+    const notes = texts.map((text) => ({ eventId: text, timestamp: "2026-10-01T12:00:00Z", data: { text } }));
+    await admin("/v1/events", notes.map((note) => ({ name: "note.added", ...note })));
+    return notes;
+  }
+  return { publishNotes, url, link: `${url}/${TOKEN}`, folder, port: Number(new URL(url).port), adminUrl, admin, publish, kill, log };
 }
 
 /** Serves HTTP on a free loopback port until the test ends. */

@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { COMMENTS, officialClient, type Server, serve, take, upstream, withToken } from "./harness.ts";
+import { COMMENTS, DIGEST, NOTES, officialClient, type Server, serve, take, upstream, withToken } from "./harness.ts";
 
 async function publishTen(server: Server): Promise<string[]> {
   const ids = [];
@@ -107,4 +107,17 @@ test("through the gateway, one connection has the upstream's tools and our event
   const subscription = await events.subscribe(COMMENTS);
   const eventId = await server.publish("Hi");
   assert.deepEqual(await take(subscription[Symbol.asyncIterator](), 1), [eventId]);
+});
+
+test("a digest comes by webhook, with all the events of a burst", async (t) => {
+  const { client, events, config } = await officialClient(t);
+  const server = await serve(t, config + NOTES);
+  await client.connect(withToken(server.url));
+  const subscription = await events.subscribe(DIGEST);
+  assert.equal(subscription.deliveryMode, "webhook");
+
+  const notes = await server.publishNotes("a", "b", "c");
+  const { value } = await subscription[Symbol.asyncIterator]().next();
+  assert.deepEqual([value.name, value.data.count, value.data.events], [DIGEST.name, 3, notes]);
+  await subscription.cancel();
 });

@@ -49,6 +49,8 @@ pub struct EventType {
     pub input_schema: Value,
     /// The JSON Schema of an event's data.
     pub payload_schema: Value,
+    /// For a digest, the event type that it sums up. Only that one can be published.
+    pub digest_of: Option<String>,
 }
 
 /// Narrows a list of subscriptions.
@@ -141,7 +143,7 @@ pub struct DeliveryFilter {
     pub principal: Option<String>,
     /// Only those of this event type.
     pub name: Option<String>,
-    /// Only those of the event with this id.
+    /// Only those of the event or digest with this id. A digest that was given up is also found by any of its events.
     pub event_id: Option<String>,
     /// With `given_up` the list is read from the store, and holds each delivery until it is sent again.
     pub status: Option<Status>,
@@ -268,8 +270,10 @@ pub struct Finding {
     pub detail: String,
     /// With `filtered_out`, the first argument that the event does not satisfy.
     pub argument: Option<String>,
-    /// With `waiting`, when the next attempt is due, if it has a time.
+    /// With `waiting`, when its digest closes or the next attempt is due, if it has a time.
     pub until: Option<String>,
+    /// The id of the digest that it is in, once that has closed. Attempts are listed under that id.
+    pub digest: Option<String>,
 }
 
 /// Whether an event reached a subscription, and if not, why.

@@ -25,6 +25,12 @@ impl Wall {
         Self(Timestamp::now().as_millisecond())
     }
 
+    /// Reads a time as programs print it. `None` if it has no zone.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let time: Timestamp = to_rfc3339(text)?.parse().ok()?;
+        Some(Self(time.as_millisecond()))
+    }
+
     /// Zero if `earlier` is not earlier.
     pub(crate) fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())

@@ -10,6 +10,7 @@
 //! | `/picky` | 400 to an event whose id starts with `bad` |
 //! | `/flaky` | 503 to 30% of attempts |
 //! | `/tiring` | 200 at once, or after 5 s once the receiver is told to tire |
+//! | `/digest` | 200, and it adds up each digest's `count` |
 //! | `/bystander` | As `/slow`, and its arrivals are kept apart from the count |
 
 use std::collections::{HashMap, HashSet};
@@ -44,6 +45,7 @@ struct Shared {
     tally: Mutex<Tally>,
     reached: Notify,
     refused: AtomicUsize,
+    digested: AtomicUsize,
     is_tired: AtomicBool,
     /// When each of the bystander's events arrived, by id.
     bystander: Mutex<HashMap<String, Instant>>,
@@ -90,6 +92,7 @@ impl Receiver {
             tally,
             reached: Notify::new(),
             refused: AtomicUsize::new(0),
+            digested: AtomicUsize::new(0),
             is_tired: AtomicBool::new(false),
             bystander: Mutex::default(),
         });
@@ -167,6 +170,11 @@ impl Receiver {
         self.shared.refused.swap(0, Ordering::Relaxed)
     }
 
+    /// The events that digests to `/digest` have covered since the last call.
+    pub(crate) fn take_digested(&self) -> usize {
+        self.shared.digested.swap(0, Ordering::Relaxed)
+    }
+
     pub(crate) fn set_tired(&self, is_tired: bool) {
         self.shared.is_tired.store(is_tired, Ordering::Relaxed);
     }
@@ -224,6 +232,11 @@ impl Shared {
             }
             "/tiring" if self.is_tired.load(Ordering::Relaxed) => {
                 tokio::time::sleep(Duration::from_secs(5)).await
+            }
+            "/digest" => {
+                let digest: serde_json::Value = serde_json::from_slice(&body).unwrap();
+                let count = digest["data"]["count"].as_u64().unwrap();
+                self.digested.fetch_add(count as usize, Ordering::Relaxed);
             }
             "/bystander" => {
                 self.bystander

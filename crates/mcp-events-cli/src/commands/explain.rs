@@ -13,7 +13,7 @@ use crate::terminal::{plain, say};
     after_help = "Example:\n  mcp-events explain evt_01a2aef6750740702ae46fd3f0943099 --principal alice"
 )]
 pub(crate) struct Explain {
-    /// The id that publishing gave, or was given
+    /// The id that publishing gave, or was given, or a digest's
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new(), allow_hyphen_values = true)]
     event_id: String,
     /// Only this principal's subscriptions

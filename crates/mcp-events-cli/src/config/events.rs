@@ -51,6 +51,9 @@ impl Document {
         if let Some(replay) = event.replay {
             event_type = event_type.replay(replay);
         }
+        if let Some(digest) = &event.digest {
+            event_type = digest.apply(event_type);
+        }
         if let Some(schema) = event.input_schema {
             event_type =
                 event_type.input_schema(self.schema(&format!("{key}.input_schema"), schema)?);

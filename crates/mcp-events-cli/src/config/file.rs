@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::values::{Concealed, Limit, Span, dialect_or_auto, dialect_or_auto_schema};
-use crate::source::{Field, Mapping, Provider, SourceFilter};
+use crate::source::{Digest, Field, Mapping, Provider, SourceFilter};
 
 /// The config of an mcp-events server. Paths are relative to this file.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -212,6 +212,8 @@ pub(super) struct Event {
     pub(super) resource: Option<Vec<String>>,
     /// Whether it has cursors and can be polled. The default is true.
     pub(super) replay: Option<bool>,
+    /// Lists a second type, `<name>.digest`, which sends many of these events in one webhook.
+    pub(super) digest: Option<Digest>,
     /// How arguments are compared with `data`. Any other must equal the payload field of its name.
     #[serde(default)]
     pub(super) filters: BTreeMap<String, Filter>,

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::field::Scissors;
-use super::{Field, OneOrMore};
+use super::{Digest, Field, OneOrMore};
 
 /// Enough for a model to see what an event is about. `get_event` has the rest.
 const MAX_TEXT: usize = 4000;
@@ -54,6 +54,8 @@ pub(crate) struct Mapping {
     /// A body with the same `identity` is a repeat even if its data differs.
     #[serde(default)]
     ignore_edits: bool,
+    /// Lists a second type, `<name>.digest`, which sends many of these events in one webhook.
+    digest: Option<Digest>,
     /// The fields of the event's data, by name.
     #[serde(default)]
     fields: BTreeMap<String, Field>,
@@ -185,7 +187,14 @@ impl Mapping {
             let field = self.fields.get(name).ok_or_else(|| {
                 format!("has the filter {argument:?} on {name:?}, which is none of its fields")
             })?;
+            let is_limit = matches!(
+                filter.comparison,
+                Match::Gt | Match::Gte | Match::Lt | Match::Lte
+            );
             let mut schema = match field.argument_type() {
+                one @ ("integer" | "number") if is_limit => json!({ "type": one }),
+                // A user's field of the same name need not be the number that a built-in filter expects.
+                _ if is_limit && filter.is_built_in => continue,
                 "boolean" => json!({ "type": "boolean" }),
                 one => json!({ "type": [one, "array"], "items": { "type": one } }),
             };
@@ -210,6 +219,9 @@ impl Mapping {
         }
         let input =
             json!({ "type": "object", "additionalProperties": false, "properties": arguments });
+        if let Some(digest) = &self.digest {
+            event_type = digest.apply(event_type);
+        }
         Ok(event_type.input_schema(input).payload_schema(payload))
     }
 

@@ -8,7 +8,7 @@ mod field;
 mod mapping;
 mod provider;
 
-use mcp_events::NewEvent;
+use mcp_events::{EventType, NewEvent};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -62,6 +62,31 @@ impl Source {
             .filter(|mapping| mapping.takes(&webhook.kind, body))
             .map(event)
             .collect()
+    }
+}
+
+/// Whether an event type has a digest, and what that lists.
+#[derive(Clone, Debug, serde::Deserialize, schemars::JsonSchema)]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "write digest = true, or digest = { latest_by = [\"some_field\"] }"
+)]
+pub(crate) enum Digest {
+    Switch(bool),
+    Table {
+        /// It lists only the latest event for each value of these top-level payload fields.
+        #[serde(default)]
+        latest_by: OneOrMore,
+    },
+}
+
+impl Digest {
+    pub(crate) fn apply(&self, event_type: EventType) -> EventType {
+        match self {
+            Self::Switch(is_on) => event_type.digest(*is_on),
+            Self::Table { latest_by } => event_type.latest_by(latest_by.all()),
+        }
     }
 }
 

@@ -272,3 +272,50 @@ async fn a_reload_that_the_store_interrupts_says_what_is_in_force_and_finishes_b
         -32024
     );
 }
+
+#[tokio::test]
+async fn a_filter_on_numbers_is_exact_and_explain_says_what_is_no_number() {
+    let server = Server::start(
+        "[[events]]
+         name = 'paid'
+         access = 'authenticated'
+         filters.over = { field = '/amount', match = 'gt' }
+         filters.max = { field = '/amount', match = 'lte' }
+         input_schema = { type = 'object', properties = { over = {}, max = {} } }
+         payload_schema = { type = 'object', properties = { amount = {} } }",
+    )
+    .await;
+    let (client, receiver) = (server.client(ALICE), Receiver::start().await);
+    let large = 1_u64 << 63;
+    let band = json!({ "name": "paid", "arguments": { "over": large, "max": large + 1 } });
+    client.subscribe(&receiver, band).await.result();
+    let text = json!({ "name": "paid", "arguments": { "over": "5" } });
+    let refusal = client.subscribe(&receiver, text).await;
+    assert!(refusal.text.contains("must be a number"), "{refusal:?}");
+
+    for (id, data, reason) in [
+        (
+            "equal",
+            json!({ "amount": large }),
+            "to be over 9223372036854775808",
+        ),
+        ("next", json!({ "amount": large + 1 }), "accepted"),
+        ("beyond", json!({ "amount": large + 2 }), "to be at most"),
+        (
+            "text",
+            json!({ "amount": "9223372036854775809" }),
+            "which is not a number",
+        ),
+        ("absent", json!({}), "it is missing"),
+    ] {
+        let event = json!({ "name": "paid", "eventId": id, "data": data });
+        server.publish(event).await;
+        server.caught_up().await;
+        let finding = server.items(&format!("explanations/{id}")).await.remove(0);
+        assert!(
+            finding["detail"].as_str().unwrap().contains(reason),
+            "{finding}"
+        );
+    }
+    assert_eq!(receiver.ids(), ["next"]);
+}

@@ -84,6 +84,46 @@ async fn a_bad_config_names_the_file_the_line_and_what_to_write() {
             "no path",
         ),
         (after("[delivery]\nmax_ttl = '1s'"), 12, "min_ttl"),
+        (after("digest = 'yes'"), 11, "write digest = true"),
+        (after("digest = { latest = ['id'] }"), 11, "latest_by"),
+        (
+            after("digest = { latest_by = ['id'] }"),
+            11,
+            "\"id\" in latest_by",
+        ),
+        (
+            after("digest = true\n[[events]]\nname = 'a.digest'\naccess = 'audience'"),
+            13,
+            "the digest of a",
+        ),
+        (
+            after(
+                "[[events]]\nname = 'b.digest'\naccess = 'audience'\n[[events]]\nname = 'b'\naccess = 'audience'\ndigest = true",
+            ),
+            17,
+            "would be named b.digest",
+        ),
+        (
+            after(
+                "digest = true\ninput_schema.properties.wait_seconds = {}\npayload_schema.properties.wait_seconds = {}",
+            ),
+            11,
+            "\"wait_seconds\" for itself",
+        ),
+        (
+            after(
+                "filters.min = { field = '/n', match = 'gte' }\ninput_schema.properties.min = {}\npayload_schema.properties.n.type = 'string'",
+            ),
+            11,
+            "as a number with \"/n\"",
+        ),
+        (
+            after(
+                "filters.min = { field = '/n', match = 'lt' }\ninput_schema.properties.min.type = 'string'\npayload_schema.properties.n = {}",
+            ),
+            11,
+            "input_schema says that it is none",
+        ),
         (after("[delivery]\nextra_ca = 'mcp-events.toml'"), 12, "PEM"),
         (
             after("[auth.oauth]\nissuer = 'http://a.example'"),

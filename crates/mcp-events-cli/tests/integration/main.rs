@@ -9,6 +9,7 @@ mod cluster;
 mod commands;
 mod cursors;
 mod delivery;
+mod digests;
 mod explain;
 mod gateway;
 mod install;

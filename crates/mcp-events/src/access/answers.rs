@@ -154,7 +154,7 @@ impl Answers {
             Question::Subscribe(arguments) => ("subscribe", arguments),
             Question::See(resource) => ("see", resource),
         };
-        let digest = crypto::derived_id(&[kind, &listing.name, about, &caller.scopes().join(" ")]);
+        let hash = crypto::derived_id(&[kind, listing.source(), about, &caller.scopes().join(" ")]);
 
         let Cache {
             answers,
@@ -167,7 +167,7 @@ impl Answers {
                 ..Answer::default()
             })
         };
-        let answer = answers.get_or_insert_mut((caller.principal.clone(), digest), empty);
+        let answer = answers.get_or_insert_mut((caller.principal.clone(), hash), empty);
         let is_void = revoked
             .get(caller.principal())
             .is_some_and(|&since| answer.generation < since);
@@ -187,12 +187,15 @@ fn consult(
     selection: &Selection,
     question: Question<'_>,
 ) -> impl Future<Output = Result<bool, Outage>> + use<> {
-    let (caller, name) = (selection.caller.clone(), selection.listing.name.clone());
+    // The app is asked about a digest as about the event type that it sums up.
+    let (caller, name) = (
+        selection.caller.clone(),
+        selection.listing.source().to_owned(),
+    );
     let (about, is_subscribe) = match question {
-        Question::Subscribe(arguments) => (
-            selection.listing.without_blanks(&json::parse(arguments)),
-            true,
-        ),
+        Question::Subscribe(arguments) => {
+            (selection.listing.filters_in(&json::parse(arguments)), true)
+        }
         Question::See(resource) => (json::parse(resource), false),
     };
     async move {

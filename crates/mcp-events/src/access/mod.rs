@@ -13,7 +13,7 @@ pub(crate) use answers::Asker;
 pub use caller::{Authenticator, Caller, Denial, StaticTokens};
 pub(crate) use locks::Locks;
 pub(crate) use revocation::Revocation;
-pub(crate) use visibility::{Guard, Selection, Verdict};
+pub(crate) use visibility::{Guard, Selection, Verdict, left_to_hook};
 
 /// The app's say in event types with [`Access::Hook`](crate::Access::Hook).
 ///

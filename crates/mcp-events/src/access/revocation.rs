@@ -35,8 +35,13 @@ impl Revocation {
             held.iter()
                 .any(|held| revoked.iter().any(|revoked| json::same(held, revoked)))
         };
+        // Whoever loses an event type loses its digest too.
+        let source = listing.map_or(name, Listing::source);
         principal == self.principal
-            && self.name.as_ref().is_none_or(|revoked| revoked == name)
+            && self
+                .name
+                .as_ref()
+                .is_none_or(|revoked| revoked == name || revoked == source)
             && self.arguments.iter().flatten().all(has)
     }
 

@@ -1,4 +1,5 @@
 //! The visibility rule. Webhooks, polls, streams, replay and the read tools all end in [`Guard::judge`].
+//! A digest has many events, and so takes its two halves apart: [`left_to_hook`] and [`Guard::judge_resource`].
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use serde_json::Value;
 
 use super::answers::{Answers, Asker, Question};
 use super::{Authorizer, Caller, Outage};
-use crate::catalog::{Access, Catalog, Conditions, Listing, Scrutiny};
+use crate::catalog::{Access, Catalog, Conditions, Listing, Scrutiny, Timing};
 use crate::protocol::{Error, Event, Missing, json};
 
 /// The longest canonical text of a subscription's arguments, in bytes.
@@ -78,6 +79,14 @@ impl Selection {
         self.arguments.as_deref().unwrap_or("{}")
     }
 
+    /// `None` unless it is of a digest.
+    pub(crate) fn timing(&self) -> Option<Timing> {
+        if !self.listing.is_digest() {
+            return None;
+        }
+        Timing::of(&json::parse(self.arguments_text())).ok()
+    }
+
     /// The part of the rule that needs no IO: type, audience and filters.
     pub(crate) fn matches(&self, event: &Event, payload: &Value) -> bool {
         let addressed = match &event.audience {
@@ -87,7 +96,7 @@ impl Selection {
             // It was published before its type came to need an audience, so nobody was chosen.
             None => self.listing.access != Access::Audience,
         };
-        addressed && event.name == self.listing.name && self.conditions.hold_for(payload)
+        addressed && event.name == self.listing.source() && self.conditions.hold_for(payload)
     }
 }
 
@@ -137,15 +146,25 @@ impl Guard {
         event: &Event,
         asker: Asker,
     ) -> Result<Verdict, Outage> {
-        let resource = match left_to_hook(selection, event) {
+        let resource = match left_to_hook(selection, event, &event.payload()) {
             ControlFlow::Break(verdict) => return Ok(verdict),
             ControlFlow::Continue(resource) => resource,
         };
+        self.judge_resource(selection, &resource, asker).await
+    }
+
+    /// The hook's say on an event that was [left to it](left_to_hook). It may be cancelled.
+    pub(crate) async fn judge_resource(
+        &self,
+        selection: &Selection,
+        resource: &str,
+        asker: Asker,
+    ) -> Result<Verdict, Outage> {
         if !self.allows(selection, asker).await? {
             return Ok(Verdict::Revoked);
         }
         Ok(Verdict::of(
-            self.ask(selection, Question::See(&resource), asker).await?,
+            self.ask(selection, Question::See(resource), asker).await?,
         ))
     }
 
@@ -160,7 +179,7 @@ impl Guard {
         if is_matched && !matches!(selection.listing.access, Access::Hook { .. }) {
             return Some(Verdict::Visible);
         }
-        let resource = match left_to_hook(selection, event) {
+        let resource = match left_to_hook(selection, event, &event.payload()) {
             ControlFlow::Break(verdict) => return Some(verdict),
             ControlFlow::Continue(resource) => resource,
         };
@@ -236,9 +255,12 @@ impl Guard {
 }
 
 /// The verdict, if the hook has no say in it. Otherwise the canonical resource to ask the hook about.
-fn left_to_hook(selection: &Selection, event: &Event) -> ControlFlow<Verdict, String> {
-    let payload = event.payload();
-    if !selection.matches(event, &payload) {
+pub(crate) fn left_to_hook(
+    selection: &Selection,
+    event: &Event,
+    payload: &Value,
+) -> ControlFlow<Verdict, String> {
+    if !selection.matches(event, payload) {
         return ControlFlow::Break(Verdict::Hidden);
     }
     let Access::Hook { resource } = &selection.listing.access else {

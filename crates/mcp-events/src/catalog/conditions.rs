@@ -40,8 +40,8 @@ impl Conditions {
             if items(value).len() > MAX_ITEMS {
                 return Err(format!("{argument:?} has more than {MAX_ITEMS} items"));
             }
-            if !rule.can_compare(value) {
-                return Err(format!("{argument:?} must be text"));
+            if let Some(kind) = rule.lacks(value) {
+                return Err(format!("{argument:?} must be {kind}"));
             }
             conditions.push(Condition {
                 rule: rule.clone(),
@@ -66,11 +66,22 @@ impl Conditions {
             Match::Not => "not to be",
             Match::Prefix => "to start with",
             Match::Contains => "to contain",
+            Match::Gt => "to be over",
+            Match::Gte => "to be at least",
+            Match::Lt => "to be under",
+            Match::Lte => "to be at most",
         };
         let pointer = &rule.field.pointer;
-        let found = payload
-            .pointer(pointer)
-            .map_or_else(|| "missing".into(), Value::to_string);
+        let found = match payload.pointer(pointer) {
+            None => "missing".into(),
+            Some(found)
+                if rule.filter.comparison.is_on_numbers()
+                    && !items(found).iter().any(Value::is_number) =>
+            {
+                format!("{:.200}, which is not a number", found.to_string())
+            }
+            Some(found) => format!("{:.200}", found.to_string()),
+        };
         let any = if wanted.is_array() { "one of " } else { "" };
         let case = if rule.field.ignores_case {
             " in any case"
@@ -81,7 +92,7 @@ impl Conditions {
         Some(Unmet {
             argument: rule.argument.clone(),
             reason: format!(
-                "needs {pointer} {relation} {any}{wanted:.200}{case}, and it is {found:.200}"
+                "needs {pointer} {relation} {any}{wanted:.200}{case}, and it is {found}"
             ),
         })
     }
@@ -94,6 +105,13 @@ impl Conditions {
     /// Each field that must have some text in it, with the texts that will do.
     pub(crate) fn substrings(&self) -> impl Iterator<Item = (&Field, &[Value])> {
         self.comparing(&[Match::Prefix, Match::Contains])
+    }
+
+    /// Each field that must be a number beyond a limit, with the limits that will do.
+    pub(crate) fn limits(&self) -> impl Iterator<Item = (&Field, Match, &[Value])> {
+        let conditions = self.0.iter();
+        let on_numbers = conditions.filter(|it| it.rule.filter.comparison.is_on_numbers());
+        on_numbers.map(|it| (&it.rule.field, it.rule.filter.comparison, items(&it.wanted)))
     }
 
     /// The most that trying them on an event of this size is likely to take, in comparisons of two short values.

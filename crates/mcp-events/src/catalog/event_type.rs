@@ -32,6 +32,9 @@ pub struct EventType {
     pub(crate) input_schema: Value,
     pub(crate) payload_schema: Value,
     pub(crate) filters: Vec<(String, Filter)>,
+    /// The `latest_by` of its digest, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) digest: Option<Vec<String>>,
 }
 
 impl EventType {
@@ -47,6 +50,7 @@ impl EventType {
             input_schema: json!({ "type": "object", "additionalProperties": false }),
             payload_schema: json!({ "type": "object" }),
             filters: Vec::new(),
+            digest: None,
         }
     }
 
@@ -133,12 +137,40 @@ impl EventType {
         self
     }
 
-    /// A node of the first release refuses a filter with a member that it does not know. So `filters`
-    /// has only what that release can read.
+    /// Whether a second type, `<name>.digest`, is listed. It sends many of these events in one webhook,
+    /// as often as its subscriber says. Off by default.
+    pub fn digest(self, digest: bool) -> Self {
+        Self {
+            digest: digest.then(|| self.digest.unwrap_or_default()),
+            ..self
+        }
+    }
+
+    /// Turns the [`digest`](Self::digest) on, and has it list only the latest event for each value of
+    /// these top-level payload fields.
+    pub fn latest_by(self, fields: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            digest: Some(fields.into_iter().map(Into::into).collect()),
+            ..self
+        }
+    }
+
+    pub(crate) fn latest_by_fields(&self) -> &[String] {
+        self.digest.as_deref().unwrap_or_default()
+    }
+
+    /// A node of the first release refuses a filter with a member or a comparison that it does not know.
+    /// So `filters` has only what that release can read.
     pub(super) fn to_shared(&self) -> Value {
         let mut shared = json!(self);
         let plain = self.filters.iter().map(|(argument, filter)| {
-            let plain = Filter::new(&filter.field, filter.comparison);
+            // Of what it knows, `not` lets the most through.
+            let comparison = if filter.comparison.is_on_numbers() {
+                Match::Not
+            } else {
+                filter.comparison
+            };
+            let plain = Filter::new(&filter.field, comparison);
             json!([
                 argument,
                 Filter {
@@ -262,4 +294,22 @@ pub enum Match {
     Prefix,
     /// The field is a string that contains the argument.
     Contains,
+    /// The field is a number over the argument.
+    Gt,
+    /// The field is a number, and at least the argument.
+    Gte,
+    /// The field is a number under the argument.
+    Lt,
+    /// The field is a number, and at most the argument.
+    Lte,
+}
+
+impl Match {
+    pub(super) fn is_on_numbers(self) -> bool {
+        matches!(self, Self::Gt | Self::Gte | Self::Lt | Self::Lte)
+    }
+
+    pub(crate) fn is_upper_limit(self) -> bool {
+        matches!(self, Self::Lt | Self::Lte)
+    }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jsonschema::Validator;
 use serde_json::{Map, Value, json};
 
+use super::digest::{self, Timing};
 use super::rule::{Rule, is_blank};
 use super::schema::{self, RoutingHeader};
 use super::{Access, Conditions, EventType, Filter, Match, items};
@@ -13,13 +14,15 @@ use crate::crypto;
 use crate::protocol::{Error, Mode, json};
 
 /// The part of an event type that is at fault, and the rest of a sentence about it.
-type Problem = (&'static str, String);
+pub(super) type Problem = (&'static str, String);
 
 #[derive(Debug)]
 pub(crate) struct Listing {
     event_type: EventType,
-    input: Validator,
-    payload: Validator,
+    /// For a digest, the name of the event type that it sums up. It has that type's validators and rules.
+    digest_of: Option<String>,
+    input: Arc<Validator>,
+    payload: Arc<Validator>,
     /// One for each declared argument.
     rules: Vec<Arc<Rule>>,
     pub(crate) routing_headers: Vec<RoutingHeader>,
@@ -92,10 +95,35 @@ impl Listing {
         Ok(Self {
             rules: rules(&event_type)?,
             event_type,
-            input,
-            payload,
+            digest_of: None,
+            input: Arc::new(input),
+            payload: Arc::new(payload),
             routing_headers,
         })
+    }
+
+    /// The listing of its digest, if it has one.
+    pub(super) fn compile_digest(&self) -> Result<Option<Self>, Problem> {
+        if self.event_type.digest.is_none() {
+            return Ok(None);
+        }
+        Ok(Some(Self {
+            event_type: digest::digest_of(self)?,
+            digest_of: Some(self.name.clone()),
+            input: self.input.clone(),
+            payload: self.payload.clone(),
+            rules: self.rules.clone(),
+            routing_headers: self.routing_headers.clone(),
+        }))
+    }
+
+    pub(crate) fn is_digest(&self) -> bool {
+        self.digest_of.is_some()
+    }
+
+    /// The name of the events in the log that it selects from.
+    pub(crate) fn source(&self) -> &str {
+        self.digest_of.as_ref().unwrap_or(&self.name)
     }
 
     /// Turns a subscriber's arguments into what events must satisfy.
@@ -106,13 +134,17 @@ impl Listing {
     ) -> Result<Conditions, Error> {
         let invalid =
             |problem: String| Error::InvalidParams(format!("Invalid arguments: {problem}"));
-        let meant = self.without_blanks(arguments);
+        if self.is_digest() {
+            Timing::of(arguments).map_err(invalid)?;
+        }
+        let meant = self.filters_in(arguments);
         let given = meant
             .as_object()
             .ok_or_else(|| invalid("they must be an object".into()))?;
         for (argument, value) in given {
             let Some(rule) = self.rule(argument) else {
-                let known: Vec<_> = self.rules.iter().map(|rule| &rule.argument).collect();
+                let known = schema::properties(&self.input_schema, &self.input_schema);
+                let known: Vec<_> = known.into_keys().collect();
                 return Err(invalid(format!("{argument:?} is not one of {known:?}")));
             };
             if scrutiny == Scrutiny::Request {
@@ -128,17 +160,19 @@ impl Listing {
         Conditions::new(&self.rules, given).map_err(invalid)
     }
 
-    /// An optional argument that is blank counts as absent.
-    pub(crate) fn without_blanks(&self, arguments: &Value) -> Value {
+    /// The arguments that select events. A digest's times do not, nor does an optional one that is blank.
+    pub(crate) fn filters_in(&self, arguments: &Value) -> Value {
         let Some(given) = arguments.as_object() else {
             return arguments.clone();
         };
         let mut meant = Map::new();
         for (argument, value) in given {
             let is_optional = self.rule(argument).is_some_and(|rule| !rule.is_required);
-            if !(is_optional && is_blank(value)) {
-                meant.insert(argument.clone(), value.clone());
+            let is_time = self.is_digest() && digest::is_time(argument);
+            if is_time || (is_optional && is_blank(value)) {
+                continue;
             }
+            meant.insert(argument.clone(), value.clone());
         }
         meant.into()
     }
@@ -156,7 +190,7 @@ impl Listing {
     }
 
     /// Changes whenever the same arguments might select other events.
-    pub(crate) fn rules_digest(&self) -> String {
+    pub(crate) fn rules_hash(&self) -> String {
         let rules = self.rules.iter().map(|rule| {
             json!([
                 rule.argument,
@@ -180,7 +214,9 @@ impl Listing {
 
     /// Without a cursor a poll could never return an event, so polling needs replay.
     pub(crate) fn modes(&self) -> &'static [Mode] {
-        if self.replay {
+        if self.is_digest() {
+            &[Mode::Webhook]
+        } else if self.replay {
             &[Mode::Webhook, Mode::Push, Mode::Poll]
         } else {
             &[Mode::Webhook, Mode::Push]
@@ -228,6 +264,14 @@ fn rules(event_type: &EventType) -> Result<Vec<Arc<Rule>>, Problem> {
             format!("has the field {field:?}, which is no JSON Pointer; write \"/{field}\"")
         } else if !schema::declares(payload_schema, field) {
             format!("maps {argument:?} to {field:?}, which is no property of payload_schema")
+        } else if !filter.comparison.is_on_numbers() {
+            continue;
+        } else if !schema::allows_number(payload_schema, field) {
+            format!(
+                "compares {argument:?} as a number with {field:?}, which payload_schema says is none"
+            )
+        } else if !schema::allows_number(input_schema, &pointer(argument)) {
+            format!("compares {argument:?} as a number, and input_schema says that it is none")
         } else {
             continue;
         };
@@ -325,8 +369,8 @@ mod tests {
         let read = Catalog::from_json(shared.clone()).unwrap();
         assert_eq!(read.to_json(), shared);
         assert_eq!(
-            read.get("t").unwrap().rules_digest(),
-            catalog().get("t").unwrap().rules_digest()
+            read.get("t").unwrap().rules_hash(),
+            catalog().get("t").unwrap().rules_hash()
         );
     }
 }

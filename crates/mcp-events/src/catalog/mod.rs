@@ -1,6 +1,7 @@
 //! The event types on offer, with their schemas and filters compiled. No IO.
 
 mod conditions;
+mod digest;
 mod event_type;
 mod field;
 mod listing;
@@ -12,9 +13,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 pub(crate) use conditions::{Conditions, items};
+pub(crate) use digest::{DIGEST_SUFFIX, MAX_LISTED, Timing};
 pub use event_type::{Access, EventType, Filter, Match};
 pub(crate) use field::Field;
 pub(crate) use listing::{Listing, Scrutiny};
+
+use self::listing::Problem;
 
 /// A set of event types that have been checked.
 #[derive(Clone, Debug)]
@@ -32,20 +36,14 @@ impl Catalog {
         };
         for (index, event_type) in event_types.into_iter().enumerate() {
             let name = event_type.name.clone();
-            let listing = match catalog.by_name.insert(name.clone(), index) {
-                Some(_) => Err((
-                    "name",
-                    "is used twice; give each event type a name of its own".into(),
-                )),
-                None => Listing::compile(event_type),
-            };
-            let listing = listing.map_err(|(part, problem)| CatalogError {
-                index,
-                name,
-                part,
-                problem,
-            })?;
-            catalog.listings.push(Arc::new(listing));
+            catalog
+                .add(event_type)
+                .map_err(|(part, problem)| CatalogError {
+                    index,
+                    name,
+                    part,
+                    problem,
+                })?;
         }
         Ok(catalog)
     }
@@ -63,7 +61,7 @@ impl Catalog {
 
     /// The form that nodes share.
     pub(crate) fn to_json(&self) -> serde_json::Value {
-        self.iter().map(|listing| listing.to_shared()).collect()
+        self.sources().map(|listing| listing.to_shared()).collect()
     }
 
     pub(crate) fn from_json(json: serde_json::Value) -> Result<Self, String> {
@@ -81,6 +79,37 @@ impl Catalog {
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<Listing>> {
         self.listings.iter()
     }
+
+    /// The event types that are published, which is all but the digests.
+    pub(crate) fn sources(&self) -> impl Iterator<Item = &Arc<Listing>> {
+        self.iter().filter(|listing| !listing.is_digest())
+    }
+
+    fn add(&mut self, event_type: EventType) -> Result<(), Problem> {
+        if let Some(other) = self.get(&event_type.name) {
+            let problem = if other.is_digest() {
+                format!(
+                    "is that of the digest of {}; choose another",
+                    other.source()
+                )
+            } else {
+                "is used twice; give each event type a name of its own".into()
+            };
+            return Err(("name", problem));
+        }
+        let listing = Listing::compile(event_type)?;
+        let digest = listing.compile_digest()?;
+        if let Some(digest) = digest.as_ref().filter(|it| self.get(&it.name).is_some()) {
+            let problem = format!("would be named {}, as another event type is", digest.name);
+            return Err(("digest", problem));
+        }
+        for listing in [listing].into_iter().chain(digest) {
+            self.by_name
+                .insert(listing.name.clone(), self.listings.len());
+            self.listings.push(Arc::new(listing));
+        }
+        Ok(())
+    }
 }
 
 /// What is wrong with an event type.
@@ -92,7 +121,7 @@ pub struct CatalogError {
     pub index: usize,
     /// Its name.
     pub name: String,
-    /// The part at fault: `name`, `scopes`, `input_schema`, `payload_schema`, `filters` or `resource`.
+    /// The part at fault: `name`, `scopes`, `input_schema`, `payload_schema`, `filters`, `resource` or `digest`.
     pub part: &'static str,
     problem: String,
 }

@@ -30,14 +30,9 @@ impl Rule {
             is_required,
             accepts,
         };
-        if rule
-            .filter
-            .default
-            .as_ref()
-            .is_some_and(|value| !rule.can_compare(value))
-        {
+        if let Some(kind) = rule.filter.default.as_ref().and_then(|it| rule.lacks(it)) {
             return Err(format!(
-                "gives {argument:?} a default that is not text, which prefix and contains need"
+                "gives {argument:?} a default that is not {kind}, which its match needs"
             ));
         }
         Ok(rule)
@@ -79,9 +74,14 @@ impl Rule {
         }
     }
 
-    pub(super) fn can_compare(&self, wanted: &Value) -> bool {
-        matches!(self.filter.comparison, Match::Equals | Match::Not)
-            || items(wanted).iter().all(Value::is_string)
+    /// What an argument would have to be for the comparison, if it is not.
+    pub(super) fn lacks(&self, wanted: &Value) -> Option<&'static str> {
+        let (kind, is_of_kind): (_, fn(&Value) -> bool) = match self.filter.comparison {
+            Match::Equals | Match::Not => return None,
+            Match::Prefix | Match::Contains => ("text", Value::is_string),
+            Match::Gt | Match::Gte | Match::Lt | Match::Lte => ("a number", Value::is_number),
+        };
+        (!items(wanted).iter().all(is_of_kind)).then_some(kind)
     }
 
     /// `wanted` must be in the form that the field compares.
@@ -94,6 +94,16 @@ impl Rule {
             }
             (Match::Contains, Value::String(found), Value::String(wanted)) => {
                 found.contains(wanted)
+            }
+            (_, Value::Number(found), Value::Number(wanted)) => {
+                let order = json::compare(found, wanted);
+                match comparison {
+                    Match::Gt => order.is_gt(),
+                    Match::Gte => order.is_ge(),
+                    Match::Lt => order.is_lt(),
+                    Match::Lte => order.is_le(),
+                    _ => false,
+                }
             }
             _ => false,
         };
@@ -132,6 +142,13 @@ mod tests {
             ("/absent", Equals, json!(null), false),
             ("/absent", Prefix, json!(""), false),
             ("/absent", Not, json!("x"), true),
+            ("/n", Gte, json!(1), true),
+            ("/n", Gt, json!(1), false),
+            ("/n", Lte, json!(1), true),
+            ("/n", Lt, json!([1, 1.5]), true),
+            ("/user/id", Lt, json!(7), false),
+            ("/text", Gte, json!(0), false),
+            ("/absent", Lt, json!(9), false),
         ] {
             let rule = Rule::new("a", Filter::new(field, comparison), false).unwrap();
             assert_eq!(

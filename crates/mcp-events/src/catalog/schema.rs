@@ -67,19 +67,45 @@ pub(super) fn properties<'a>(root: &'a Value, schema: &'a Value) -> BTreeMap<&'a
 
 /// Whether a JSON Pointer leads to a declared property, or into one whose inside is left open.
 pub(super) fn declares(root: &Value, pointer: &str) -> bool {
+    follow(root, pointer).is_some()
+}
+
+/// Whether what a JSON Pointer leads to may be a number, or a list with numbers in it.
+pub(super) fn allows_number(root: &Value, pointer: &str) -> bool {
+    let Some(schema) = follow(root, pointer) else {
+        return false;
+    };
+    let is_allowed = |schema| {
+        let kinds = kinds(root, schema);
+        if kinds.is_empty() {
+            let sets = keywords(root, schema, "enum");
+            return sets.is_empty() || sets.into_iter().flat_map(items).any(Value::is_number);
+        }
+        kinds.contains("number") || kinds.contains("integer")
+    };
+    let of_items = keywords(root, schema, "items");
+    let is_list = kinds(root, schema).contains("array");
+    is_allowed(schema) || is_list && (of_items.is_empty() || of_items.into_iter().any(is_allowed))
+}
+
+/// The schema of what a JSON Pointer leads to.
+fn follow<'a>(root: &'a Value, pointer: &str) -> Option<&'a Value> {
+    static ANYTHING: Value = Value::Bool(true);
     let mut schema = root;
     for (depth, step) in pointer.split('/').skip(1).enumerate() {
         let declared = properties(root, schema);
         match declared.get(step.replace("~1", "/").replace("~0", "~").as_str()) {
             Some(next) => schema = next,
-            None if depth == 0 || !declared.is_empty() => return false,
+            None if depth == 0 || !declared.is_empty() => return None,
             None => {
                 let kinds = kinds(root, schema);
-                return kinds.is_empty() || kinds.contains("object") || kinds.contains("array");
+                let is_open =
+                    kinds.is_empty() || kinds.contains("object") || kinds.contains("array");
+                return is_open.then_some(&ANYTHING);
             }
         }
     }
-    true
+    Some(schema)
 }
 
 /// Whether a payload schema removes, retypes or narrows the enum of a field that the old one declared.
@@ -137,7 +163,7 @@ pub(crate) fn breaks<'a>(old: &'a Value, new: &'a Value) -> bool {
 }
 
 /// An argument that `x-mcp-header` mirrors into an `Mcp-Param-*` header.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct RoutingHeader {
     pub(crate) header: HeaderName,
     /// The property names that lead to the argument.

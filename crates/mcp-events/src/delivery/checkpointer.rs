@@ -72,6 +72,9 @@ impl Checkpointer {
             tracing::error!(%cause, "cannot save a checkpoint; a restart would repeat more deliveries");
             self.dispatcher
                 .update(|scheduler, now| scheduler.checkpoint_failed(&checkpoint, now));
+        } else if !checkpoint.digests.is_empty() {
+            self.dispatcher
+                .update(|scheduler, now| scheduler.checkpoint_saved(&checkpoint, now));
         }
         saved
     }

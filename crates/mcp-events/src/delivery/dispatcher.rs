@@ -93,8 +93,7 @@ impl Dispatcher {
                 }));
             }
             while let Some(errand) = state.scheduler.next_errand() {
-                // It fails only at a shutdown.
-                drop(self.errands.send(errand));
+                self.run(errand);
             }
         }
         drop(state);
@@ -102,9 +101,17 @@ impl Dispatcher {
         (result, kept)
     }
 
+    pub(super) fn run(&self, errand: Errand) {
+        // It fails only at a shutdown.
+        drop(self.errands.send(errand));
+    }
+
     fn next_job(&self, scheduler: &mut Scheduler, now: Now) -> Option<Job> {
         let mut ticket = scheduler.next_ticket(now)?;
-        let event = self.cache.take(ticket.turn.position);
+        let event = match ticket.digest {
+            Some(_) => None,
+            None => self.cache.take(ticket.turn.position),
+        };
         if let Some(event) = &event {
             scheduler.weigh(&mut ticket, event.size());
         }

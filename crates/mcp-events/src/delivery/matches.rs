@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 
 use crate::protocol::Position;
+use crate::time::Wall;
 
 /// Past this many in the queue, a reader falls behind.
 const CAPACITY: usize = 1024;
@@ -35,9 +36,11 @@ pub(crate) struct Unread {
 }
 
 /// What a read of the log found for one reader.
-#[derive(Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Found {
     pub(crate) matches: Vec<Position>,
+    /// Of the first match.
+    pub(crate) first_stored_at: Option<Wall>,
     pub(crate) reached: Position,
     /// Retention had removed everything through this position.
     pub(crate) trimmed: Position,

@@ -6,6 +6,7 @@
 mod cache;
 mod checkpointer;
 mod courier;
+mod digest;
 mod dispatcher;
 mod envelope;
 mod failure_log;
@@ -26,6 +27,8 @@ use tokio::sync::mpsc;
 pub(crate) use self::cache::{Cache, Loaded};
 pub(crate) use self::checkpointer::Checkpointer;
 pub(crate) use self::courier::Courier;
+pub(crate) use self::digest::DigestRead;
+use self::digest::Digester;
 pub(crate) use self::dispatcher::Dispatcher;
 pub(crate) use self::envelope::Envelopes;
 use self::failure_log::FailureLog;
@@ -86,6 +89,7 @@ impl Delivery {
         let sender = Sender {
             large_events: Turns::start("the turns of large events", &tasks),
             cache: cache.clone(),
+            digester: Digester::start(store.clone(), guard.clone(), &tasks),
             guard,
             keys: keys.clone(),
             courier: courier.clone(),

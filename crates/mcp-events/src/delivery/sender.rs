@@ -5,11 +5,13 @@ use std::time::{Duration, Instant};
 
 use super::cache::{Cache, Loaded};
 use super::courier::{Courier, Posted};
+use super::digest::{Counting, Digester, Tally};
 use super::dispatcher::{Dispatcher, Job};
 use super::failure_log::FailureLog;
 use super::history::{Entry, History, Sent};
 use super::scheduler::{Attempted, Fate, Ticket};
 use crate::access::{Asker, Guard, Verdict};
+use crate::catalog::Access;
 use crate::fair::Turns;
 use crate::metrics::Metrics;
 use crate::protocol::Event;
@@ -26,6 +28,7 @@ pub(super) struct Sender {
     /// Without them, hundreds of large bodies would be signed ahead of each step of everyone else.
     pub(super) large_events: Turns,
     pub(super) cache: Arc<Cache>,
+    pub(super) digester: Digester,
     pub(super) guard: Arc<Guard>,
     pub(super) keys: Arc<Keys>,
     pub(super) courier: Arc<Courier>,
@@ -98,21 +101,20 @@ impl Sender {
         ticket: &mut Ticket,
         cached: Option<Arc<Event>>,
     ) -> Result<Arc<Event>, Attempted> {
+        if ticket.digest.is_some() {
+            return Box::pin(self.prepare_digest(dispatcher, ticket)).await;
+        }
         let event = match cached {
             Some(event) => event,
             None => Box::pin(self.load(dispatcher, ticket)).await?,
         };
         let selection = &ticket.subscription.selection;
-        let is_cleared = ticket
-            .turn
-            .cleared_at
-            .is_some_and(|at| at.elapsed() < CLEARANCE);
         match self
             .guard
             .known_verdict(selection, &event, ticket.is_matched)
         {
             Some(verdict) => obey(verdict, dispatcher, ticket)?,
-            None if is_cleared => {}
+            None if is_cleared(ticket) => {}
             None => Box::pin(self.ask_hook(dispatcher, ticket, &event)).await?,
         }
         if ticket.is_live {
@@ -137,23 +139,56 @@ impl Sender {
         }
     }
 
-    /// The slot is given back first, so that a slow hook holds up nobody who does not need it.
+    async fn prepare_digest(
+        &self,
+        dispatcher: &Dispatcher,
+        ticket: &mut Ticket,
+    ) -> Result<Arc<Event>, Attempted> {
+        if !ticket.is_live {
+            return Err(Attempted::Postponed);
+        }
+        let listing = &ticket.subscription.selection.listing;
+        let may_be_used = is_cleared(ticket) || !matches!(listing.access, Access::Hook { .. });
+        let counted = ticket.digest.as_ref().and_then(|it| it.tally.clone());
+        let tally = match counted {
+            Some(tally) if may_be_used && Arc::ptr_eq(&tally.listing, listing) => tally,
+            _ => self.count(dispatcher, ticket).await?,
+        };
+        dispatcher.update(|scheduler, _| scheduler.weigh(ticket, tally.size()));
+        Ok(Arc::new(self.digester.assemble(&tally).await?))
+    }
+
+    async fn count(
+        &self,
+        dispatcher: &Dispatcher,
+        ticket: &mut Ticket,
+    ) -> Result<Arc<Tally>, Attempted> {
+        let asker = step_aside(dispatcher, ticket);
+        let counting = Counting {
+            dispatcher,
+            subscription: &ticket.subscription,
+            through: ticket.turn.position,
+            matches: ticket.digest.as_ref().and_then(|it| it.matches.clone()),
+            asker,
+        };
+        let tally = self.tasks.unless_stopping(self.digester.tally(&counting));
+        let tally = Arc::new(tally.await.ok_or(Attempted::Postponed)??);
+        if let Some(digest) = &mut ticket.digest {
+            digest.tally = Some(tally.clone());
+        }
+        if asker == Asker::Sender {
+            return Err(Attempted::Cleared);
+        }
+        Ok(tally)
+    }
+
     async fn ask_hook(
         &self,
         dispatcher: &Dispatcher,
         ticket: &mut Ticket,
         event: &Arc<Event>,
     ) -> Result<(), Attempted> {
-        // One whose yes ran out in the line for a slot keeps that slot, or it might never have both at once.
-        let keeps_slot = ticket.turn.cleared_at.is_some();
-        if !keeps_slot {
-            dispatcher.update(|scheduler, now| scheduler.turn_to_hook(ticket, now));
-        }
-        let asker = if keeps_slot {
-            Asker::Reader
-        } else {
-            Asker::Sender
-        };
+        let asker = step_aside(dispatcher, ticket);
         let verdict = self
             .tasks
             .unless_stopping(
@@ -165,7 +200,7 @@ impl Sender {
             return Err(Attempted::Postponed);
         };
         obey(verdict, dispatcher, ticket)?;
-        if keeps_slot {
+        if asker == Asker::Reader {
             return Ok(());
         }
         self.cache.insert(event.clone(), Some(1));
@@ -237,6 +272,23 @@ impl Sender {
         }
         self.history.push(entry);
     }
+}
+
+fn is_cleared(ticket: &Ticket) -> bool {
+    let cleared_at = ticket.turn.cleared_at;
+    cleared_at.is_some_and(|at| at.elapsed() < CLEARANCE)
+}
+
+/// Gives the slot back, so that a slow hook or a long digest holds up nobody else.
+///
+/// One whose yes ran out in the line for a slot keeps that slot, or it might never have both at once. It then
+/// asks as a [reader](Asker::Reader) does, who waits only so long.
+fn step_aside(dispatcher: &Dispatcher, ticket: &mut Ticket) -> Asker {
+    if ticket.turn.cleared_at.is_some() {
+        return Asker::Reader;
+    }
+    dispatcher.update(|scheduler, now| scheduler.turn_to_hook(ticket, now));
+    Asker::Sender
 }
 
 fn obey(verdict: Verdict, dispatcher: &Dispatcher, ticket: &Ticket) -> Result<(), Attempted> {

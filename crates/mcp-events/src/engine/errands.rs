@@ -27,6 +27,7 @@ impl Errands {
             for errand in errands.drain(..) {
                 match errand {
                     Errand::Read(read) => self.routing.read_for_lane(read),
+                    Errand::ReadForDigest(read) => self.routing.read_for_digest(read),
                     Errand::AnnounceGap(key) => self.envelopes.announce_gap(key),
                     Errand::End(key, ending) => to_end.push((key, ending)),
                 }

@@ -113,7 +113,7 @@ impl NewEvent {
 
         let Some(listing) = catalog.get(&self.name) else {
             let known: Vec<_> = catalog
-                .iter()
+                .sources()
                 .map(|listing| listing.name.as_str())
                 .take(50)
                 .collect();
@@ -125,6 +125,13 @@ impl NewEvent {
                 ),
             ));
         };
+        if listing.is_digest() {
+            let (name, source) = (&self.name, listing.source());
+            return Err((
+                Mismatch,
+                format!("{name} is made from {source} events; publish those"),
+            ));
+        }
         let timestamp = match &self.timestamp {
             Some(text) => time::to_rfc3339(text).ok_or_else(|| {
                 let advice =

@@ -1,6 +1,5 @@
-//! Reading the log for a caller: where a cursor leads, polls, and the two read tools.
+//! Reading the log for a caller: where a cursor leads, polls, and single events.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -8,14 +7,14 @@ use serde_json::Value;
 use super::Engine;
 use crate::access::{Asker, Caller, Selection, Verdict};
 use crate::catalog::Access;
-use crate::protocol::{Error, Event, Position};
-use crate::store::{Excerpt, Scan};
+use crate::protocol::{Error, Event, Mode, Position};
+use crate::store::Scan;
 use crate::time::Wall;
 
 /// The most events that one request looks at, however few of them match.
 const SCAN: usize = 2000;
 /// Once a request has spent this long, on a slow hook say, it answers with what it has.
-const TIME_BUDGET: Duration = Duration::from_secs(5);
+pub(super) const TIME_BUDGET: Duration = Duration::from_secs(5);
 
 /// Where a client wants to begin.
 #[derive(Clone, Debug, Default)]
@@ -59,7 +58,7 @@ impl Engine {
         let passed = self
             .store
             .read(Scan::forward(
-                Some(&selection.listing.name),
+                Some(selection.listing.source()),
                 asked,
                 floor,
                 SCAN,
@@ -82,7 +81,7 @@ impl Engine {
         limit: usize,
     ) -> Result<Poll, Error> {
         let selection = self.select(caller, name, Some(arguments))?;
-        if !selection.listing.replay {
+        if !selection.listing.modes().contains(&Mode::Poll) {
             return Err(Error::UnsupportedMode("poll".into()));
         }
         self.guard.admit(&selection).await?;
@@ -122,70 +121,6 @@ impl Engine {
         })
     }
 
-    /// The newest events that the caller may see, and whether older ones went unsearched.
-    pub(crate) async fn recent(
-        &self,
-        caller: &Caller,
-        name: Option<&str>,
-        arguments: Option<&Value>,
-        limit: usize,
-    ) -> Result<(Vec<Event>, bool), Error> {
-        let catalog = self.catalog();
-        let selections: HashMap<&str, Selection> = match name {
-            Some(name) => [(name, Selection::new(&catalog, caller, name, arguments)?)].into(),
-            None => {
-                let names = catalog.iter().map(|listing| listing.name.as_str());
-                names
-                    .filter_map(|name| {
-                        Some((
-                            name,
-                            Selection::new(&catalog, caller, name, arguments).ok()?,
-                        ))
-                    })
-                    .collect()
-            }
-        };
-        if arguments.is_some() && selections.is_empty() {
-            return Err(Error::InvalidParams(
-                "No event type takes these arguments; give a name to learn why".into(),
-            ));
-        }
-        for selection in selections.values().filter(|_| name.is_some()) {
-            self.guard.admit(selection).await?;
-        }
-
-        let began = std::time::Instant::now();
-        let mut scan = Scan {
-            newest_first: true,
-            ..Scan::forward(name, Position::START, self.store.latest().await?, SCAN / 4)
-        };
-        let (mut events, mut bytes) = (Vec::new(), 0);
-        // Pages are also cut by size, so this bounds the bytes read as well as the events.
-        for _ in 0..20 {
-            let page = self.store.read(scan.clone()).await?;
-            for event in page.events {
-                if events.len() == limit
-                    || bytes > Excerpt::MAX_BYTES
-                    || began.elapsed() > TIME_BUDGET
-                {
-                    return Ok((events, true));
-                }
-                scan.through = event.position.previous();
-                let Some(selection) = selections.get(event.name.as_str()) else {
-                    continue;
-                };
-                if self.guard.judge(selection, &event, Asker::Reader).await? == Verdict::Visible {
-                    bytes += event.data.len();
-                    events.push(event);
-                }
-            }
-            if !page.cut {
-                return Ok((events, false));
-            }
-        }
-        Ok((events, true))
-    }
-
     /// An event with its record. One that the caller may not see is `None`, like one that does not exist.
     pub(crate) async fn get(
         &self,
@@ -196,7 +131,7 @@ impl Engine {
         let Ok(selection) = self.select(caller, name, None) else {
             return Ok(None);
         };
-        let Some((event, record)) = self.store.find(name, id).await? else {
+        let Some((event, record)) = self.store.find(selection.listing.source(), id).await? else {
             return Ok(None);
         };
         Ok(self

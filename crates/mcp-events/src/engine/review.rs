@@ -13,7 +13,7 @@ use tokio::sync::watch;
 
 use super::endings::Endings;
 use crate::access::{Authenticator, Caller, Locks, Selection};
-use crate::catalog::{Catalog, schema};
+use crate::catalog::{Catalog, DIGEST_SUFFIX, schema};
 use crate::cluster::{ANSWER_LIMIT, Peers};
 use crate::crypto;
 use crate::error::OperationError;
@@ -51,16 +51,21 @@ struct Incoming {
 }
 
 impl Incoming {
-    fn new(catalog: Arc<Catalog>, mut old: HashMap<String, Value>) -> Self {
-        old.retain(|name, old| {
-            catalog
-                .get(name)
-                .is_some_and(|listing| schema::breaks(old, &listing.payload_schema))
-        });
-        Self {
-            catalog,
-            broken: old.into_keys().collect(),
+    /// `old` has the payload schemas of the event types that were published, and so none of a digest.
+    fn new(catalog: Arc<Catalog>, old: HashMap<String, Value>) -> Self {
+        let mut broken = HashSet::new();
+        // An event type comes before its digest.
+        for listing in catalog.iter() {
+            let is_broken = match old.get(&listing.name) {
+                Some(_) if listing.is_digest() => true,
+                Some(old) => schema::breaks(old, &listing.payload_schema),
+                None if listing.is_digest() => broken.contains(listing.source()),
+                // If it has subscriptions, they were made while it was a digest.
+                None => listing.name.ends_with(DIGEST_SUFFIX),
+            };
+            broken.extend(is_broken.then(|| listing.name.clone()));
         }
+        Self { catalog, broken }
     }
 }
 
@@ -118,7 +123,7 @@ impl Reviewer {
     pub(super) fn follow(&self, catalog: Arc<Catalog>) {
         let old = self.in_force();
         let old = old
-            .iter()
+            .sources()
             .map(|listing| (listing.name.clone(), listing.payload_schema.clone()))
             .collect();
         self.install(&Incoming::new(catalog, old));
@@ -295,10 +300,10 @@ impl Reviewer {
 
     /// `settled` says that no node still routes events by an earlier catalog.
     async fn remember(&self, catalog: &Catalog, settled: bool) -> Result<(), StoreError> {
-        let in_force = catalog.iter().map(|listing| InForce {
+        let in_force = catalog.sources().map(|listing| InForce {
             name: listing.name.clone(),
             payload_schema: listing.payload_schema.to_string(),
-            rules: listing.rules_digest(),
+            rules: listing.rules_hash(),
         });
         self.store
             .set_event_types(in_force.collect(), settled)

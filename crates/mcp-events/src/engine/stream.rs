@@ -73,6 +73,9 @@ impl Engine {
         heartbeat: Duration,
     ) -> Result<Stream, Error> {
         let selection = self.select(caller, name, Some(arguments))?;
+        if selection.listing.is_digest() {
+            return Err(Error::UnsupportedMode("push".into()));
+        }
         let permit = self.stream_permit(caller)?;
         let pending = self.locks.begin(None, &selection);
         self.guard.admit(&selection).await?;

@@ -156,13 +156,30 @@ impl Engine {
         caller: &Caller,
         request: &Subscribe,
     ) -> Result<Selection, Error> {
-        let selected = self.select(caller, &request.name, Some(&request.arguments));
+        let selected = self
+            .select(caller, &request.name, Some(&request.arguments))
+            .and_then(|selection| self.within_retention(selection));
         if matches!(selected, Err(Error::InvalidParams(_)))
             && self.store.live(id, Wall::now()).await?.is_some()
         {
             return Selection::granted(&self.catalog(), caller, &request.name, &request.arguments);
         }
         selected
+    }
+
+    /// A digest that outwaited its events would never wake anyone.
+    fn within_retention(&self, selection: Selection) -> Result<Selection, Error> {
+        let retention = self.settings.retention;
+        match selection.timing() {
+            Some(timing) if timing.wait.max(timing.interval) >= retention => {
+                Err(Error::InvalidParams(format!(
+                    "Invalid arguments: \"wait_seconds\" and \"interval_seconds\" must be under {}, \
+                     since this server keeps events for no longer",
+                    retention.as_secs_f64()
+                )))
+            }
+            _ => Ok(selection),
+        }
     }
 
     fn target(&self, id: String, request: &Subscribe) -> Result<Target, Error> {

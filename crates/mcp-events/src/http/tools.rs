@@ -13,8 +13,9 @@ use super::reply::{Reply, member, merged, to_json};
 use super::request::{self, Call, NAME_HEADER, check_header};
 use super::{Body, Endpoint, standalone};
 use crate::access::Caller;
-use crate::engine::Engine;
+use crate::engine::{Engine, Recent};
 use crate::protocol::{Error, Event};
+use crate::time::Wall;
 
 pub(super) const NAMES: [&str; 2] = ["recent_events", "get_event"];
 const DEFAULT_LIMIT: usize = 20;
@@ -145,25 +146,47 @@ async fn recent_events(
     struct Arguments {
         name: Option<String>,
         arguments: Option<Value>,
+        since: Option<String>,
+        until: Option<String>,
+        cursor: Option<String>,
         limit: Option<usize>,
     }
-    let Arguments {
-        name,
-        arguments,
-        limit,
-    } = request::parse(arguments)?;
-    // Models often write `{}` for "no filter", which as a subscription's arguments could lack a required one.
-    let arguments = arguments.filter(|arguments| *arguments != json!({}));
-    let name = name.filter(|name| !name.is_empty());
-    let limit = limit.unwrap_or(DEFAULT_LIMIT).clamp(1, MAX_LIMIT);
-    let (events, more) = engine
-        .recent(caller, name.as_deref(), arguments.as_ref(), limit)
-        .await?;
+    let given: Arguments = request::parse(arguments)?;
+    let unless_blank = |text: Option<String>| text.filter(|text| !text.is_empty());
+    let wanted = Recent {
+        name: unless_blank(given.name),
+        // Models often write `{}` for "no filter", which as a subscription's arguments could lack a required one.
+        arguments: given.arguments.filter(|arguments| *arguments != json!({})),
+        since: time("since", unless_blank(given.since))?,
+        until: time("until", unless_blank(given.until))?,
+        cursor: unless_blank(given.cursor),
+        limit: given.limit.unwrap_or(DEFAULT_LIMIT).clamp(1, MAX_LIMIT),
+    };
+    if wanted.until.is_some() && wanted.since > wanted.until {
+        return Err(Error::InvalidParams("since is after until".into()));
+    }
+    let (events, cursor) = engine.recent(caller, &wanted).await?;
     let events = member(
         "events",
         events.iter().map(Event::occurrence).collect::<Vec<_>>(),
     );
-    Ok(success(reply, merged(events, member("more", more))))
+    let mut rest = json!({ "more": cursor.is_some() });
+    if let Some(cursor) = cursor {
+        rest["nextCursor"] = cursor.into();
+    }
+    Ok(success(reply, merged(events, rest)))
+}
+
+fn time(argument: &str, text: Option<String>) -> Result<Option<Wall>, Error> {
+    let Some(text) = text else {
+        return Ok(None);
+    };
+    match Wall::parse(&text) {
+        Some(time) => Ok(Some(time)),
+        None => Err(Error::InvalidParams(format!(
+            "{argument} must be a date and a time with a zone, such as 2026-10-01T12:05:00Z"
+        ))),
+    }
 }
 
 async fn get_event(
@@ -225,13 +248,16 @@ fn describe(oauth_scopes: Option<Vec<String>>) -> [Value; 2] {
     let recent_events = json!({
         "name": NAMES[0],
         "title": "Recent events",
-        "description": "Lists the latest events, newest first, with their data. Use it to see what woke you, or what happened lately.",
+        "description": "Lists the latest events, newest first, with their data. Use it to see what woke you, what happened lately, or what a digest left out.",
         "inputSchema": {
             "type": "object",
             "additionalProperties": false,
             "properties": {
                 "name": text("Only events of this type, such as comment.created."),
                 "arguments": { "type": "object", "description": "The same filters as a subscription to that type takes." },
+                "since": text("Only events stored at or after this time, in RFC 3339, such as a digest's from."),
+                "until": text("Only events stored at or before this time, in RFC 3339, such as a digest's to."),
+                "cursor": text("The nextCursor of an answer, to read on. Repeat the other arguments with it."),
                 "limit": { "type": "integer", "minimum": 1, "maximum": MAX_LIMIT, "default": DEFAULT_LIMIT },
             },
         },
@@ -241,6 +267,7 @@ fn describe(oauth_scopes: Option<Vec<String>>) -> [Value; 2] {
             "properties": {
                 "events": { "type": "array", "items": event },
                 "more": { "type": "boolean", "description": "Whether older events went unsearched." },
+                "nextCursor": text("With more, the cursor that reads on."),
             },
         },
     });

@@ -2,7 +2,7 @@
 
 use super::Inspector;
 use super::paging::page;
-use crate::catalog::{Access, EventType};
+use crate::catalog::{Access, EventType, Listing};
 use crate::delivery::{AttemptId, Recall, Recalled};
 use crate::error::OperationError;
 use crate::protocol::{Position, json, safe_event_id};
@@ -17,7 +17,7 @@ impl Inspector {
         let catalog = self.catalog.borrow().clone();
         catalog
             .iter()
-            .map(|listing| describe_type(EventType::clone(listing)))
+            .map(|listing| describe_type(listing))
             .collect()
     }
 
@@ -129,7 +129,7 @@ impl DeliveryFilter {
     }
 }
 
-fn describe_type(event_type: EventType) -> report::EventType {
+fn describe_type(listing: &Listing) -> report::EventType {
     let EventType {
         name,
         description,
@@ -139,7 +139,7 @@ fn describe_type(event_type: EventType) -> report::EventType {
         input_schema,
         payload_schema,
         ..
-    } = event_type;
+    } = EventType::clone(listing);
     let access = match access {
         Access::Authenticated => "authenticated",
         Access::Audience => "audience",
@@ -153,6 +153,7 @@ fn describe_type(event_type: EventType) -> report::EventType {
         replay,
         input_schema,
         payload_schema,
+        digest_of: listing.is_digest().then(|| listing.source().to_owned()),
     }
 }
 

@@ -3,6 +3,8 @@
 //! RFC 8785 is not used because it turns every number into a double, which would merge the
 //! subscriptions to two neighbouring 64-bit ids.
 
+use std::cmp::Ordering;
+
 use serde_json::{Number, Value};
 
 /// Above this, a double no longer tells neighbouring integers apart.
@@ -17,6 +19,17 @@ pub(crate) fn canonical(value: &Value) -> String {
 
 pub(crate) fn same(a: &Value, b: &Value) -> bool {
     a == b || (!a.is_string() && normalized(a) == normalized(b))
+}
+
+/// The exact order of two numbers, also where a double could not tell them apart.
+pub(crate) fn compare(a: &Number, b: &Number) -> Ordering {
+    let double = |number: &Number| number.as_f64().unwrap_or_default();
+    // Rounding keeps the order. Where it makes two numbers equal, they are the same double or both whole.
+    let whole = |number: &Number| number.as_i128().unwrap_or(double(number) as i128);
+    match double(a).partial_cmp(&double(b)) {
+        Some(Ordering::Equal) | None => whole(a).cmp(&whole(b)),
+        Some(order) => order,
+    }
 }
 
 /// Whether every number in the value came through parsing with its identity intact.
@@ -90,6 +103,29 @@ fn whole(number: &Number) -> Option<Number> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn numbers_are_ordered_exactly() {
+        let ascending = [
+            "-1e300",
+            "-9223372036854775808",
+            "-9223372036854775807",
+            "-0.5",
+            "0",
+            "0.5",
+            "9007199254740992.0",
+            "9007199254740993",
+            "18446744073709551614",
+            "18446744073709551615",
+            "18446744073709551616",
+        ];
+        let numbers = ascending.map(|text| text.parse::<Number>().unwrap());
+        for (a, first) in numbers.iter().enumerate() {
+            for (b, second) in numbers.iter().enumerate() {
+                assert_eq!(compare(first, second), a.cmp(&b), "{first} {second}");
+            }
+        }
+    }
 
     fn parse(text: &str) -> Value {
         serde_json::from_str(text).unwrap()

@@ -13,9 +13,10 @@ use super::index::Index;
 use super::reader::{Reader, ReaderId};
 use super::streams::OpenStream;
 use super::table::Table;
-use crate::delivery::{Cache, Found, READ_SIZE, Read, Unread};
+use crate::delivery::{Cache, DigestRead, Found, READ_SIZE, Read, Unread};
 use crate::protocol::{Event, Position};
 use crate::store::{Log, Scan, StoreError};
+use crate::time::Wall;
 
 /// Comparisons that are made before other tasks get the thread: under a millisecond.
 const WORK_PER_TURN: usize = 5000;
@@ -25,6 +26,7 @@ const WORK_PER_TURN: usize = 5000;
 pub(super) enum Request {
     Lane(Read),
     Stream(Arc<OpenStream>, Unread),
+    Digest(DigestRead),
 }
 
 impl Request {
@@ -32,6 +34,7 @@ impl Request {
         match self {
             Self::Lane(read) => read.unread,
             Self::Stream(_, unread) => *unread,
+            Self::Digest(read) => read.unread,
         }
     }
 
@@ -39,6 +42,7 @@ impl Request {
         match self {
             Self::Lane(read) => Reader::Lane(read.subscription.clone()),
             Self::Stream(stream, _) => Reader::Stream(stream.clone()),
+            Self::Digest(read) => Reader::Digest(read.subscription.clone()),
         }
     }
 }
@@ -103,13 +107,13 @@ impl CatchUp {
 
     fn admit(&self, passes: &mut VecDeque<Pass>, request: Request) {
         let reader = request.reader();
-        let name = &reader.selection().listing.name;
+        let name = reader.selection().listing.source();
         let place = passes
             .iter()
-            .position(|pass| pass.name == *name)
+            .position(|pass| pass.name == name)
             .unwrap_or_else(|| {
                 passes.push_back(Pass {
-                    name: name.clone(),
+                    name: name.into(),
                     members: HashMap::default(),
                     index: Index::default(),
                     pages: 0,
@@ -164,6 +168,7 @@ impl CatchUp {
                 continue;
             }
             let found = Found {
+                first_stored_at: member.matches.first().and_then(|&it| page.stored_at(it)),
                 matches: std::mem::take(&mut member.matches),
                 reached,
                 trimmed: page.trimmed,
@@ -287,6 +292,13 @@ impl Member {
 }
 
 impl Page {
+    fn stored_at(&self, position: Position) -> Option<Wall> {
+        let place = self
+            .events
+            .binary_search_by_key(&position, |it| it.position);
+        Some(self.events[place.ok()?].received_at)
+    }
+
     /// Whether it goes on from where a member stands.
     fn serves(&self, member: &Member) -> bool {
         (self.after..=self.reached).contains(&member.unread.after)

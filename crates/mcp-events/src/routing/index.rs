@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::fragment::{Fragment, Fragments};
 use super::reader::{Reader, ReaderId};
+use super::threshold::{Axis, Threshold};
 use crate::access::Selection;
 use crate::catalog::{Access, Field};
 use crate::protocol::{Event, json};
@@ -20,10 +21,12 @@ const CROWDED: usize = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Bucket(u64);
 
-/// Each reader is filed under one of its conditions: in a bucket for each value that would meet it.
+/// Each reader is filed under one of its conditions: in a bucket for each value that would meet it. One that
+/// has a filter on a number is in those buckets by its threshold, so an event passes over all that it is short of.
 #[derive(Default)]
 pub(super) struct Index {
     entries: BTreeMap<(Bucket, ReaderId), Reader>,
+    by_threshold: BTreeMap<(Bucket, AxisId, Threshold, ReaderId), Reader>,
     /// By event type.
     fields: HashMap<String, Fields>,
     hasher: std::hash::RandomState,
@@ -34,7 +37,11 @@ pub(super) struct Index {
 struct Fields {
     equal: Vec<Field>,
     text: HashMap<Field, Fragments>,
+    axes: Vec<Axis>,
 }
+
+/// A place in an event type's `axes`.
+type AxisId = usize;
 
 #[derive(Hash)]
 enum Requirement<'a> {
@@ -48,10 +55,8 @@ enum Requirement<'a> {
 impl Index {
     pub(super) fn insert(&mut self, reader: Reader) {
         let selection = reader.selection();
-        let name = &selection.listing.name;
-        if !self.fields.contains_key(name) {
-            self.fields.insert(name.clone(), Fields::default());
-        }
+        let name = selection.listing.source();
+        let threshold = self.threshold(selection);
         let crowd = |choice: &Vec<Requirement<'_>>| {
             choice
                 .iter()
@@ -64,9 +69,14 @@ impl Index {
             .min_by_key(crowd)
             .unwrap_or_else(|| vec![Requirement::Nothing]);
         for requirement in emptiest {
-            let place = (self.bucket(name, &requirement), reader.id());
-            let is_new = self.entries.insert(place, reader.clone()).is_none();
-            let Some(fields) = self.fields.get_mut(name).filter(|_| is_new) else {
+            let (bucket, id) = (self.bucket(name, &requirement), reader.id());
+            let replaced = match threshold {
+                Some((axis, least)) => self
+                    .by_threshold
+                    .insert((bucket, axis, least, id), reader.clone()),
+                None => self.entries.insert((bucket, id), reader.clone()),
+            };
+            let Some(fields) = self.fields.get_mut(name).filter(|_| replaced.is_none()) else {
                 continue;
             };
             match requirement {
@@ -86,7 +96,8 @@ impl Index {
     /// Which condition it was filed under is not kept, so this looks under each.
     pub(super) fn remove(&mut self, reader: &Reader) {
         let selection = reader.selection();
-        let name = &selection.listing.name;
+        let name = selection.listing.source();
+        let threshold = self.threshold(selection);
         let fragments = selection
             .conditions
             .substrings()
@@ -102,11 +113,12 @@ impl Index {
             .chain(fragments)
             .chain([Requirement::Nothing])
         {
-            let was_filed = self
-                .entries
-                .remove(&(self.bucket(name, &requirement), reader.id()))
-                .is_some();
-            if was_filed
+            let (bucket, id) = (self.bucket(name, &requirement), reader.id());
+            let removed = match threshold {
+                Some((axis, least)) => self.by_threshold.remove(&(bucket, axis, least, id)),
+                None => self.entries.remove(&(bucket, id)),
+            };
+            if removed.is_some()
                 && let Requirement::Text(field, fragment) = requirement
                 && let Some(fragments) = self
                     .fields
@@ -125,8 +137,11 @@ impl Index {
 
     /// Every reader whose selection matches the event, each once, and perhaps some more.
     pub(super) fn candidates(&self, event: &Event, payload: &Value) -> Vec<&Reader> {
-        let buckets = self.buckets(event, payload).into_iter();
-        let mut found: Vec<_> = buckets.flat_map(|bucket| self.filed(bucket)).collect();
+        let (buckets, reaches) = (self.buckets(event, payload), self.reaches(event, payload));
+        let mut found = Vec::new();
+        for bucket in buckets {
+            found.extend(self.met(bucket, &reaches));
+        }
         // It is made of sorted runs, which this sort merges.
         found.sort_by_key(|&(id, _)| id);
         found.dedup_by_key(|&mut (id, _)| id);
@@ -135,11 +150,39 @@ impl Index {
 
     /// The candidates that share the reason for being one with few others.
     pub(super) fn singled_out(&self, event: &Event, payload: &Value) -> HashSet<ReaderId> {
-        let buckets = self.buckets(event, payload).into_iter();
-        let uncrowded = buckets.filter(|&bucket| self.filed(bucket).nth(CROWDED).is_none());
-        uncrowded
-            .flat_map(|bucket| self.filed(bucket))
-            .map(|(id, _)| id)
+        let (buckets, reaches) = (self.buckets(event, payload), self.reaches(event, payload));
+        let mut found = HashSet::default();
+        for bucket in buckets {
+            if self.met(bucket, &reaches).nth(CROWDED).is_none() {
+                found.extend(self.met(bucket, &reaches).map(|(id, _)| id));
+            }
+        }
+        found
+    }
+
+    /// A selection's filter on a number, if it has one. It notes the event type and the axis as being in use.
+    fn threshold(&mut self, selection: &Selection) -> Option<(AxisId, Threshold)> {
+        let name = selection.listing.source();
+        if !self.fields.contains_key(name) {
+            self.fields.insert(name.into(), Fields::default());
+        }
+        let (axis, least) = Axis::of(&selection.conditions)?;
+        let axes = &mut self.fields.get_mut(name)?.axes;
+        if !axes.contains(&axis) {
+            axes.push(axis.clone());
+        }
+        Some((axes.iter().position(|known| *known == axis)?, least))
+    }
+
+    /// How far an event reaches on each axis where it has a number.
+    fn reaches(&self, event: &Event, payload: &Value) -> Vec<(AxisId, Threshold)> {
+        let axes = self
+            .fields
+            .get(&event.name)
+            .into_iter()
+            .flat_map(|it| &it.axes);
+        axes.enumerate()
+            .filter_map(|(id, axis)| Some((id, axis.reach(payload)?)))
             .collect()
     }
 
@@ -178,7 +221,7 @@ impl Index {
         let choice = |(field, words): (&'a Field, &[Value])| {
             let in_use = self
                 .fields
-                .get(&selection.listing.name)
+                .get(selection.listing.source())
                 .and_then(|fields| fields.text.get(field));
             let least_used = |word: &Value| {
                 let fragments = Fragment::of_word(word.as_str()?).into_iter();
@@ -199,11 +242,30 @@ impl Index {
         Bucket(self.hasher.hash_one((name, requirement)))
     }
 
-    fn filed(&self, bucket: Bucket) -> impl Iterator<Item = (ReaderId, &Reader)> {
-        let entries = self
+    /// Everyone in a bucket.
+    fn filed(&self, bucket: Bucket) -> impl Iterator<Item = &Reader> {
+        let lowest = (bucket, AxisId::MIN, Threshold::MIN, ReaderId::MIN);
+        let highest = (bucket, AxisId::MAX, Threshold::MAX, ReaderId::MAX);
+        let by_threshold = self.by_threshold.range(lowest..=highest).map(|(_, it)| it);
+        self.met(bucket, &[]).map(|(_, it)| it).chain(by_threshold)
+    }
+
+    /// Those in a bucket that have no threshold, or one that is reached.
+    fn met<'a>(
+        &'a self,
+        bucket: Bucket,
+        reaches: &[(AxisId, Threshold)],
+    ) -> impl Iterator<Item = (ReaderId, &'a Reader)> {
+        let plain = self
             .entries
             .range((bucket, ReaderId::MIN)..=(bucket, ReaderId::MAX));
-        entries.map(|(&(_, id), reader)| (id, reader))
+        let reached = reaches.iter().flat_map(move |&(axis, reach)| {
+            let lowest = (bucket, axis, Threshold::MIN, ReaderId::MIN);
+            self.by_threshold
+                .range(lowest..=(bucket, axis, reach, ReaderId::MAX))
+        });
+        let plain = plain.map(|(&(_, id), reader)| (id, reader));
+        plain.chain(reached.map(|(&(.., id), reader)| (id, reader)))
     }
 }
 
@@ -273,6 +335,11 @@ mod tests {
                     (count > 0).then(|| (field.into(), (0..count).map(|_| word()).collect())),
                 );
             }
+            for limit in ["min", "under"] {
+                if texts.len() > 1 && random.u8(..4) == 0 {
+                    members.insert(limit.into(), (f64::from(random.i8(-2..6)) / 2.0).into());
+                }
+            }
             members.into()
         };
         let readers: Vec<_> = (1..300)
@@ -301,8 +368,9 @@ mod tests {
                 matches += 1;
             }
         }
-        assert!(matches > 1000);
+        assert!(matches > 500);
         readers.iter().for_each(|reader| index.remove(reader));
+        assert!(index.by_threshold.is_empty());
         assert!(
             index.entries.is_empty() && index.fields["t"].text.values().all(Fragments::is_empty)
         );
@@ -315,6 +383,19 @@ mod tests {
             candidates(&index, &json!({ "a": "shared", "b": 321 })).len(),
             2
         );
+    }
+
+    #[test]
+    fn only_the_thresholds_that_an_event_reaches_are_candidates() {
+        let index = index_of(5000, |key| json!({ "a": "shared", "min": key }));
+        assert_eq!(
+            candidates(&index, &json!({ "a": "shared", "b": 7 })).len(),
+            7
+        );
+        assert_eq!(candidates(&index, &json!({ "a": "other", "b": 7 })), []);
+        assert_eq!(candidates(&index, &json!({ "a": "shared", "b": "7" })), []);
+        let index = index_of(5000, |key| json!({ "under": -key }));
+        assert_eq!(candidates(&index, &json!({ "b": -3.5 })).len(), 3);
     }
 
     #[test]

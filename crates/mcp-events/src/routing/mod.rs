@@ -12,6 +12,7 @@ mod reader;
 mod router;
 mod streams;
 mod table;
+mod threshold;
 
 use std::sync::Arc;
 
@@ -23,7 +24,7 @@ pub(crate) use self::change::{select, select_granted};
 pub(crate) use self::streams::{Feed, Next, OpenStream, Standing};
 use self::table::Table;
 use crate::catalog::Catalog;
-use crate::delivery::{Cache, Dispatcher, Read};
+use crate::delivery::{Cache, DigestRead, Dispatcher, Read};
 use crate::protocol::Position;
 use crate::store::{Change, Ending, Key, Keys, Log, Saved, Shard};
 use crate::task::Tasks;
@@ -137,6 +138,10 @@ impl Routing {
 
     pub(crate) fn read_for_lane(&self, read: Read) {
         self.request(Request::Lane(read));
+    }
+
+    pub(crate) fn read_for_digest(&self, read: DigestRead) {
+        self.request(Request::Digest(read));
     }
 
     /// Has the log read for a stream, if it is behind and has room.

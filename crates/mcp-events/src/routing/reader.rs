@@ -10,10 +10,12 @@ use crate::delivery::Subscription;
 pub(super) enum Reader {
     Lane(Arc<Subscription>),
     Stream(Arc<OpenStream>),
+    /// One of a subscription's closed digests. It only ever reads behind the router.
+    Digest(Arc<Subscription>),
 }
 
-/// A subscription's key, or a stream's number below zero. An enum would take 8 bytes more in each entry of
-/// the index.
+/// A subscription's key, a stream's number below zero, or for a digest the key counted down from the top.
+/// An enum would take 8 bytes more in each entry of the index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct ReaderId(i64);
 
@@ -27,19 +29,21 @@ impl Reader {
         match self {
             Self::Lane(subscription) => ReaderId(subscription.key.0),
             Self::Stream(stream) => ReaderId(-stream.feed.number),
+            Self::Digest(subscription) => ReaderId(i64::MAX - subscription.key.0),
         }
     }
 
     pub(super) fn selection(&self) -> &Selection {
         match self {
-            Self::Lane(subscription) => &subscription.selection,
+            Self::Lane(subscription) | Self::Digest(subscription) => &subscription.selection,
             Self::Stream(stream) => &stream.selection,
         }
     }
 
     /// A lane of `principal` for the type `t`, whose arguments `a` and `b` are equalities, `has` is a
     /// `contains` on `/text`, `starts` a `prefix` on it, and `not` a `not` on `/a`. `like` and `mentions`
-    /// are an equality and a `contains` on `/text` that ignore case.
+    /// are an equality and a `contains` on `/text` that ignore case. `min` and `under` are a `gte` and
+    /// an `lt` on `/b`.
     #[cfg(test)]
     pub(super) fn example(key: i64, principal: &str, arguments: &serde_json::Value) -> Self {
         use std::sync::LazyLock;
@@ -49,7 +53,7 @@ impl Reader {
         use crate::{Access, Caller, Catalog, EventType, Filter, Match};
 
         static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
-            let properties = serde_json::json!({ "a": {}, "b": {}, "text": {}, "has": {}, "starts": {}, "not": {}, "like": {}, "mentions": {} });
+            let properties = serde_json::json!({ "a": {}, "b": {}, "text": {}, "has": {}, "starts": {}, "not": {}, "like": {}, "mentions": {}, "min": {}, "under": {} });
             let schema = serde_json::json!({ "type": "object", "properties": properties });
             let event_type = EventType::new("t", Access::Authenticated)
                 .input_schema(schema.clone())
@@ -64,6 +68,8 @@ impl Reader {
                     "mentions",
                     Filter::new("/text", Match::Contains).ignore_case(true),
                 )
+                .filter("min", Filter::new("/b", Match::Gte))
+                .filter("under", Filter::new("/b", Match::Lt))
                 .filter("not", Filter::new("/a", Match::Not));
             Catalog::new([event_type]).unwrap()
         });

@@ -88,14 +88,16 @@ impl Table {
                 Reader::Stream(stream) if position > streams_routed => {
                     feeds.push(stream.feed.clone())
                 }
-                Reader::Stream(_) => {}
+                Reader::Stream(_) | Reader::Digest(_) => {}
             }
         }
         self.set_aside(&mut readers.index, &costly);
 
         let by_streams = feeds.iter().filter(|feed| feed.offer(position)).count();
         self.dispatcher.update(|scheduler, now| {
-            if let takers @ 1.. = by_streams + scheduler.route(position, lanes, now) {
+            if let takers @ 1.. =
+                by_streams + scheduler.route(position, event.received_at, lanes, now)
+            {
                 self.cache.insert(Arc::new(event), Some(takers));
             }
         });
@@ -115,6 +117,10 @@ impl Table {
                 .dispatcher
                 .update(|scheduler, now| scheduler.catch_up(read, found, now)),
             Request::Stream(stream, unread) => stream.feed.catch_up(stream, unread.through, found),
+            Request::Digest(read) => {
+                drop(read.reply.send(Some(found.clone())));
+                false
+            }
         }
     }
 
@@ -124,6 +130,7 @@ impl Table {
                 .dispatcher
                 .update(|scheduler, now| scheduler.read_failed(read, now)),
             Request::Stream(stream, _) => stream.feed.read_failed(),
+            Request::Digest(read) => drop(read.reply.send(None)),
         }
     }
 
@@ -282,6 +289,7 @@ impl Table {
                     .dispatcher
                     .update(|scheduler, now| scheduler.set_aside(lane.key, now)),
                 Reader::Stream(stream) => stream.feed.set_aside(self.streams_routed()),
+                Reader::Digest(_) => {}
             }
         }
     }
@@ -299,6 +307,7 @@ impl Table {
                     .filter(|_| stream.feed.rejoin(self.streams_routed()));
                 present.cloned().map(Reader::Stream)
             }
+            Request::Digest(_) => None,
         };
         if let Some(reader) = reader {
             // A refresh or a reload may have filed it meanwhile.

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::{Ending, ExceptionKind, Key, LaneRecord, Result, Retry, Stored};
+use super::{Digest, Ending, ExceptionKind, Key, LaneRecord, Result, Retry, Stored};
 use crate::protocol::{Event, Position};
 use crate::report::StateFilter;
 use crate::time::Wall;
@@ -11,6 +11,8 @@ use crate::time::Wall;
 #[async_trait]
 pub(crate) trait Inspection: Send + Sync + 'static {
     async fn with_id(&self, id: &str) -> Result<Vec<Judged>>;
+    /// The subscription that has a digest with this id, and that digest's first position.
+    async fn find_digest(&self, id: &str) -> Result<Option<(Key, Position)>>;
     /// Newest first.
     async fn search(&self, search: Search) -> Result<Vec<Listed>>;
     /// The given-up deliveries whose events are kept.
@@ -25,7 +27,7 @@ pub(crate) trait Inspection: Send + Sync + 'static {
 #[derive(Debug)]
 pub(crate) struct Judged {
     pub(crate) event: Event,
-    /// The digest of the rules that it was judged by, if the store still has them.
+    /// The hash of the rules that it was judged by, if the store still has them.
     pub(crate) rules: Option<String>,
 }
 
@@ -34,7 +36,8 @@ pub(crate) struct Search {
     pub(crate) principal: Option<String>,
     pub(crate) name: Option<String>,
     pub(crate) state: StateFilter,
-    /// Only subscriptions to a type that has an event with this id.
+    /// Only subscriptions to a type that has an event with this id, or to its digest.
+    /// `name` then takes in a type's digest too.
     pub(crate) event_id: Option<String>,
     pub(crate) before: Key,
     pub(crate) limit: usize,
@@ -48,7 +51,9 @@ pub(crate) struct Listed {
     pub(crate) routed: Position,
     pub(crate) lane: Option<LaneRecord>,
     pub(crate) end: Option<End>,
-    /// For the event that was searched by, as is `shelved`.
+    /// The closed digest whose stretch of the log has the event that was searched by.
+    pub(crate) digest: Option<Digest>,
+    /// For that digest, or else for that event, as is `shelved`.
     pub(crate) exception: Option<NotedException>,
     /// It counts only if the lane has a shelf. An earlier release leaves rows behind.
     pub(crate) shelved: Option<Retry>,
@@ -75,6 +80,7 @@ pub(crate) struct Deliveries {
     pub(crate) subscription: Option<String>,
     pub(crate) principal: Option<String>,
     pub(crate) name: Option<String>,
+    /// In the store, a digest is found by its own id or by that of an event in its stretch of the log.
     pub(crate) event_id: Option<String>,
 }
 

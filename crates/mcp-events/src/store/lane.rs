@@ -6,6 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::DigestsRecord;
 use crate::protocol::{Position, Reason};
 use crate::time::Wall;
 
@@ -27,6 +28,7 @@ pub(crate) struct LaneRecord {
     pub(crate) paused_until: Option<Wall>,
     /// Retention overtook the lane, and no refresh has said so yet.
     pub(crate) truncated: bool,
+    pub(crate) digests: Option<DigestsRecord>,
 }
 
 impl LaneRecord {
@@ -40,7 +42,8 @@ impl LaneRecord {
     /// The position through which everything is settled. `None` is the router's position.
     pub(crate) fn watermark(&self) -> Option<Position> {
         let pending = self.pending.first().map(|retry| retry.position.previous());
-        [pending, self.before_shelf(), self.resume_after]
+        let digests = self.digests.as_ref().and_then(DigestsRecord::watermark);
+        [pending, self.before_shelf(), self.resume_after, digests]
             .into_iter()
             .flatten()
             .min()
@@ -108,6 +111,8 @@ struct StoredForm {
     paused_until: Option<Wall>,
     #[serde(skip_serializing_if = "Option::is_none")]
     further: Option<Further>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    digests: Option<DigestsRecord>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -145,6 +150,7 @@ impl From<LaneRecord> for StoredForm {
             truncated: record.truncated,
             paused_until: record.paused_until,
             further: (!is_plain).then_some(further),
+            digests: record.digests,
         }
     }
 }
@@ -163,6 +169,7 @@ impl From<StoredForm> for LaneRecord {
             suspended_at: form.suspended_at,
             paused_until: form.paused_until,
             truncated: form.truncated,
+            digests: form.digests,
         }
     }
 }

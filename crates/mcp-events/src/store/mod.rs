@@ -4,6 +4,7 @@
 //! Each write is one transaction, durable before it returns. If its future is dropped, it may or may not
 //! happen. A type in these files that derives `Serialize` is a stored format.
 
+mod digest;
 mod error;
 mod inspection;
 mod keys;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+pub(crate) use self::digest::{Digest, DigestsRecord, OpenDigest};
 pub use self::error::OpenError;
 pub(crate) use self::error::StoreError;
 pub(crate) use self::inspection::{

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::{Key, LaneRecord, Result, Retry, Shard, Shelf};
+use super::{Digest, Key, LaneRecord, Result, Retry, Shard, Shelf};
 use crate::protocol::Position;
 use crate::time::Wall;
 
@@ -18,6 +18,8 @@ pub(crate) trait Progress: Send + Sync + 'static {
     async fn checkpoint(&self, checkpoint: Arc<Checkpoint>) -> Result<()>;
     /// Reads a lane's shelf. The rows stay until a checkpoint has them as `unshelved`.
     async fn shelf(&self, query: ShelfQuery) -> Result<ShelfPage>;
+    /// A subscription's digest, by its last position. `None` once retention has removed that.
+    async fn digest(&self, key: Key, through: Position) -> Result<Option<Digest>>;
 }
 
 /// All of it is saved together or not at all.
@@ -33,6 +35,8 @@ pub(crate) struct Checkpoint {
     /// Given-up deliveries that are waiting again. Their exceptions go, before the new ones are saved.
     pub(crate) resent: Vec<(Key, Position)>,
     pub(crate) exceptions: Vec<Exception>,
+    /// Those that have closed, and those that were delivered with events withheld.
+    pub(crate) digests: Vec<(Key, Digest)>,
 }
 
 /// A matching event that a subscription did not get. Any other up to its watermark was delivered.

@@ -163,6 +163,6 @@ pub(crate) struct InForce {
     pub(crate) name: String,
     /// JSON text.
     pub(crate) payload_schema: String,
-    /// A digest of its filters and access.
+    /// A hash of its filters and access.
     pub(crate) rules: String,
 }

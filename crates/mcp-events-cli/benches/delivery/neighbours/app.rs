@@ -16,8 +16,12 @@ pub(super) const USERS: usize = 5000;
 /// The user after all the others.
 pub(super) const BYSTANDER: usize = USERS;
 
-/// It has the event type `open`, and with a hook also `hooked`. `top` is further top-level keys.
 pub(super) async fn start(bench: &Bench, top: &str, hook: Option<&str>) -> Server {
+    Server::with_config(&bench.receiver, &config(bench, top, hook)).await
+}
+
+/// It has the event type `open`, and with a hook also `hooked`. `top` is further top-level keys.
+pub(super) fn config(bench: &Bench, top: &str, hook: Option<&str>) -> String {
     let tokens = (0..=BYSTANDER)
         .map(|user| format!("{{ token = '{}', principal = 'user{user}' }}", token(user)));
     let mut config = format!(
@@ -42,7 +46,7 @@ pub(super) async fn start(bench: &Bench, top: &str, hook: Option<&str>) -> Serve
             &format!("[[events]]\nname = 'hooked'\naccess = 'hook'\nresource = ['item']{schemas}");
     }
     config += &format!("[[events]]\nname = 'open'\naccess = 'authenticated'{schemas}");
-    Server::with_config(&bench.receiver, &config).await
+    config
 }
 
 fn token(user: usize) -> String {

@@ -5,6 +5,7 @@
 
 mod app;
 mod bystander;
+mod digests;
 mod failing;
 mod hook;
 mod hooked;
@@ -14,9 +15,21 @@ mod waiting;
 
 use crate::Bench;
 
-const LOADS: [&str; 12] = [
-    "picky", "behind", "flaky", "restart", "streams", "hanging", "tiring", "contains", "refusing",
-    "outage", "memory", "wal",
+const LOADS: [&str; 14] = [
+    "picky",
+    "behind",
+    "flaky",
+    "restart",
+    "streams",
+    "hanging",
+    "tiring",
+    "contains",
+    "refusing",
+    "outage",
+    "memory",
+    "wal",
+    "digests",
+    "thresholds",
 ];
 
 pub(crate) async fn run(bench: &mut Bench, arguments: &[String]) {
@@ -42,6 +55,12 @@ pub(crate) async fn run(bench: &mut Bench, arguments: &[String]) {
                 memory::large_events(bench).await;
                 memory::unread_streams(bench).await;
             }
+            "digests" => {
+                digests::of_a_million(bench).await;
+                digests::idle(bench).await;
+                digests::closing_together(bench).await;
+            }
+            "thresholds" => digests::thresholds(bench).await,
             _ => memory::wal(bench).await,
         }
     }

@@ -442,6 +442,9 @@ async fn stripe_tells_of_the_change_beside_the_total() {
         2
     );
 
+    let large = selected(&server, "payment.refunded", json!({ "min_amount": 1000 })).await;
+    assert_eq!(large, ["first"]);
+
     let items = |price: &str, end: u32| json!({ "data": [{ "price": { "id": price }, "current_period_end": end }] });
     let now = json!({ "id": "sub_1", "cancel_at": 1_800_000_000, "cancel_at_period_end": false, "items": items("gold", 2) });
     for (id, previous) in [

@@ -9,6 +9,7 @@ use super::lanes::LaneId;
 use super::policy::{Attempted, Fate};
 use super::slots::Slot;
 use crate::delivery::Subscription;
+use crate::delivery::digest::Tally;
 use crate::protocol::Position;
 use crate::store::{Exception, ExceptionKind, Key};
 use crate::time::Now;
@@ -23,9 +24,19 @@ pub(crate) struct Ticket {
     pub(crate) is_matched: bool,
     /// False if nothing could be sent to the subscription when the ticket was made.
     pub(crate) is_live: bool,
+    /// If the delivery is a digest. The turn's position is then its last.
+    pub(crate) digest: Option<DigestTicket>,
     /// `None` once it has been given back.
     slot: Option<Slot>,
     lane: LaneId,
+}
+
+#[derive(Debug)]
+pub(crate) struct DigestTicket {
+    /// If the lane remembers them.
+    pub(crate) matches: Option<Arc<[Position]>>,
+    /// The sender leaves it here, and gets it back with the ticket that follows [`Attempted::Cleared`].
+    pub(crate) tally: Option<Arc<Tally>>,
 }
 
 impl Scheduler {
@@ -78,6 +89,7 @@ impl Scheduler {
             turn,
             slot,
             lane: id,
+            digest,
             ..
         } = ticket;
         let held_since = slot.as_ref().map(|slot| slot.since);
@@ -96,6 +108,15 @@ impl Scheduler {
             now.steady.saturating_duration_since(since)
         });
         let fate = lane.settle(turn, outcome, took, &self.policy, self.random.f64(), now);
+        if let Some((digests, tally)) = lane.digests.as_mut().zip(digest.and_then(|it| it.tally)) {
+            match outcome {
+                Attempted::Cleared => digests.tally = Some(tally),
+                Attempted::Delivered if !tally.digest.withheld.is_empty() => {
+                    self.unsaved.digests.push((id.key, tally.digest.clone()));
+                }
+                _ => {}
+            }
+        }
 
         let mut except = |kind, cause: &str| {
             let exception = Exception {
@@ -134,11 +155,11 @@ impl Scheduler {
         Some(Ticket {
             subscription: open.lane.subscription.clone(),
             turn,
-            watermark: open
-                .lane
-                .backlog
-                .watermark()
-                .unwrap_or(turn.position.previous()),
+            digest: open.lane.digests.as_mut().map(|digests| DigestTicket {
+                matches: digests.matches(turn.position),
+                tally: digests.tally.take(),
+            }),
+            watermark: open.lane.watermark().unwrap_or(turn.position.previous()),
             lane: open.id,
             is_matched: self
                 .entries

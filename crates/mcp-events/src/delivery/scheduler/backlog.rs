@@ -159,6 +159,11 @@ impl Backlog {
         })
     }
 
+    /// Takes a delivery that may not be tried until it is given to [`retry`](Self::retry).
+    pub(super) fn hold(&mut self, position: Position) {
+        self.begun.insert(position, Begun::default());
+    }
+
     pub(super) fn clear(&mut self, position: Position, now: Instant) {
         self.cleared.push_back((position, now));
     }

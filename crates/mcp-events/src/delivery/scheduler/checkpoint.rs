@@ -10,7 +10,7 @@ use foldhash::HashSet;
 use super::lanes::LaneId;
 use super::{Scheduler, Shards};
 use crate::protocol::Position;
-use crate::store::{Checkpoint, Exception, Key, Shard, ShelfPage, ShelfQuery};
+use crate::store::{Checkpoint, Digest, Exception, Key, Shard, ShelfPage, ShelfQuery};
 use crate::time::Now;
 
 /// Shelves that are read after one checkpoint. They take turns, and the next checkpoint waits for these.
@@ -19,6 +19,7 @@ const SHELVES_READ: usize = 32;
 #[derive(Default)]
 pub(super) struct Unsaved {
     pub(super) exceptions: Vec<Exception>,
+    pub(super) digests: Vec<(Key, Digest)>,
     resent: HashSet<(Key, Position)>,
     /// Retries that are back in memory, and still have a row on their shelf.
     unshelved: Vec<(Key, Position)>,
@@ -31,6 +32,7 @@ impl Unsaved {
     pub(super) fn forget_unheld(&mut self, shards: &Shards) {
         let is_held = |key| shards.position(key).is_some();
         self.exceptions.retain(|exception| is_held(exception.key));
+        self.digests.retain(|&(key, _)| is_held(key));
         self.resent.retain(|&(key, _)| is_held(key));
         self.unshelved.retain(|&(key, _)| is_held(key));
     }
@@ -46,7 +48,9 @@ pub(super) struct Shelves {
 impl Scheduler {
     /// What has changed since the last checkpoint, if anything. Lanes that have gone quiet close here.
     pub(crate) fn checkpoint(&mut self, now: Now) -> Option<Checkpoint> {
+        self.close_digests(now);
         let mut checkpoint = Checkpoint {
+            digests: std::mem::take(&mut self.unsaved.digests),
             positions: self.shards.positions(),
             resent: self.unsaved.resent.drain().collect(),
             unshelved: std::mem::take(&mut self.unsaved.unshelved),
@@ -65,10 +69,14 @@ impl Scheduler {
             resent,
             unshelved,
             exceptions,
+            digests,
             ..
         } = &checkpoint;
-        let is_quiet =
-            lanes.is_empty() && resent.is_empty() && unshelved.is_empty() && exceptions.is_empty();
+        let is_quiet = lanes.is_empty()
+            && resent.is_empty()
+            && unshelved.is_empty()
+            && exceptions.is_empty()
+            && digests.is_empty();
         (has_moved || !is_quiet).then_some(checkpoint)
     }
 
@@ -79,8 +87,10 @@ impl Scheduler {
             resent,
             unshelved,
             saved_positions,
+            digests,
         } = &mut self.unsaved;
         saved_positions.clear();
+        digests.extend(checkpoint.digests.iter().cloned());
         exceptions.extend(
             checkpoint
                 .exceptions
@@ -150,7 +160,7 @@ impl Scheduler {
         let Some(lane) = self.lanes.find(id) else {
             return;
         };
-        let lost = lane.backlog.drop_through(page.trimmed);
+        let lost = lane.drop_through(page.trimmed);
         lane.backlog.unshelve(page, self.policy.longest_wait(), now);
         self.unsaved
             .unshelved

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::backlog::{Backlog, Source, Turn};
+use super::digests::Digests;
 use super::flight::{Flight, Speed};
 use super::gap::Gap;
 use super::pace::{PAUSE, Pace};
@@ -39,7 +40,9 @@ pub(super) struct Lane {
     pub(super) flight: Flight,
     pub(super) standing: Standing,
     pub(super) gap: Gap,
-    pace: Pace,
+    /// If the subscription is to digests. Its backlog's deliveries are then closed digests, and not events.
+    pub(super) digests: Option<Box<Digests>>,
+    pub(super) pace: Pace,
     rota: Rota,
     is_reading: bool,
 }
@@ -55,8 +58,10 @@ struct Rota {
 
 impl Lane {
     pub(super) fn new(subscription: Arc<Subscription>, reputation: Reputation) -> Self {
+        let timing = subscription.selection.timing();
         Self {
             subscription,
+            digests: timing.map(|timing| Box::new(Digests::new(timing))),
             backlog: Backlog::default(),
             flight: Flight::new(reputation.speed),
             standing: Standing::new(reputation.health),
@@ -82,6 +87,9 @@ impl Lane {
             self.standing.clock(now),
         );
         self.gap = Gap::restored(record.truncated);
+        if let Some((digests, record)) = self.digests.as_mut().zip(record.digests.as_ref()) {
+            digests.restore(record, now);
+        }
         let asked_until = record
             .paused_until
             .map(|until| now.deadline(until, Policy::MAX_RETRY_AFTER));
@@ -97,14 +105,39 @@ impl Lane {
         let is_well = self.standing.health.failed_since.is_none()
             && !self.gap.is_untold
             && asked_until.is_none();
-        if is_well && self.backlog.watermark().is_none() {
+        let digests = self.digests.as_ref().and_then(|it| it.record(now));
+        if is_well && self.backlog.watermark().is_none() && digests.is_none() {
             return None;
         }
         let mut record = self.backlog.record(routed, self.standing.clock(now));
         self.standing.fill(&mut record);
         record.truncated = self.gap.is_untold;
         record.paused_until = asked_until.map(|until| now.wall_at(until));
+        record.digests = digests;
         Some(record)
+    }
+
+    pub(super) fn set_terms(&mut self, subscription: Arc<Subscription>) {
+        let listing = &subscription.selection.listing;
+        if let Some(digests) = &mut self.digests
+            && !Arc::ptr_eq(listing, &self.subscription.selection.listing)
+        {
+            digests.forget_matches();
+        }
+        self.subscription = subscription;
+    }
+
+    /// The position up to which everything is settled, unless nothing at all is unsettled.
+    pub(super) fn watermark(&self) -> Option<Position> {
+        let in_digests = self.digests.as_ref().and_then(|it| it.watermark());
+        in_digests.into_iter().chain(self.backlog.watermark()).min()
+    }
+
+    /// Forgets what retention has removed. True if anything may have been lost.
+    pub(super) fn drop_through(&mut self, trimmed: Position) -> bool {
+        let digests = self.digests.as_mut();
+        let from_digests = digests.is_some_and(|digests| digests.drop_through(trimmed));
+        self.backlog.drop_through(trimmed) || from_digests
     }
 
     /// Whether some work will report back to it, though it has nothing unsettled.
@@ -156,6 +189,8 @@ impl Lane {
             self.attempt_time(now),
             self.pace.paused_until(),
             self.abandon_time(),
+            self.closing_time(),
+            self.digests.as_ref().and_then(|it| it.rests_until()),
         ];
         times.into_iter().flatten().filter(|&time| time > now).min()
     }
@@ -248,6 +283,9 @@ impl Lane {
             }
             Fate::Settled | Fate::GivenUp => self.backlog.settle(turn.position),
         }
+        if let Some(digests) = &mut self.digests {
+            digests.attempted(turn.position, outcome, fate, now.steady);
+        }
         fate
     }
 
@@ -278,7 +316,12 @@ impl Lane {
     }
 
     fn attempt_time(&self, now: Instant) -> Option<Instant> {
-        if self.standing.is_suspended() || self.flight.under_way() >= self.pace.limit() {
+        // A lane makes one digest at a time.
+        let limit = match self.digests {
+            Some(_) => 1,
+            None => self.pace.limit(),
+        };
+        if self.standing.is_suspended() || self.flight.under_way() >= limit {
             return None;
         }
         if self.backlog.has(Source::Cleared, now) && self.pace.is_in_trouble() {

@@ -1,12 +1,14 @@
 //! Every decision about webhook delivery, with no IO. Time comes in as an argument.
 //!
-//! This file keeps the subscriptions. The scheduler's other doors are in three files: positions come in
-//! through [`reads`], attempts go out and come back through [`attempts`], and progress leaves through
-//! [`checkpoint`]. The rest are the small parts that a [`lane`] is made of.
+//! This file keeps the subscriptions. The scheduler's other doors are in four files: positions come in
+//! through [`reads`], attempts go out and come back through [`attempts`], progress leaves through
+//! [`checkpoint`], and digests through [`closing`]. The rest are the small parts that a [`lane`] is made of.
 
 mod attempts;
 mod backlog;
 mod checkpoint;
+mod closing;
+mod digests;
 mod flight;
 mod gap;
 mod lane;
@@ -30,13 +32,13 @@ use serde::{Deserialize, Serialize};
 pub(super) use self::attempts::Ticket;
 use self::checkpoint::{Shelves, Unsaved};
 use self::lane::Reputation;
-use self::lanes::{Lanes, Open};
+use self::lanes::{LaneId, Lanes, Open};
 pub(crate) use self::policy::Policy;
 pub(super) use self::policy::{Attempted, Fate, Fault};
 pub(crate) use self::reads::Read;
 use self::shards::Shards;
 use self::slots::Slots;
-use super::Subscription;
+use super::{DigestRead, Subscription};
 use crate::protocol::Position;
 use crate::store::{Ending, Health, Key, LaneRecord, Shard};
 use crate::time::Now;
@@ -49,6 +51,8 @@ const ASK_AGAIN: Duration = Duration::from_secs(1);
 pub(crate) enum Errand {
     /// [`Scheduler::catch_up`] or [`Scheduler::read_failed`]
     Read(Read),
+    /// It comes from the sender, and is answered there.
+    ReadForDigest(DigestRead),
     /// [`Scheduler::gap_announced`]
     AnnounceGap(Key),
     /// [`Scheduler::remove`]. It is asked for again until then.
@@ -67,7 +71,7 @@ pub(crate) struct Status {
 pub(crate) struct Census {
     pub(crate) subscriptions: usize,
     pub(crate) failing: usize,
-    /// Everything through this position is routed and settled. `None` with no shard.
+    /// Everything through this position is routed, and settled or in a digest. `None` with no shard.
     pub(crate) watermark: Option<Position>,
 }
 
@@ -82,6 +86,8 @@ pub(crate) struct Scheduler {
     draining: HashMap<Key, usize>,
     unsaved: Unsaved,
     shelves: Shelves,
+    /// The lanes whose digests are due, in the order that they fell due.
+    closing: VecDeque<LaneId>,
     random: fastrand::Rng,
 }
 
@@ -104,6 +110,7 @@ impl Scheduler {
             draining: HashMap::default(),
             unsaved: Unsaved::default(),
             shelves: Shelves::default(),
+            closing: VecDeque::new(),
             random: fastrand::Rng::with_seed(seed),
             policy,
         }
@@ -130,7 +137,7 @@ impl Scheduler {
             }
             entry.subscription = subscription.clone();
             if let Some(open) = self.lanes.get_mut(key) {
-                open.lane.subscription = subscription;
+                open.lane.set_terms(subscription);
             }
         } else {
             if let Some(record) = record {
@@ -227,7 +234,7 @@ impl Scheduler {
             return Some(level);
         };
         Some(Status {
-            watermark: lane.backlog.watermark().unwrap_or(level.watermark),
+            watermark: lane.watermark().unwrap_or(level.watermark),
             truncated: lane.gap.is_untold,
             suspended: lane.standing.is_suspended(),
             health: lane.standing.health,
@@ -273,6 +280,13 @@ impl Scheduler {
         let Some(open) = self.lanes.get_mut(key) else {
             return;
         };
+        if open.lane.digests.is_some() {
+            let routed = self.shards.position(key).unwrap_or(Position::START);
+            open.lane.gather(routed, now.wall, now);
+            if open.lane.joins_closing_line(now.steady) {
+                self.closing.push_back(open.id);
+            }
+        }
         if let Some(mut unread) = open.lane.begin_read(now.steady) {
             unread.through = unread
                 .through

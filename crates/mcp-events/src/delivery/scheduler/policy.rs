@@ -76,7 +76,7 @@ pub(crate) enum Attempted {
     },
     /// 410 or 413: the callback is alive, and does not want this event.
     Refused(Failure),
-    /// The hook has said yes. Nothing is sent until the delivery has a slot again.
+    /// The hook has said yes, or the digest is counted. Nothing is sent until the delivery has a slot again.
     Cleared,
     /// The visibility rule said no.
     Withheld,

@@ -7,7 +7,7 @@ use super::{Errand, Scheduler};
 use crate::delivery::{Found, Subscription, Unread};
 use crate::protocol::Position;
 use crate::store::Key;
-use crate::time::Now;
+use crate::time::{Now, Wall};
 
 /// A lane's request to have the log read for it.
 #[derive(Clone, Debug)]
@@ -23,6 +23,7 @@ impl Scheduler {
     pub(crate) fn route(
         &mut self,
         position: Position,
+        stored_at: Wall,
         matched: impl IntoIterator<Item = Key>,
         now: Now,
     ) -> usize {
@@ -37,7 +38,18 @@ impl Scheduler {
                 continue;
             };
             let lane = &mut self.lanes.open(&entry.subscription, entry.reputation).lane;
-            wanted += usize::from(lane.offer(position, now.steady));
+            match &mut lane.digests {
+                None => wanted += usize::from(lane.offer(position, now.steady)),
+                // This changes nothing that is saved, or that the lane waits for.
+                Some(digests) if digests.is_open() => {
+                    digests.add(position, stored_at, now);
+                    continue;
+                }
+                Some(_) => {
+                    lane.offer(position, now.steady);
+                    lane.gather(position, stored_at, now);
+                }
+            }
             self.wake(key, now);
         }
         self.shards.advance(position);
@@ -55,7 +67,7 @@ impl Scheduler {
     /// Takes what one page of the log held for a read. True if the read is to go on.
     pub(crate) fn catch_up(&mut self, read: &Read, found: &Found, now: Now) -> bool {
         let key = read.subscription.key;
-        let Some(lane) = self.lanes.find(read.lane) else {
+        let Some((routed, lane)) = self.routed(key).zip(self.lanes.find(read.lane)) else {
             return false;
         };
         // Matches under filters that have been replaced since are of no use.
@@ -63,9 +75,10 @@ impl Scheduler {
             &lane.subscription.selection.listing,
             &read.subscription.selection.listing,
         );
-        let lost = is_current && lane.backlog.drop_through(found.trimmed);
+        let lost = is_current && lane.drop_through(found.trimmed);
         if is_current {
             lane.backlog.catch_up(found);
+            lane.gather(routed, found.first_stored_at.unwrap_or(now.wall), now);
         }
         let goes_on = is_current
             && found.reached < read.unread.through
@@ -102,7 +115,7 @@ impl Scheduler {
     pub(crate) fn trim(&mut self, trimmed: Position, now: Now) {
         let lanes = self.lanes.iter_mut();
         let overtaken: Vec<Key> = lanes
-            .filter_map(|(key, lane)| lane.backlog.drop_through(trimmed).then_some(key))
+            .filter_map(|(key, lane)| lane.drop_through(trimmed).then_some(key))
             .collect();
         for key in overtaken {
             self.note_gap(key);

@@ -1,4 +1,4 @@
--- Shelves, numbered requests, steps of the clock and identities, as the SQLite store's 2.sql describes them.
+-- Shelves, numbered requests, steps of the clock, identities and digests, as the SQLite store's 2.sql describes them.
 --
 -- A node of the first release goes on working beside all this. It reads whole rows of `subscriptions` and
 -- `events`, so those gain no column.
@@ -30,6 +30,18 @@ CREATE TABLE identities (
     at bigint NOT NULL
 );
 CREATE INDEX identities_by_time ON identities (at);
+
+CREATE TABLE digests (
+    position bigint NOT NULL,
+    subscription bigint NOT NULL,
+    first bigint NOT NULL,
+    id text NOT NULL,
+    closed_at bigint NOT NULL,
+    withheld text NOT NULL,
+    PRIMARY KEY (position, subscription)
+);
+CREATE INDEX digests_by_subscription ON digests (subscription, position);
+CREATE INDEX digests_by_id ON digests (id);
 
 CREATE OR REPLACE FUNCTION append(
     ids text[], names text[], timestamps text[], audiences text[], payloads text[], fulls text[], received bigint,
@@ -109,6 +121,9 @@ BEGIN
     DELETE FROM retries
     WHERE ctid = ANY (ARRAY(SELECT ctid FROM retries WHERE position <= through LIMIT step FOR UPDATE SKIP LOCKED));
     more := more OR FOUND;
+    DELETE FROM digests
+    WHERE ctid = ANY (ARRAY(SELECT ctid FROM digests WHERE position <= through LIMIT step FOR UPDATE SKIP LOCKED));
+    more := more OR FOUND;
     DELETE FROM identities
     WHERE ctid = ANY (ARRAY(SELECT ctid FROM identities WHERE at < moment LIMIT step FOR UPDATE SKIP LOCKED));
     more := more OR FOUND;
@@ -134,15 +149,15 @@ BEGIN
     END IF;
 END $$;
 
--- save_checkpoint, with the changes to the shelves of the same shards.
-CREATE FUNCTION save_checkpoint_and_shelves(
-    positions json, changed json, resent json, excepted json, unshelved json, shelved json
+-- save_checkpoint, with the shelves and digests of the same shards.
+CREATE FUNCTION save_whole_checkpoint(
+    positions json, changed json, resent json, excepted json, unshelved json, shelved json, closed json
 ) RETURNS void LANGUAGE plpgsql SET search_path = mcp_events AS $$
 DECLARE
     held bigint[];
 BEGIN
     PERFORM pg_advisory_xact_lock_shared(x'4d435045'::int, 2), pg_advisory_xact_lock_shared(x'4d435045'::int, 3);
-    IF json_array_length(unshelved) + json_array_length(shelved) > 0 THEN
+    IF json_array_length(unshelved) + json_array_length(shelved) + json_array_length(closed) > 0 THEN
         held := ARRAY(
             SELECT s.shard FROM shards s JOIN json_populate_recordset(NULL::shards, positions) p USING (shard, node, fence)
             WHERE s.serial < p.serial FOR UPDATE OF s
@@ -161,8 +176,11 @@ BEGIN
         INSERT INTO retries SELECT * FROM json_populate_recordset(NULL::retries, shelved)
         WHERE subscription % 32 = ANY (held)
         ON CONFLICT (position, subscription) DO UPDATE SET attempts = excluded.attempts, due = excluded.due;
+        INSERT INTO digests SELECT * FROM json_populate_recordset(NULL::digests, closed)
+        WHERE subscription % 32 = ANY (held)
+        ON CONFLICT (position, subscription) DO UPDATE SET withheld = excluded.withheld;
     END IF;
     PERFORM save_checkpoint(positions, changed, resent, excepted);
 END $$;
 
-REVOKE ALL ON FUNCTION search_by_time, trim_all_step, grant_in_order, save_checkpoint_and_shelves FROM PUBLIC;
+REVOKE ALL ON FUNCTION search_by_time, trim_all_step, grant_in_order, save_whole_checkpoint FROM PUBLIC;

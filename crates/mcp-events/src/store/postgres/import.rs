@@ -11,7 +11,7 @@ use super::rows::bytea;
 use crate::store::{OpenError, sqlite};
 
 /// The tables that are the same in both stores.
-const TABLES: [&str; 12] = [
+const TABLES: [&str; 13] = [
     "epochs",
     "event_types",
     "events",
@@ -24,6 +24,7 @@ const TABLES: [&str; 12] = [
     "retries",
     "clock_steps",
     "identities",
+    "digests",
 ];
 const STEP_BYTES: usize = 4 << 20;
 

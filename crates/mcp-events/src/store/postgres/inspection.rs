@@ -30,6 +30,13 @@ impl Inspection for Postgres {
             .collect()
     }
 
+    async fn find_digest(&self, id: &str) -> Result<Option<(Key, Position)>> {
+        let statement = "SELECT subscription, first FROM mcp_events.digests WHERE id = $1";
+        let row = self.pool.optional(query(statement).bind(id)).await?;
+        row.map(|row| Ok((row.try_get(0)?, row.try_get(1)?)))
+            .transpose()
+    }
+
     async fn search(&self, search: Search) -> Result<Vec<Listed>> {
         let in_state = match search.state {
             StateFilter::Live => "ended_at IS NULL",
@@ -38,15 +45,23 @@ impl Inspection for Postgres {
             StateFilter::All => "true",
         };
         let mut statement = query(format!(
-            "SELECT s.*, routed, coalesce(end_lane, lane) AS lane, kind, cause, at, r.position AS shelved, attempts, due
+            "SELECT s.*, routed, coalesce(end_lane, lane) AS lane, kind, cause, at, r.position AS shelved, attempts, due, {}
              FROM mcp_events.subscriptions s JOIN mcp_events.shards ON shard = key % 32
              LEFT JOIN mcp_events.lanes l ON l.subscription = key
-             LEFT JOIN mcp_events.events e ON e.id = $3 AND e.name = s.name
-             LEFT JOIN mcp_events.exceptions x ON x.subscription = key AND x.position = e.position
-             LEFT JOIN mcp_events.retries r ON r.subscription = key AND r.position = e.position
-             WHERE key < $4 AND {in_state} AND ($1 IS NULL OR principal = $1) AND ($2 IS NULL OR s.name = $2)
-                 AND ($3 IS NULL OR e.position IS NOT NULL)
-             ORDER BY key DESC LIMIT $5"
+             LEFT JOIN LATERAL (
+                 SELECT position FROM mcp_events.events WHERE id = $3 AND s.name IN (name, name || '.digest')
+                 ORDER BY name DESC LIMIT 1
+             ) e ON true
+             LEFT JOIN LATERAL (
+                 SELECT * FROM mcp_events.digests WHERE subscription = key AND position >= e.position
+                 ORDER BY position LIMIT 1
+             ) d ON first <= e.position
+             LEFT JOIN mcp_events.exceptions x ON x.subscription = key AND x.position = coalesce(d.position, e.position)
+             LEFT JOIN mcp_events.retries r ON r.subscription = key AND r.position = coalesce(d.position, e.position)
+             WHERE key < $4 AND {in_state} AND ($1 IS NULL OR principal = $1) AND ($3 IS NULL OR e.position IS NOT NULL)
+                 AND ($2 IS NULL OR s.name = $2 OR $3 IS NOT NULL AND s.name = $2 || '.digest')
+             ORDER BY key DESC LIMIT $5",
+            rows::DIGEST
         ));
         for text in [&search.principal, &search.name, &search.event_id] {
             statement = statement.bind(text.as_deref().map(searchable));
@@ -76,10 +91,16 @@ impl Inspection for Postgres {
             ),
         };
         let mut statement = query(format!(
-            "SELECT key, position, s.id, principal, s.name, e.id AS event_id, cause, at FROM mcp_events.exceptions
+            "SELECT key, position, s.id, principal, s.name, coalesce(d.id, e.id) AS event_id, cause, at
+             FROM mcp_events.exceptions
              JOIN mcp_events.subscriptions s ON key = subscription JOIN mcp_events.events e USING (position)
+             LEFT JOIN mcp_events.digests d USING (position, subscription)
              WHERE kind = 'given_up' AND ($1 IS NULL OR s.id = $1) AND ($2 IS NULL OR principal = $2)
-                 AND ($3 IS NULL OR s.name = $3) AND ($4 IS NULL OR e.id = $4) AND (position, subscription) < ($5, $6)
+                 AND ($3 IS NULL OR s.name = $3) AND (position, subscription) < ($5, $6)
+                 AND ($4 IS NULL OR coalesce(d.id, e.id) = $4 OR EXISTS (
+                     SELECT FROM mcp_events.events c
+                     WHERE c.id = $4 AND c.name || '.digest' = s.name AND c.position BETWEEN first AND d.position
+                 ))
              {in_order} LIMIT $7"
         ));
         for text in [
@@ -119,6 +140,7 @@ fn listed(row: &Row) -> Result<Listed> {
         routed: row.try_get("routed")?,
         lane: rows::json(row, "lane")?,
         end: None,
+        digest: rows::digest(row)?,
         exception: None,
         shelved: None,
     };

@@ -11,7 +11,8 @@ use super::statement::query;
 use super::{Postgres, rows};
 use crate::protocol::Position;
 use crate::store::{
-    Checkpoint, Exception, Key, LaneRecord, Log, Progress, Result, Retry, ShelfPage, ShelfQuery,
+    Checkpoint, Digest, Exception, Key, LaneRecord, Log, Progress, Result, Retry, ShelfPage,
+    ShelfQuery,
 };
 
 #[async_trait]
@@ -30,8 +31,8 @@ impl Progress for Postgres {
             .shelved
             .iter()
             .flat_map(|(key, retries)| retries.iter().map(|it| retry_row(*key, it)));
-        let statement = "SELECT mcp_events.save_checkpoint_and_shelves(
-                             $1::json, $2::json, $3::json, $4::json, $5::json, $6::json
+        let statement = "SELECT mcp_events.save_whole_checkpoint(
+                             $1::json, $2::json, $3::json, $4::json, $5::json, $6::json, $7::json
                          )";
         let statement = query(statement)
             .bind(array(positions))
@@ -39,7 +40,8 @@ impl Progress for Postgres {
             .bind(array(checkpoint.resent.iter().map(delivery_row)))
             .bind(array(checkpoint.exceptions.iter().map(exception_row)))
             .bind(array(checkpoint.unshelved.iter().map(delivery_row)))
-            .bind(array(shelved));
+            .bind(array(shelved))
+            .bind(array(checkpoint.digests.iter().map(digest_row)));
         self.reserved.run(statement).await
     }
 
@@ -65,6 +67,21 @@ impl Progress for Postgres {
             row.try_get("trimmed")?,
         ))
     }
+
+    async fn digest(&self, key: Key, through: Position) -> Result<Option<Digest>> {
+        let statement = query(format!(
+            "SELECT {} FROM mcp_events.digests d WHERE position = $1 AND subscription = $2",
+            rows::DIGEST
+        ));
+        match self
+            .pool
+            .optional(statement.bind(through).bind(key))
+            .await?
+        {
+            Some(row) => rows::digest(&row),
+            None => Ok(None),
+        }
+    }
 }
 
 fn array(rows: impl Iterator<Item = Value>) -> String {
@@ -73,6 +90,17 @@ fn array(rows: impl Iterator<Item = Value>) -> String {
 
 fn lane_row((key, lane): &(Key, Option<LaneRecord>)) -> Value {
     json!({ "subscription": key, "lane": lane.as_ref().map(|lane| json!(lane).to_string()) })
+}
+
+fn digest_row((key, digest): &(Key, Digest)) -> Value {
+    json!({
+        "subscription": key,
+        "position": digest.through,
+        "first": digest.first,
+        "id": digest.id,
+        "closed_at": digest.closed_at,
+        "withheld": json!(digest.withheld).to_string(),
+    })
 }
 
 fn delivery_row((key, position): &(Key, Position)) -> Value {

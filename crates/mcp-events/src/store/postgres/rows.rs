@@ -9,7 +9,7 @@ use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 
 use super::statement::{BoxError, Parameter};
 use crate::protocol::{Event, Position};
-use crate::store::{Key, MessageId, RequestNumber, Result, StoreError, Stored, Terms};
+use crate::store::{Digest, Key, MessageId, RequestNumber, Result, StoreError, Stored, Terms};
 use crate::time::Wall;
 
 macro_rules! bigint_columns {
@@ -79,6 +79,24 @@ pub(super) fn stored(row: &Row) -> Result<Stored> {
         start: row.try_get("start")?,
         terms,
     })
+}
+
+/// The columns of `digests d` that [`digest`] reads.
+pub(super) const DIGEST: &str =
+    "d.id AS digest_id, first, d.position AS through, closed_at, withheld";
+
+/// `None` for a row that an outer join has found no digest for.
+pub(super) fn digest(row: &Row) -> Result<Option<Digest>> {
+    let Some(id) = row.try_get("digest_id")? else {
+        return Ok(None);
+    };
+    Ok(Some(Digest {
+        id,
+        first: row.try_get("first")?,
+        through: row.try_get("through")?,
+        closed_at: row.try_get("closed_at")?,
+        withheld: json(row, "withheld")?,
+    }))
 }
 
 /// A column of JSON text. SQL's null reads as JSON's.

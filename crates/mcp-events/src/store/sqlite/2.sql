@@ -24,3 +24,17 @@ CREATE TABLE identities (
     at INTEGER NOT NULL
 ) STRICT;
 CREATE INDEX identities_by_time ON identities (at);
+
+-- A digest that has closed: a subscription's matching events from `first` through `position`.
+-- `withheld` lists those that the hook kept out of it. A row goes with the event at its position.
+CREATE TABLE digests (
+    position INTEGER NOT NULL,
+    subscription INTEGER NOT NULL,
+    first INTEGER NOT NULL,
+    id TEXT NOT NULL,
+    closed_at INTEGER NOT NULL,
+    withheld TEXT NOT NULL,
+    PRIMARY KEY (position, subscription)
+) STRICT;
+CREATE INDEX digests_by_subscription ON digests (subscription, position);
+CREATE INDEX digests_by_id ON digests (id);

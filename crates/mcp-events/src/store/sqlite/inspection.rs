@@ -1,10 +1,10 @@
 //! The statements behind the operator's lists and explanations.
 
 use async_trait::async_trait;
-use rusqlite::{Connection, Result, Row, named_params, params};
+use rusqlite::{Connection, OptionalExtension, Result, Row, named_params, params};
 
 use super::columns::{Json, Word};
-use super::{Sqlite, log, subscriptions};
+use super::{Sqlite, log, progress, subscriptions};
 use crate::protocol::Position;
 use crate::report::StateFilter;
 use crate::store::{
@@ -17,6 +17,16 @@ impl Inspection for Sqlite {
     async fn with_id(&self, id: &str) -> store::Result<Vec<Judged>> {
         let id = id.to_owned();
         self.threads.read(move |db| with_id(db, &id)).await
+    }
+
+    async fn find_digest(&self, id: &str) -> store::Result<Option<(Key, Position)>> {
+        let (id, query) = (
+            id.to_owned(),
+            "SELECT subscription, first FROM digests WHERE id = ?",
+        );
+        self.threads
+            .read(move |db| db.query_row(query, [id], |row| row.try_into()).optional())
+            .await
     }
 
     async fn search(&self, wanted: Search) -> store::Result<Vec<Listed>> {
@@ -66,16 +76,24 @@ fn search(connection: &Connection, search: &Search) -> Result<Vec<Listed>> {
     };
     let mut select = connection.prepare_cached(&format!(
         "SELECT {}, created_at, (SELECT routed FROM store) AS routed, coalesce(end_lane, lane) AS lane,
-                ended_at, ending, end_position, kind, cause, at, r.position AS shelved, attempts, due
-         FROM subscriptions s LEFT JOIN lanes l ON l.subscription = key
-         LEFT JOIN exceptions x ON x.subscription = key
-             AND x.position = (SELECT e.position FROM events e WHERE e.id = :event AND e.name = s.name)
-         LEFT JOIN retries r ON r.subscription = key
-             AND r.position = (SELECT e.position FROM events e WHERE e.id = :event AND e.name = s.name)
-         WHERE key < :before AND {of_principal} AND {in_state} AND (:name IS NULL OR name = :name)
-             AND (:event IS NULL OR name IN (SELECT name FROM events e WHERE e.id = :event))
+                ended_at, ending, end_position, kind, cause, at, r.position AS shelved, attempts, due,
+                digest_id, first, through, closed_at, withheld
+         FROM (
+             SELECT *, (
+                 SELECT position FROM events e WHERE e.id = :event AND subscriptions.name IN (e.name, e.name || '.digest')
+                 ORDER BY e.name DESC LIMIT 1
+             ) AS sought FROM subscriptions
+         )
+         LEFT JOIN lanes l ON l.subscription = key
+         LEFT JOIN (SELECT subscription, {} FROM digests d) d ON d.subscription = key AND first <= sought
+             AND through = (SELECT min(position) FROM digests WHERE subscription = key AND position >= sought)
+         LEFT JOIN exceptions x ON x.subscription = key AND x.position = coalesce(through, sought)
+         LEFT JOIN retries r ON r.subscription = key AND r.position = coalesce(through, sought)
+         WHERE key < :before AND {of_principal} AND {in_state} AND (:event IS NULL OR sought IS NOT NULL)
+             AND (:name IS NULL OR name = :name OR :event IS NOT NULL AND name = :name || '.digest')
          ORDER BY key DESC",
-        subscriptions::COLUMNS
+        subscriptions::COLUMNS,
+        progress::DIGEST,
     ))?;
     let Search {
         principal,
@@ -98,7 +116,10 @@ fn given_up(
     limit: usize,
 ) -> Result<Vec<GivenUp>> {
     let of_event = if filter.event_id.is_some() {
-        "position IN (SELECT position FROM events WHERE id = ?4)"
+        "(coalesce(d.id, e.id) = ?4 OR EXISTS (
+             SELECT 1 FROM events c
+             WHERE c.id = ?4 AND c.name || '.digest' = s.name AND c.position BETWEEN first AND d.position
+         ))"
     } else {
         "?4 IS NULL"
     };
@@ -111,8 +132,9 @@ fn given_up(
         Order::Resending => "ended_at IS NULL ORDER BY at".into(),
     };
     let mut select = connection.prepare(&format!(
-        "SELECT key, position, s.id, principal, s.name, e.id, cause, at
+        "SELECT key, position, s.id, principal, s.name, coalesce(d.id, e.id), cause, at
          FROM exceptions CROSS JOIN subscriptions s ON key = subscription CROSS JOIN events e USING (position)
+         LEFT JOIN digests d USING (position, subscription)
          WHERE kind = 'given_up' AND (?1 IS NULL OR s.id = ?1) AND (?2 IS NULL OR principal = ?2)
              AND (?3 IS NULL OR s.name = ?3) AND {of_event} AND {in_order}"
     ))?;
@@ -145,6 +167,7 @@ fn listed(row: &Row<'_>) -> Result<Listed> {
         routed: row.get("routed")?,
         lane: row.get::<_, Option<Json<_>>>("lane")?.map(|lane| lane.0),
         end: None,
+        digest: progress::digest(row)?,
         exception: None,
         shelved: None,
     };

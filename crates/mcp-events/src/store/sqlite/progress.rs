@@ -4,17 +4,21 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use rusqlite::{Connection, Result, Row, params};
+use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
 use super::columns::{Json, Word};
 use super::{Sqlite, log};
 use crate::protocol::Position;
 use crate::store::{
-    self, Checkpoint, Exception, Key, LaneRecord, Progress, Retry, ShelfPage, ShelfQuery,
+    self, Checkpoint, Digest, Exception, Key, LaneRecord, Progress, Retry, ShelfPage, ShelfQuery,
 };
 
 /// A checkpoint can arrive after its subscription has ended. It must then leave that lane as it was.
 const IS_LIVE: &str = "EXISTS (SELECT 1 FROM subscriptions WHERE key = ?1 AND ended_at IS NULL)";
+
+/// The columns of `digests d` that [`digest`] reads.
+pub(super) const DIGEST: &str =
+    "d.id AS digest_id, first, d.position AS through, closed_at, withheld";
 
 #[async_trait]
 impl Progress for Sqlite {
@@ -28,6 +32,16 @@ impl Progress for Sqlite {
 
     async fn shelf(&self, query: ShelfQuery) -> store::Result<ShelfPage> {
         self.threads.read(move |db| shelf(db, query)).await
+    }
+
+    async fn digest(&self, key: Key, through: Position) -> store::Result<Option<Digest>> {
+        let query =
+            format!("SELECT {DIGEST} FROM digests d WHERE position = ? AND subscription = ?");
+        let read = move |db: &Connection| {
+            let mut select = db.prepare_cached(&query)?;
+            select.query_row(params![through, key], digest).optional()
+        };
+        Ok(self.threads.read(read).await?.flatten())
     }
 }
 
@@ -82,7 +96,35 @@ fn save(connection: &Connection, checkpoint: &Checkpoint) -> Result<()> {
     {
         except.execute(params![position, key, Word(kind), cause, at])?;
     }
+    let mut close = connection.prepare_cached(
+        "INSERT INTO digests VALUES (?, ?, ?, ?, ?, ?)
+         ON CONFLICT (position, subscription) DO UPDATE SET withheld = excluded.withheld",
+    )?;
+    for (key, it) in &checkpoint.digests {
+        close.execute(params![
+            it.through,
+            key,
+            it.first,
+            it.id,
+            it.closed_at,
+            Json(&it.withheld)
+        ])?;
+    }
     Ok(())
+}
+
+/// `None` for a row that an outer join has found no digest for.
+pub(super) fn digest(row: &Row<'_>) -> Result<Option<Digest>> {
+    let Some(id) = row.get("digest_id")? else {
+        return Ok(None);
+    };
+    Ok(Some(Digest {
+        id,
+        first: row.get("first")?,
+        through: row.get("through")?,
+        closed_at: row.get("closed_at")?,
+        withheld: row.get::<_, Json<_>>("withheld")?.0,
+    }))
 }
 
 pub(super) fn save_lane(

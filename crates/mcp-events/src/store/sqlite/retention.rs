@@ -83,6 +83,7 @@ pub(super) fn trim(connection: &Connection, before: Wall, now: Wall) -> Result<T
         ("identities", "at", before.0),
         ("verifications", "verified_at", (before - DAY).0),
         ("retries", "position", through.next().0),
+        ("digests", "position", through.next().0),
     ] {
         let old = format!("SELECT rowid FROM {table} WHERE {column} < ? LIMIT ?");
         let mut delete =

@@ -6,7 +6,8 @@
  */
 /**
  * @typedef {{ name: string, description: string, access: "authenticated" | "audience" | "hook", scopes: string[],
- *   replay: boolean, inputSchema: unknown, payloadSchema: unknown, example: unknown }} EventType
+ *   replay: boolean, inputSchema: unknown, payloadSchema: unknown, digestOf: string | null,
+ *   example: unknown }} EventType
  * @typedef {{ id: string, principal: string, name: string, arguments: object, url: string, dialect: string,
  *   state: string, createdAt: string, expiresAt: string | null, endedAt: string | null, ending: string | null,
  *   lastDeliveryAt: string | null, lastError: string | null, failedSince: string | null }} Subscription
@@ -17,7 +18,7 @@
  * @typedef {{ eventId: string, name: string, timestamp: string, receivedAt: string, audience: string[] | null,
  *   data: unknown }} KeptEvent
  * @typedef {{ subscription: string, principal: string, name: string, arguments: object, outcome: string,
- *   detail: string, argument: string | null, until: string | null }} Finding
+ *   detail: string, argument: string | null, until: string | null, digest: string | null }} Finding
  * @typedef {Record<string, string | null | undefined>} Query
  */
 

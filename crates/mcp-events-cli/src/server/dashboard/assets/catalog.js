@@ -56,7 +56,7 @@ function browser(types) {
   /** @param {EventType} type */
   function choose(type) {
     for (const each of links) each.ariaCurrent = each.textContent === type.name ? "true" : null;
-    chosen.replaceChildren(description(type), publisher(type));
+    chosen.replaceChildren(description(type), type.digestOf ? source(type.digestOf) : publisher(type));
   }
   choose(first);
   return html("div", { class: "catalog" }, html("nav", { "aria-label": "Event types" }, ...links), chosen);
@@ -87,6 +87,12 @@ function description(type) {
     disclosure("Input schema", "A subscriber's arguments", type.inputSchema),
     disclosure("Payload schema", "An event's data", type.payloadSchema),
   );
+}
+
+/** @param {string} name The event type that a digest sums up. */
+function source(name) {
+  const advice = html("p", {}, "A digest is made from ", link(code(name), "catalog", { name }), " events. Publish those.");
+  return html("section", { class: "card stack" }, html("h2", {}, "Try it"), advice);
 }
 
 /** @param {EventType} type */

@@ -76,8 +76,9 @@ function explanation(eventId, signal) {
   return [table.element, cards];
 }
 
-/** @param {string} eventId @param {Finding} item @param {() => Promise<void>} refresh */
-function nextStep(eventId, { subscription, name, outcome }, refresh) {
+/** @param {string} askedId @param {Finding} item @param {() => Promise<void>} refresh */
+function nextStep(askedId, { subscription, name, outcome, digest }, refresh) {
+  const eventId = digest ?? askedId;
   if (!["delivered", "waiting", "given_up"].includes(outcome)) return null;
   const sendAgain = async () => {
     const result = await resend({ subscription, name, eventId });

@@ -1,8 +1,10 @@
 //! Drives the scheduler through seeded random histories, with a fake clock, log, store and callbacks.
 //!
 //! [`safety`] lets anything happen in any order, and checks that nothing is lost. [`progress`] gives callbacks
-//! habits and lets time run, and checks that a good event does not wait for them.
+//! habits and lets time run, and checks that a good event does not wait for them. [`digests`] checks that each
+//! event is in exactly one digest, and that they close on time.
 
+mod digests;
 mod progress;
 mod safety;
 mod store;

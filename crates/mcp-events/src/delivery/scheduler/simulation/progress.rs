@@ -187,7 +187,8 @@ impl World {
         let position = Position::START.plus(self.log.len());
         to.iter()
             .for_each(|key| self.callbacks.get_mut(key).unwrap().matched.push(position));
-        self.scheduler.route(position, to.iter().copied(), self.now);
+        self.scheduler
+            .route(position, self.now.wall, to.iter().copied(), self.now);
         position
     }
 
@@ -228,6 +229,7 @@ impl World {
                 let matches = positions(read.unread.after, reached)
                     .filter(|it| matched.binary_search(it).is_ok());
                 let found = Found {
+                    first_stored_at: None,
                     matches: matches.collect(),
                     reached,
                     trimmed: Position::START,

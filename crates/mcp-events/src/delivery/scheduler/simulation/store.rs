@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::super::Scheduler;
 use crate::protocol::Position;
-use crate::store::{Checkpoint, Key, LaneRecord, Retry, ShelfPage, ShelfQuery};
+use crate::store::{Checkpoint, Digest, Key, LaneRecord, Retry, ShelfPage, ShelfQuery};
 use crate::time::Now;
 
 pub(super) struct FakeStore {
@@ -17,17 +17,19 @@ pub(super) struct FakeStore {
     pub(super) lanes: HashMap<Key, Value>,
     pub(super) shelves: BTreeMap<(Key, Position), Retry>,
     pub(super) exceptions: HashSet<(Key, Position)>,
+    pub(super) digests: BTreeMap<(Key, Position), Digest>,
 }
 
 impl FakeStore {
     pub(super) fn new(shards: usize) -> Self {
-        let (trimmed, lanes, shelves, exceptions) = Default::default();
+        let (trimmed, lanes, shelves, exceptions, digests) = Default::default();
         Self {
             routed: vec![Position::START; shards],
             trimmed,
             lanes,
             shelves,
             exceptions,
+            digests,
         }
     }
 
@@ -53,6 +55,9 @@ impl FakeStore {
         for (key, retries) in &checkpoint.shelved {
             self.shelves
                 .extend(retries.iter().map(|retry| ((*key, retry.position), *retry)));
+        }
+        for (key, digest) in &checkpoint.digests {
+            self.digests.insert((*key, digest.through), digest.clone());
         }
         for delivery in &checkpoint.resent {
             self.exceptions.remove(delivery);

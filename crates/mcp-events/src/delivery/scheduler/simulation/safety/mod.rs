@@ -264,7 +264,8 @@ impl World {
                 .iter()
                 .filter(|(_, it)| self.matches(&it.subscription, position));
             let matched: Vec<Key> = subscribers.map(|(&key, _)| key).collect();
-            self.scheduler.route(position, matched, self.now);
+            self.scheduler
+                .route(position, self.now.wall, matched, self.now);
         }
     }
 
@@ -361,6 +362,7 @@ impl World {
         match self.work.swap_remove(index) {
             Work::Attempt(ticket) => self.attempt(ticket, mood),
             Work::Errand(Errand::Read(read)) => self.read(read, mood),
+            Work::Errand(Errand::ReadForDigest(_)) => unreachable!("only a sender asks for it"),
             Work::Errand(Errand::AnnounceGap(key)) => {
                 self.seen.insert("gap");
                 self.scheduler.gap_announced(key, self.now);
@@ -393,6 +395,7 @@ impl World {
         if self.scheduler.catch_up(
             &read,
             &Found {
+                first_stored_at: None,
                 matches,
                 reached,
                 trimmed: self.store.trimmed,

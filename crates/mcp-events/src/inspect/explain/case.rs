@@ -1,133 +1,46 @@
-//! Why an event did or did not reach each subscription.
+//! What became of one event for one subscription. No IO.
 //!
 //! A delivery that succeeds writes nothing, so "delivered" is inferred: the event matches, lies between the
 //! subscription's start and its watermark, and has no exception.
 
 use serde_json::Value;
-use serde_json::value::RawValue;
 
-use super::Inspector;
-use super::paging::MAX_LIMIT;
 use crate::catalog::{Access, Catalog};
-use crate::delivery::{AttemptId, Recall};
-use crate::error::OperationError;
-use crate::protocol::{Event, json, safe_event_id};
-use crate::report::{
-    self, Attempt, Explanation, Finding, Outcome, Page, Paging, StateFilter, Status,
-    SubscriptionFilter,
-};
+use crate::protocol::{Event, Position, json};
+use crate::report::{Attempt, Finding, Outcome, Status};
 use crate::routing::select_granted;
-use crate::store::{
-    Deliveries, End, Ending, ExceptionKind, Judged, LaneRecord, Listed, NotedException, Retry,
-    Stored,
-};
+use crate::store::{End, Ending, ExceptionKind, LaneRecord, Listed, NotedException, Retry};
 use crate::time::Wall;
 
-impl Inspector {
-    pub(crate) async fn explain(
-        &self,
-        event_id: &str,
-        filter: &SubscriptionFilter,
-        paging: &Paging,
-    ) -> Result<Option<Explanation>, OperationError> {
-        let (event_id, catalog) = (
-            safe_event_id(event_id.into()),
-            self.catalog.borrow().clone(),
-        );
-        let Page { items, next } = self
-            .search(filter, StateFilter::All, Some(event_id.clone()), paging)
-            .await?;
-        let mut events = self.store.with_id(&event_id).await?;
-        let now = Wall::now();
-        // An event can outstay retention for a moment, and its exceptions may have gone before it.
-        events.retain(|judged| judged.event.received_at >= now - self.retention);
-        let Some(kept) = events.first().map(|judged| judged.event.name.clone()) else {
-            return Ok(None);
-        };
-        events.retain(|judged| {
-            filter
-                .name
-                .as_ref()
-                .is_none_or(|name| *name == judged.event.name)
-        });
-        if events.is_empty() {
-            return Err(OperationError::Invalid(format!(
-                "the event with that id is a {kept}"
-            )));
-        }
-        let filter = Deliveries {
-            event_id: Some(event_id),
-            principal: filter.principal.clone(),
-            ..Default::default()
-        };
-        let recall = Recall {
-            filter,
-            status: None,
-            before: AttemptId::MAX,
-            limit: 2 * MAX_LIMIT,
-            with_requests: false,
-        };
-        let recalled = self.peers.recall(recall).await?;
-
-        let payloads: Vec<Value> = events.iter().map(|judged| judged.event.payload()).collect();
-        let finding = |listed: &Listed| {
-            let Stored { key, terms, .. } = &listed.stored;
-            let index = events
-                .iter()
-                .position(|judged| judged.event.name == terms.name)?;
-            let (Judged { event, rules }, payload) = (&events[index], &payloads[index]);
-            let latest = recalled
-                .iter()
-                .find(|it| it.delivery == (*key, event.position))
-                .map(|it| &it.attempt);
-            let same_rules = catalog
-                .get(&event.name)
-                .is_some_and(|listing| Some(listing.rules_digest()) == *rules);
-            Some(
-                Case {
-                    event,
-                    payload,
-                    same_rules,
-                    listed,
-                    latest,
-                    catalog: &catalog,
-                    now,
-                }
-                .finding(),
-            )
-        };
-        let items = items.iter().filter_map(finding).collect();
-        let events = events
-            .into_iter()
-            .map(|judged| describe(judged.event))
-            .collect();
-        Ok(Some(Explanation {
-            events,
-            items,
-            next,
-        }))
-    }
+/// All that is known of one event and one subscription.
+pub(super) struct Case<'a> {
+    pub(super) event: &'a Event,
+    pub(super) payload: &'a Value,
+    /// The type's filters and access are those that the event was routed by.
+    pub(super) same_rules: bool,
+    pub(super) listed: &'a Listed,
+    /// At the event, or at its digest.
+    pub(super) latest: Option<&'a Attempt>,
+    pub(super) catalog: &'a Catalog,
+    pub(super) now: Wall,
 }
 
-/// All that is known of one event and one subscription.
-struct Case<'a> {
-    event: &'a Event,
-    payload: &'a Value,
-    /// The type's filters and access are those that the event was routed by.
-    same_rules: bool,
-    listed: &'a Listed,
-    latest: Option<&'a Attempt>,
-    catalog: &'a Catalog,
-    now: Wall,
+/// The position that attempts at an event are known by: its digest's, or else its own.
+pub(super) fn delivery(event: &Event, listed: &Listed) -> Position {
+    let digest = listed.digest.as_ref();
+    digest.map_or(event.position, |digest| digest.through)
 }
 
 impl Case<'_> {
-    fn finding(&self) -> Finding {
-        (self
-            .outside_its_life()
-            .or_else(|| self.on_record())
-            .or_else(|| self.ruled_out()))
-        .unwrap_or_else(|| self.matched())
+    pub(super) fn finding(&self) -> Finding {
+        if let Some(finding) = self.outside_its_life() {
+            return finding;
+        }
+        if self.listed.stored.terms.name != self.event.name {
+            return self.ruled_out().unwrap_or_else(|| self.in_digest());
+        }
+        let finding = self.on_record().or_else(|| self.ruled_out());
+        finding.unwrap_or_else(|| self.matched())
     }
 
     fn outside_its_life(&self) -> Option<Finding> {
@@ -164,7 +77,7 @@ impl Case<'_> {
         ))
     }
 
-    fn on_record(&self) -> Option<Finding> {
+    pub(super) fn on_record(&self) -> Option<Finding> {
         if let Some(attempt) = self
             .latest
             .filter(|attempt| attempt.status == Status::Delivered)
@@ -191,7 +104,7 @@ impl Case<'_> {
             .pending
             .iter()
             .copied()
-            .find(|retry| retry.position == self.event.position);
+            .find(|retry| retry.position == delivery(self.event, self.listed));
         let Retry { attempts, due, .. } = pending.or(lane.shelf.and(self.listed.shelved))?;
         let due = lane.paused_until.map_or(due, |until| until.max(due));
         let state = match (
@@ -298,8 +211,11 @@ impl Case<'_> {
         }
     }
 
-    fn is_untried(&self) -> bool {
+    pub(super) fn is_untried(&self) -> bool {
         let position = self.event.position;
+        if self.open_digest().is_some() {
+            return true;
+        }
         let was_begun_early = self
             .lane()
             .is_some_and(|lane| lane.ahead.contains(&position));
@@ -317,11 +233,11 @@ impl Case<'_> {
             .is_some_and(|listing| matches!(listing.access, Access::Hook { .. }))
     }
 
-    fn lane(&self) -> Option<&LaneRecord> {
+    pub(super) fn lane(&self) -> Option<&LaneRecord> {
         self.listed.lane.as_ref()
     }
 
-    fn ended(&self, end: End) -> String {
+    pub(super) fn ended(&self, end: End) -> String {
         let (how, at) = match end.ending {
             Ending::Expired => (
                 "expired with no refresh",
@@ -337,7 +253,7 @@ impl Case<'_> {
         format!("{how} at {}", at.rfc3339())
     }
 
-    fn found(&self, outcome: Outcome, detail: impl Into<String>) -> Finding {
+    pub(super) fn found(&self, outcome: Outcome, detail: impl Into<String>) -> Finding {
         let terms = &self.listed.stored.terms;
         Finding {
             subscription: terms.id.clone(),
@@ -348,27 +264,7 @@ impl Case<'_> {
             detail: detail.into(),
             argument: None,
             until: None,
+            digest: None,
         }
-    }
-}
-
-fn describe(event: Event) -> report::Event {
-    let Event {
-        id,
-        name,
-        timestamp,
-        data,
-        audience,
-        received_at,
-        ..
-    } = event;
-    let data = RawValue::from_string(data).unwrap_or_default();
-    report::Event {
-        event_id: id,
-        name,
-        timestamp,
-        received_at: received_at.rfc3339(),
-        audience,
-        data,
     }
 }

@@ -1,0 +1,248 @@
+//! The digest of an event type: a second type, each of whose events stands for many of the first.
+
+use std::time::Duration;
+
+use serde_json::{Map, Value, json};
+
+use super::listing::Problem;
+use super::rule::is_blank;
+use super::{EventType, schema};
+
+/// It follows the name of the event type that is summed up.
+pub(crate) const DIGEST_SUFFIX: &str = ".digest";
+/// The most events that one digest lists.
+pub(crate) const MAX_LISTED: usize = 50;
+
+const MAX_NAME: usize = 128;
+const MAX_SECONDS: u64 = 86_400;
+/// Where the payload of each listed event is, in a digest's payload schema.
+const LISTED_DATA: &str = "#/properties/events/items/properties/data";
+
+/// An argument that a digest takes beside those of its event type.
+struct Time {
+    argument: &'static str,
+    default: u64,
+    description: &'static str,
+}
+
+const WAIT: Time = Time {
+    argument: "wait_seconds",
+    default: 30,
+    description: "How long to collect events, from the first one, before sending them together.",
+};
+/// The default makes at most 30 wakes in an hour.
+const INTERVAL: Time = Time {
+    argument: "interval_seconds",
+    default: 120,
+    description: "The least time between two digests. 3600 is at most one an hour, and 86400 one a day.",
+};
+
+/// When a subscription's digests close.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Timing {
+    /// After its first event was stored.
+    pub(crate) wait: Duration,
+    /// After the digest before it.
+    pub(crate) interval: Duration,
+}
+
+impl Timing {
+    pub(crate) fn of(arguments: &Value) -> Result<Self, String> {
+        Ok(Self {
+            wait: WAIT.read(arguments)?,
+            interval: INTERVAL.read(arguments)?,
+        })
+    }
+}
+
+impl Time {
+    fn read(&self, arguments: &Value) -> Result<Duration, String> {
+        let given = &arguments[self.argument];
+        if is_blank(given) {
+            return Ok(Duration::from_secs(self.default));
+        }
+        match given.as_f64() {
+            Some(seconds)
+                if seconds.fract() == 0.0 && (0.0..=MAX_SECONDS as f64).contains(&seconds) =>
+            {
+                Ok(Duration::from_secs(seconds as u64))
+            }
+            _ => Err(format!(
+                "{:?} must be a whole number from 0 to {MAX_SECONDS}, and it is {:.200}",
+                self.argument,
+                given.to_string()
+            )),
+        }
+    }
+
+    fn schema(&self) -> Value {
+        json!({
+            "type": "integer",
+            "minimum": 0,
+            "maximum": MAX_SECONDS,
+            "default": self.default,
+            "description": self.description,
+        })
+    }
+}
+
+pub(super) fn is_time(argument: &str) -> bool {
+    argument == WAIT.argument || argument == INTERVAL.argument
+}
+
+/// The digest of an event type that has been checked.
+pub(super) fn digest_of(source: &EventType) -> Result<EventType, Problem> {
+    let name = format!("{}{DIGEST_SUFFIX}", source.name);
+    if name.len() > MAX_NAME {
+        let problem = format!("would have a name of over {MAX_NAME} characters; shorten the name");
+        return Err(("digest", problem));
+    }
+    let arguments = schema::properties(&source.input_schema, &source.input_schema);
+    if let Some(argument) = arguments.into_keys().find(|argument| is_time(argument)) {
+        let problem = format!("needs the argument {argument:?} for itself; rename the type's own");
+        return Err(("digest", problem));
+    }
+    let fields = schema::properties(&source.payload_schema, &source.payload_schema);
+    let latest_by = source.latest_by_fields();
+    if let Some(field) = latest_by
+        .iter()
+        .find(|it| !fields.contains_key(it.as_str()))
+    {
+        let known: Vec<_> = fields.keys().collect();
+        let problem = format!(
+            "has {field:?} in latest_by, which is no property of payload_schema; there are {known:?}"
+        );
+        return Err(("digest", problem));
+    }
+
+    let mut input_schema = source.input_schema.clone();
+    add_times(&mut input_schema);
+    Ok(EventType {
+        name,
+        description: description(source),
+        input_schema,
+        payload_schema: payload_schema(&source.payload_schema),
+        ..source.clone()
+    })
+}
+
+fn description(source: &EventType) -> String {
+    let name = &source.name;
+    let latest = match source.latest_by_fields() {
+        [] => String::new(),
+        fields => format!(
+            " It lists only the latest for each {}.",
+            fields.join(" and ")
+        ),
+    };
+    let text = format!(
+        "Many {name} events in one wake. Choose it instead of {name} when they can come in bursts, or the user \
+         wants to hear only so often, since each wake costs a run. It takes the same filters. A digest is sent \
+         wait_seconds after its first event, and no sooner than interval_seconds after the one before. With no \
+         event, none is sent.{latest} {}",
+        source.description
+    );
+    text.trim_end().to_owned()
+}
+
+/// Each branch of a union may refuse the properties that it does not declare, so those get them too.
+fn add_times(schema: &mut Value) {
+    let Some(members) = schema.as_object_mut() else {
+        return;
+    };
+    let properties = members.entry("properties").or_insert_with(|| json!({}));
+    for time in [WAIT, INTERVAL] {
+        properties[time.argument] = time.schema();
+    }
+    for keyword in ["allOf", "anyOf", "oneOf"] {
+        if let Some(Value::Array(branches)) = members.get_mut(keyword) {
+            branches.iter_mut().for_each(add_times);
+        }
+    }
+}
+
+fn payload_schema(of_each: &Value) -> Value {
+    let mut of_each = of_each.clone();
+    move_references(&mut of_each);
+    // Clients look for these at the root.
+    let mut root = Map::new();
+    if let Some(members) = of_each.as_object_mut() {
+        members.shift_remove("$id");
+        for keyword in ["$schema", "$defs", "definitions"] {
+            root.extend(members.shift_remove_entry(keyword));
+        }
+    }
+    let time = |description| json!({ "type": "string", "description": description });
+    let mut schema = json!({
+        "type": "object",
+        "required": ["count", "from", "to", "events", "truncated"],
+        "properties": {
+            "count": { "type": "integer", "minimum": 1, "description": "How many events it covers." },
+            "from": time("When the first was stored."),
+            "to": time("When the last was stored."),
+            "events": {
+                "type": "array",
+                "maxItems": MAX_LISTED,
+                "description": "The newest of them, oldest first.",
+                "items": {
+                    "type": "object",
+                    "required": ["eventId", "timestamp", "data"],
+                    "properties": {
+                        "eventId": { "type": "string" },
+                        "timestamp": time("When it happened."),
+                        "data": of_each,
+                    },
+                },
+            },
+            "truncated": {
+                "type": "boolean",
+                "description": "Whether some did not fit. The recent_events tool reads them: give it from as since, and to as until.",
+            },
+        },
+    });
+    for (keyword, value) in root {
+        schema[keyword] = value;
+    }
+    schema
+}
+
+/// Points a payload schema's references to itself at its new place. Its definitions stay where they were.
+fn move_references(schema: &mut Value) {
+    match schema {
+        Value::Array(items) => items.iter_mut().for_each(move_references),
+        Value::Object(members) => {
+            members.values_mut().for_each(move_references);
+            if let Some(Value::String(reference)) = members.get_mut("$ref")
+                && (reference == "#" || reference.starts_with("#/"))
+                && !reference.starts_with("#/$defs/")
+                && !reference.starts_with("#/definitions/")
+            {
+                reference.replace_range(..1, LISTED_DATA);
+            }
+        }
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_payload_schema_that_refers_to_itself_still_holds_inside_a_digest() {
+        let schema = payload_schema(&json!({
+            "type": "object",
+            "properties": { "parent": { "$ref": "#" }, "user": { "$ref": "#/$defs/user" } },
+            "$defs": { "user": { "type": "string" } },
+        }));
+        let validator = schema::compile(&schema).unwrap();
+        let fits = |data: Value| {
+            let events = json!([{ "eventId": "e", "timestamp": "t", "data": data }]);
+            let digest =
+                json!({ "count": 1, "from": "t", "to": "t", "events": events, "truncated": false });
+            validator.is_valid(&digest)
+        };
+        assert!(fits(json!({ "parent": { "user": "a" } })));
+        assert!(!fits(json!({ "parent": { "user": 7 } })));
+    }
+}

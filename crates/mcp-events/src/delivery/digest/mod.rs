@@ -1,0 +1,258 @@
+//! Making the body of a digest from the log, afresh for each attempt.
+//!
+//! First its events are found, judged and counted into a small [`Tally`]. That can take long, and needs no
+//! slot. Only once the attempt has a slot are the few listed events read again for the body.
+
+mod tally;
+
+use std::collections::VecDeque;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use futures_util::future::try_join_all;
+use serde_json::Value;
+use tokio::sync::mpsc;
+
+use self::tally::Sighting;
+pub(crate) use self::tally::Tally;
+use super::scheduler::{Attempted, Errand};
+use super::{Dispatcher, Found, Subscription, Unread};
+use crate::access::{Asker, Guard, Outage, Selection, Verdict, left_to_hook};
+use crate::catalog::{Access, MAX_LISTED};
+use crate::fair::{Gate, Turns};
+use crate::protocol::{Event, Position};
+use crate::store::{Ending, Store, StoreError};
+use crate::task::Tasks;
+
+/// Reads of the store that tallies have out at once. The router's reads wait behind no more than these.
+const READS: usize = 12;
+const LONGEST_READ: Duration = Duration::from_secs(5);
+/// Events that are read and judged together. A tally that waits for the hook holds a little of each.
+const CHUNK: usize = 64;
+/// Questions that one tally has out at once.
+const QUESTIONS: usize = 8;
+/// The bytes that are parsed in one turn on the processor.
+const TURN: usize = 32 << 10;
+/// Filters that cost more than this, for an event of 1 KiB, are tried where they delay no other reader.
+const COSTLY: usize = 200;
+
+/// A request to have the log read for a digest whose matches are not remembered.
+#[derive(Debug)]
+pub(crate) struct DigestRead {
+    pub(crate) subscription: Arc<Subscription>,
+    pub(crate) unread: Unread,
+    /// It takes the first page that has a match, or the last. `None` is a failure.
+    pub(crate) reply: mpsc::UnboundedSender<Option<Found>>,
+}
+
+pub(super) struct Digester {
+    store: Arc<dyn Store>,
+    guard: Arc<Guard>,
+    reads: Gate,
+    turns: Turns,
+}
+
+/// One digest that is being counted.
+pub(super) struct Counting<'a> {
+    pub(super) dispatcher: &'a Dispatcher,
+    pub(super) subscription: &'a Arc<Subscription>,
+    pub(super) through: Position,
+    /// If the lane remembers them.
+    pub(super) matches: Option<Arc<[Position]>>,
+    pub(super) asker: Asker,
+}
+
+impl Digester {
+    pub(super) fn start(store: Arc<dyn Store>, guard: Arc<Guard>, tasks: &Tasks) -> Self {
+        Self {
+            store,
+            guard,
+            reads: Gate::new(READS, LONGEST_READ),
+            turns: Turns::start("the turns of digests", tasks),
+        }
+    }
+
+    /// `Err` is what has become of the delivery instead. It may be cancelled.
+    pub(super) async fn tally(&self, counting: &Counting<'_>) -> Result<Tally, Attempted> {
+        let Counting {
+            subscription,
+            through,
+            ..
+        } = *counting;
+        let pass = self.reads.enter(subscription.owner()).await;
+        let digest = self.store.digest(subscription.key, through).await?;
+        drop(pass);
+        let listing = &subscription.selection.listing;
+        let mut tally = Tally::new(digest.ok_or(Attempted::Trimmed)?, listing.clone());
+
+        // Unless each payload has a say, only the first event and the newest need be read.
+        let (mut unread, mut unlisted) = (VecDeque::new(), 0);
+        let mut after = tally.digest.first.previous();
+        while after < through {
+            let found = counting.next_matches(after).await?;
+            after = found.reached;
+            unread.extend(found.matches);
+            if needs_payloads(&subscription.selection) {
+                self.add(counting, &mut tally, &mut unread).await?;
+            } else if unread.len() > 1 + MAX_LISTED {
+                unlisted += unread.drain(1..unread.len() - MAX_LISTED).count();
+            }
+        }
+        self.add(counting, &mut tally, &mut unread).await?;
+        tally.add_unlisted(unlisted);
+        tally.fit();
+        if tally.is_empty() {
+            return Err(Attempted::Withheld);
+        }
+        Ok(tally)
+    }
+
+    /// The digest as an event.
+    pub(super) async fn assemble(&self, tally: &Tally) -> Result<Event, Attempted> {
+        let (mut unread, mut entries) = (VecDeque::from(tally.listed()), Vec::new());
+        while !unread.is_empty() {
+            entries.extend(self.read_some(&mut unread).await?.iter().map(tally::entry));
+        }
+        Ok(tally.event(&entries))
+    }
+
+    /// Reads and judges all of `unread`.
+    async fn add(
+        &self,
+        counting: &Counting<'_>,
+        tally: &mut Tally,
+        unread: &mut VecDeque<Position>,
+    ) -> Result<(), Attempted> {
+        while !unread.is_empty() {
+            let pass = self.reads.enter(counting.subscription.owner()).await;
+            let events = self.read_some(unread).await?;
+            let sightings = self.look_at(&counting.subscription.selection, events).await;
+            drop(pass);
+
+            let resources = sightings.iter().filter_map(|(_, it)| it.clone()).collect();
+            let verdicts = self.ask_hook(counting, resources).await?;
+            for (sighting, resource) in sightings {
+                match resource.map_or(Verdict::Visible, |resource| verdicts[&resource]) {
+                    Verdict::Visible => tally.add(sighting),
+                    Verdict::Hidden => tally.withhold(sighting.position),
+                    Verdict::Revoked => {
+                        let key = counting.subscription.key;
+                        counting
+                            .dispatcher
+                            .update(|scheduler, _| scheduler.end_soon(key, Ending::Revoked));
+                        return Err(Attempted::Postponed);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes at least one position off the front, and returns those of their events that are still kept.
+    async fn read_some(&self, unread: &mut VecDeque<Position>) -> Result<Vec<Event>, StoreError> {
+        let positions: Vec<_> = unread.iter().take(CHUNK).copied().collect();
+        let last = positions.last().copied().unwrap_or(Position::MAX);
+        let excerpt = self.store.pick(positions).await?;
+        let reached = excerpt.reached(last);
+        unread.drain(..unread.partition_point(|&position| position <= reached));
+        Ok(excerpt.events)
+    }
+
+    /// What is needed of each event, with the resource to ask the hook about if that has a say.
+    async fn look_at(
+        &self,
+        selection: &Selection,
+        events: Vec<Event>,
+    ) -> Vec<(Sighting, Option<String>)> {
+        let latest_by = selection.listing.latest_by_fields();
+        let (mut sightings, mut parsed) = (Vec::new(), 0);
+        for event in events {
+            if !needs_payloads(selection) {
+                sightings.push((Sighting::of(&event, &Value::Null, latest_by), None));
+                continue;
+            }
+            parsed += event.size();
+            if parsed > TURN {
+                self.turns.wait(std::mem::take(&mut parsed)).await;
+            }
+            let payload = event.payload();
+            let resource = match left_to_hook(selection, &event, &payload) {
+                ControlFlow::Continue(resource) => Some(resource),
+                ControlFlow::Break(Verdict::Visible) => None,
+                ControlFlow::Break(_) => continue,
+            };
+            sightings.push((Sighting::of(&event, &payload, latest_by), resource));
+        }
+        sightings
+    }
+
+    async fn ask_hook(
+        &self,
+        counting: &Counting<'_>,
+        mut resources: Vec<String>,
+    ) -> Result<HashMap<String, Verdict>, Outage> {
+        resources.sort_unstable();
+        resources.dedup();
+        let (selection, mut verdicts) = (&counting.subscription.selection, Vec::new());
+        for together in resources.chunks(QUESTIONS) {
+            let mut questions = Vec::new();
+            for resource in together {
+                questions.push(
+                    self.guard
+                        .judge_resource(selection, resource, counting.asker),
+                );
+            }
+            verdicts.extend(try_join_all(questions).await?);
+        }
+        Ok(resources.into_iter().zip(verdicts).collect())
+    }
+}
+
+impl Counting<'_> {
+    /// Some or all of the digest's matches after a position.
+    async fn next_matches(&self, after: Position) -> Result<Found, Attempted> {
+        if let Some(matches) = &self.matches {
+            return Ok(Found {
+                matches: matches.to_vec(),
+                reached: self.through,
+                ..Found::default()
+            });
+        }
+        let key = self.subscription.key;
+        if self.dispatcher.read(|it| it.get(key).is_none()) {
+            return Err(Attempted::Postponed);
+        }
+        let (reply, mut replies) = mpsc::unbounded_channel();
+        self.dispatcher.run(Errand::ReadForDigest(DigestRead {
+            subscription: self.subscription.clone(),
+            unread: Unread {
+                after,
+                through: self.through,
+                all_match: false,
+                is_costly: self.subscription.selection.conditions.cost(1 << 10) > COSTLY,
+            },
+            reply,
+        }));
+        replies.recv().await.flatten().ok_or(Attempted::Postponed)
+    }
+}
+
+fn needs_payloads(selection: &Selection) -> bool {
+    let listing = &selection.listing;
+    matches!(listing.access, Access::Hook { .. }) || !listing.latest_by_fields().is_empty()
+}
+
+impl From<StoreError> for Attempted {
+    fn from(cause: StoreError) -> Self {
+        tracing::error!(%cause, "cannot read the events of a digest");
+        Self::Postponed
+    }
+}
+
+impl From<Outage> for Attempted {
+    fn from(_: Outage) -> Self {
+        Self::Postponed
+    }
+}

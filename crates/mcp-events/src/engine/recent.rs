@@ -1,0 +1,116 @@
+//! The newest events that a caller may see, for the `recent_events` tool.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use super::Engine;
+use super::read::TIME_BUDGET;
+use crate::access::{Asker, Caller, Selection, Verdict};
+use crate::protocol::{Error, Event, Position};
+use crate::store::{Excerpt, Scan};
+use crate::time::Wall;
+
+const PAGE: usize = 500;
+/// Pages are also cut by size, so this bounds the bytes read as well as the events.
+const MAX_PAGES: usize = 20;
+
+/// Which events are wanted. `None` is any.
+pub(crate) struct Recent {
+    /// A digest stands for the event type that it sums up.
+    pub(crate) name: Option<String>,
+    pub(crate) arguments: Option<Value>,
+    /// By time of receipt. Both ends count.
+    pub(crate) since: Option<Wall>,
+    pub(crate) until: Option<Wall>,
+    /// From an earlier answer.
+    pub(crate) cursor: Option<String>,
+    pub(crate) limit: usize,
+}
+
+impl Engine {
+    /// Newest first, with a cursor if older ones went unsearched.
+    pub(crate) async fn recent(
+        &self,
+        caller: &Caller,
+        wanted: &Recent,
+    ) -> Result<(Vec<Event>, Option<String>), Error> {
+        let selections = self.selections(caller, wanted).await?;
+        let name = wanted.name.as_ref().and(selections.keys().next());
+        let (after, through) = self.stretch(wanted).await?;
+        let mut scan = Scan {
+            newest_first: true,
+            ..Scan::forward(name.map(String::as_str), after, through, PAGE)
+        };
+
+        let (began, mut events, mut bytes) = (Instant::now(), Vec::new(), 0);
+        for _ in 0..MAX_PAGES {
+            let page = self.store.read(scan.clone()).await?;
+            for event in page.events {
+                if events.len() == wanted.limit
+                    || bytes > Excerpt::MAX_BYTES
+                    || began.elapsed() > TIME_BUDGET
+                {
+                    return Ok((events, Some(self.keys.cursor(scan.through))));
+                }
+                scan.through = event.position.previous();
+                let Some(selection) = selections.get(&event.name) else {
+                    continue;
+                };
+                if self.guard.judge(selection, &event, Asker::Reader).await? == Verdict::Visible {
+                    bytes += event.data.len();
+                    events.push(event);
+                }
+            }
+            if !page.cut {
+                return Ok((events, None));
+            }
+        }
+        Ok((events, Some(self.keys.cursor(scan.through))))
+    }
+
+    /// By the name of the events that each selects.
+    async fn selections(
+        &self,
+        caller: &Caller,
+        wanted: &Recent,
+    ) -> Result<HashMap<String, Selection>, Error> {
+        let (catalog, arguments) = (self.catalog(), wanted.arguments.as_ref());
+        if let Some(name) = &wanted.name {
+            let selection = Selection::new(&catalog, caller, name, arguments)?;
+            self.guard.admit(&selection).await?;
+            return Ok([(selection.listing.source().to_owned(), selection)].into());
+        }
+        let mut selections = HashMap::new();
+        for listing in catalog.sources() {
+            if let Ok(selection) = Selection::new(&catalog, caller, &listing.name, arguments) {
+                selections.insert(listing.name.clone(), selection);
+            }
+        }
+        if arguments.is_some() && selections.is_empty() {
+            return Err(Error::InvalidParams(
+                "No event type takes these arguments; give a name to learn why".into(),
+            ));
+        }
+        Ok(selections)
+    }
+
+    /// The position after which to search, and the last one.
+    async fn stretch(&self, wanted: &Recent) -> Result<(Position, Position), Error> {
+        let (mut after, mut through) = (Position::START, self.store.latest().await?);
+        if let Some(since) = wanted.since {
+            after = self.store.position_before(since).await?;
+        }
+        if let Some(until) = wanted.until {
+            let next = until + Duration::from_millis(1);
+            through = through.min(self.store.position_before(next).await?);
+        }
+        if let Some(cursor) = &wanted.cursor {
+            let invalid = "The cursor is not valid; give the nextCursor of an earlier answer";
+            let position = self.keys.position(cursor);
+            through = through.min(position.ok_or_else(|| Error::InvalidParams(invalid.into()))?);
+        }
+        Ok((after, through))
+    }
+}

@@ -1,0 +1,87 @@
+//! What became of an event that a subscription to digests matched. No IO.
+
+use super::case::Case;
+use crate::report::{Finding, Outcome};
+use crate::store::{Digest, OpenDigest};
+
+impl Case<'_> {
+    pub(super) fn in_digest(&self) -> Finding {
+        let Some(digest) = &self.listed.digest else {
+            return self.in_no_closed_digest();
+        };
+        let (id, position) = (&digest.id, self.event.position);
+        if digest.withheld.contains(&position) {
+            let detail = format!("The hook kept it out of digest {id}.");
+            return self.found(Outcome::NotVisible, detail);
+        }
+        let is_past_the_list = digest.withheld.len() == Digest::MAX_WITHHELD
+            && digest.withheld.last() < Some(&position);
+        if is_past_the_list {
+            let detail = format!(
+                "Digest {id} was delivered, and the hook kept too many events out of it to record which."
+            );
+            return self.found(Outcome::Unknown, detail);
+        }
+        self.of_digest(digest)
+    }
+
+    /// What became of a closed digest as a whole.
+    pub(super) fn of_digest(&self, digest: &Digest) -> Finding {
+        let id = &digest.id;
+        let mut finding = self.on_record().unwrap_or_else(|| {
+            self.found(Outcome::Delivered, "The attempt itself is no longer kept.")
+        });
+        let lead = match finding.outcome {
+            Outcome::Delivered => format!("It was delivered in digest {id}."),
+            Outcome::NotVisible => format!("Its digest, {id}, had nothing to send."),
+            _ => format!("It is in digest {id}."),
+        };
+        finding.detail = format!("{lead} {}", finding.detail);
+        finding.digest = Some(id.clone());
+        finding
+    }
+
+    /// The digest that is still collecting, if the event is in its stretch of the log.
+    pub(super) fn open_digest(&self) -> Option<OpenDigest> {
+        let open = self.lane()?.digests.as_ref()?.open?;
+        (open.first <= self.event.position).then_some(open)
+    }
+
+    fn in_no_closed_digest(&self) -> Finding {
+        if !self.is_untried() {
+            let detail = "It matches now, and it is in no digest that is still kept.";
+            return self.found(Outcome::Unknown, detail);
+        }
+        if let Some(end) = self.listed.end {
+            let detail = format!(
+                "It waited in a digest. Then the subscription {}.",
+                self.ended(end)
+            );
+            return self.found(Outcome::Expired, detail);
+        }
+        let Some((open, lane)) = self.open_digest().zip(self.lane()) else {
+            return self.found(
+                Outcome::Waiting,
+                "It waits in a digest that is about to open.",
+            );
+        };
+        if lane.suspended_at.is_some() {
+            let detail =
+                "It waits in a digest until the client refreshes, since delivery is suspended.";
+            return self.found(Outcome::Waiting, detail);
+        }
+        let rests_until = lane.digests.as_ref().and_then(|it| it.rests_until);
+        let held_until = rests_until.max(lane.paused_until);
+        let until = held_until.map_or(open.due, |it| it.max(open.due)).rfc3339();
+        let mut detail = format!("It waits in a digest until {until}.");
+        if let Some(since) = lane.health.failed_since {
+            let since = since.rfc3339();
+            detail +=
+                &format!(" It may be later, since the callback has been failing since {since}.");
+        }
+        Finding {
+            until: Some(until),
+            ..self.found(Outcome::Waiting, detail)
+        }
+    }
+}

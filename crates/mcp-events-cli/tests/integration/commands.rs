@@ -4,25 +4,14 @@ use std::fs;
 
 use mcp_events::webhook::Secret;
 use serde_json::json;
-use tokio::io::{AsyncBufRead, AsyncBufReadExt, BufReader, Lines};
+use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::support::{ALICE, Answer, Receiver, SECRET, Server, command, http, run, signal};
+use crate::support::{
+    ALICE, Answer, Receiver, SECRET, Server, command, http, line_with, run, signal,
+};
 
 const MINIMAL: &str = "[admin]\ntoken = 'admin-token-0123456789'\n\n[[auth.tokens]]\ntoken = 'alice-token-0123456789'\n\
                        principal = 'alice'\n\n[[events]]\nname = 'a'\naccess = 'authenticated'\n";
-
-async fn line_with(lines: &mut Lines<impl AsyncBufRead + Unpin>, text: &str) -> String {
-    loop {
-        let line = lines
-            .next_line()
-            .await
-            .unwrap()
-            .unwrap_or_else(|| panic!("no line had {text:?}"));
-        if line.contains(text) {
-            return line;
-        }
-    }
-}
 
 #[tokio::test]
 async fn a_bad_config_names_the_file_the_line_and_what_to_write() {
@@ -264,7 +253,7 @@ async fn dev_shows_the_whole_loop_and_its_curl_suggestion_works_when_pasted() {
     let mut dev = command(directory.path(), &["dev"]).spawn().unwrap();
     let mut lines = BufReader::new(dev.stdout.take().unwrap()).lines();
     for step in [
-        "comment.created, message.created, task.created",
+        "the server offers comment.created, comment.created.digest, ",
         "challenge",
         "subscription sub_",
         "signature verified",

@@ -66,25 +66,6 @@ fn set(names: &str) -> BTreeSet<String> {
     names.split_whitespace().map(str::to_owned).collect()
 }
 
-/// Reads up to the next line that holds `text`.
-async fn line_with(lines: &mut Lines<BufReader<impl AsyncRead + Unpin>>, text: &str) -> String {
-    let search = async {
-        loop {
-            let line = lines
-                .next_line()
-                .await
-                .unwrap()
-                .unwrap_or_else(|| panic!("the output ended before {text:?}"));
-            if line.contains(text) {
-                return line;
-            }
-        }
-    };
-    tokio::time::timeout(std::time::Duration::from_secs(30), search)
-        .await
-        .unwrap_or_else(|_| panic!("no {text:?}"))
-}
-
 fn lines<R: AsyncRead + Unpin>(pipe: &mut Option<R>) -> Lines<BufReader<R>> {
     BufReader::new(pipe.take().unwrap()).lines()
 }

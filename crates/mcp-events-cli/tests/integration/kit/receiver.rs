@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use self::Fault::*;
-use super::{kit, line_with, lines, named, serve, set};
-use crate::support::{Finished, SECRET, command};
+use super::{kit, lines, named, serve, set};
+use crate::support::{Finished, SECRET, command, line_with};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Fault {

@@ -6,8 +6,8 @@ use tokio::net::TcpSocket;
 use tokio::process::{Child, ChildStderr, ChildStdout};
 
 use super::faulty::{Fault, Faulty};
-use super::{kit, line_with, lines, reserve};
-use crate::support::{ALICE, Server, command, signal};
+use super::{kit, lines, reserve};
+use crate::support::{ALICE, Server, command, line_with, signal};
 
 const MODES: [&str; 3] = ["push", "poll", "webhook"];
 

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::process::{Output, Stdio};
 use std::time::{Duration, Instant};
 
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncBufRead, AsyncWriteExt, Lines};
 use tokio::process::Command;
 
 pub(crate) use self::client::{Answer, Client};
@@ -86,6 +86,20 @@ pub(crate) async fn run(mut command: Command, stdin: &[u8]) -> Finished {
         stdout: String::from_utf8(stdout).unwrap(),
         stderr: String::from_utf8(stderr).unwrap(),
     }
+}
+
+/// Reads a program's output as far as the first line that has this text.
+pub(crate) async fn line_with(lines: &mut Lines<impl AsyncBufRead + Unpin>, text: &str) -> String {
+    let search = async {
+        while let Some(line) = lines.next_line().await.unwrap() {
+            if line.contains(text) {
+                return line;
+            }
+        }
+        panic!("the output ended before {text:?}")
+    };
+    let found = tokio::time::timeout(PATIENCE, search).await;
+    found.unwrap_or_else(|_| panic!("gave up waiting for {text:?}"))
 }
 
 /// Sends a signal, such as `TERM`, to a child of this test.

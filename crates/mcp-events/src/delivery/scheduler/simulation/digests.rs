@@ -78,8 +78,8 @@ fn a_callback_that_was_away_for_an_hour_comes_back_to_a_few_digests() {
             world.attempt(ticket, &failed(Fault::Callback, None));
         }
     }
-    assert!((4..=7).contains(&world.seen.len()), "{}", world.seen.len());
     world.settle_down();
+    assert!((4..=7).contains(&world.seen.len()), "{}", world.seen.len());
     world.check();
 }
 

@@ -67,20 +67,24 @@ fn events_that_join_an_open_digest_write_nothing_and_an_idle_subscription_has_no
 
 #[test]
 fn a_callback_that_was_away_for_an_hour_comes_back_to_a_few_digests() {
-    let mut world = World::new(0);
-    world.subscribe(Key(4));
-    for _ in 0..3600 {
-        world.publish(8);
-        world.route();
-        world.pass(1000);
-        world.checkpoint();
-        while let Some(ticket) = world.scheduler.next_ticket(world.now) {
-            world.attempt(ticket, &failed(Fault::Callback, None));
+    // While a retry is always due, the next digest stays open. Otherwise each new one is tried.
+    for (retry_seconds, expected) in [(3, 2), (3600, 8)] {
+        let mut world = World::new(0);
+        world.scheduler = retrying_after(retry_seconds, Position::START, 0);
+        world.subscribe(Key(4));
+        for _ in 0..3600 {
+            world.publish(8);
+            world.route();
+            world.pass(1000);
+            world.checkpoint();
+            while let Some(ticket) = world.scheduler.next_ticket(world.now) {
+                world.attempt(ticket, &failed(Fault::Callback, None));
+            }
         }
+        (0..3).for_each(|_| world.settle_down());
+        assert_eq!(world.seen.len(), expected);
+        world.check();
     }
-    world.settle_down();
-    assert!((4..=7).contains(&world.seen.len()), "{}", world.seen.len());
-    world.check();
 }
 
 fn matches(key: Key, position: Position) -> bool {
@@ -105,8 +109,12 @@ fn subscription(key: Key, start: Position) -> Arc<Subscription> {
 }
 
 fn scheduler(routed: Position, seed: u64) -> Scheduler {
+    retrying_after(3, routed, seed)
+}
+
+fn retrying_after(seconds: u64, routed: Position, seed: u64) -> Scheduler {
     let policy = Policy {
-        retry: vec![Duration::from_secs(3); 5000],
+        retry: vec![Duration::from_secs(seconds); 5000],
         ..Policy::example()
     };
     let mut scheduler = Scheduler::new(policy, 1, 256, seed);

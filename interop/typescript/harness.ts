@@ -101,10 +101,24 @@ export async function serve(
   /** Publishes notes in one batch, and returns what a digest of them lists. */
   async function publishNotes(...texts: string[]) {
     const notes = texts.map((text) => ({ eventId: text, timestamp: "2026-10-01T12:00:00Z", data: { text } }));
-    await admin("/v1/events", notes.map((note) => ({ name: "note.added", ...note })));
+    await admin(
+      "/v1/events",
+      notes.map((note) => ({ name: "note.added", ...note })),
+    );
     return notes;
   }
-  return { publishNotes, url, link: `${url}/${TOKEN}`, folder, port: Number(new URL(url).port), adminUrl, admin, publish, kill, log };
+  return {
+    publishNotes,
+    url,
+    link: `${url}/${TOKEN}`,
+    folder,
+    port: Number(new URL(url).port),
+    adminUrl,
+    admin,
+    publish,
+    kill,
+    log,
+  };
 }
 
 /** Serves HTTP on a free loopback port until the test ends. */

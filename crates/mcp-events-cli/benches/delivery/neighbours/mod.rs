@@ -52,6 +52,7 @@ pub(crate) async fn run(bench: &mut Bench, arguments: &[String]) {
             "outage" => hooked::outage(bench).await,
             "memory" => {
                 memory::large_publishes(bench).await;
+                let_the_disk_settle().await;
                 memory::large_events(bench).await;
                 memory::unread_streams(bench).await;
             }
@@ -64,4 +65,11 @@ pub(crate) async fn run(bench: &mut Bench, arguments: &[String]) {
             _ => memory::wal(bench).await,
         }
     }
+}
+
+/// Deleting a store of a gigabyte slows every fsync for some seconds, which is no doing of the next load.
+async fn let_the_disk_settle() {
+    let synced = tokio::process::Command::new("sync").status().await;
+    assert!(synced.unwrap().success());
+    tokio::time::sleep(std::time::Duration::from_secs(5)).await;
 }

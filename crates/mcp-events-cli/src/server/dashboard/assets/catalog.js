@@ -91,7 +91,13 @@ function description(type) {
 
 /** @param {string} name The event type that a digest sums up. */
 function source(name) {
-  const advice = html("p", {}, "A digest is made from ", link(code(name), "catalog", { name }), " events. Publish those.");
+  const advice = html(
+    "p",
+    {},
+    "A digest is made from ",
+    link(code(name), "catalog", { name }),
+    " events. Publish those.",
+  );
   return html("section", { class: "card stack" }, html("h2", {}, "Try it"), advice);
 }
 

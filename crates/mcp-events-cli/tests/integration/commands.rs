@@ -253,7 +253,7 @@ async fn dev_shows_the_whole_loop_and_its_curl_suggestion_works_when_pasted() {
     let mut dev = command(directory.path(), &["dev"]).spawn().unwrap();
     let mut lines = BufReader::new(dev.stdout.take().unwrap()).lines();
     for step in [
-        "the server offers comment.created, comment.created.digest, ",
+        "comment.created, comment.created.digest, message.created, message.created.digest, task.created",
         "challenge",
         "subscription sub_",
         "signature verified",

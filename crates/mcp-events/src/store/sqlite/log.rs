@@ -99,7 +99,6 @@ fn append(
          VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id, name) DO NOTHING",
     )?;
     let mut appended = Vec::with_capacity(events.len());
-    let bytes: usize = events.iter().map(|it| it.event.size()).sum();
     for Unstored {
         mut event,
         record,
@@ -146,12 +145,7 @@ fn append(
                 .prepare_cached("INSERT INTO records VALUES (?, ?)")?
                 .execute(params![position, record])?;
         }
-        let mut tail = tail.lock();
-        // Each time, since the router may empty the tail while this write is under way.
-        if bytes > LARGE_APPEND {
-            tail.stretch(bytes);
-        }
-        tail.push(Event {
+        tail.lock().push(Event {
             position,
             received_at,
             ..event

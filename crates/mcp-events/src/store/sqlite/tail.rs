@@ -13,16 +13,9 @@ const OVERHEAD: usize = 400;
 pub(super) struct Tail {
     events: VecDeque<Event>,
     bytes: usize,
-    /// Bytes that it may hold beyond the usual, until the router has taken them.
-    stretch: usize,
 }
 
 impl Tail {
-    /// Makes room for one large write. Reading that back would keep every later event waiting.
-    pub(super) fn stretch(&mut self, bytes: usize) {
-        self.stretch = bytes;
-    }
-
     pub(super) fn push(&mut self, event: Event) {
         // A position comes round again only after a failed commit.
         while let Some(undone) = self
@@ -33,7 +26,7 @@ impl Tail {
         }
         self.bytes += OVERHEAD + event.size();
         self.events.push_back(event);
-        while self.bytes > MAX_BYTES + self.stretch && self.pop_through(Position::MAX).is_some() {}
+        while self.bytes > MAX_BYTES && self.pop_through(Position::MAX).is_some() {}
     }
 
     /// The events in `after + 1 ..= through`, or none if the first of them is not here.
@@ -43,11 +36,7 @@ impl Tail {
             .events
             .front()
             .is_some_and(|first| first.position == after.next());
-        let taken = std::iter::from_fn(|| has_first.then(|| self.pop_through(through))?).collect();
-        if self.bytes <= MAX_BYTES {
-            self.stretch = 0;
-        }
-        taken
+        std::iter::from_fn(|| has_first.then(|| self.pop_through(through))?).collect()
     }
 
     fn pop_through(&mut self, position: Position) -> Option<Event> {
@@ -82,17 +71,6 @@ mod tests {
             tail.push(Event::example(position, name, &json!({})));
         }
         assert_eq!(names(tail.take(Position(0), Position(2))), ["kept", "next"]);
-    }
-
-    #[test]
-    fn one_large_write_is_kept_whole_until_it_is_taken() {
-        let mut tail = Tail::default();
-        let event = |position| Event::example(position, "t", &json!("x".repeat(100_000)));
-        tail.stretch(30 * event(1).size());
-        (1..=30).for_each(|position| tail.push(event(position)));
-        assert_eq!(tail.take(Position(0), Position(30)).len(), 30);
-        (31..=60).for_each(|position| tail.push(event(position)));
-        assert!(tail.take(Position(30), Position(60)).is_empty());
     }
 
     #[test]

@@ -4,9 +4,7 @@
 
 use std::fs::File;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::thread;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use rusqlite::{Connection, TransactionBehavior};
@@ -19,10 +17,6 @@ use crate::store::{Result, StoreError};
 
 /// Jobs that may wait, and so the most that share one fsync. Callers beyond it wait their turn.
 const QUEUE: usize = 1024;
-/// How often a large write tries to make room. During a backup, none can be made.
-const ROUNDS_FOR_ROOM: usize = 4;
-/// The copy slows everyone's fsync. They get this long to catch up before a large write stops them again.
-const BREATHER: Duration = Duration::from_millis(100);
 
 type Read = Box<dyn FnOnce(&mut Connection) + Send>;
 /// Runs inside the group's transaction. What it returns is called once that has committed.
@@ -126,18 +120,9 @@ impl Threads {
             .ok_or_else(StoreError::closed)?
             .copier
             .clone();
-        for _ in 0..ROUNDS_FOR_ROOM {
-            copier.copy().await;
-            copier.wants_room.store(true, Ordering::Relaxed);
-            // The writer looks after each commit, so it has looked by the end of the second.
-            self.write(|_| Ok(())).await?;
-            self.write(|_| Ok(())).await?;
-            if !copier.wants_room.swap(false, Ordering::Relaxed) {
-                break;
-            }
-        }
-        tokio::time::sleep(BREATHER).await;
-        Ok(())
+        copier.copy().await;
+        // After any commit, the writer copies the last few pages.
+        self.write(|_| Ok(())).await
     }
 
     /// `work` sees one snapshot, however many statements it runs.

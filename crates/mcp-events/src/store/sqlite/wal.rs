@@ -5,8 +5,6 @@
 //! readers that never pause there is no such moment, so past a limit the writer makes one.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -37,12 +35,9 @@ impl Wal {
         own.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?;
         let (sender, mut requests) = mpsc::channel::<oneshot::Sender<()>>(1);
         let thread = thread::spawn(move || {
-            let mut next = None;
-            while let Some(done) = next.take().or_else(|| requests.blocking_recv()) {
+            while let Some(done) = requests.blocking_recv() {
                 // A copy that fails changes nothing, and the writer logs the cause once it has to try.
                 drop(checkpoint(&own, "PASSIVE"));
-                // What the writer asked for meanwhile has just been done. A second copy would lock out its own.
-                next = requests.try_recv().ok().filter(|it| !it.is_closed());
                 done.send(()).unwrap_or_default();
             }
         });
@@ -52,10 +47,7 @@ impl Wal {
             path: path.into(),
             limit: LIMIT,
             restart_past: LIMIT,
-            copier: Copier {
-                requests: sender,
-                wants_room: Arc::default(),
-            },
+            copier: Copier(sender),
             thread,
         })
     }
@@ -66,18 +58,16 @@ impl Wal {
 
     /// Call it after each commit.
     pub(super) fn keep_small(&mut self, writer: &Connection) {
-        let wants_room = &self.copier.wants_room;
-        match checkpoint(writer, "NOOP") {
-            Ok(Pages { logged, copied }) if logged >= COPIED_FROM => {
-                if logged - copied > LAST_FEW {
-                    self.copier.begin();
-                } else if wants_room.swap(false, Ordering::Relaxed) {
-                    drop(restart(writer));
-                } else {
-                    drop(checkpoint(writer, "PASSIVE"));
-                }
+        if let Ok(Pages {
+            logged: logged @ COPIED_FROM..,
+            copied,
+        }) = checkpoint(writer, "NOOP")
+        {
+            if logged - copied <= LAST_FEW {
+                drop(checkpoint(writer, "PASSIVE"));
+            } else {
+                self.copier.begin();
             }
-            _ => wants_room.store(false, Ordering::Relaxed),
         }
         let size = self.path.metadata().map_or(0, |file| file.len());
         if size <= self.limit {
@@ -99,23 +89,19 @@ impl Wal {
 
 /// Asks the thread that copies pages into the store.
 #[derive(Clone)]
-pub(super) struct Copier {
-    requests: mpsc::Sender<oneshot::Sender<()>>,
-    /// A large write waits for the log to start again. The writer clears it once that is so.
-    pub(super) wants_room: Arc<AtomicBool>,
-}
+pub(super) struct Copier(mpsc::Sender<oneshot::Sender<()>>);
 
 impl Copier {
     /// Returns once what is in the log now has been copied, as far as its readers allow. It may be cancelled.
     pub(super) async fn copy(&self) {
         let (done, copied) = oneshot::channel();
-        drop(self.requests.send(done).await);
+        drop(self.0.send(done).await);
         copied.await.unwrap_or_default();
     }
 
     fn begin(&self) {
         let (done, _) = oneshot::channel();
-        drop(self.requests.try_send(done));
+        drop(self.0.try_send(done));
     }
 }
 

@@ -231,7 +231,7 @@ async fn a_revocation_on_one_node_holds_on_all_once_it_is_answered_even_on_one_t
         nodes: [first, second, paused],
         receiver,
         ..
-    } = &Cluster::start(&format!("delivery.retry = {:?}", vec!["50ms"; 999])).await;
+    } = &Cluster::start("delivery.retry = ['3s', '3s', '3s']").await;
     let mut stream = second
         .client(ALICE)
         .stream(json!({ "arguments": { "doc": "quiet" } }))
@@ -245,7 +245,12 @@ async fn a_revocation_on_one_node_holds_on_all_once_it_is_answered_even_on_one_t
                 .collect(),
         )
         .await;
-    receiver.attempts(3 * SUBSCRIPTIONS).await;
+    // A node that is frozen between its last check and its write sends that one attempt, so it is frozen
+    // while all its retries wait. They fall due during the revocation, which waits four seconds for it.
+    eventually("every first attempt to fail", async || {
+        (first.items("deliveries?status=failed").await.len() >= SUBSCRIPTIONS).then_some(())
+    })
+    .await;
 
     paused.signal("STOP");
     assert_eq!(

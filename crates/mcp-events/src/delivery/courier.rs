@@ -22,8 +22,8 @@ pub(crate) struct Posted {
 }
 
 impl Courier {
-    /// `is_wanted` is asked just before the first byte goes out. Only then is the body made, so an attempt
-    /// that waits for a connection holds none.
+    /// The body is made only once there is a connection, so an attempt that waits for one holds none.
+    /// `is_wanted` is asked last of all, just before the first byte goes out.
     pub(crate) async fn post(
         &self,
         target: &Target,
@@ -33,7 +33,7 @@ impl Courier {
     ) -> Posted {
         let mut signed_at = None;
         let make = || {
-            let mut request = Request::new(Bytes::from(is_wanted().then(&body)?));
+            let mut request = Request::new(Bytes::from(body()));
             *request.method_mut() = Method::POST;
             *request.headers_mut() = signed_headers(
                 target,
@@ -41,7 +41,7 @@ impl Courier {
                 request.body(),
                 *signed_at.insert(Wall::now()),
             );
-            Some(request)
+            is_wanted().then_some(request)
         };
         let reply = self.egress.send(&target.callback, make).await;
         let signed_at = signed_at.unwrap_or_else(Wall::now);

@@ -6,6 +6,7 @@ import os
 import queue
 import re
 import secrets
+import socket
 import subprocess
 import threading
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT
 from typing import Any
 
 import httpx2
@@ -21,6 +23,7 @@ import pytest
 Json = dict[str, Any]
 
 HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
 TOKEN = "alice-token-0123456789abcdef"
 ADMIN_TOKEN = "admin-token-0123456789abcdef"
 VERSION = "2026-07-28"
@@ -29,7 +32,7 @@ PATIENCE = 30
 
 
 def binary() -> str:
-    return os.environ.get("MCP_EVENTS") or str(HERE.parents[1] / "target/debug/mcp-events")
+    return os.environ.get("MCP_EVENTS") or str(ROOT / "target/debug/mcp-events")
 
 
 def reference(name: str) -> Path:
@@ -40,18 +43,26 @@ def reference(name: str) -> Path:
     return Path(folder, name)
 
 
+def free_port() -> int:
+    """For a program that cannot choose one itself."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
 def new_secret() -> str:
     return "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
 
 
 @contextmanager
-def running(command: list[str], ready: str) -> Iterator[re.Match[str]]:
-    """Runs a program, and gives the line of its stderr that matches `ready`. A failing test shows the rest."""
+def running(command: list[str], ready: str, **variables: str) -> Iterator[re.Match[str]]:
+    """Runs a program, and gives the line of its output that matches `ready`. A failing test shows the rest."""
     matches: queue.Queue[re.Match[str] | None] = queue.Queue()
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        command, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, text=True, env=os.environ | variables
+    ) as process:
 
         def read() -> None:
-            for line in process.stderr or ():
+            for line in process.stdout or ():
                 print(line, end="")
                 if match := re.search(ready, line):
                     matches.put(match)

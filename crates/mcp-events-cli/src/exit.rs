@@ -33,7 +33,9 @@ impl Failure {
 
     pub(crate) fn of_store(error: OpenError) -> Self {
         match error {
-            OpenError::Settings(_) | OpenError::WrongKey => Self::usage(error),
+            OpenError::Settings(_) | OpenError::WrongKey | OpenError::WrongPreviousKey => {
+                Self::usage(error)
+            }
             _ => Self::failed(error),
         }
     }

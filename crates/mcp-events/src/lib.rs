@@ -4,7 +4,7 @@
 //! Events and subscriptions are durable, and one endpoint serves both ChatGPT and SEP-3415 clients.
 //!
 //! ```
-//! use mcp_events::{Access, Caller, Catalog, EventType, Events, NewEvent, StaticTokens};
+//! use mcp_events::{Access, Caller, Catalog, EventType, Events, StaticTokens};
 //!
 //! #[derive(schemars::JsonSchema)]
 //! struct Watch { document_id: String }
@@ -22,7 +22,7 @@
 //! let app: axum::Router = axum::Router::new().route_service("/mcp", events.layer().standalone());
 //!
 //! let comment = Comment { document_id: "d1".into(), text: "Hello".into() };
-//! events.publish(NewEvent::new("comment.created", &comment)?).await?;
+//! events.publish_data("comment.created", &comment).await?;
 //! events.shutdown().await;
 //! # Ok(()) }
 //! ```
@@ -42,6 +42,8 @@ pub mod fuzzing;
 mod http;
 mod inspect;
 mod metrics;
+#[cfg(feature = "oauth")]
+pub mod oauth;
 mod protocol;
 pub mod report;
 mod routing;
@@ -52,12 +54,13 @@ pub mod webhook;
 
 pub use crate::access::{Authenticator, Authorizer, Caller, Denial, Outage, StaticTokens};
 pub use crate::catalog::{Access, Catalog, CatalogError, EventType, Filter, Match};
+pub use crate::egress::Proxy;
 pub use crate::engine::{
     Builder, Events, NewEvent, PublishError, PublishErrorKind, Published, Settings, SettingsError,
 };
 pub use crate::error::OperationError;
 pub use crate::http::{EventsLayer, EventsService};
 pub use crate::protocol::Dialect;
-#[cfg(feature = "postgres")]
-pub use crate::store::migrate;
 pub use crate::store::{OpenError, backup};
+#[cfg(feature = "postgres")]
+pub use crate::store::{install_schema, migrate};

@@ -25,6 +25,29 @@ pub(crate) struct Metrics {
     pub(crate) failing_subscriptions: Gauge,
     pub(crate) streams: Gauge,
     pub(crate) oldest_waiting: Gauge,
+    pub(crate) lag: Gauge,
+    pub(crate) store_up: Gauge,
+    pub(crate) rejected_sql_events: IntCounter,
+    pub(crate) hook: HookMetrics,
+    /// By `accepted`, `refused` or `outage`.
+    pub(crate) sign_ins: IntCounterVec,
+    /// By the name of the ending.
+    pub(crate) endings: IntCounterVec,
+}
+
+#[derive(Clone)]
+pub(crate) struct HookMetrics(IntCounterVec);
+
+impl HookMetrics {
+    /// `None` is no answer.
+    pub(crate) fn count(&self, answer: Option<bool>) {
+        let result = match answer {
+            Some(true) => "allowed",
+            Some(false) => "denied",
+            None => "outage",
+        };
+        self.0.with_label_values(&[result]).inc();
+    }
 }
 
 impl Metrics {
@@ -46,7 +69,50 @@ impl Metrics {
             &["status"],
         );
         let attempts = register(&registry, attempts);
+        // Each series starts at zero, so that an alert on its increase sees the first one.
+        let counters = |name, help, label, values: &[&str]| {
+            let counters = register(&registry, IntCounterVec::new(named(name, help), &[label]));
+            for value in values {
+                counters.with_label_values(&[value]).reset();
+            }
+            counters
+        };
         Self {
+            lag: gauge(
+                "lag_seconds",
+                "Since the oldest event was stored that waits for this node, and not for its callback.",
+            ),
+            store_up: gauge("store_up", "1 while the store takes writes, and else 0."),
+            rejected_sql_events: counter(
+                "rejected_sql_events_total",
+                "Events that were published in SQL, and set aside in mcp_events.rejected.",
+            ),
+            hook: HookMetrics(counters(
+                "hook_questions_total",
+                "Questions to the authorization hook, by what came of them.",
+                "result",
+                &["allowed", "denied", "outage"],
+            )),
+            sign_ins: counters(
+                "sign_ins_total",
+                "Requests with a token, by what came of checking it.",
+                "result",
+                &["accepted", "refused", "outage"],
+            ),
+            endings: counters(
+                "endings_total",
+                "Webhook subscriptions that ended, by cause.",
+                "cause",
+                &[
+                    "unsubscribed",
+                    "expired",
+                    "revoked",
+                    "event_type_removed",
+                    "input_schema_changed",
+                    "payload_schema_changed",
+                    "abandoned",
+                ],
+            ),
             published: counter(
                 "published_total",
                 "Events that this node stored, less duplicates.",

@@ -51,6 +51,8 @@ pub struct EventType {
     pub payload_schema: Value,
     /// For a digest, the event type that it sums up. Only that one can be published.
     pub digest_of: Option<String>,
+    /// The payload field that names each event's tenant.
+    pub tenant: Option<String>,
 }
 
 /// Narrows a list of subscriptions.
@@ -60,6 +62,8 @@ pub struct EventType {
 pub struct SubscriptionFilter {
     /// Only this principal's.
     pub principal: Option<String>,
+    /// Only this tenant's.
+    pub tenant: Option<String>,
     /// Only those to this event type.
     pub name: Option<String>,
     /// The default is `live` for a list, and `all` for an explanation.
@@ -90,6 +94,14 @@ pub struct Subscription {
     pub id: String,
     /// Whose it is.
     pub principal: String,
+    /// Its principal's tenant.
+    pub tenant: Option<String>,
+    /// The scopes of the credential that last made or refreshed it.
+    #[serde(default)]
+    pub scopes: Vec<String>,
+    /// That credential's label, which holds no secret.
+    #[serde(default)]
+    pub credential: String,
     /// Its event type.
     pub name: String,
     /// Its filters.
@@ -141,6 +153,8 @@ pub struct DeliveryFilter {
     pub subscription: Option<String>,
     /// Only those to this principal.
     pub principal: Option<String>,
+    /// Only those to this tenant.
+    pub tenant: Option<String>,
     /// Only those of this event type.
     pub name: Option<String>,
     /// Only those of the event or digest with this id. A digest that was given up is also found by any of its events.
@@ -160,6 +174,8 @@ pub struct Attempt {
     pub subscription: String,
     /// Whose subscription it is.
     pub principal: String,
+    /// Its principal's tenant.
+    pub tenant: Option<String>,
     /// The event type.
     pub name: String,
     /// The event's id.
@@ -220,11 +236,81 @@ pub struct Resent {
     pub more: bool,
 }
 
+/// Which subscriptions and streams to end. It needs a principal or a tenant.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Revocation {
+    /// Only this principal's. With no tenant, that is in every tenant.
+    pub principal: Option<String>,
+    /// Only this tenant's.
+    pub tenant: Option<String>,
+    /// Only those to this event type.
+    pub name: Option<String>,
+    /// Only those that have each of these arguments.
+    pub arguments: Option<serde_json::Map<String, Value>>,
+    /// Only the subscription with this id, in place of `name` and `arguments`.
+    pub subscription: Option<String>,
+}
+
+/// What to erase: a principal, a tenant, or one event by its type and id.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Erasure {
+    /// Its subscriptions, its name in audiences, and the events that were for it alone.
+    pub principal: Option<String>,
+    /// Its events and subscriptions. Beside a principal or an event, it narrows those to this tenant.
+    pub tenant: Option<String>,
+    /// The event's type.
+    pub name: Option<String>,
+    /// The event's id.
+    pub event_id: Option<String>,
+}
+
+/// What an erasure removed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Erased {
+    /// Events, with their records.
+    pub events: usize,
+    /// Events that stay for others, and whose audience no longer names the principal.
+    pub audiences: usize,
+    /// Webhook subscriptions, live or ended.
+    pub subscriptions: usize,
+}
+
+/// Subscriptions to one event type that a change of config would end, for one cause.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Loss {
+    /// The event type, or `*` for any.
+    pub name: String,
+    /// As a subscription's `ending` would have it.
+    pub cause: String,
+    /// For people.
+    pub detail: String,
+    /// How many. Null where only catalogs were compared.
+    pub subscriptions: Option<usize>,
+}
+
+impl Loss {
+    /// Of subscriptions to any event type, whose callers may lose their credentials.
+    pub fn of_credentials(detail: impl Into<String>) -> Self {
+        Self {
+            name: "*".into(),
+            cause: "revoked".into(),
+            detail: detail.into(),
+            subscriptions: None,
+        }
+    }
+}
+
 /// What became of an event.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Explanation {
-    /// The events with that id. Two event types can share one.
+    /// The events with that id. Two event types or two tenants can share one.
     pub events: Vec<Event>,
     /// One for each webhook subscription to their types, newest first. Polls and streams leave no record.
     pub items: Vec<Finding>,
@@ -241,6 +327,8 @@ pub struct Event {
     pub event_id: String,
     /// Its event type.
     pub name: String,
+    /// The tenant that it was published in.
+    pub tenant: Option<String>,
     /// When it happened, as its publisher said.
     pub timestamp: String,
     /// When it was stored.
@@ -260,6 +348,8 @@ pub struct Finding {
     pub subscription: String,
     /// Whose it is.
     pub principal: String,
+    /// Its principal's tenant.
+    pub tenant: Option<String>,
     /// Its event type.
     pub name: String,
     /// Its filters.
@@ -285,7 +375,7 @@ pub enum Outcome {
     Delivered,
     /// It does not satisfy an argument.
     FilteredOut,
-    /// Its audience or the authorization hook kept it from this principal.
+    /// Its tenant, its audience or the authorization hook kept it from this principal.
     NotVisible,
     /// The subscription ended first, by expiry or otherwise.
     Expired,

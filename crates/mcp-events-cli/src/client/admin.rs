@@ -20,7 +20,7 @@ const MAX_REPLY: usize = 256 << 20;
 #[command(next_help_heading = "Server")]
 pub(crate) struct AdminFlags {
     #[command(flatten)]
-    config: ConfigPath,
+    pub(crate) config: ConfigPath,
     /// The admin listener's URL, in place of the config's
     #[arg(long, env = "MCP_EVENTS_ADMIN_URL")]
     url: Option<Url>,
@@ -38,15 +38,16 @@ pub(crate) struct AdminClient {
     http: reqwest::Client,
     url: Url,
     token: String,
+    /// For each answer.
+    pub(crate) timeout: Duration,
 }
 
 impl AdminFlags {
     pub(crate) fn client(&self) -> Result<AdminClient> {
-        let configured = || Admin::load(&self.config.path);
         let url = match &self.url {
             Some(url) => url.to_string(),
             None => {
-                let listen = configured()?.listen;
+                let listen = Admin::listen_in(&self.config.path)?;
                 listen
                     .parse()
                     .map_or_else(|_| format!("http://{listen}"), net::local_url)
@@ -56,7 +57,7 @@ impl AdminFlags {
             &url,
             self.token
                 .clone()
-                .map_or_else(|| configured().map(|admin| admin.token), Ok)?,
+                .map_or_else(|| Admin::token_in(&self.config.path), Ok)?,
         )
     }
 }
@@ -68,6 +69,7 @@ impl AdminClient {
             http: net::client([&url])?,
             url,
             token,
+            timeout: TIMEOUT,
         })
     }
 
@@ -124,7 +126,7 @@ impl AdminClient {
         };
         let reply = request
             .bearer_auth(&self.token)
-            .timeout(TIMEOUT)
+            .timeout(self.timeout)
             .send()
             .await;
         let reply = reply.map_err(|error| unreachable(net::cause(error)))?;

@@ -2,7 +2,7 @@
 
 use mcp_events::report::{Attempt, Page, Request};
 
-use super::listing::{DeliveryFlags, PageFlags, word};
+use super::listing::{DeliveryFlags, PageFlags, who, word};
 use crate::exit::Result;
 use crate::terminal::{plain, say, table};
 
@@ -96,7 +96,7 @@ fn row(it: &Attempt) -> [String; 8] {
         took,
         event_id.clone(),
         subscription.clone(),
-        principal.clone(),
+        who(principal, it.tenant.as_deref()),
         result,
     ]
 }

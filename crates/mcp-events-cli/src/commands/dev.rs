@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use console::style;
+use mcp_events::report::{EventType, Page};
 use mcp_events::webhook::{Received, Secret};
 use mcp_events::{Caller, Dialect, Published};
 use serde_json::{Value, json};
@@ -21,6 +22,8 @@ use crate::server::Server;
 use crate::terminal::{plain, program, say, shell_word};
 
 const PRINCIPAL: &str = "dev";
+/// It fits a field of either type.
+const TENANT: &str = "1";
 
 /// See the whole loop work, and keep a server up to try things on
 ///
@@ -144,9 +147,18 @@ impl Dev {
             .iter()
             .flat_map(|token| token.caller.scopes().to_vec())
             .collect();
+        let mut caller = Caller::new(PRINCIPAL).with_scopes(scopes);
+        if config.tokens.iter().any(|it| it.caller.tenant().is_some())
+            || config
+                .oauth
+                .as_ref()
+                .is_some_and(|it| it.settings.tenant_claim.is_some())
+        {
+            caller = caller.with_tenant(TENANT);
+        }
         config.tokens.push(Token {
             token: extras.token.clone(),
-            caller: Caller::new(PRINCIPAL).with_scopes(scopes),
+            caller,
             link: false,
         });
         config.admin.further_tokens.push(extras.admin_token.clone());
@@ -242,12 +254,13 @@ async fn demonstrate(server: &Server, extras: &Extras) -> Result<(Example, Strin
         format_args!("the server offers {}", names.join(", ")),
     );
 
-    let example = Example::new(
-        client
-            .event_types
-            .first()
-            .ok_or_else(|| Failure::failed("no event type is listed"))?,
-    );
+    let admin = AdminClient::new(&server.admin_url, extras.admin_token.clone())?;
+    let in_force: Page<EventType> = admin.get(&["event-types"], &[]).await?;
+    let first = in_force
+        .items
+        .iter()
+        .find(|it| names.contains(&it.name.as_str()));
+    let example = Example::new(first.ok_or_else(|| Failure::failed("no event type is listed"))?);
     let Example {
         name,
         arguments,
@@ -267,32 +280,32 @@ async fn demonstrate(server: &Server, extras: &Extras) -> Result<(Example, Strin
     );
 
     let event = json!({ "name": name, "data": data, "audience": [PRINCIPAL] }).to_string();
-    let admin = AdminClient::new(&server.admin_url, extras.publish_token.clone())?;
     let Published { event_id, .. } = admin.post(&["events"], event).await?;
     step("publish", format_args!("{event_id} is stored"));
     Ok((example, event_id))
 }
 
 impl Example {
-    fn new(event_type: &Value) -> Self {
+    fn new(event_type: &EventType) -> Self {
         let (mut arguments, mut data) = (
-            sample(&event_type["inputSchema"]),
-            sample(&event_type["payloadSchema"]),
+            sample(&event_type.input_schema),
+            sample(&event_type.payload_schema),
         );
+        if let Some(field) = &event_type.tenant {
+            let as_number = TENANT.parse().ok().filter(|_| data[field].is_number());
+            data[field] = as_number.unwrap_or_else(|| TENANT.into());
+        }
         for (name, argument) in arguments.as_object_mut().into_iter().flatten() {
             match data.get(name) {
                 Some(field) => argument.clone_from(field),
-                None if event_type["payloadSchema"]["properties"]
-                    .get(name)
-                    .is_some() =>
-                {
+                None if event_type.payload_schema["properties"].get(name).is_some() => {
                     data[name] = argument.clone()
                 }
                 None => {}
             }
         }
         Self {
-            name: event_type["name"].as_str().unwrap_or_default().to_owned(),
+            name: event_type.name.clone(),
             arguments,
             data,
         }

@@ -3,7 +3,7 @@
 use console::style;
 use mcp_events::report::{Event, Explanation, Finding, Outcome};
 
-use super::listing::{PageFlags, word};
+use super::listing::{PageFlags, who, word};
 use crate::exit::Result;
 use crate::terminal::{plain, say};
 
@@ -19,6 +19,9 @@ pub(crate) struct Explain {
     /// Only this principal's subscriptions
     #[arg(long, allow_hyphen_values = true)]
     principal: Option<String>,
+    /// Only this tenant's
+    #[arg(long, allow_hyphen_values = true)]
+    tenant: Option<String>,
     /// The event type, if several have an event with this id
     #[arg(long)]
     name: Option<String>,
@@ -41,13 +44,15 @@ impl Explain {
             for Event {
                 event_id,
                 name,
+                tenant,
                 received_at,
                 ..
             } in &events
             {
                 say(format_args!(
-                    "{} is a {name}, stored at {received_at}",
-                    style(event_id).bold()
+                    "{} is a {}, stored at {received_at}",
+                    style(event_id).bold(),
+                    plain(&who(name, tenant.as_deref()))
                 ));
             }
             if items.is_empty() {
@@ -64,7 +69,11 @@ impl Explain {
         self.page
             .print(
                 &["explanations", &self.event_id],
-                [("principal", self.principal), ("name", self.name)],
+                [
+                    ("principal", self.principal),
+                    ("tenant", self.tenant),
+                    ("name", self.name),
+                ],
                 show,
             )
             .await
@@ -75,6 +84,7 @@ fn show(
     Finding {
         subscription,
         principal,
+        tenant,
         name,
         arguments,
         outcome,
@@ -91,7 +101,10 @@ fn show(
     };
     say(format_args!(
         "\n{verdict}  {}  {}",
-        plain(&format!("{principal}: {name} {arguments}")),
+        plain(&format!(
+            "{}: {name} {arguments}",
+            who(principal, tenant.as_deref())
+        )),
         style(subscription).dim()
     ));
     say(format_args!("{:16}  {}", "", plain(detail)));

@@ -57,6 +57,9 @@ pub(super) struct DeliveryFlags {
     /// Only those to this principal
     #[arg(long, allow_hyphen_values = true)]
     principal: Option<String>,
+    /// Only this tenant's
+    #[arg(long, allow_hyphen_values = true)]
+    tenant: Option<String>,
     /// Only those of this event type
     #[arg(long)]
     name: Option<String>,
@@ -66,10 +69,11 @@ pub(super) struct DeliveryFlags {
 }
 
 impl DeliveryFlags {
-    pub(super) fn filters(self) -> [(&'static str, Option<String>); 4] {
+    pub(super) fn filters(self) -> [(&'static str, Option<String>); 5] {
         [
             ("subscription", self.subscription),
             ("principal", self.principal),
+            ("tenant", self.tenant),
             ("name", self.name),
             ("eventId", self.event),
         ]
@@ -79,4 +83,12 @@ impl DeliveryFlags {
 /// A status, state or outcome, as the API spells it.
 pub(super) fn word(variant: impl Serialize) -> String {
     json!(variant).as_str().unwrap_or_default().to_owned()
+}
+
+/// A principal, with its tenant if it has one.
+pub(super) fn who(principal: &str, tenant: Option<&str>) -> String {
+    tenant.map_or_else(
+        || principal.into(),
+        |tenant| format!("{principal} in {tenant}"),
+    )
 }

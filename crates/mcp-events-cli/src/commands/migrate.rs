@@ -2,7 +2,7 @@
 
 use indicatif::ProgressBar;
 
-use crate::config::{Config, ConfigPath};
+use crate::config::{Config, ConfigPath, Outline};
 use crate::exit::{Failure, Result};
 use crate::terminal::say;
 
@@ -10,7 +10,9 @@ use crate::terminal::say;
 ///
 /// Ids, secrets, cursors and pending deliveries stay valid. The SQLite file is left in place.
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Example:\n  mcp-events migrate --to postgres://events@db.example.com/app")]
+#[command(
+    after_help = "Examples:\n  mcp-events migrate --to postgres://events@db.example.com/app\n  mcp-events migrate --schema-only --to postgres://localhost/app_test"
+)]
 pub(crate) struct Migrate {
     /// The database, which no server may have used yet
     #[arg(
@@ -20,12 +22,23 @@ pub(crate) struct Migrate {
         hide_env_values = true
     )]
     to: String,
+    /// Copy nothing: install the schema and the event types, so that an app's tests can publish in SQL
+    #[arg(long)]
+    schema_only: bool,
     #[command(flatten)]
     config: ConfigPath,
 }
 
 impl Migrate {
     pub(super) async fn run(self) -> Result {
+        if self.schema_only {
+            let Outline { catalog, .. } = Outline::load(&self.config.path)?;
+            mcp_events::install_schema(&self.to, &catalog)
+                .await
+                .map_err(Failure::of_store)?;
+            say("Installed the schema mcp_events, with the config's event types.");
+            return Ok(());
+        }
         let Config {
             store, secret_key, ..
         } = Config::load(&self.config.path)?;

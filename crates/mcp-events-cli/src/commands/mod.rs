@@ -5,12 +5,14 @@ mod check;
 mod completions;
 mod deliveries;
 mod dev;
+mod erase;
 mod explain;
 mod init;
 mod listen;
 mod listing;
 mod migrate;
 mod objects;
+mod plan;
 mod publish;
 mod resend;
 mod revoke;
@@ -35,6 +37,8 @@ pub(crate) enum Command {
     Deliveries(deliveries::Deliveries),
     Resend(resend::Resend),
     Revoke(revoke::Revoke),
+    Erase(erase::Erase),
+    Plan(plan::Plan),
     Backup(backup::Backup),
     Migrate(migrate::Migrate),
     Listen(listen::Listen),
@@ -59,6 +63,8 @@ impl Command {
             Self::Deliveries(command) => command.run().await,
             Self::Resend(command) => command.run().await,
             Self::Revoke(command) => command.run().await,
+            Self::Erase(command) => command.run().await,
+            Self::Plan(command) => command.run().await,
             Self::Backup(command) => command.run(),
             Self::Listen(command) => command.run().await,
             Self::Migrate(command) => command.run().await,

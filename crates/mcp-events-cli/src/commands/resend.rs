@@ -31,7 +31,7 @@ impl Resend {
         let filters = self.which.filters();
         if !self.all && filters.iter().all(|(_, value)| value.is_none()) {
             return Err(Failure::usage(
-                "say which, with --event, --subscription, --principal, --name or --all",
+                "say which, with --event, --subscription, --principal, --tenant, --name or --all",
             ));
         }
         let answer: Resent = self

@@ -6,7 +6,7 @@ use crate::client::AdminFlags;
 use crate::exit::Result;
 use crate::terminal::say;
 
-/// End a principal's subscriptions and streams
+/// End a principal's or a tenant's subscriptions and streams
 ///
 /// It is not a ban: withdraw the access first, or the client can subscribe again.
 #[derive(Debug, clap::Args)]
@@ -14,7 +14,11 @@ use crate::terminal::say;
   mcp-events revoke alice --name comment.created --arguments '{"document_id":"d1"}'"#)]
 pub(crate) struct Revoke {
     /// Whose to end
-    principal: String,
+    #[arg(required_unless_present = "tenant")]
+    principal: Option<String>,
+    /// Only this tenant's
+    #[arg(long, allow_hyphen_values = true)]
+    tenant: Option<String>,
     /// Only those to this event type
     #[arg(long)]
     name: Option<String>,
@@ -35,12 +39,19 @@ impl Revoke {
     pub(super) async fn run(self) -> Result {
         let Self {
             principal,
+            tenant,
             name,
             arguments,
             subscription,
             ..
         } = &self;
-        let revocation = json!({ "principal": principal, "name": name, "arguments": arguments, "subscription": subscription });
+        let revocation = json!({
+            "principal": principal,
+            "tenant": tenant,
+            "name": name,
+            "arguments": arguments,
+            "subscription": subscription,
+        });
         let answer: Value = self
             .server
             .client()?

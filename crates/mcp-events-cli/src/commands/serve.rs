@@ -1,7 +1,9 @@
 //! `mcp-events serve`
 
+use url::Url;
+
 use super::signals::{Signal, Signals};
-use crate::config::{Config, ConfigPath};
+use crate::config::{self, Config, ConfigPath};
 use crate::exit::Result;
 use crate::server::Server;
 use crate::terminal::say;
@@ -14,6 +16,9 @@ use crate::terminal::say;
 pub(crate) struct Serve {
     #[command(flatten)]
     config: ConfigPath,
+    /// How clients reach the server, in place of the config's public_url
+    #[arg(long, value_name = "URL", value_parser = config::public_url)]
+    public_url: Option<Url>,
     /// Only validate the config
     #[arg(long)]
     check: bool,
@@ -25,7 +30,8 @@ pub(crate) struct Serve {
 impl Serve {
     pub(super) async fn run(self) -> Result {
         let mut signals = Signals::catch()?;
-        let mut config = Config::load(&self.config.path)?;
+        let load = || Config::load_at(&self.config.path, self.public_url.as_ref());
+        let mut config = load()?;
         if self.check {
             say(format_args!("{} is valid", self.config.path.display()));
             return Ok(());
@@ -36,7 +42,7 @@ impl Serve {
             tokio::select! {
                 failure = server.failed() => break Err(failure),
                 signal = signals.next() => match signal {
-                    Signal::Reload => server.reload(Config::load(&self.config.path)).await,
+                    Signal::Reload => server.reload(load()).await,
                     Signal::Stop => break Ok(()),
                 },
             }

@@ -2,7 +2,7 @@
 
 use mcp_events::report::{Page, Subscription};
 
-use super::listing::{PageFlags, word};
+use super::listing::{PageFlags, who, word};
 use crate::exit::Result;
 use crate::terminal::table;
 
@@ -13,6 +13,9 @@ pub(crate) struct Subscriptions {
     /// Only this principal's
     #[arg(long, allow_hyphen_values = true)]
     principal: Option<String>,
+    /// Only this tenant's
+    #[arg(long, allow_hyphen_values = true)]
+    tenant: Option<String>,
     /// Only those to this event type
     #[arg(long)]
     name: Option<String>,
@@ -37,6 +40,7 @@ impl Subscriptions {
         };
         let filters = [
             ("principal", self.principal),
+            ("tenant", self.tenant),
             ("name", self.name),
             ("state", Some(self.state)),
         ];
@@ -59,7 +63,7 @@ fn row(it: Subscription) -> [String; 6] {
         .unwrap_or_default();
     [
         it.id,
-        it.principal,
+        who(&it.principal, it.tenant.as_deref()),
         word(it.state) + &why,
         until,
         origin,

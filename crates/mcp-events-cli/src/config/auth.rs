@@ -1,14 +1,13 @@
 //! The config's tokens, issuer and hook.
 
-use mcp_events::Caller;
 use mcp_events::webhook::Secret;
+use mcp_events::{Caller, oauth};
 use url::Url;
 
 use super::document::Document;
 use super::file;
 use super::values::Concealed;
 use crate::exit::Result;
-use crate::net;
 
 /// Shorter tokens work, with a warning: they could be guessed.
 const STRONG_TOKEN: usize = 16;
@@ -23,26 +22,9 @@ pub(crate) struct Token {
 
 #[derive(Clone)]
 pub(crate) struct OAuth {
-    /// Exactly as tokens spell it.
-    pub(crate) issuer: String,
-    pub(crate) issuer_url: Url,
-    /// `None` is the server's own `/mcp` URL.
-    pub(crate) audience: Option<String>,
-    pub(crate) jwks_url: Option<Url>,
-    pub(crate) introspection: Option<Introspection>,
-    pub(crate) required_scopes: Vec<String>,
+    pub(crate) settings: oauth::Settings,
     pub(crate) scope_prefix: String,
     pub(crate) extra_scopes: Vec<String>,
-    pub(crate) principal_claim: String,
-}
-
-#[derive(Clone)]
-pub(crate) struct Introspection {
-    pub(crate) url: Url,
-    pub(crate) client_id: String,
-    pub(crate) client_secret: String,
-    /// Whether an answer may lack `aud`.
-    pub(crate) is_audience_optional: bool,
 }
 
 #[derive(Clone)]
@@ -93,9 +75,19 @@ impl Document {
             if entry.principal.is_empty() {
                 return Err(self.wrong(&key("principal"), "is empty; name the token's owner"));
             }
+            let mut caller = Caller::new(&entry.principal).with_scopes(&entry.scopes);
+            if let Some(tenant) = &entry.tenant {
+                caller = caller.with_tenant(&tenant.to_string());
+                if caller.tenant().is_none() {
+                    return Err(self.wrong(
+                        &key("tenant"),
+                        "must be 1 to 256 bytes, with no control character",
+                    ));
+                }
+            }
             tokens.push(Token {
                 token,
-                caller: Caller::new(&entry.principal).with_scopes(&entry.scopes),
+                caller,
                 link: entry.link,
             });
         }
@@ -103,41 +95,6 @@ impl Document {
     }
 
     pub(super) fn oauth(&self, oauth: file::OAuth) -> Result<OAuth> {
-        let url = |name, text: &str| {
-            let key = format!("auth.oauth.{name}");
-            let url = Some(self.url(&key, text)?)
-                .filter(|url| url.scheme() == "https" || net::is_loopback(url));
-            url.ok_or_else(|| self.wrong(&key, "must use https, unless it is on loopback"))
-        };
-        let introspection = match (
-            &oauth.introspection_url,
-            &oauth.client_id,
-            &oauth.client_secret,
-        ) {
-            (None, None, None) => None,
-            (Some(endpoint), Some(id), Some(secret)) => Some(Introspection {
-                url: url("introspection_url", endpoint)?,
-                client_id: self.secret("auth.oauth.client_id", id)?,
-                client_secret: self.secret("auth.oauth.client_secret", secret)?,
-                is_audience_optional: oauth.dangerously_accept_tokens_for_other_apps,
-            }),
-            _ => {
-                return Err(self.wrong(
-                    "auth.oauth",
-                    "needs all of introspection_url, client_id and client_secret, or none",
-                ));
-            }
-        };
-        if oauth.dangerously_accept_tokens_for_other_apps && introspection.is_none() {
-            let key = "auth.oauth.dangerously_accept_tokens_for_other_apps";
-            return Err(self.wrong(key, "is only for introspection; a JWT always needs its aud"));
-        }
-        if oauth.principal_claim.as_deref() == Some("") {
-            return Err(self.wrong(
-                "auth.oauth.principal_claim",
-                "is empty; name a claim, such as \"sub\"",
-            ));
-        }
         // They go into a header, within quotes and with spaces between them.
         let is_scope_byte = |byte: u8| byte.is_ascii_graphic() && !br#""\"#.contains(&byte);
         for (name, scopes) in [
@@ -154,20 +111,57 @@ impl Document {
                 return Err(self.wrong(&format!("auth.oauth.{name}"), problem));
             }
         }
+        let issuer = self.secret("auth.oauth.issuer", &oauth.issuer)?;
+        self.url("auth.oauth.issuer", &issuer)?;
+        let mut settings = oauth::Settings::new(issuer);
+        settings.audience = self.optional("auth.oauth.audience", &oauth.audience)?;
+        settings.jwks_url = self.optional_url("auth.oauth.jwks_url", &oauth.jwks_url)?;
+        settings.introspection = self.introspection(&oauth)?;
+        settings.required_scopes = oauth.required_scopes;
+        settings.principal_claim = oauth.principal_claim.unwrap_or(settings.principal_claim);
+        settings.tenant_claim = oauth.tenant_claim;
+        settings.allow = oauth.allow.map(|allow| {
+            let texts = |values: Vec<_>| values.iter().map(ToString::to_string).collect();
+            allow
+                .into_iter()
+                .map(|(claim, values)| (claim, texts(values)))
+                .collect()
+        });
+        settings.check().map_err(|error| {
+            self.error(
+                &format!("auth.oauth.{}", error.setting),
+                format!("auth.oauth.{error}"),
+            )
+        })?;
         Ok(OAuth {
-            issuer_url: url("issuer", &oauth.issuer)?,
-            jwks_url: oauth
-                .jwks_url
-                .map(|text| url("jwks_url", &text))
-                .transpose()?,
-            issuer: oauth.issuer,
-            audience: oauth.audience,
-            introspection,
-            required_scopes: oauth.required_scopes,
+            settings,
             scope_prefix: oauth.scope_prefix,
             extra_scopes: oauth.extra_scopes,
-            principal_claim: oauth.principal_claim.unwrap_or_else(|| "sub".into()),
         })
+    }
+
+    fn introspection(&self, oauth: &file::OAuth) -> Result<Option<oauth::Introspection>> {
+        let is_audience_optional = oauth.dangerously_accept_tokens_for_other_apps;
+        match (
+            self.optional_url("auth.oauth.introspection_url", &oauth.introspection_url)?,
+            self.optional("auth.oauth.client_id", &oauth.client_id)?,
+            self.optional("auth.oauth.client_secret", &oauth.client_secret)?,
+        ) {
+            (Some(url), Some(id), Some(secret)) => {
+                let mut introspection = oauth::Introspection::new(url, id, secret);
+                introspection.dangerously_accept_tokens_for_other_apps = is_audience_optional;
+                Ok(Some(introspection))
+            }
+            (None, None, None) if is_audience_optional => Err(self.wrong(
+                "auth.oauth.dangerously_accept_tokens_for_other_apps",
+                "is only for introspection; a JWT always needs its aud",
+            )),
+            (None, None, None) => Ok(None),
+            _ => Err(self.wrong(
+                "auth.oauth",
+                "needs all of introspection_url, client_id and client_secret, or none",
+            )),
+        }
     }
 
     pub(super) fn hook(&self, hook: &file::Hook) -> Result<Hook> {

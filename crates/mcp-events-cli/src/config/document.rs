@@ -16,6 +16,8 @@ use crate::exit::{Failure, Result};
 pub(super) struct Document {
     path: PathBuf,
     text: String,
+    /// Whether a key's variable or file must be there. If it need not, and is not, a stand-in takes its place.
+    pub(super) is_needed: fn(&str) -> bool,
 }
 
 impl Document {
@@ -31,6 +33,7 @@ impl Document {
         Ok(Self {
             path: path.into(),
             text,
+            is_needed: |_| true,
         })
     }
 
@@ -85,15 +88,35 @@ impl Document {
 
     pub(super) fn secret(&self, key: &str, source: &Concealed) -> Result<String> {
         let value = match source {
-            Concealed::Inline(value) => value.clone(),
-            Concealed::File { file } => self.file(key, file)?,
+            Concealed::Inline(value) => Ok(value.clone()),
+            Concealed::File { file } => self.file(key, file),
             Concealed::Env { env } => std::env::var(env).map_err(|_| {
                 self.wrong(key, format!("needs the environment variable {env}; set it"))
-            })?,
+            }),
+        };
+        let value = match value {
+            Err(_) if !(self.is_needed)(key) => source.stand_in(key),
+            value => value?,
         };
         Some(value.trim().to_owned())
             .filter(|value| !value.is_empty())
             .ok_or_else(|| self.wrong(key, "is empty"))
+    }
+
+    pub(super) fn optional(&self, key: &str, source: &Option<Concealed>) -> Result<Option<String>> {
+        source
+            .as_ref()
+            .map(|source| self.secret(key, source))
+            .transpose()
+    }
+
+    pub(super) fn optional_url(
+        &self,
+        key: &str,
+        source: &Option<Concealed>,
+    ) -> Result<Option<Url>> {
+        let text = self.optional(key, source)?;
+        text.map(|text| self.url(key, &text)).transpose()
     }
 
     pub(super) fn url(&self, key: &str, text: &str) -> Result<Url> {

@@ -51,6 +51,9 @@ impl Document {
         if let Some(replay) = event.replay {
             event_type = event_type.replay(replay);
         }
+        if let Some(field) = event.tenant {
+            event_type = event_type.tenant(field);
+        }
         if let Some(digest) = &event.digest {
             event_type = digest.apply(event_type);
         }

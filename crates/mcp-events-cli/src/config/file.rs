@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::values::{Concealed, Limit, Span, dialect_or_auto, dialect_or_auto_schema};
+use super::values::{Concealed, Limit, Scalar, Span, dialect_or_auto, dialect_or_auto_schema};
 use crate::source::{Digest, Field, Mapping, Provider, SourceFilter};
 
 /// The config of an mcp-events server. Paths are relative to this file.
@@ -19,9 +19,9 @@ use crate::source::{Digest, Field, Mapping, Provider, SourceFilter};
 #[schemars(title = "mcp-events.toml")]
 pub(super) struct File {
     /// The public listener, which is plain HTTP. The default is `127.0.0.1:8080`.
-    pub(super) listen: Option<String>,
+    pub(super) listen: Option<Concealed>,
     /// How clients reach the public listener, without `/mcp`.
-    pub(super) public_url: Option<String>,
+    pub(super) public_url: Option<Concealed>,
     /// Pages that may call `/mcp` from a browser, beside those of loopback and `public_url`.
     #[serde(default)]
     pub(super) allowed_origins: Vec<String>,
@@ -29,6 +29,8 @@ pub(super) struct File {
     pub(super) store: Option<Concealed>,
     /// Base64 of 32 bytes, which encrypts subscribers' secrets. With SQLite, the default is made in `<store>.key`.
     pub(super) secret_key: Option<Concealed>,
+    /// With a new `secret_key`, the one that the store has now. After one start with both it can be taken out.
+    pub(super) previous_secret_key: Option<Concealed>,
     /// Forces one dialect. The default is `auto`.
     #[serde(default, deserialize_with = "dialect_or_auto")]
     #[schemars(
@@ -72,12 +74,14 @@ pub(super) struct File {
 #[serde(deny_unknown_fields)]
 pub(super) struct Admin {
     /// Its address. The default is `127.0.0.1:8081`.
-    pub(super) listen: Option<String>,
+    pub(super) listen: Option<Concealed>,
     /// The bearer token for the whole admin API.
     #[schemars(required)]
     pub(super) token: Option<Concealed>,
     /// A bearer token that can only publish. Give this one to your app.
     pub(super) publish_token: Option<Concealed>,
+    /// A bearer token that can only GET.
+    pub(super) read_token: Option<Concealed>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -99,6 +103,8 @@ pub(super) struct Token {
     pub(super) token: Concealed,
     /// Whose it is.
     pub(super) principal: String,
+    /// The tenant whose events it sees.
+    pub(super) tenant: Option<Scalar>,
     /// The scopes that it has.
     #[serde(default)]
     pub(super) scopes: Vec<String>,
@@ -111,13 +117,13 @@ pub(super) struct Token {
 #[serde(deny_unknown_fields)]
 pub(super) struct OAuth {
     /// Exactly as in the tokens' `iss`. HTTPS, unless it is on loopback.
-    pub(super) issuer: String,
+    pub(super) issuer: Concealed,
     /// What `aud` must hold. The default is `public_url` with `/mcp`.
-    pub(super) audience: Option<String>,
+    pub(super) audience: Option<Concealed>,
     /// The signing keys. The default is the `jwks_uri` of the issuer's metadata.
-    pub(super) jwks_url: Option<String>,
+    pub(super) jwks_url: Option<Concealed>,
     /// Where opaque tokens are checked. It needs `client_id` and `client_secret`.
-    pub(super) introspection_url: Option<String>,
+    pub(super) introspection_url: Option<Concealed>,
     /// The client that may introspect tokens.
     pub(super) client_id: Option<Concealed>,
     /// That client's secret.
@@ -133,6 +139,10 @@ pub(super) struct OAuth {
     pub(super) extra_scopes: Vec<String>,
     /// The claim that names the principal. The default is `sub`.
     pub(super) principal_claim: Option<String>,
+    /// The claim that names the caller's tenant, such as `org_id`.
+    pub(super) tenant_claim: Option<String>,
+    /// By claim, the values that may sign in, such as `{ email = ["ada@example.com"] }`. One match is enough.
+    pub(super) allow: Option<BTreeMap<String, Vec<Scalar>>>,
     /// Accepts an introspection answer with no `aud`. Any app of the same issuer can then act as its users here.
     #[serde(default)]
     pub(super) dangerously_accept_tokens_for_other_apps: bool,
@@ -175,6 +185,8 @@ pub(super) struct Delivery {
     pub(super) allowed_networks: Vec<IpNet>,
     /// A PEM file that is trusted for callbacks, beside the system's roots.
     pub(super) extra_ca: Option<String>,
+    /// An HTTP proxy for callbacks, such as `http://proxy.internal:3128`.
+    pub(super) proxy: Option<Concealed>,
     /// In the SEP-3415 dialect, a callback that its origin's receiver document lists gets no challenge.
     pub(super) receiver_documents: bool,
     /// Logs every attempt whole. For development.
@@ -208,6 +220,8 @@ pub(super) struct Event {
     /// A caller needs all of them.
     #[serde(default)]
     pub(super) scopes: Vec<String>,
+    /// The top-level payload field that names the tenant, whose callers alone see the event.
+    pub(super) tenant: Option<String>,
     /// With hook access: the top-level payload fields that say what an event is about.
     pub(super) resource: Option<Vec<String>>,
     /// Whether it has cursors and can be polled. The default is true.

@@ -4,6 +4,7 @@ mod auth;
 mod document;
 mod events;
 mod file;
+mod outline;
 mod sources;
 pub(crate) mod starter;
 mod values;
@@ -13,9 +14,11 @@ use std::path::{Path, PathBuf};
 use mcp_events::{Catalog, Dialect, Settings};
 use url::Url;
 
-pub(crate) use self::auth::{Hook, Introspection, OAuth, Token};
+pub(crate) use self::auth::{Hook, OAuth, Token};
 use self::document::{Document, is_one_host};
 use self::file::File;
+pub(crate) use self::outline::Outline;
+use self::values::Concealed;
 pub(crate) use self::values::Span;
 use crate::exit::Result;
 use crate::source::Source;
@@ -42,6 +45,7 @@ pub(crate) struct Config {
     pub(crate) allowed_origins: Vec<Url>,
     pub(crate) store: String,
     pub(crate) secret_key: Option<String>,
+    pub(crate) previous_secret_key: Option<String>,
     pub(crate) dialect: Option<Dialect>,
     pub(crate) client_dialects: Vec<(String, Dialect)>,
     pub(crate) request_bytes: Option<usize>,
@@ -63,18 +67,18 @@ pub(crate) struct Admin {
     /// Admin tokens that are in no file.
     pub(crate) further_tokens: Vec<String>,
     pub(crate) publish_tokens: Vec<String>,
+    pub(crate) read_token: Option<String>,
 }
 
 impl Config {
     pub(crate) fn load(path: &Path) -> Result<Self> {
+        Self::load_at(path, None)
+    }
+
+    /// With a `public_url`, the file's own is not looked at.
+    pub(crate) fn load_at(path: &Path, public_url: Option<&Url>) -> Result<Self> {
         let document = Document::read(path)?;
         let file: File = document.parse()?;
-        let secret = |key, source: &Option<_>| {
-            source
-                .as_ref()
-                .map(|source| document.secret(key, source))
-                .transpose()
-        };
         let admin = document.admin(&file.admin)?;
         if file.auth.tokens.is_empty() && file.auth.oauth.is_none() {
             return Err(document.wrong(
@@ -82,11 +86,17 @@ impl Config {
                 "has no way to sign in; add [[auth.tokens]] or [auth.oauth]",
             ));
         }
-        let secret_key = secret("secret_key", &file.secret_key)?;
-        if let Some(Err(problem)) = secret_key.as_deref().map(check_key) {
-            return Err(document.wrong("secret_key", problem));
+        let secret_key = document.key("secret_key", &file.secret_key)?;
+        let previous_secret_key = document.key("previous_secret_key", &file.previous_secret_key)?;
+        if previous_secret_key.is_some()
+            && (secret_key.is_none() || secret_key == previous_secret_key)
+        {
+            let advice = "needs a new secret_key; make one with `openssl rand -base64 32`";
+            return Err(document.wrong("previous_secret_key", advice));
         }
-        let store = secret("store", &file.store)?.unwrap_or_else(|| "data/events.db".into());
+        let store = document
+            .optional("store", &file.store)?
+            .unwrap_or_else(|| "data/events.db".into());
         // SQLAlchemy's URLs name a driver too, as in `postgresql+asyncpg://`.
         let scheme = store
             .split_once("://")
@@ -110,21 +120,19 @@ impl Config {
             document.catalog(file.events, file.sources, file.auth.hook.is_some())?;
         Ok(Self {
             settings,
-            listen: document
-                .address("listen", file.listen.as_deref().unwrap_or("127.0.0.1:8080"))?,
-            public_url: file
-                .public_url
-                .map(|text| document.public_url(&text))
-                .transpose()?,
+            listen: document.address("listen", &file.listen, "127.0.0.1:8080")?,
+            public_url: match public_url {
+                Some(url) => Some(url.clone()),
+                None => document.public_url(&file.public_url)?,
+            },
             allowed_origins: document.allowed_origins(&file.allowed_origins)?,
             store,
             secret_key,
+            previous_secret_key,
             dialect: file.dialect,
             client_dialects: file.client_dialects.into_iter().collect(),
             request_bytes: file.limits.request_bytes,
-            upstream: secret("upstream", &file.upstream)?
-                .map(|text| document.url("upstream", &text))
-                .transpose()?,
+            upstream: document.optional_url("upstream", &file.upstream)?,
             forward_authorization: file.forward_authorization,
             admin,
             tokens: document.tokens(&file.auth.tokens)?,
@@ -153,9 +161,19 @@ pub(crate) fn schema() -> schemars::Schema {
 }
 
 impl Admin {
-    /// Reads only this part, so that a command that talks to a server needs none of its other secrets.
-    pub(crate) fn load(path: &Path) -> Result<Self> {
-        let document = Document::read(path)?;
+    /// Reads only this key, so that a command that talks to a server needs none of its other secrets.
+    pub(crate) fn listen_in(path: &Path) -> Result<String> {
+        Ok(Self::needing(path, |key| key == "admin.listen")?.listen)
+    }
+
+    /// The same for `admin.token`.
+    pub(crate) fn token_in(path: &Path) -> Result<String> {
+        Ok(Self::needing(path, |key| key == "admin.token")?.token)
+    }
+
+    fn needing(path: &Path, is_needed: fn(&str) -> bool) -> Result<Self> {
+        let mut document = Document::read(path)?;
+        document.is_needed = is_needed;
         document.admin(&document.parse::<File>()?.admin)
     }
 }
@@ -172,22 +190,34 @@ impl Document {
             .publish_token
             .iter()
             .map(|source| self.token("admin.publish_token", source));
-        Ok(Admin {
-            listen: self.address(
-                "admin.listen",
-                admin.listen.as_deref().unwrap_or("127.0.0.1:8081"),
-            )?,
+        let read_token = admin
+            .read_token
+            .as_ref()
+            .map(|source| self.token("admin.read_token", source));
+        let admin = Admin {
+            listen: self.address("admin.listen", &admin.listen, "127.0.0.1:8081")?,
             token: self.token("admin.token", admin.token.as_ref().ok_or_else(missing)?)?,
             further_tokens: Vec::new(),
             publish_tokens: publish_tokens.collect::<Result<_>>()?,
-        })
+            read_token: read_token.transpose()?,
+        };
+        let is_taken =
+            |token: &String| *token == admin.token || admin.publish_tokens.contains(token);
+        if admin.read_token.as_ref().is_some_and(is_taken) {
+            return Err(self.wrong(
+                "admin.read_token",
+                "is another of the admin's tokens; give it one of its own",
+            ));
+        }
+        Ok(admin)
     }
 
-    fn address(&self, key: &str, text: &str) -> Result<String> {
+    fn address(&self, key: &str, source: &Option<Concealed>, default: &str) -> Result<String> {
+        let text = self
+            .optional(key, source)?
+            .unwrap_or_else(|| default.into());
         match text.rsplit_once(':') {
-            Some((host, port)) if is_one_host(host) && port.parse::<u16>().is_ok() => {
-                Ok(text.to_owned())
-            }
+            Some((host, port)) if is_one_host(host) && port.parse::<u16>().is_ok() => Ok(text),
             _ => Err(self.wrong(
                 key,
                 "must be an address and a port, such as \"127.0.0.1:8080\"",
@@ -195,17 +225,25 @@ impl Document {
         }
     }
 
-    fn public_url(&self, text: &str) -> Result<Url> {
-        let url = self.url("public_url", text)?;
-        let has_more =
-            url.query().is_some() || url.fragment().is_some() || !url.username().is_empty();
-        if has_more || url.path().split('/').any(|segment| segment == "mcp") {
-            return Err(self.wrong(
-                "public_url",
-                "must stop before /mcp, as in \"https://events.example.com\"",
-            ));
+    fn public_url(&self, source: &Option<Concealed>) -> Result<Option<Url>> {
+        let url = self.optional_url("public_url", source)?;
+        let url = url.map(|url| public_url(url.as_str())).transpose();
+        url.map_err(|problem| self.wrong("public_url", problem))
+    }
+
+    fn key(&self, key: &str, source: &Option<Concealed>) -> Result<Option<String>> {
+        use base64::Engine;
+        let is_key = |text: &String| {
+            let bytes = base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT.decode(text);
+            bytes.is_ok_and(|bytes| bytes.len() == 32)
+        };
+        match self.optional(key, source)? {
+            Some(text) if !is_key(&text) => Err(self.wrong(
+                key,
+                "must be the base64 of 32 bytes; make one with `openssl rand -base64 32`",
+            )),
+            text => Ok(text),
         }
-        Ok(url)
     }
 
     fn allowed_origins(&self, texts: &[String]) -> Result<Vec<Url>> {
@@ -269,6 +307,9 @@ impl Document {
             .as_ref()
             .map(|path| self.file("delivery.extra_ca", path));
         settings.extra_ca = extra_ca.transpose()?.map(String::into_bytes);
+        let proxy = self.optional("delivery.proxy", &delivery.proxy)?;
+        let proxy = proxy.map(|text| text.parse()).transpose();
+        settings.proxy = proxy.map_err(|problem| self.wrong("delivery.proxy", problem))?;
         settings.receiver_documents = delivery.receiver_documents;
         settings.log_attempts = delivery.log_attempts;
         settings.check().map_err(|error| match error.setting {
@@ -279,10 +320,16 @@ impl Document {
     }
 }
 
-fn check_key(key: &str) -> std::result::Result<(), &'static str> {
-    use base64::Engine;
-    match base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT.decode(key) {
-        Ok(bytes) if bytes.len() == 32 => Ok(()),
-        _ => Err("must be the base64 of 32 bytes; make one with `openssl rand -base64 32`"),
+/// The error is the rest of a sentence about the setting.
+pub(crate) fn public_url(text: &str) -> std::result::Result<Url, &'static str> {
+    let is_web = |url: &Url| {
+        matches!(url.scheme(), "http" | "https") && url.host_str().is_some_and(is_one_host)
+    };
+    let url = Url::parse(text).ok().filter(is_web);
+    let url = url.ok_or("must be a URL of one host, that starts with https:// or http://")?;
+    let has_more = url.query().is_some() || url.fragment().is_some() || !url.username().is_empty();
+    if has_more || url.path().split('/').any(|segment| segment == "mcp") {
+        return Err("must stop before /mcp, as in \"https://events.example.com\"");
     }
+    Ok(url)
 }

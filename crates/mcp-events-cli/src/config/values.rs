@@ -53,7 +53,24 @@ impl TryFrom<String> for Limit {
     }
 }
 
-/// A secret or a connection string, or where to find it.
+/// A text, or a whole number that stands for its digits.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "write a string or a whole number")]
+pub(super) enum Scalar {
+    Text(String),
+    Number(i64),
+}
+
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Text(text) => text.fmt(f),
+            Self::Number(number) => number.fmt(f),
+        }
+    }
+}
+
+/// A secret or an address, or where to find it.
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(
     untagged,
@@ -70,6 +87,26 @@ pub(super) enum Concealed {
         /// The file that holds it.
         file: String,
     },
+}
+
+impl Concealed {
+    /// A value of the form that the key takes, which is the same wherever the same place is named.
+    pub(super) fn stand_in(&self, key: &str) -> String {
+        let (Self::Inline(place) | Self::Env { env: place } | Self::File { file: place }) = self;
+        let hash = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, place.as_bytes());
+        let hash: String = hash
+            .as_ref()
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect();
+        if key.ends_with("url") || key.ends_with("issuer") {
+            format!("https://{hash:.32}.invalid")
+        } else if key.ends_with("listen") {
+            "127.0.0.1:0".into()
+        } else {
+            format!("whsec_{hash}")
+        }
+    }
 }
 
 impl fmt::Debug for Concealed {

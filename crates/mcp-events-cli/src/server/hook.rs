@@ -32,7 +32,15 @@ impl Hook {
         member: &str,
         about: &Value,
     ) -> Result<bool, Outage> {
-        let body = json!({ "principal": caller.principal(), "scopes": caller.scopes(), "name": name, member: about });
+        let mut body = json!({
+            "principal": caller.principal(),
+            "scopes": caller.scopes(),
+            "name": name,
+            member: about,
+        });
+        if let Some(tenant) = caller.tenant() {
+            body["tenant"] = tenant.into();
+        }
         let (id, timestamp, body) = (
             format!("msg_{}", starter::random_token()),
             jiff::Timestamp::now().as_second(),

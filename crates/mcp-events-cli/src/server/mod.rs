@@ -15,7 +15,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::auth::Auth;
+pub(crate) use self::auth::Auth;
 use self::sources::Sources;
 use crate::config::Config;
 use crate::exit::{Failure, Result};
@@ -96,7 +96,7 @@ impl Server {
             Ok(config) => config,
             Err(failure) => return tracing::error!("{UNCHANGED}: {failure}"),
         };
-        self.auth.set_tokens(&config);
+        self.auth.set(&config);
         match self.events.reload(config.catalog.clone()).await {
             Ok(ended) => tracing::info!(
                 "reloaded the event types and tokens, which ended {ended} subscriptions; other keys need a restart"
@@ -105,7 +105,7 @@ impl Server {
                 tracing::error!("reloaded: {unfinished}")
             }
             Err(error) => {
-                self.auth.set_tokens(&self.config);
+                self.auth.set(&self.config);
                 return tracing::error!("{UNCHANGED}: {error}");
             }
         }
@@ -148,6 +148,9 @@ async fn open(config: &Config, auth: &Auth) -> Result<Events> {
         .settings(config.settings.clone());
     if let Some(key) = &config.secret_key {
         builder = builder.secret_key(key);
+    }
+    if let Some(key) = &config.previous_secret_key {
+        builder = builder.previous_secret_key(key);
     }
     if let Some(hook) = &config.hook {
         builder = builder.authorizer(hook::Hook::new(hook.clone())?);

@@ -6,7 +6,6 @@ use axum::extract::{Path, Request};
 use axum::routing::{any, get, post};
 use http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, AUTHORIZATION};
 use mcp_events::{Events, EventsLayer};
-use serde_json::json;
 use tower::{Layer, ServiceExt};
 
 use super::auth::Auth;
@@ -42,15 +41,12 @@ pub(super) fn router(
         linked.oneshot(request).await
     };
 
-    let issuer = config.oauth.as_ref().map(|oauth| oauth.issuer.clone());
+    let issuer = config
+        .oauth
+        .as_ref()
+        .map(|oauth| oauth.settings.issuer.clone());
     let metadata = get(async move || {
-        let mut document = json!({ "resource": resource, "bearer_methods_supported": ["header"] });
-        if let Some((issuer, scopes)) = issuer.zip(layer.scopes()) {
-            document["authorization_servers"] = json!([issuer]);
-            if !scopes.is_empty() {
-                document["scopes_supported"] = scopes.into();
-            }
-        }
+        let document = layer.resource_metadata(&resource, issuer.as_deref());
         ([(ACCESS_CONTROL_ALLOW_ORIGIN, "*")], Json(document))
     });
     // A browser asks first, because clients send their protocol version here too.
@@ -85,7 +81,7 @@ fn layer(config: &Config, events: &Events) -> EventsLayer {
     }
     if let Some(oauth) = &config.oauth {
         layer = layer
-            .oauth(&oauth.required_scopes)
+            .oauth(&oauth.settings.required_scopes)
             .scope_prefix(&oauth.scope_prefix)
             .extra_scopes(&oauth.extra_scopes);
     }

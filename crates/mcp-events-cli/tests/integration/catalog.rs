@@ -39,7 +39,7 @@ async fn a_change_ends_just_what_it_breaks_at_a_reload_and_at_a_restart() {
                 ),
                 -32026,
                 changed("payloadSchema"),
-                false,
+                true,
             ),
         ] {
             let (mut server, chatgpt) = subscribed("").await;

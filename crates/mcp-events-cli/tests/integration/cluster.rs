@@ -28,7 +28,7 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     /// The nodes start at once on an empty database. Each subscription gets the events of its own `doc`.
-    async fn start(changes: &str) -> Self {
+    pub(crate) async fn start(changes: &str) -> Self {
         Self::start_of(Path::new(BINARY), changes).await
     }
 

@@ -165,6 +165,11 @@ async fn an_issuer_that_is_down_gives_503_unless_the_key_is_known() {
         ),
         (200, 503)
     );
+    assert_eq!(server.metric("issuer_up").await, 0.0);
+    assert_eq!(
+        server.metric(r#"sign_ins_total{result="outage"}"#).await,
+        1.0
+    );
     server.crash_and_restart().await;
     assert_eq!(status(&server, &token).await, 503);
 }
@@ -321,4 +326,60 @@ async fn an_introspection_answer_needs_no_iss_or_exp_but_needs_aud_unless_the_ri
             assert_eq!(status(&server, "opaque").await, expected);
         }
     }
+}
+
+#[tokio::test]
+async fn only_those_who_are_allowed_sign_in_and_taking_one_out_ends_their_subscriptions() {
+    let (key, receiver) = (Key::new("k1"), Receiver::start().await);
+    let allow = "auth.oauth.allow = { email = ['Ada@example.com'], groups = ['staff'], id = [7] }";
+    let (mut server, issuer) = with_issuer(&key, allow).await;
+    let token = |more: Value| {
+        let mut claims = claims(&issuer);
+        claims
+            .as_object_mut()
+            .unwrap()
+            .extend(more.as_object().unwrap().clone());
+        key.sign(&claims)
+    };
+    for (more, expected) in [
+        (json!({ "email": "ada@EXAMPLE.com" }), 200),
+        (json!({ "groups": ["guests", "staff"] }), 200),
+        (json!({ "id": "7" }), 200),
+        (json!({}), 403),
+        (json!({ "email": "eve@example.com", "name": "staff" }), 403),
+        (
+            json!({ "email": "ada@example.com", "email_verified": false }),
+            403,
+        ),
+        (
+            json!({ "email": "ada@example.com", "email_verified": "false" }),
+            403,
+        ),
+    ] {
+        assert_eq!(
+            status(&server, &token(more.clone())).await,
+            expected,
+            "{more}"
+        );
+    }
+
+    let (ada, staff) = (
+        token(json!({ "sub": "ada", "email": "ada@example.com" })),
+        token(json!({ "sub": "sam", "groups": "staff" })),
+    );
+    for token in [&ada, &staff] {
+        server
+            .client(token)
+            .subscribe(&receiver, json!({}))
+            .await
+            .result();
+    }
+    assert_eq!(server.traces(&["example.com"]).await, [""; 0]);
+    server.reload("auth.oauth.allow.groups = []").await;
+    let live = server.items("subscriptions").await;
+    assert!(live.len() == 1 && live[0]["principal"] == "ada");
+    assert_eq!(
+        (status(&server, &ada).await, status(&server, &staff).await),
+        (200, 403)
+    );
 }

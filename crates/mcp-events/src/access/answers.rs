@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::{Authorizer, Outage, Selection};
+use super::{Account, Authorizer, Outage, Selection};
 use crate::crypto;
 use crate::fair::{Gate, Owner};
+use crate::metrics::HookMetrics;
 use crate::protocol::json;
 
 /// A key is a principal and a hash, so this is about 25 MiB when full.
@@ -46,10 +47,11 @@ pub(super) struct Answers {
     lifetime: Duration,
     cache: Mutex<Cache>,
     gate: Gate,
+    metrics: HookMetrics,
 }
 
 struct Cache {
-    answers: LruCache<(Arc<str>, String), Arc<Answer>>,
+    answers: LruCache<(Account, String), Arc<Answer>>,
     /// Counts revocations.
     generation: u64,
     /// By principal, the generation before which its answers are void.
@@ -67,7 +69,11 @@ struct Answer {
 }
 
 impl Answers {
-    pub(super) fn new(authorizer: Arc<dyn Authorizer>, lifetime: Duration) -> Self {
+    pub(super) fn new(
+        authorizer: Arc<dyn Authorizer>,
+        lifetime: Duration,
+        metrics: HookMetrics,
+    ) -> Self {
         let cache = Cache {
             answers: LruCache::sparse(CAPACITY),
             generation: 0,
@@ -78,6 +84,7 @@ impl Answers {
             lifetime,
             cache: Mutex::new(cache),
             gate: Gate::new(AT_ONCE, TIMEOUT),
+            metrics,
         }
     }
 
@@ -106,7 +113,7 @@ impl Answers {
                 None => Ok((
                     asking,
                     self.gate
-                        .enter(Owner::new(selection.caller.principal(), ()))
+                        .enter(Owner::new(&selection.caller.account, ()))
                         .await,
                 )),
             }
@@ -122,10 +129,12 @@ impl Answers {
             Err(said) => return said,
         };
         let reply = consult(self.authorizer.clone(), selection, question);
+        let metrics = self.metrics.clone();
         let task = tokio::spawn(async move {
             let asked_at = Instant::now();
             let said = reply.await;
             pass.leave(said.is_ok());
+            metrics.count(said.as_ref().ok().copied());
             answer.said.get_or_init(|| (said.clone(), asked_at));
             drop(asking);
             said
@@ -167,7 +176,7 @@ impl Answers {
                 ..Answer::default()
             })
         };
-        let answer = answers.get_or_insert_mut((caller.principal.clone(), hash), empty);
+        let answer = answers.get_or_insert_mut((caller.account.clone(), hash), empty);
         let is_void = revoked
             .get(caller.principal())
             .is_some_and(|&since| answer.generation < since);

@@ -7,20 +7,31 @@ use async_trait::async_trait;
 
 use super::Outage;
 use crate::crypto;
+use crate::protocol::tenant;
 
 /// An authenticated principal, with the scopes of the credential that it used.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Caller {
-    pub(crate) principal: Arc<str>,
+    pub(crate) account: Account,
     scopes: Arc<[String]>,
     credential: Arc<str>,
+}
+
+/// A principal within its tenant. Limits, shares and the hook's answers go by it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Account {
+    pub(crate) principal: Arc<str>,
+    pub(crate) tenant: Option<Arc<str>>,
 }
 
 impl Caller {
     /// A caller with no scopes.
     pub fn new(principal: &str) -> Self {
         Self {
-            principal: principal.into(),
+            account: Account {
+                principal: principal.into(),
+                tenant: None,
+            },
             scopes: Arc::default(),
             credential: Arc::default(),
         }
@@ -34,6 +45,13 @@ impl Caller {
         }
     }
 
+    /// The same principal in this tenant, which makes it another caller. A name that no event could
+    /// have, such as an empty one, leaves it with no tenant.
+    pub fn with_tenant(mut self, tenant: &str) -> Self {
+        self.account.tenant = tenant::is_name(tenant).then(|| tenant.into());
+        self
+    }
+
     /// Labels the credential, for [`Authenticator::recheck`]. The label is stored in the clear.
     pub fn with_credential(self, label: &str) -> Self {
         Self {
@@ -44,7 +62,12 @@ impl Caller {
 
     /// Who it is: the name that subscriptions belong to and that audiences list.
     pub fn principal(&self) -> &str {
-        &self.principal
+        &self.account.principal
+    }
+
+    /// Whose events it sees, among those of a type with a [`tenant`](crate::EventType::tenant).
+    pub fn tenant(&self) -> Option<&str> {
+        self.account.tenant.as_deref()
     }
 
     /// What the credential grants.
@@ -56,6 +79,13 @@ impl Caller {
     pub fn credential(&self) -> &str {
         &self.credential
     }
+
+    /// As it stands now. In another tenant it is another caller, whose subscriptions have other ids.
+    pub(crate) fn rechecked(&self, authenticator: &dyn Authenticator) -> Option<Self> {
+        authenticator
+            .recheck(self)
+            .filter(|now| now.tenant() == self.tenant())
+    }
 }
 
 /// Decides who a bearer token belongs to.
@@ -65,7 +95,7 @@ pub trait Authenticator: Send + Sync + 'static {
     async fn authenticate(&self, token: &str) -> Result<Caller, Denial>;
 
     /// The present standing of a caller that subscribed earlier, asked at start and at each
-    /// [`reload`](crate::Events::reload). `None` ends its subscriptions and streams.
+    /// [`reload`](crate::Events::reload). `None` ends its subscriptions and streams, and so does another tenant.
     fn recheck(&self, caller: &Caller) -> Option<Caller> {
         Some(caller.clone())
     }
@@ -84,6 +114,15 @@ pub enum Denial {
     /// It is unknown, forged or expired: 401.
     #[error("the token is not valid")]
     Invalid,
+    /// Like [`Invalid`](Self::Invalid), with a reason. Only the operator is told it.
+    #[error("{0}")]
+    Faulty(String),
+    /// It is valid, but its owner may not use this server: 403.
+    #[error("its owner is not among those who may sign in")]
+    NotAllowed {
+        /// Its owner.
+        principal: String,
+    },
     /// It is valid, but lacks a scope that every request needs: 403.
     #[error("the token lacks a required scope")]
     InsufficientScope,
@@ -136,7 +175,7 @@ impl Authenticator for StaticTokens {
         }
         self.0
             .get(caller.credential())
-            .filter(|now| now.principal == caller.principal)
+            .filter(|now| now.account == caller.account)
             .cloned()
     }
 
@@ -144,7 +183,10 @@ impl Authenticator for StaticTokens {
         let mut callers: Vec<_> = self
             .0
             .values()
-            .map(|it| serde_json::json!([it.credential, it.principal, it.scopes]).to_string())
+            .map(|it| {
+                let described = serde_json::json!([it.credential, it.principal(), it.scopes]);
+                described.to_string() + it.tenant().unwrap_or_default()
+            })
             .collect();
         callers.sort();
         crypto::derived_id(&[&callers.concat()])

@@ -2,6 +2,7 @@
 
 mod answers;
 mod caller;
+mod erasure;
 mod locks;
 mod revocation;
 mod visibility;
@@ -10,7 +11,9 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 pub(crate) use answers::Asker;
+pub(crate) use caller::Account;
 pub use caller::{Authenticator, Caller, Denial, StaticTokens};
+pub(crate) use erasure::Erasure;
 pub(crate) use locks::Locks;
 pub(crate) use revocation::Revocation;
 pub(crate) use visibility::{Guard, Selection, Verdict, left_to_hook};

@@ -1,16 +1,19 @@
-//! Which of a principal's subscriptions and streams are to end.
+//! Which of a principal's or a tenant's subscriptions and streams are to end.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Selection;
+use super::{Caller, Selection};
 use crate::catalog::{Listing, items};
 use crate::protocol::json;
 
 /// Nodes of neighbouring releases exchange it, so it only ever gains optional members.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Revocation {
-    pub(crate) principal: String,
+    /// `None` is every principal of the tenant.
+    pub(crate) principal: Option<String>,
+    /// `None` is any tenant, and none.
+    pub(crate) tenant: Option<String>,
     pub(crate) name: Option<String>,
     pub(crate) arguments: Option<Map<String, Value>>,
 }
@@ -20,7 +23,7 @@ impl Revocation {
     /// listing, they are compared as its filters compare them.
     pub(crate) fn covers(
         &self,
-        principal: &str,
+        caller: &Caller,
         name: &str,
         arguments: &str,
         listing: Option<&Listing>,
@@ -37,7 +40,7 @@ impl Revocation {
         };
         // Whoever loses an event type loses its digest too.
         let source = listing.map_or(name, Listing::source);
-        principal == self.principal
+        caller.is_among(self.principal.as_deref(), self.tenant.as_deref())
             && self
                 .name
                 .as_ref()
@@ -50,7 +53,7 @@ impl Revocation {
             caller, listing, ..
         } = selection;
         self.covers(
-            caller.principal(),
+            caller,
             &listing.name,
             selection.arguments_text(),
             Some(listing),

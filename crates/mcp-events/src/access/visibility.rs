@@ -10,12 +10,13 @@ use serde_json::Value;
 use super::answers::{Answers, Asker, Question};
 use super::{Authorizer, Caller, Outage};
 use crate::catalog::{Access, Catalog, Conditions, Listing, Scrutiny, Timing};
+use crate::metrics::HookMetrics;
 use crate::protocol::{Error, Event, Missing, json};
 
 /// The longest canonical text of a subscription's arguments, in bytes.
 const MAX_ARGUMENTS: usize = 8192;
 
-/// The events of one type that one caller has asked for. It exists only if the caller has the scopes.
+/// The events of one type that one caller has asked for. It exists only if the caller is listed that type.
 #[derive(Clone, Debug)]
 pub(crate) struct Selection {
     pub(crate) caller: Caller,
@@ -87,7 +88,7 @@ impl Selection {
         Timing::of(&json::parse(self.arguments_text())).ok()
     }
 
-    /// The part of the rule that needs no IO: type, audience and filters.
+    /// The part of the rule that needs no IO: type, tenant, audience and filters.
     pub(crate) fn matches(&self, event: &Event, payload: &Value) -> bool {
         let addressed = match &event.audience {
             Some(audience) => audience
@@ -96,16 +97,39 @@ impl Selection {
             // It was published before its type came to need an audience, so nobody was chosen.
             None => self.listing.access != Access::Audience,
         };
-        addressed && event.name == self.listing.source() && self.conditions.hold_for(payload)
+        addressed
+            && event.name == self.listing.source()
+            && self.is_of_tenant(event, payload)
+            && self.conditions.hold_for(payload)
+    }
+
+    /// An event keeps the tenant that it was published in, whatever its type says later. One from before its
+    /// type had tenants is judged by its payload alone.
+    pub(crate) fn is_of_tenant(&self, event: &Event, payload: &Value) -> bool {
+        let own = self.caller.tenant();
+        let is_named = || own.is_some() && self.listing.tenant_in(payload).as_deref() == own;
+        !self.is_foreign(event) && (self.listing.tenant.is_none() || is_named())
+    }
+
+    /// Whether the event is another tenant's, as far as that shows without its payload.
+    pub(crate) fn is_foreign(&self, event: &Event) -> bool {
+        event.tenant.is_some() && event.tenant.as_deref() != self.caller.tenant()
     }
 }
 
 impl Caller {
     pub(crate) fn is_listed(&self, listing: &Listing) -> bool {
-        listing
+        let has_scopes = listing
             .scopes
             .iter()
-            .all(|scope| self.scopes().contains(scope))
+            .all(|scope| self.scopes().contains(scope));
+        has_scopes && (listing.tenant.is_none() || self.tenant().is_some())
+    }
+
+    /// Whether an operator who names this principal and tenant means this caller. `None` is any.
+    pub(crate) fn is_among(&self, principal: Option<&str>, tenant: Option<&str>) -> bool {
+        principal.is_none_or(|principal| principal == self.principal())
+            && tenant.is_none_or(|tenant| Some(tenant) == self.tenant())
     }
 }
 
@@ -133,9 +157,13 @@ pub(crate) struct Guard {
 }
 
 impl Guard {
-    pub(crate) fn new(authorizer: Option<Arc<dyn Authorizer>>, cache: Duration) -> Self {
+    pub(crate) fn new(
+        authorizer: Option<Arc<dyn Authorizer>>,
+        cache: Duration,
+        metrics: HookMetrics,
+    ) -> Self {
         Self {
-            answers: authorizer.map(|authorizer| Answers::new(authorizer, cache)),
+            answers: authorizer.map(|authorizer| Answers::new(authorizer, cache, metrics)),
         }
     }
 
@@ -146,6 +174,9 @@ impl Guard {
         event: &Event,
         asker: Asker,
     ) -> Result<Verdict, Outage> {
+        if selection.is_foreign(event) {
+            return Ok(Verdict::Hidden);
+        }
         let resource = match left_to_hook(selection, event, &event.payload()) {
             ControlFlow::Break(verdict) => return Ok(verdict),
             ControlFlow::Continue(resource) => resource,
@@ -177,7 +208,7 @@ impl Guard {
         is_matched: bool,
     ) -> Option<Verdict> {
         if is_matched && !matches!(selection.listing.access, Access::Hook { .. }) {
-            return Some(Verdict::Visible);
+            return Some(Verdict::of(!event.is_erased()));
         }
         let resource = match left_to_hook(selection, event, &event.payload()) {
             ControlFlow::Break(verdict) => return Some(verdict),

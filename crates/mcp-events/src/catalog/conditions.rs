@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::Match;
+use super::change::could_hold;
 use super::field::Field;
 use super::rule::Rule;
 
@@ -53,6 +54,19 @@ impl Conditions {
 
     pub(crate) fn hold_for(&self, payload: &Value) -> bool {
         self.0.iter().all(|it| it.rule.holds(&it.wanted, payload))
+    }
+
+    /// Whether each argument is still something that its field could be, under this payload schema.
+    pub(crate) fn make_sense_for(&self, payload_schema: &Value) -> bool {
+        self.0.iter().all(|Condition { rule, wanted }| {
+            let is_exact = rule.filter.comparison == Match::Equals && rule.field.is_exact();
+            let pointer = &rule.field.pointer;
+            let wanted = items(wanted);
+            wanted.is_empty()
+                || wanted
+                    .iter()
+                    .any(|it| could_hold(payload_schema, pointer, it, is_exact))
+        })
     }
 
     /// The first argument that a payload does not satisfy.

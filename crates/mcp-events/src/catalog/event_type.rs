@@ -35,6 +35,9 @@ pub struct EventType {
     /// The `latest_by` of its digest, if it has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) digest: Option<Vec<String>>,
+    /// The payload field that names each event's tenant.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) tenant: Option<String>,
 }
 
 impl EventType {
@@ -51,6 +54,7 @@ impl EventType {
             payload_schema: json!({ "type": "object" }),
             filters: Vec::new(),
             digest: None,
+            tenant: None,
         }
     }
 
@@ -122,6 +126,15 @@ impl EventType {
     pub fn scopes(self, scopes: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self {
             scopes: scopes.into_iter().map(Into::into).collect(),
+            ..self
+        }
+    }
+
+    /// Names the top-level payload field that says whose each event is, such as `org_id`. Only callers of
+    /// that [tenant](crate::Caller::with_tenant) see the event, and one without the field is refused.
+    pub fn tenant(self, field: impl Into<String>) -> Self {
+        Self {
+            tenant: Some(field.into()),
             ..self
         }
     }

@@ -1,5 +1,6 @@
 //! An event type that has been checked, and can judge arguments and payloads.
 
+use std::borrow::Cow;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use super::rule::{Rule, is_blank};
 use super::schema::{self, RoutingHeader};
 use super::{Access, Conditions, EventType, Filter, Match, items};
 use crate::crypto;
-use crate::protocol::{Error, Mode, json};
+use crate::protocol::{Error, Mode, json, tenant};
 
 /// The part of an event type that is at fault, and the rest of a sentence about it.
 pub(super) type Problem = (&'static str, String);
@@ -90,6 +91,9 @@ impl Listing {
                 ));
             }
         }
+        if let Some(field) = &event_type.tenant {
+            check_tenant_field(field, payload_schema).map_err(|problem| ("tenant", problem))?;
+        }
         let routing_headers =
             schema::routing_headers(input_schema).map_err(|problem| ("input_schema", problem))?;
         Ok(Self {
@@ -124,6 +128,11 @@ impl Listing {
     /// The name of the events in the log that it selects from.
     pub(crate) fn source(&self) -> &str {
         self.digest_of.as_ref().unwrap_or(&self.name)
+    }
+
+    /// The tenant that a payload names, if this type has tenants.
+    pub(crate) fn tenant_in<'a>(&self, payload: &'a Value) -> Option<Cow<'a, str>> {
+        tenant::named_by(payload.get(self.tenant.as_ref()?)?)
     }
 
     /// Turns a subscriber's arguments into what events must satisfy.
@@ -181,6 +190,12 @@ impl Listing {
         self.rule(argument).is_some()
     }
 
+    /// Whether an argument's filter takes only text, or only numbers, where that of `old` did not.
+    pub(super) fn needs_more_of(&self, argument: &str, old: &Self) -> bool {
+        let needs = |listing: &Self| listing.rule(argument)?.lacks(&Value::Null);
+        needs(self).is_some() && needs(self) != needs(old)
+    }
+
     /// An argument's values, in the form in which its filter compares them.
     pub(crate) fn compared(&self, argument: &str, value: &Value) -> Vec<Value> {
         match self.rule(argument) {
@@ -201,7 +216,11 @@ impl Listing {
             ])
         });
         let rules: Value = rules.collect();
-        crypto::derived_id(&[&json!([self.access == Access::Audience, rules]).to_string()])
+        let rules = json!([self.access == Access::Audience, rules]).to_string();
+        match &self.tenant {
+            Some(field) => crypto::derived_id(&[&rules, field]),
+            None => crypto::derived_id(&[&rules]),
+        }
     }
 
     fn rule(&self, argument: &str) -> Option<&Arc<Rule>> {
@@ -245,6 +264,21 @@ impl Deref for Listing {
     fn deref(&self) -> &EventType {
         &self.event_type
     }
+}
+
+/// A payload schema that declares nothing takes any field.
+fn check_tenant_field(field: &str, payload_schema: &Value) -> Result<(), String> {
+    let declared = schema::properties(payload_schema, payload_schema);
+    if field.is_empty() || field.starts_with('/') {
+        return Err("must be the name of a top-level payload field, such as \"org_id\"".into());
+    }
+    if !declared.is_empty() && !declared.contains_key(field) {
+        let known: Vec<_> = declared.keys().collect();
+        return Err(format!(
+            "names {field:?}, which is no property of payload_schema; there are {known:?}"
+        ));
+    }
+    Ok(())
 }
 
 /// Gives each declared argument its rule, so that no filter can be silently ignored.

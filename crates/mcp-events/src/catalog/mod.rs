@@ -1,5 +1,6 @@
 //! The event types on offer, with their schemas and filters compiled. No IO.
 
+pub(crate) mod change;
 mod conditions;
 mod digest;
 mod event_type;
@@ -7,9 +8,9 @@ mod field;
 mod listing;
 mod mismatch;
 mod rule;
-pub(crate) mod schema;
+mod schema;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 pub(crate) use conditions::{Conditions, items};
@@ -49,7 +50,7 @@ impl Catalog {
     }
 
     /// Every scope that some event type needs, sorted.
-    pub(crate) fn scopes(&self) -> Vec<String> {
+    pub fn scopes(&self) -> Vec<String> {
         let scopes = self
             .iter()
             .flat_map(|listing| listing.scopes.iter().cloned());
@@ -57,6 +58,12 @@ impl Catalog {
             .collect::<std::collections::BTreeSet<_>>()
             .into_iter()
             .collect()
+    }
+
+    /// By the name of each event type that has tenants, the payload field that names them.
+    pub(crate) fn tenant_fields(&self) -> BTreeMap<String, String> {
+        let field = |it: &Arc<Listing>| Some((it.name.clone(), it.tenant.clone()?));
+        self.sources().filter_map(field).collect()
     }
 
     /// The form that nodes share.
@@ -121,7 +128,7 @@ pub struct CatalogError {
     pub index: usize,
     /// Its name.
     pub name: String,
-    /// The part at fault: `name`, `scopes`, `input_schema`, `payload_schema`, `filters`, `resource` or `digest`.
+    /// The part at fault: `name`, `scopes`, `input_schema`, `payload_schema`, `filters`, `resource`, `tenant` or `digest`.
     pub part: &'static str,
     problem: String,
 }

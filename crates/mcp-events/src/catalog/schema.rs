@@ -1,4 +1,4 @@
-//! Questions about JSON Schemas: what they declare, and whether a change breaks their readers.
+//! Questions about JSON Schemas: what they declare and allow.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -89,7 +89,7 @@ pub(super) fn allows_number(root: &Value, pointer: &str) -> bool {
 }
 
 /// The schema of what a JSON Pointer leads to.
-fn follow<'a>(root: &'a Value, pointer: &str) -> Option<&'a Value> {
+pub(super) fn follow<'a>(root: &'a Value, pointer: &str) -> Option<&'a Value> {
     static ANYTHING: Value = Value::Bool(true);
     let mut schema = root;
     for (depth, step) in pointer.split('/').skip(1).enumerate() {
@@ -106,60 +106,6 @@ fn follow<'a>(root: &'a Value, pointer: &str) -> Option<&'a Value> {
         }
     }
     Some(schema)
-}
-
-/// Whether a payload schema removes, retypes or narrows the enum of a field that the old one declared.
-/// These are the changes that SEP-3415 calls breaking.
-pub(crate) fn breaks<'a>(old: &'a Value, new: &'a Value) -> bool {
-    let mut pending = vec![(old, new)];
-    let mut compared = BTreeSet::new();
-    while let Some((before, after)) = pending.pop() {
-        if !compared.insert((std::ptr::from_ref(before), std::ptr::from_ref(after))) {
-            continue;
-        }
-        let (was, is) = (kinds(old, before), kinds(new, after));
-        let retyped = !was.is_empty() && was != is;
-        let (allowed, still_allowed) =
-            (keywords(old, before, "enum"), keywords(new, after, "enum"));
-        let is_dropped = |value| {
-            !still_allowed
-                .iter()
-                .any(|values| items(values).contains(value))
-        };
-        let narrowed = !still_allowed.is_empty()
-            && allowed
-                .iter()
-                .flat_map(|values| items(values))
-                .any(is_dropped);
-        if retyped || narrowed {
-            return true;
-        }
-        // Where several branches of a union speak of one thing, there is no telling which to compare.
-        let declarations = |root, schema, name| {
-            Vec::from_iter(
-                keywords(root, schema, "properties")
-                    .into_iter()
-                    .filter_map(|it| it.get(name)),
-            )
-        };
-        let mut pairs = vec![(
-            keywords(old, before, "items"),
-            keywords(new, after, "items"),
-        )];
-        for name in properties(old, before).into_keys() {
-            match declarations(new, after, name) {
-                kept if kept.is_empty() => return true,
-                kept => pairs.push((declarations(old, before, name), kept)),
-            }
-        }
-        pending.extend(
-            pairs
-                .iter()
-                .filter(|(was, is)| (was.len(), is.len()) == (1, 1))
-                .map(|(was, is)| (was[0], is[0])),
-        );
-    }
-    false
 }
 
 /// An argument that `x-mcp-header` mirrors into an `Mcp-Param-*` header.
@@ -219,14 +165,14 @@ fn annotations(schema: &Value) -> usize {
     }
 }
 
-fn kinds<'a>(root: &'a Value, schema: &'a Value) -> BTreeSet<&'a str> {
+pub(super) fn kinds<'a>(root: &'a Value, schema: &'a Value) -> BTreeSet<&'a str> {
     let declared = branches(root, schema)
         .into_iter()
         .filter_map(|branch| branch.get("type"));
     declared.flat_map(items).filter_map(Value::as_str).collect()
 }
 
-fn keywords<'a>(root: &'a Value, schema: &'a Value, name: &str) -> Vec<&'a Value> {
+pub(super) fn keywords<'a>(root: &'a Value, schema: &'a Value, name: &str) -> Vec<&'a Value> {
     branches(root, schema)
         .into_iter()
         .filter_map(|branch| branch.get(name))
@@ -280,7 +226,6 @@ mod tests {
                 && !declares(&schema, "/other")
                 && !declares(&schema, "/n/x")
         );
-        assert!(!breaks(&schema, &schema.clone()));
     }
 
     #[test]
@@ -310,43 +255,6 @@ mod tests {
         ] {
             assert!(as_object(&other).is_err(), "{other}");
         }
-    }
-
-    #[test]
-    fn only_removing_retyping_and_narrowing_break_a_payload() {
-        let old = with(json!({ "a": { "type": "string", "enum": ["x", "y"] } }));
-        for (properties, broken) in [
-            (
-                json!({ "a": { "type": "string", "enum": ["x", "y", "z"], "description": "A" }, "b": {} }),
-                false,
-            ),
-            (json!({ "a": { "type": "string", "enum": ["x"] } }), true),
-            (json!({ "a": { "type": "integer" } }), true),
-            (json!({ "b": { "type": "string" } }), true),
-        ] {
-            assert_eq!(
-                breaks(&old, &with(properties.clone())),
-                broken,
-                "{properties}"
-            );
-        }
-    }
-
-    #[test]
-    fn another_branch_of_a_union_breaks_nothing() {
-        let union = |kinds: &[&str]| {
-            let branch =
-                |kind: &&str| with(json!({ "tag": { "enum": [kind] }, "value": { "type": kind } }));
-            let tags = kinds.iter().map(|kind| json!({ "enum": [kind] }));
-            with(
-                json!({ "a": { "oneOf": kinds.iter().map(branch).collect::<Value>() }, "b": { "oneOf": tags.collect::<Value>() } }),
-            )
-        };
-        assert!(!breaks(
-            &union(&["string"]),
-            &union(&["integer", "string", "null"])
-        ));
-        assert!(breaks(&union(&["integer", "string"]), &union(&["string"])));
     }
 
     #[test]

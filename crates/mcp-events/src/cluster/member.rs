@@ -56,6 +56,7 @@ impl Member {
         };
         member
             .node
+            .delivery
             .dispatcher
             .update(|scheduler, _| scheduler.shards.stay_in_touch_until(now));
         while member.step().await? {}
@@ -97,6 +98,7 @@ impl Member {
         self.answer(inbox.questions);
         if !inbox.cut {
             self.node
+                .delivery
                 .dispatcher
                 .update(|scheduler, _| scheduler.shards.stay_in_touch_until(began + IN_TOUCH));
         }
@@ -111,14 +113,15 @@ impl Member {
 
     /// True if it took a shard, and so should ask for more.
     async fn renew(&mut self) -> Result<bool, OperationError> {
-        let checkpointer = self.node.checkpointer.clone();
+        let checkpointer = self.node.delivery.checkpointer.clone();
         let between_checkpoints = checkpointer.hold().await;
         let began = Instant::now();
         let leases = self.shared.renew().await?;
         if self.renewed_at.elapsed() >= LEASE {
-            // The others have not counted this node, and so have not told it of revocations.
+            // The others have not counted this node, and so have not told it of revocations or erasures.
             self.node.routing.table.close_streams();
             self.node.guard.forget(None);
+            self.node.delivery.forget_all();
         }
         self.renewed_at = began;
         for (shard, fence) in self.held.clone() {
@@ -211,11 +214,11 @@ impl Member {
 
     /// One step of handing a shard on with nothing repeated. It goes once its attempts are over and saved.
     async fn hand_on(&mut self, shard: Shard) -> Result<(), OperationError> {
-        let is_sending = self.node.dispatcher.update(|scheduler, _| {
+        let is_sending = self.node.delivery.dispatcher.update(|scheduler, _| {
             scheduler.shards.begin_leaving(shard);
             scheduler.is_sending(shard)
         });
-        if !is_sending && self.node.checkpointer.save().await.is_ok() {
+        if !is_sending && self.node.delivery.checkpointer.save().await.is_ok() {
             self.forget(shard);
             self.shared.release(shard).await?;
         }
@@ -232,6 +235,7 @@ impl Member {
 
     fn end_soon(&self, key: Key, ending: Ending) {
         self.node
+            .delivery
             .dispatcher
             .update(|scheduler, _| scheduler.end_soon(key, ending));
     }

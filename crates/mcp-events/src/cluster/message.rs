@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::access::Revocation;
+use crate::access::{Erasure, Revocation};
 use crate::delivery::{Recall, Recalled, Status};
 use crate::protocol::Position;
 use crate::store::{Addressees, Health, Key};
@@ -30,6 +30,7 @@ pub(super) enum Message {
     Health(HealthOf),
     Recall(Recall),
     Resend(Resend),
+    Erased(Erasure),
 }
 
 /// Resume this subscription.
@@ -96,6 +97,11 @@ impl Query for Resend {
     type Answer = Option<usize>;
 }
 
+/// Drop what you hold of this, which the store has erased.
+impl Query for Erasure {
+    type Answer = ();
+}
+
 macro_rules! variants {
     ($($variant:ident($query:ty)),*) => {$(
         impl From<$query> for Message {
@@ -113,5 +119,6 @@ variants!(
     Cancel(Cancel),
     Health(HealthOf),
     Recall(Recall),
-    Resend(Resend)
+    Resend(Resend),
+    Erased(Erasure)
 );

@@ -9,8 +9,8 @@ use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 
 use super::message::{Cancel, Ended, HealthOf, Message, Query, Refresh, Resend};
-use crate::access::{Guard, Locks, Revocation, Selection};
-use crate::delivery::{Checkpointer, Dispatcher, History, Recall, Status};
+use crate::access::{Erasure, Guard, Locks, Revocation, Selection};
+use crate::delivery::{Delivery, Recall, Status};
 use crate::protocol::Position;
 use crate::routing::Routing;
 use crate::store::{Ending, Health, Key, StoreError};
@@ -21,9 +21,7 @@ const DRAIN_POLL: Duration = Duration::from_millis(2);
 
 pub(crate) struct Node {
     pub(crate) routing: Arc<Routing>,
-    pub(crate) dispatcher: Arc<Dispatcher>,
-    pub(crate) checkpointer: Arc<Checkpointer>,
-    pub(crate) history: Arc<History>,
+    pub(crate) delivery: Delivery,
     pub(crate) guard: Arc<Guard>,
     pub(crate) locks: Arc<Locks>,
 }
@@ -36,7 +34,7 @@ pub(super) struct Revoked {
 }
 
 impl Node {
-    /// A revocation is in effect by the time that this returns. Only its answer may have to wait.
+    /// A revocation or an erasure is in effect by the time that this returns. Only its answer may have to wait.
     pub(super) fn answer(self: Arc<Self>, message: Message) -> BoxFuture<'static, Value> {
         match message {
             Message::Refresh(Refresh(key)) => reply::<Refresh>(async move { self.refresh(key) }),
@@ -47,15 +45,22 @@ impl Node {
             }
             Message::Cancel(Cancel(id)) => reply::<Cancel>(async move { self.cancel(&id).await }),
             Message::Health(HealthOf(keys)) => reply::<HealthOf>(async move { self.health(&keys) }),
-            Message::Recall(recall) => reply::<Recall>(async move { self.history.recall(&recall) }),
+            Message::Recall(recall) => {
+                reply::<Recall>(async move { self.delivery.history.recall(&recall) })
+            }
             Message::Resend(Resend(deliveries)) => {
                 reply::<Resend>(async move { self.resend(&deliveries).await.ok() })
+            }
+            Message::Erased(erasure) => {
+                self.delivery.forget(erasure);
+                reply::<Erasure>(async {})
             }
         }
     }
 
     pub(super) fn refresh(&self, key: Key) -> Option<Status> {
-        self.dispatcher
+        self.delivery
+            .dispatcher
             .update(|scheduler, now| scheduler.refresh(key, now))
     }
 
@@ -63,7 +68,11 @@ impl Node {
     pub(super) async fn drained(&self, keys: &[Key]) {
         let drained = async {
             for &key in keys {
-                while self.dispatcher.read(|scheduler| scheduler.is_draining(key)) {
+                while self
+                    .delivery
+                    .dispatcher
+                    .read(|scheduler| scheduler.is_draining(key))
+                {
                     tokio::time::sleep(DRAIN_POLL).await;
                 }
             }
@@ -75,7 +84,7 @@ impl Node {
 
     /// It takes no lock that others wait for. A stream that opens meanwhile finds its request cancelled.
     pub(super) fn revoke(&self, revocation: &Revocation) -> Revoked {
-        self.guard.forget(Some(&revocation.principal));
+        self.guard.forget(revocation.principal.as_deref());
         let cancelled = self
             .locks
             .cancel(|_, selection| revocation.covers_selection(selection));
@@ -106,7 +115,7 @@ impl Node {
     }
 
     pub(super) fn health(&self, keys: &[Key]) -> HashMap<Key, Health> {
-        self.dispatcher.read(|scheduler| {
+        self.delivery.dispatcher.read(|scheduler| {
             keys.iter()
                 .filter_map(|&key| Some((key, scheduler.status(key)?.health)))
                 .collect()
@@ -115,9 +124,10 @@ impl Node {
 
     pub(super) async fn resend(&self, deliveries: &[(Key, Position)]) -> Result<usize, StoreError> {
         let taken = self
+            .delivery
             .dispatcher
             .update(|scheduler, now| scheduler.resend(deliveries, now));
-        self.checkpointer.save().await?;
+        self.delivery.checkpointer.save().await?;
         Ok(taken)
     }
 }

@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 
 use super::message::{Cancel, Ended, HealthOf, Message, Query, Refresh, Resend};
 use super::{ANSWER_LIMIT, Node};
-use crate::access::Revocation;
+use crate::access::{Erasure, Revocation};
 use crate::catalog::Catalog;
 use crate::delivery::{Recall, Recalled, Status};
 use crate::protocol::Position;
@@ -81,6 +81,12 @@ impl Peers {
         Ok(self.node.settle(here).await + elsewhere)
     }
 
+    /// Once it returns, no node sends or shows what the store has erased.
+    pub(crate) async fn erased(&self, erasure: &Erasure) -> Result<(), StoreError> {
+        self.node.delivery.forget(erasure.clone());
+        self.ask(erasure.clone()).await.map(drop)
+    }
+
     /// Cancels the pending requests for a subscription id on the other nodes. True if there were any.
     pub(crate) async fn cancel_elsewhere(&self, id: &str) -> Result<bool, StoreError> {
         Ok(self.ask(Cancel(id.into())).await?.contains(&true))
@@ -101,8 +107,11 @@ impl Peers {
 
     /// Newest first.
     pub(crate) async fn recall(&self, recall: Recall) -> Result<Vec<Recalled>, StoreError> {
-        let (mut found, limit) = (self.node.history.recall(&recall), recall.limit);
+        let (mut found, limit) = (self.node.delivery.history.recall(&recall), recall.limit);
+        let tenant = recall.filter.tenant.clone();
         found.extend(self.ask(recall).await?.into_iter().flatten());
+        // A node of the first release knows no tenant, and answers with everyone's.
+        found.retain(|it| tenant.is_none() || it.attempt.tenant == tenant);
         Ok(Recalled::newest(found, limit))
     }
 

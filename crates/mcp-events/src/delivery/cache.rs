@@ -7,6 +7,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
+use super::Erased;
 use crate::protocol::{Event, Position};
 use crate::store::{Log, StoreError};
 use crate::task::Tasks;
@@ -27,6 +28,7 @@ type Reply = oneshot::Sender<Result<Loaded, StoreError>>;
 
 pub(crate) struct Cache {
     held: Mutex<Held>,
+    erased: Arc<Erased>,
     /// It is as long as the attempts and streams that wait, each of which has one miss at most.
     misses: mpsc::UnboundedSender<(Position, Reply)>,
 }
@@ -43,7 +45,7 @@ struct Cached {
 }
 
 impl Cache {
-    pub(crate) fn start(log: Arc<dyn Log>, tasks: &Tasks) -> Arc<Self> {
+    pub(crate) fn start(log: Arc<dyn Log>, erased: Arc<Erased>, tasks: &Tasks) -> Arc<Self> {
         let (misses, queue) = mpsc::unbounded_channel();
         let held = Held {
             events: LruCache::unbounded_with_hasher(Default::default()),
@@ -51,6 +53,7 @@ impl Cache {
         };
         let cache = Arc::new(Self {
             held: Mutex::new(held),
+            erased,
             misses,
         });
         tasks.spawn_vital(
@@ -101,6 +104,9 @@ impl Cache {
     /// `takers` is how many more will take it, if that is known.
     pub(crate) fn insert(&self, event: Arc<Event>, takers: Option<usize>) {
         let held = &mut *self.held.lock();
+        if self.erased.voids(&event) {
+            return;
+        }
         if let Some(cached) = held.events.get_mut(&event.position) {
             cached.takers = cached
                 .takers
@@ -115,6 +121,13 @@ impl Cache {
         {
             held.bytes -= size(&evicted.event);
         }
+    }
+
+    /// Whoever wants one of these events then reads it from the store.
+    pub(super) fn clear(&self) {
+        let held = &mut *self.held.lock();
+        held.events.clear();
+        held.bytes = 0;
     }
 
     /// Misses that come while the store is being read share the next read.

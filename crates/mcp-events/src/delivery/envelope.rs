@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::failure_log::FailureLog;
 use super::scheduler::{Attempted, Policy};
 use super::{Courier, Dispatcher, Target};
+use crate::access::Account;
 use crate::crypto;
 use crate::fair::{Gate, Owner};
 use crate::protocol::Error;
@@ -30,12 +31,12 @@ pub(crate) struct Envelopes {
 }
 
 impl Envelopes {
-    pub(crate) fn announce_end(self: &Arc<Self>, principal: &str, target: Target, error: &Error) {
+    pub(crate) fn announce_end(self: &Arc<Self>, account: &Account, target: Target, error: &Error) {
         if !target.dialect.knows_envelopes() {
             return;
         }
         let body = json!({ "type": "terminated", "error": error.to_json(target.dialect) });
-        let (this, owner) = (self.clone(), Owner::new(principal, &target.callback.origin));
+        let (this, owner) = (self.clone(), Owner::new(account, &target.callback.origin));
         self.tasks.spawn("an envelope", async move {
             let message = async || {
                 // The client may have subscribed again, under the same id, and would take this for that one's end.

@@ -9,7 +9,7 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::{Subscription, transcript};
+use super::{Erased, Subscription, transcript};
 use crate::protocol::{Event, Position};
 use crate::report::{Attempt, Status};
 use crate::store::{Deliveries, Key, Keys};
@@ -89,6 +89,7 @@ impl AttemptId {
 
 pub(crate) struct History {
     keys: Arc<Keys>,
+    erased: Arc<Erased>,
     rings: Mutex<Rings>,
 }
 
@@ -105,10 +106,11 @@ struct Ring {
 }
 
 impl History {
-    pub(crate) fn new(keys: Arc<Keys>) -> Self {
+    pub(crate) fn new(keys: Arc<Keys>, erased: Arc<Erased>) -> Self {
         let last_id = AttemptId(fastrand::i64(0..AttemptId::NODES));
         Self {
             keys,
+            erased,
             rings: Mutex::new(Rings {
                 successes: Ring::default(),
                 failures: Ring::default(),
@@ -119,6 +121,9 @@ impl History {
 
     pub(super) fn push(&self, entry: Entry) {
         let rings = &mut *self.rings.lock();
+        if entry.is_void(&self.erased) {
+            return;
+        }
         rings.last_id = rings.last_id.next(entry.at);
         let ring = if entry.status == Status::Delivered {
             &mut rings.successes
@@ -131,6 +136,23 @@ impl History {
             && let Some((_, oldest)) = ring.entries.pop_front()
         {
             ring.bytes -= oldest.event.size();
+        }
+    }
+
+    /// Forgets the attempts that an erasure has made void.
+    pub(super) fn purge(&self) {
+        self.retain(|entry| !entry.is_void(&self.erased));
+    }
+
+    pub(super) fn clear(&self) {
+        self.retain(|_| false);
+    }
+
+    fn retain(&self, is_kept: impl Fn(&Entry) -> bool) {
+        let rings = &mut *self.rings.lock();
+        for ring in [&mut rings.successes, &mut rings.failures] {
+            ring.entries.retain(|(_, entry)| is_kept(entry));
+            ring.bytes = ring.entries.iter().map(|(_, it)| it.event.size()).sum();
         }
     }
 
@@ -176,6 +198,7 @@ impl History {
             id: id.0.to_string(),
             subscription: target.id.clone(),
             principal: subscription.selection.caller.principal().into(),
+            tenant: subscription.selection.caller.tenant().map(Into::into),
             name: event.name.clone(),
             event_id: event.id.clone(),
             status: entry.status,
@@ -196,6 +219,11 @@ impl History {
 }
 
 impl Entry {
+    fn is_void(&self, erased: &Erased) -> bool {
+        let caller = &self.subscription.selection.caller;
+        erased.voids_attempt(&self.event, caller, self.at - self.sent.took)
+    }
+
     fn passes(&self, Recall { filter, status, .. }: &Recall) -> bool {
         let is = |wanted: &Option<String>, found: &str| {
             wanted.as_deref().is_none_or(|wanted| wanted == found)
@@ -204,10 +232,11 @@ impl Entry {
             .target
             .as_ref()
             .is_some_and(|target| is(&filter.subscription, &target.id))
-            && is(
-                &filter.principal,
-                self.subscription.selection.caller.principal(),
-            )
+            && self
+                .subscription
+                .selection
+                .caller
+                .is_among(filter.principal.as_deref(), filter.tenant.as_deref())
             && is(&filter.name, &self.event.name)
             && is(&filter.event_id, &self.event.id)
             && status.is_none_or(|status| status == self.status)

@@ -9,6 +9,7 @@ mod courier;
 mod digest;
 mod dispatcher;
 mod envelope;
+mod erased;
 mod failure_log;
 mod headers;
 mod history;
@@ -31,13 +32,14 @@ pub(crate) use self::digest::DigestRead;
 use self::digest::Digester;
 pub(crate) use self::dispatcher::Dispatcher;
 pub(crate) use self::envelope::Envelopes;
+pub(crate) use self::erased::Erased;
 use self::failure_log::FailureLog;
 pub(crate) use self::history::{AttemptId, History, Recall, Recalled};
 pub(crate) use self::matches::{Found, Matches, READ_SIZE, Unread};
 pub(crate) use self::scheduler::{Errand, Policy, Read, Scheduler, Status};
 use self::sender::Sender;
 pub(crate) use self::subscription::{Subscription, Target};
-use crate::access::Guard;
+use crate::access::{Erasure, Guard};
 use crate::fair::{Gate, Turns};
 use crate::metrics::Metrics;
 use crate::store::{Keys, Store};
@@ -58,12 +60,14 @@ pub(crate) struct Supplies {
 }
 
 /// The parts of delivery that others use. The engine hands each of them on to whoever needs it.
+#[derive(Clone)]
 pub(crate) struct Delivery {
     pub(crate) dispatcher: Arc<Dispatcher>,
     pub(crate) checkpointer: Arc<Checkpointer>,
     pub(crate) envelopes: Arc<Envelopes>,
     pub(crate) history: Arc<History>,
     pub(crate) cache: Arc<Cache>,
+    pub(crate) erased: Arc<Erased>,
     failures: Arc<FailureLog>,
 }
 
@@ -83,12 +87,14 @@ impl Delivery {
             policy,
             tasks,
         } = supplies;
-        let cache = Cache::start(store.clone(), &tasks);
-        let history = Arc::new(History::new(keys.clone()));
+        let erased = Arc::new(Erased::default());
+        let cache = Cache::start(store.clone(), erased.clone(), &tasks);
+        let history = Arc::new(History::new(keys.clone(), erased.clone()));
         let failures = Arc::new(FailureLog::default());
         let sender = Sender {
             large_events: Turns::start("the turns of large events", &tasks),
             cache: cache.clone(),
+            erased: erased.clone(),
             digester: Digester::start(store.clone(), guard.clone(), &tasks),
             guard,
             keys: keys.clone(),
@@ -120,6 +126,7 @@ impl Delivery {
             envelopes,
             history,
             cache,
+            erased,
             failures,
         }
     }
@@ -137,6 +144,30 @@ impl Delivery {
             "the sums of failures",
             every(failure_log::SPELL, move || failures.sum_up()),
         );
+        let erased = self.erased.clone();
+        tasks.spawn_vital(
+            "the memory of erasures",
+            every(Duration::from_secs(60), move || erased.sweep()),
+        );
+    }
+
+    /// Drops what this node holds of the events and subscriptions that the store has erased.
+    pub(crate) fn forget(&self, erasure: Erasure) {
+        self.erased.add(erasure);
+        self.history.purge();
+        self.forget_events();
+    }
+
+    /// For a node that may have missed an erasure.
+    pub(crate) fn forget_all(&self) {
+        self.history.clear();
+        self.forget_events();
+    }
+
+    fn forget_events(&self) {
+        self.cache.clear();
+        self.dispatcher
+            .update(|scheduler, _| scheduler.recount_digests());
     }
 
     /// Saves where delivery stands, once the tasks have stopped.

@@ -7,6 +7,7 @@ use super::cache::{Cache, Loaded};
 use super::courier::{Courier, Posted};
 use super::digest::{Counting, Digester, Tally};
 use super::dispatcher::{Dispatcher, Job};
+use super::erased::Erased;
 use super::failure_log::FailureLog;
 use super::history::{Entry, History, Sent};
 use super::scheduler::{Attempted, Fate, Ticket};
@@ -28,6 +29,7 @@ pub(super) struct Sender {
     /// Without them, hundreds of large bodies would be signed ahead of each step of everyone else.
     pub(super) large_events: Turns,
     pub(super) cache: Arc<Cache>,
+    pub(super) erased: Arc<Erased>,
     pub(super) digester: Digester,
     pub(super) guard: Arc<Guard>,
     pub(super) keys: Arc<Keys>,
@@ -155,7 +157,11 @@ impl Sender {
             _ => self.count(dispatcher, ticket).await?,
         };
         dispatcher.update(|scheduler, _| scheduler.weigh(ticket, tally.size()));
-        Ok(Arc::new(self.digester.assemble(&tally).await?))
+        Ok(Arc::new(
+            self.digester
+                .assemble(&tally, &ticket.subscription.selection)
+                .await?,
+        ))
     }
 
     async fn count(
@@ -221,7 +227,10 @@ impl Sender {
         }
         let webhook_id = target.webhook_id(&event, &self.keys);
         let body = || subscription.body(&event, *watermark, &self.keys);
-        let is_wanted = || dispatcher.update(|scheduler, now| scheduler.connected(ticket, now));
+        let is_wanted = || {
+            dispatcher.update(|scheduler, now| scheduler.connected(ticket, now))
+                && !self.erased.voids(&event)
+        };
         let began = Instant::now();
         let Posted { signed_at, reply } = self
             .courier

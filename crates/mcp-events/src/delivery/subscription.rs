@@ -20,7 +20,7 @@ pub(crate) struct Subscription {
 impl Subscription {
     pub(super) fn owner(&self) -> Owner {
         Owner::new(
-            self.selection.caller.principal(),
+            &self.selection.caller.account,
             self.target.as_ref().map(|target| &target.callback.origin),
         )
     }

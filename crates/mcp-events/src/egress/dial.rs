@@ -18,7 +18,7 @@ use tokio_util::either::Either;
 use url::Host;
 
 use super::resolve::Resolver;
-use super::{Failure, address};
+use super::{Failure, Proxy, address};
 use crate::protocol::{Origin, Reason};
 
 /// How long an address has before the next is tried beside it, as in RFC 8305.
@@ -31,6 +31,7 @@ pub(crate) struct Dialer {
     allowed_networks: Vec<IpNet>,
     tls: TlsConnector,
     resolver: Resolver,
+    pub(super) proxy: Option<Proxy>,
 }
 
 impl Dialer {
@@ -68,7 +69,12 @@ impl Dialer {
             allowed_networks,
             tls: Arc::new(config).into(),
             resolver: Resolver::system(),
+            proxy: None,
         })
+    }
+
+    pub(crate) fn through(self, proxy: Option<Proxy>) -> Self {
+        Self { proxy, ..self }
     }
 
     pub(super) fn accepts_scheme(&self, origin: &Origin) -> bool {
@@ -76,9 +82,11 @@ impl Dialer {
     }
 
     pub(super) async fn dial(&self, origin: &Origin) -> Result<Stream, Failure> {
-        let stream = connect(self.addresses(origin).await?)
-            .await
-            .map_err(Failure::refused)?;
+        let addresses = self.addresses(origin).await?;
+        let stream = match &self.proxy {
+            Some(proxy) => proxy.tunnel(&addresses).await.map_err(Failure::refused)?,
+            None => connect(addresses).await.map_err(Failure::refused)?,
+        };
         if !origin.https {
             return Ok(Either::Left(stream));
         }

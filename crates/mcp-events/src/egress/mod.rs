@@ -1,9 +1,10 @@
-//! The only way out to a callback. It checks addresses, follows no redirect, knows no proxy, and reads
-//! a bounded part of each reply.
+//! The only way out to a callback. It checks addresses, follows no redirect, takes no proxy from the
+//! environment, and reads a bounded part of each reply.
 
 mod address;
 mod connection;
 mod dial;
+mod proxy;
 mod resolve;
 
 use std::collections::VecDeque;
@@ -21,6 +22,7 @@ use tokio::time::{Instant, timeout_at};
 
 use self::connection::Connection;
 pub(crate) use self::dial::Dialer;
+pub use self::proxy::Proxy;
 use crate::protocol::{CallbackUrl, Origin, Reason};
 
 /// Shorter than the 60 seconds after which common load balancers forget a connection without a word.
@@ -135,10 +137,11 @@ impl Egress {
             Ok(Some((connection, response)))
         };
         let timed_out = |_| {
-            Failure::new(
-                Reason::Timeout,
-                format!("no answer within {:?}", self.timeout),
-            )
+            let mut cause = format!("no answer within {:?}", self.timeout);
+            if let Some(proxy) = &self.dialer.proxy {
+                cause += &format!(", through the proxy {proxy}");
+            }
+            Failure::new(Reason::Timeout, cause)
         };
         let Some((connection, response)) =
             timeout_at(deadline, exchange).await.map_err(timed_out)??

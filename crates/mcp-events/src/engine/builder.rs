@@ -7,7 +7,8 @@ use super::start::{Makings, start};
 use super::{Events, Settings};
 use crate::access::{Authenticator, Authorizer, Guard};
 use crate::catalog::Catalog;
-use crate::store::{self, OpenError};
+use crate::metrics::Metrics;
+use crate::store::{self, GivenKeys, OpenError};
 
 /// A server that has not started yet. [`Events::builder`] makes one.
 #[must_use]
@@ -17,6 +18,7 @@ pub struct Builder {
     authenticator: Arc<dyn Authenticator>,
     authorizer: Option<Arc<dyn Authorizer>>,
     secret_key: Option<String>,
+    previous_secret_key: Option<String>,
     settings: Settings,
 }
 
@@ -32,6 +34,7 @@ impl Builder {
             authenticator,
             authorizer: None,
             secret_key: None,
+            previous_secret_key: None,
             settings: Settings::default(),
         }
     }
@@ -58,6 +61,15 @@ impl Builder {
         }
     }
 
+    /// The key that the store has now, to move it to a new [`secret_key`](Self::secret_key). Subscriptions,
+    /// cursors and `webhook-id`s stay valid. After one start with both, this one is not needed again.
+    pub fn previous_secret_key(self, key: impl Into<String>) -> Self {
+        Self {
+            previous_secret_key: Some(key.into()),
+            ..self
+        }
+    }
+
     /// Opens the store and starts delivering. It needs a Tokio runtime.
     pub async fn open(self) -> Result<Events, OpenError> {
         let Self {
@@ -66,24 +78,32 @@ impl Builder {
             authenticator,
             authorizer,
             secret_key,
+            previous_secret_key,
             settings,
         } = self;
         let dialer = settings
             .dialer()
             .map_err(|error| OpenError::Settings(error.to_string()))?;
-        let guard = Guard::new(authorizer, settings.authorization_cache);
+        let metrics = Metrics::new();
+        let guard = Guard::new(
+            authorizer,
+            settings.authorization_cache,
+            metrics.hook.clone(),
+        );
         guard.can_decide(&catalog).map_err(OpenError::Settings)?;
         for origin in &settings.trusted_origins {
             tracing::warn!("{origin} is a trusted origin, exempt from the HTTPS and address rules");
         }
 
-        let opened = store::open(&store, secret_key.as_deref()).await?;
+        let keys = GivenKeys::parse(secret_key.as_deref(), previous_secret_key.as_deref())?;
+        let opened = store::open(&store, keys).await?;
         let engine = start(Makings {
             opened,
             catalog,
             authenticator,
             guard,
             dialer,
+            metrics,
             settings,
         })
         .await?;

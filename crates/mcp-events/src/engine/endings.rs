@@ -7,6 +7,7 @@ use tokio::sync::watch;
 use crate::catalog::Catalog;
 use crate::cluster::Peers;
 use crate::delivery::{Checkpointer, Dispatcher, Envelopes, Target};
+use crate::metrics::Metrics;
 use crate::protocol::json;
 use crate::store::{Change, Ending, Key, Keys, StoreError, Subscriptions};
 use crate::time::Wall;
@@ -19,6 +20,7 @@ pub(super) struct Endings {
     pub(super) dispatcher: Arc<Dispatcher>,
     pub(super) checkpointer: Arc<Checkpointer>,
     pub(super) envelopes: Arc<Envelopes>,
+    pub(super) metrics: Arc<Metrics>,
 }
 
 impl Endings {
@@ -39,12 +41,21 @@ impl Endings {
         self.stop_delivering(&keys);
         for (terms, ending) in ended {
             tracing::info!(subscription = %terms.id, ending = %json::word(ending), "a subscription ended");
+            self.count(ending, 1);
             if let Some((target, error)) = Target::unseal(&terms, &self.keys).zip(ending.error()) {
                 self.envelopes
-                    .announce_end(&terms.principal, target, &error);
+                    .announce_end(&terms.caller().account, target, &error);
             }
         }
         self.peers.ended(keys).await
+    }
+
+    pub(super) fn count(&self, ending: Ending, count: usize) {
+        let counter = self
+            .metrics
+            .endings
+            .with_label_values(&[json::word(ending)]);
+        counter.inc_by(count as u64);
     }
 
     /// Only the part in this node's memory.

@@ -3,13 +3,16 @@
 //! It owns the other parts, and [`start`] hands each of them only what it needs.
 
 mod builder;
+mod change;
 mod config;
 mod endings;
+mod erase;
 mod errands;
 mod operate;
 mod publish;
 mod read;
 mod recent;
+mod rekey;
 mod review;
 mod revoke;
 mod settings;
@@ -39,7 +42,7 @@ pub(crate) use self::stream::Item;
 use self::stream::StreamCounts;
 pub(crate) use self::subscribe::Subscribe;
 use self::verify::ChallengeLimits;
-use crate::access::{Authenticator, Caller, Guard, Locks, Revocation, Selection};
+use crate::access::{Authenticator, Caller, Guard, Locks, Selection};
 use crate::catalog::Catalog;
 use crate::cluster::Peers;
 use crate::delivery::{Courier, Delivery};
@@ -49,7 +52,7 @@ use crate::inspect::Inspector;
 use crate::metrics::Metrics;
 use crate::protocol::{Error, Position};
 use crate::routing::Routing;
-use crate::store::{Keys, Store};
+use crate::store::{Keys, Shared, Store};
 use crate::task::{Tasks, to_completion};
 
 /// How long a shutdown waits for attempts in flight.
@@ -78,44 +81,21 @@ impl Events {
         Ok(self.0.publisher.publish(vec![event]).await?.swap_remove(0))
     }
 
+    /// Stores an event of this type with this payload and a new id. For the rest, make a [`NewEvent`].
+    pub async fn publish_data(
+        &self,
+        name: &str,
+        data: &(impl serde::Serialize + Sync + ?Sized),
+    ) -> Result<Published, PublishError> {
+        self.publish(NewEvent::new(name, data)?).await
+    }
+
     /// Stores up to 1,000 events, all or none, and answers in the same order.
     pub async fn publish_batch(
         &self,
         events: Vec<NewEvent>,
     ) -> Result<Vec<Published>, PublishError> {
         self.0.publisher.publish(events).await
-    }
-
-    /// Ends a principal's subscriptions and streams, and forgets the authorizer's answers about it.
-    /// Returns how many ended. No attempt for them starts after that.
-    ///
-    /// `name` narrows it to one event type, and `arguments` to subscriptions that have each given
-    /// argument. It is not a ban: withdraw the access first, or the client can subscribe again.
-    pub async fn revoke(
-        &self,
-        principal: &str,
-        name: Option<&str>,
-        arguments: Option<&serde_json::Map<String, Value>>,
-    ) -> Result<usize, OperationError> {
-        self.0
-            .check_spelling(name, arguments.into_iter().flat_map(serde_json::Map::keys))?;
-        let revocation = Revocation {
-            principal: principal.into(),
-            name: name.map(Into::into),
-            arguments: arguments.cloned(),
-        };
-        let engine = self.0.clone();
-        Ok(to_completion(async move { engine.revoke(revocation).await }).await?)
-    }
-
-    /// Ends just one of a principal's subscriptions, by its id. False if it has no such live subscription.
-    pub async fn revoke_subscription(
-        &self,
-        principal: &str,
-        id: &str,
-    ) -> Result<bool, OperationError> {
-        let (engine, principal, id) = (self.0.clone(), principal.to_owned(), id.to_owned());
-        Ok(to_completion(async move { engine.revoke_subscription(&principal, &id).await }).await?)
     }
 
     /// Replaces the catalog and [rechecks](Authenticator::recheck) every subscriber. It ends just the
@@ -175,6 +155,8 @@ pub(crate) struct Engine {
     pub(crate) catalog: watch::Receiver<Arc<Catalog>>,
     settings: Settings,
     store: Arc<dyn Store>,
+    /// The same store, if other nodes may share it.
+    shared: Option<Arc<dyn Shared>>,
     keys: Arc<Keys>,
     guard: Arc<Guard>,
     locks: Arc<Locks>,
@@ -186,8 +168,10 @@ pub(crate) struct Engine {
     endings: Arc<Endings>,
     reviewer: Arc<Reviewer>,
     inspector: Inspector,
-    metrics: Arc<Metrics>,
+    pub(crate) metrics: Arc<Metrics>,
     challenges: ChallengeLimits,
+    /// Erasures take turns, so that together they load the store no more than one does.
+    erasing: tokio::sync::Mutex<()>,
     streams: StreamCounts,
     stream_turns: Turns,
     tasks: Tasks,

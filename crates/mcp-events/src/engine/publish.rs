@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use crate::catalog::{Access, Catalog};
 use crate::crypto;
 use crate::metrics::Metrics;
-use crate::protocol::{CURSOR_LENGTH, Event, Position, json, safe_event_id};
+use crate::protocol::{CURSOR_LENGTH, Event, Position, json, safe_event_id, tenant};
 use crate::store::{Appended, Log, StoreError, Unstored};
 use crate::time::{self, Wall};
 use crate::webhook::MAX_BODY;
@@ -36,7 +36,7 @@ pub struct NewEvent {
     /// Its payload, which must fit the type's payload schema.
     #[schemars(with = "serde_json::Map<String, Value>")]
     data: Box<RawValue>,
-    /// The same type and id again, within retention, is a duplicate.
+    /// The same type and id again, within its tenant and retention, is a duplicate.
     event_id: Option<String>,
     /// When it happened, in RFC 3339 with a zone.
     timestamp: Option<String>,
@@ -67,7 +67,7 @@ impl NewEvent {
         })
     }
 
-    /// Your own id for it. The same type and id again, within retention, is a duplicate.
+    /// Your own id for it. The same type and id again, within its tenant and retention, is a duplicate.
     pub fn id(self, id: impl Into<String>) -> Self {
         Self {
             event_id: Some(id.into()),
@@ -183,6 +183,7 @@ impl NewEvent {
             position: Position::START,
             id: event_id(self.event_id, now),
             name: self.name,
+            tenant: None,
             timestamp,
             data: String::new(),
             audience: self.audience,
@@ -207,6 +208,14 @@ impl NewEvent {
                 format!("data is nested more than {MAX_DEPTH} deep"),
             ));
         }
+        event.tenant = listing.tenant_in(&data).map(Into::into);
+        if let (Some(field), None) = (&listing.tenant, &event.tenant) {
+            let (name, form) = (&event.name, tenant::FORM);
+            return Err((
+                Mismatch,
+                format!("{name} needs its tenant in data.{field}, as {form}"),
+            ));
+        }
         let mismatch = |problem| {
             (
                 Mismatch,
@@ -217,9 +226,10 @@ impl NewEvent {
             )
         };
         listing.check_payload(&data).map_err(mismatch)?;
-        let identity = self
-            .identity
-            .map(|identity| crypto::derived_id(&[&event.name, &identity]));
+        let identity = self.identity.map(|identity| match &event.tenant {
+            Some(tenant) => crypto::derived_id(&[&event.name, &identity, tenant]),
+            None => crypto::derived_id(&[&event.name, &identity]),
+        });
         Ok(Unstored {
             event,
             record,
@@ -258,6 +268,16 @@ pub struct PublishError {
     /// The place in the batch, from 0, of the event at fault.
     pub index: Option<usize>,
     detail: String,
+}
+
+impl From<serde_json::Error> for PublishError {
+    fn from(error: serde_json::Error) -> Self {
+        Self {
+            kind: PublishErrorKind::Malformed,
+            index: None,
+            detail: format!("it cannot be written as JSON: {error}"),
+        }
+    }
 }
 
 /// The kinds of [`PublishError`].
@@ -299,6 +319,8 @@ impl Publisher {
             }
         }
         self.append(good).await?;
+        let rejected = reasons.iter().flatten().count();
+        self.metrics.rejected_sql_events.inc_by(rejected as u64);
         Ok(reasons)
     }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::Engine;
 use crate::access::{Asker, Caller, Selection, Verdict};
 use crate::catalog::Access;
-use crate::protocol::{Error, Event, Mode, Position};
+use crate::protocol::{Error, Event, Mode, Position, safe_event_id};
 use crate::store::Scan;
 use crate::time::Wall;
 
@@ -69,6 +69,7 @@ impl Engine {
         let missed = passed
             .events
             .iter()
+            .filter(|event| !selection.is_foreign(event))
             .any(|event| is_hooked || selection.matches(event, &event.payload()));
         Ok((floor, missed || passed.cut || passed.trimmed > asked))
     }
@@ -131,7 +132,8 @@ impl Engine {
         let Ok(selection) = self.select(caller, name, None) else {
             return Ok(None);
         };
-        let Some((event, record)) = self.store.find(selection.listing.source(), id).await? else {
+        let (name, id) = (selection.listing.source(), safe_event_id(id.into()));
+        let Some((event, record)) = self.store.find(name, &id, caller.tenant()).await? else {
             return Ok(None);
         };
         Ok(self

@@ -3,23 +3,24 @@
 //! A review reads every subscription before it changes one. So a failure either leaves all as it was, or
 //! comes so late that the new catalog stays, and the rest is done as soon as the store allows.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use serde_json::Value;
 use tokio::sync::watch;
 
+use super::change::{Basis, Incoming};
 use super::endings::Endings;
-use crate::access::{Authenticator, Caller, Locks, Selection};
-use crate::catalog::{Catalog, DIGEST_SUFFIX, schema};
+use crate::access::{Authenticator, Locks, Selection};
+use crate::catalog::Catalog;
 use crate::cluster::{ANSWER_LIMIT, Peers};
 use crate::crypto;
 use crate::error::OperationError;
 use crate::routing::{Routing, select};
 use crate::store::{
     Change, Ending, InForce, Key, LaneRecord, Saved, Shared, StoreError, Stored, Subscriptions,
+    Whose,
 };
 use crate::time::Wall;
 
@@ -43,34 +44,8 @@ pub(super) struct Reviewer {
     pub(super) due: Mutex<Option<Instant>>,
 }
 
-/// A catalog about to come into force.
-struct Incoming {
-    catalog: Arc<Catalog>,
-    /// The event types whose payload schema it breaks.
-    broken: HashSet<String>,
-}
-
-impl Incoming {
-    /// `old` has the payload schemas of the event types that were published, and so none of a digest.
-    fn new(catalog: Arc<Catalog>, old: HashMap<String, Value>) -> Self {
-        let mut broken = HashSet::new();
-        // An event type comes before its digest.
-        for listing in catalog.iter() {
-            let is_broken = match old.get(&listing.name) {
-                Some(_) if listing.is_digest() => true,
-                Some(old) => schema::breaks(old, &listing.payload_schema),
-                None if listing.is_digest() => broken.contains(listing.source()),
-                // If it has subscriptions, they were made while it was a digest.
-                None => listing.name.ends_with(DIGEST_SUFFIX),
-            };
-            broken.extend(is_broken.then(|| listing.name.clone()));
-        }
-        Self { catalog, broken }
-    }
-}
-
 /// What a review has found to do.
-struct Plan {
+struct Review {
     incoming: Incoming,
     endings: Vec<(Key, Ending)>,
     /// With their new scopes.
@@ -90,15 +65,15 @@ impl Reviewer {
             self.routing
                 .apply(&Change::Saved(Saved { stored, lane }), catalog)
         };
-        let mut plan = self.plan(self.in_force(), load).await?;
-        self.carry_out(&mut plan).await?;
-        Ok(self.remember(&plan.incoming.catalog, true).await?)
+        let mut review = self.review(self.in_force(), load).await?;
+        self.carry_out(&mut review).await?;
+        Ok(self.remember(&review.incoming.catalog, true).await?)
     }
 
     /// Starts a node among several, whose config has just become the cluster's.
     pub(super) async fn lead(&self) -> Result<(), OperationError> {
         self.review_again(ANSWER_LIMIT);
-        self.enforce(self.plan(self.in_force(), fits).await?)
+        self.enforce(self.review(self.in_force(), fits).await?)
             .await
             .map(drop)
     }
@@ -106,12 +81,12 @@ impl Reviewer {
     /// Returns how many subscriptions and streams it ended.
     pub(super) async fn reload(&self, catalog: Catalog) -> Result<usize, OperationError> {
         let _alone = self.locks.all_subscriptions().await;
-        let plan = self.plan(Arc::new(catalog), fits).await?;
+        let review = self.review(Arc::new(catalog), fits).await?;
         if self.shared.is_some() {
-            self.propose(&plan.incoming.catalog, true).await?;
+            self.propose(&review.incoming.catalog, true).await?;
             self.review_again(ANSWER_LIMIT);
         }
-        let ended = self.enforce(plan).await?;
+        let ended = self.enforce(review).await?;
         if let Err(cause) = self.remember(&self.in_force(), self.shared.is_none()).await {
             tracing::error!(%cause, "cannot save the new filters yet");
             self.review_again(AFTER_FAILURE);
@@ -121,12 +96,7 @@ impl Reviewer {
 
     /// Takes the catalog that another node has brought into force. Hold the lock on all subscriptions.
     pub(super) fn follow(&self, catalog: Arc<Catalog>) {
-        let old = self.in_force();
-        let old = old
-            .sources()
-            .map(|listing| (listing.name.clone(), listing.payload_schema.clone()))
-            .collect();
-        self.install(&Incoming::new(catalog, old));
+        self.install(&Incoming::after(&self.in_force(), catalog));
     }
 
     /// Offers the cluster this catalog with this node's credentials. True if they are in force.
@@ -134,6 +104,9 @@ impl Reviewer {
         let Some(shared) = &self.shared else {
             return Ok(true);
         };
+        if !catalog.tenant_fields().is_empty() {
+            shared.require_tenants().await?;
+        }
         let catalog = catalog.to_json();
         let fingerprint =
             crypto::derived_id(&[&catalog.to_string(), &self.authenticator.fingerprint()]);
@@ -170,25 +143,25 @@ impl Reviewer {
         {
             return Ok(());
         }
-        self.enforce(self.plan(self.in_force(), fits).await?)
+        self.enforce(self.review(self.in_force(), fits).await?)
             .await?;
         Ok(self.remember(&self.in_force(), true).await?)
     }
 
     /// Judges every stored subscription, and changes none. `place` is given those whose caller and payload
     /// schema are fine, and says whether the catalog has a place for their arguments.
-    async fn plan(
+    async fn review(
         &self,
         catalog: Arc<Catalog>,
         mut place: impl FnMut(Stored, &Catalog) -> Result<(), Ending>,
-    ) -> Result<Plan, StoreError> {
-        let incoming = Incoming::new(catalog, self.store.payload_schemas().await?);
+    ) -> Result<Review, StoreError> {
+        let incoming = Incoming::new(catalog, &self.store.payload_schemas().await?);
         let (mut endings, mut rescoped) = (Vec::new(), Vec::new());
         let mut after = Key::BEFORE_ALL;
         loop {
-            let page = self.store.unended(None, after, PAGE).await?;
+            let page = self.store.unended(&Whose::default(), after, PAGE).await?;
             let Some(last) = page.last() else {
-                return Ok(Plan {
+                return Ok(Review {
                     incoming,
                     endings,
                     rescoped,
@@ -200,8 +173,13 @@ impl Reviewer {
             for mut stored in page {
                 let (key, terms) = (stored.key, &mut stored.terms);
                 let has_expired = terms.has_expired(now);
-                let verdict =
-                    self.recheck(&incoming, &terms.caller(), &terms.name, &terms.arguments);
+                let basis = Basis {
+                    caller: &terms.caller(),
+                    name: &terms.name,
+                    arguments: &terms.arguments,
+                    ends_on_a_new_payload: terms.dialect.ends_on_a_new_payload(),
+                };
+                let verdict = incoming.recheck(&*self.authenticator, &basis);
                 let mut with_new_scopes = None;
                 if let Ok(caller) = &verdict
                     && caller.scopes() != terms.scopes
@@ -218,37 +196,16 @@ impl Reviewer {
         }
     }
 
-    /// The caller as it is now, unless it has lost the event type, or that type's payload has changed.
-    fn recheck(
-        &self,
-        incoming: &Incoming,
-        caller: &Caller,
-        name: &str,
-        arguments: &str,
-    ) -> Result<Caller, Ending> {
-        let caller = self.authenticator.recheck(caller).ok_or(Ending::Revoked)?;
-        let listing = incoming.catalog.get(name).ok_or(Ending::EventTypeRemoved)?;
-        if !caller.is_listed(listing) {
-            return Err(Ending::Revoked);
-        }
-        if incoming.broken.contains(name) {
-            // If the input schema has changed too, that is what the subscriber is told.
-            select(&incoming.catalog, &caller, name, arguments)?;
-            return Err(Ending::PayloadSchemaChanged);
-        }
-        Ok(caller)
-    }
-
     /// The catalog is in force when this returns, whatever it returns.
-    async fn enforce(&self, mut plan: Plan) -> Result<usize, OperationError> {
-        let outcome = self.carry_out(&mut plan).await;
+    async fn enforce(&self, mut review: Review) -> Result<usize, OperationError> {
+        let outcome = self.carry_out(&mut review).await;
         // What the store has yet to end must get nothing more meanwhile.
-        let unended: Vec<Key> = plan.endings[plan.ended..]
+        let unended: Vec<Key> = review.endings[review.ended..]
             .iter()
             .map(|&(key, _)| key)
             .collect();
         self.endings.stop_delivering(&unended);
-        let ended = plan.ended + self.install(&plan.incoming);
+        let ended = review.ended + self.install(&review.incoming);
         outcome.map(|()| ended).map_err(|cause| {
             self.review_again(AFTER_FAILURE);
             OperationError::Unfinished {
@@ -259,13 +216,13 @@ impl Reviewer {
     }
 
     /// The new schemas are saved last, so a crash on the way makes the next start finish the job.
-    async fn carry_out(&self, plan: &mut Plan) -> Result<(), StoreError> {
-        let catalog = &plan.incoming.catalog;
-        for page in plan.endings.chunks(PAGE) {
+    async fn carry_out(&self, review: &mut Review) -> Result<(), StoreError> {
+        let catalog = &review.incoming.catalog;
+        for page in review.endings.chunks(PAGE) {
             self.endings.end(page.to_vec()).await?;
-            plan.ended += page.len();
+            review.ended += page.len();
         }
-        for page in plan.rescoped.chunks(PAGE) {
+        for page in review.rescoped.chunks(PAGE) {
             self.store
                 .set_scopes(
                     page.iter()
@@ -290,7 +247,13 @@ impl Reviewer {
     fn install(&self, incoming: &Incoming) -> usize {
         let ended = self.routing.table.review_streams(|old: &Selection| {
             let (name, arguments) = (&old.listing.name, old.arguments_text());
-            let caller = self.recheck(incoming, &old.caller, name, arguments)?;
+            let basis = Basis {
+                caller: &old.caller,
+                name,
+                arguments,
+                ends_on_a_new_payload: true,
+            };
+            let caller = incoming.recheck(&*self.authenticator, &basis)?;
             select(&incoming.catalog, &caller, name, arguments).map(Some)
         });
         self.catalog.send_replace(incoming.catalog.clone());
@@ -300,13 +263,8 @@ impl Reviewer {
 
     /// `settled` says that no node still routes events by an earlier catalog.
     async fn remember(&self, catalog: &Catalog, settled: bool) -> Result<(), StoreError> {
-        let in_force = catalog.sources().map(|listing| InForce {
-            name: listing.name.clone(),
-            payload_schema: listing.payload_schema.to_string(),
-            rules: listing.rules_hash(),
-        });
         self.store
-            .set_event_types(in_force.collect(), settled)
+            .set_event_types(InForce::all_of(catalog), settled)
             .await
     }
 }

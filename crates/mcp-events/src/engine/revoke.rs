@@ -1,45 +1,126 @@
-//! Ending a principal's subscriptions and streams, on every node.
+//! Ending a principal's or a tenant's subscriptions and streams, on every node.
 
-use super::Engine;
+use serde_json::{Map, Value};
+
+use super::{Engine, Events};
 use crate::access::Revocation;
-use crate::store::{Ending, Key, StoreError, Stored};
+use crate::error::OperationError;
+use crate::report;
+use crate::store::{Ending, Key, StoreError, Stored, Whose};
+use crate::task::to_completion;
 use crate::time::Wall;
+
+/// Subscriptions that are ended in one write.
+const PAGE: usize = 1000;
+
+impl Events {
+    /// Ends a principal's subscriptions and streams, and forgets the authorizer's answers about it.
+    /// Returns how many ended. No attempt for them starts after that.
+    ///
+    /// `name` narrows it to one event type, and `arguments` to subscriptions that have each given
+    /// argument. It is not a ban: withdraw the access first, or the client can subscribe again.
+    pub async fn revoke(
+        &self,
+        principal: &str,
+        name: Option<&str>,
+        arguments: Option<&Map<String, Value>>,
+    ) -> Result<usize, OperationError> {
+        self.revoke_matching(&report::Revocation {
+            principal: Some(principal.into()),
+            name: name.map(Into::into),
+            arguments: arguments.cloned(),
+            ..Default::default()
+        })
+        .await
+    }
+
+    /// Ends just one of a principal's subscriptions, by its id. False if it has no such live subscription.
+    pub async fn revoke_subscription(
+        &self,
+        principal: &str,
+        id: &str,
+    ) -> Result<bool, OperationError> {
+        let revocation = report::Revocation {
+            principal: Some(principal.into()),
+            subscription: Some(id.into()),
+            ..Default::default()
+        };
+        Ok(self.revoke_matching(&revocation).await? > 0)
+    }
+
+    /// Like [`revoke`](Self::revoke), and also for a whole tenant, or a principal within one.
+    pub async fn revoke_matching(
+        &self,
+        revocation: &report::Revocation,
+    ) -> Result<usize, OperationError> {
+        let report::Revocation {
+            principal,
+            tenant,
+            name,
+            arguments,
+            subscription,
+        } = revocation.clone();
+        let invalid = |problem: &str| Err(OperationError::Invalid(problem.into()));
+        if principal.is_none() && tenant.is_none() {
+            return invalid("say whose to end, with a principal or a tenant");
+        }
+        if subscription.is_some() && (name.is_some() || arguments.is_some()) {
+            return invalid("give subscription without name or arguments");
+        }
+        let engine = self.0.clone();
+        engine.check_spelling(name.as_deref(), arguments.iter().flat_map(Map::keys))?;
+        let revocation = Revocation {
+            principal,
+            tenant,
+            name,
+            arguments,
+        };
+        let ended = to_completion(async move {
+            match subscription {
+                Some(id) => engine.revoke_one(&revocation, &id).await,
+                None => engine.revoke(revocation).await,
+            }
+        });
+        Ok(ended.await?)
+    }
+}
 
 impl Engine {
     pub(super) async fn revoke(&self, revocation: Revocation) -> Result<usize, StoreError> {
         // The nodes go first, so that the store then has every subscription that will ever be granted on an
         // answer from before.
-        let streams = self.peers.revoke(&revocation).await?;
-        let held = self
-            .store
-            .unended(Some(&revocation.principal), Key::BEFORE_ALL, usize::MAX)
-            .await?;
-        let catalog = self.catalog();
-        let is_covered = |Stored { terms, .. }: &&Stored| {
-            let listing = catalog.get(&terms.name).map(AsRef::as_ref);
-            revocation.covers(&terms.principal, &terms.name, &terms.arguments, listing)
+        let mut ended = self.peers.revoke(&revocation).await?;
+        let whose = Whose {
+            principal: revocation.principal.clone(),
+            tenant: revocation.tenant.clone(),
         };
-        let endings: Vec<_> = held
-            .iter()
-            .filter(is_covered)
-            .map(|stored| (stored.key, Ending::Revoked))
-            .collect();
-        let ended = streams + endings.len();
-        self.endings.end(endings).await?;
-        Ok(ended)
+        let mut after = Key::BEFORE_ALL;
+        loop {
+            let held = self.store.unended(&whose, after, PAGE).await?;
+            let covered = held.iter().filter(|it| self.is_covered(it, &revocation));
+            let endings: Vec<_> = covered.map(|it| (it.key, Ending::Revoked)).collect();
+            ended += endings.len();
+            self.endings.end(endings).await?;
+            match held.last() {
+                Some(last) if held.len() == PAGE => after = last.key,
+                _ => return Ok(ended),
+            }
+        }
     }
 
-    pub(super) async fn revoke_subscription(
-        &self,
-        principal: &str,
-        id: &str,
-    ) -> Result<bool, StoreError> {
+    async fn revoke_one(&self, revocation: &Revocation, id: &str) -> Result<usize, StoreError> {
         let _alone = self.locks.one_subscription(id).await;
         let live = self.store.live(id, Wall::now()).await?;
-        let Some(live) = live.filter(|live| live.terms.principal == principal) else {
-            return Ok(false);
+        let Some(live) = live.filter(|live| self.is_covered(live, revocation)) else {
+            return Ok(0);
         };
         self.endings.end(vec![(live.key, Ending::Revoked)]).await?;
-        Ok(true)
+        Ok(1)
+    }
+
+    fn is_covered(&self, Stored { terms, .. }: &Stored, revocation: &Revocation) -> bool {
+        let catalog = self.catalog();
+        let listing = catalog.get(&terms.name).map(AsRef::as_ref);
+        revocation.covers(&terms.caller(), &terms.name, &terms.arguments, listing)
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 use crate::delivery::Policy;
-use crate::egress::Dialer;
+use crate::egress::{Dialer, Proxy};
 use crate::protocol::CallbackUrl;
 use crate::time::bounded;
 
@@ -41,6 +41,8 @@ pub struct Settings {
     pub allowed_networks: Vec<IpNet>,
     /// PEM certificates to trust beside the system's roots.
     pub extra_ca: Option<Vec<u8>>,
+    /// An HTTP proxy for callbacks. Their names are still looked up and checked here.
+    pub proxy: Option<Proxy>,
     /// Lets a receiver's well-known document stand in for the challenge, in the SEP-3415 dialect. Off.
     pub receiver_documents: bool,
     /// Logs every attempt with its URL, signed headers and body. For development. Off.
@@ -72,6 +74,7 @@ impl Default for Settings {
             trusted_origins: Vec::new(),
             allowed_networks: Vec::new(),
             extra_ca: None,
+            proxy: None,
             receiver_documents: false,
             log_attempts: false,
             authorization_cache: MINUTE,
@@ -89,24 +92,20 @@ impl Settings {
     }
 
     pub(super) fn dialer(&self) -> Result<Dialer, SettingsError> {
-        let wrong = |setting, problem: &str| SettingsError {
-            setting,
-            problem: problem.into(),
-        };
         for (setting, span) in [
             ("retention", self.retention),
             ("timeout", self.timeout),
             ("min_ttl", self.min_ttl),
         ] {
             if span < Duration::from_millis(1) {
-                return Err(wrong(setting, "must be at least 1ms"));
+                return Err(SettingsError::new(setting, "must be at least 1ms"));
             }
         }
         if self.timeout > HOUR {
-            return Err(wrong("timeout", "must be at most 1h"));
+            return Err(SettingsError::new("timeout", "must be at most 1h"));
         }
         if self.max_ttl.is_some_and(|max| max < self.min_ttl) {
-            return Err(wrong(
+            return Err(SettingsError::new(
                 "max_ttl",
                 "is shorter than min_ttl; raise it, or lower min_ttl",
             ));
@@ -122,14 +121,15 @@ impl Settings {
                 )
             };
             url.map(|url| url.origin)
-                .ok_or_else(|| wrong("trusted_origins", &problem()))
+                .ok_or_else(|| SettingsError::new("trusted_origins", &problem()))
         });
         Dialer::new(
             origins.collect::<Result<_, _>>()?,
             self.allowed_networks.clone(),
             self.extra_ca.as_deref(),
         )
-        .map_err(|problem| wrong("extra_ca", &problem))
+        .map(|dialer| dialer.through(self.proxy.clone()))
+        .map_err(|problem| SettingsError::new("extra_ca", &problem))
     }
 
     pub(super) fn policy(&self) -> Policy {
@@ -155,7 +155,16 @@ impl Settings {
 #[error("{setting} {problem}")]
 #[non_exhaustive]
 pub struct SettingsError {
-    /// The name of the field of [`Settings`].
+    /// The name of the field that is at fault.
     pub setting: &'static str,
     problem: String,
+}
+
+impl SettingsError {
+    pub(crate) fn new(setting: &'static str, problem: &str) -> Self {
+        Self {
+            setting,
+            problem: problem.into(),
+        }
+    }
 }

@@ -8,6 +8,7 @@ use super::config::Follower;
 use super::endings::Endings;
 use super::errands::Errands;
 use super::publish::Publisher;
+use super::rekey::Rekeyer;
 use super::review::Reviewer;
 use super::upkeep::Upkeep;
 use super::{Engine, Settings};
@@ -34,6 +35,7 @@ pub(super) struct Makings {
     pub(super) authenticator: Arc<dyn Authenticator>,
     pub(super) guard: Guard,
     pub(super) dialer: Dialer,
+    pub(super) metrics: Metrics,
     pub(super) settings: Settings,
 }
 
@@ -48,9 +50,10 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
         authenticator,
         guard,
         dialer,
+        metrics,
         settings,
     } = makings;
-    let (keys, guard, metrics) = (Arc::new(keys), Arc::new(guard), Arc::new(Metrics::new()));
+    let (guard, metrics) = (Arc::new(guard), Arc::new(metrics));
     let (catalog, locks) = (
         watch::Sender::new(Arc::new(catalog)),
         Arc::new(Locks::default()),
@@ -86,7 +89,6 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
         dispatcher,
         checkpointer,
         envelopes,
-        history,
         cache,
         ..
     } = &delivery;
@@ -106,9 +108,7 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
     ));
     let node = Node {
         routing: routing.clone(),
-        dispatcher: dispatcher.clone(),
-        checkpointer: checkpointer.clone(),
-        history: history.clone(),
+        delivery: delivery.clone(),
         guard: guard.clone(),
         locks: locks.clone(),
     };
@@ -121,6 +121,7 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
         dispatcher: dispatcher.clone(),
         checkpointer: checkpointer.clone(),
         envelopes: envelopes.clone(),
+        metrics: metrics.clone(),
     });
     let reviewer = Arc::new(Reviewer {
         store: store.clone(),
@@ -158,7 +159,7 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
         courier: courier.clone(),
     };
 
-    if let Some(shared) = shared {
+    if let Some(shared) = shared.clone() {
         let follower = Follower::join(shared.clone(), reviewer.clone(), publisher.clone()).await?;
         let member =
             Member::join(shared, peers.clone(), catalog.subscribe(), tasks.clone()).await?;
@@ -174,6 +175,17 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
     tasks.spawn_vital("the runner of errands", errands.run(errand_queue));
     tasks.spawn_vital("the reviewer", reviewer.clone().run());
     tasks.spawn_vital("the upkeep", upkeep.run());
+    if keys.has_earlier() {
+        let rekeyer = Rekeyer {
+            store: store.clone(),
+            keys: keys.clone(),
+            is_shared: shared.is_some(),
+        };
+        let own = tasks.clone();
+        tasks.spawn("the move to a new key", async move {
+            own.unless_stopping(rekeyer.run()).await;
+        });
+    }
     delivery.start(&tasks);
     routing.start(&tasks);
 
@@ -182,6 +194,7 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
         catalog: catalog.subscribe(),
         settings,
         store,
+        shared,
         keys,
         guard,
         locks,
@@ -195,6 +208,7 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
         inspector,
         metrics,
         challenges: Default::default(),
+        erasing: Default::default(),
         streams: Default::default(),
         stream_turns: Turns::start("the turns of streams", &tasks),
         tasks,

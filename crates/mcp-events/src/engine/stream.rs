@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::{Engine, Resume};
-use crate::access::{Asker, Caller, Verdict};
+use crate::access::{Account, Asker, Caller, Verdict};
 use crate::delivery::Loaded;
 use crate::protocol::{Error, Event, Position};
 use crate::routing::{Feed, Next, OpenStream, Standing};
@@ -113,17 +113,17 @@ impl Engine {
     /// Counts a long-lived response against its principal's cap.
     pub(crate) fn stream_permit(self: &Arc<Self>, caller: &Caller) -> Result<StreamPermit, Error> {
         let (max, mut counts) = (self.settings.streams_per_principal, self.streams.0.lock());
-        if counts.get(&caller.principal).copied().unwrap_or(0) >= max {
+        if counts.get(&caller.account).copied().unwrap_or(0) >= max {
             return Err(Error::Exhausted {
                 limit: "streams",
                 max,
                 retry_after: None,
             });
         }
-        *counts.entry(caller.principal.clone()).or_default() += 1;
+        *counts.entry(caller.account.clone()).or_default() += 1;
         Ok(StreamPermit {
             engine: self.clone(),
-            principal: caller.principal.clone(),
+            account: caller.account.clone(),
         })
     }
 }
@@ -275,7 +275,9 @@ impl Stream {
         if !engine.is_in_touch() {
             return Err(STORE_IS_AWAY);
         }
-        if !matches!(self.feed.standing(), Standing::Open(still) if Arc::ptr_eq(&still, open)) {
+        let is_open =
+            matches!(self.feed.standing(), Standing::Open(still) if Arc::ptr_eq(&still, open));
+        if !is_open || engine.delivery.erased.voids(&event) {
             return Ok(None);
         }
         self.feed.pass(position);
@@ -292,18 +294,18 @@ impl Drop for Stream {
 }
 
 #[derive(Default)]
-pub(super) struct StreamCounts(Mutex<HashMap<Arc<str>, usize>>);
+pub(super) struct StreamCounts(Mutex<HashMap<Account, usize>>);
 
 pub(crate) struct StreamPermit {
     engine: Arc<Engine>,
-    principal: Arc<str>,
+    account: Account,
 }
 
 impl Drop for StreamPermit {
     fn drop(&mut self) {
         let mut counts = self.engine.streams.0.lock();
-        if let Some(left @ 1..) = counts.remove(&self.principal).map(|count| count - 1) {
-            counts.insert(self.principal.clone(), left);
+        if let Some(left @ 1..) = counts.remove(&self.account).map(|count| count - 1) {
+            counts.insert(self.account.clone(), left);
         }
     }
 }

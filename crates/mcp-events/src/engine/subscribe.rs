@@ -119,7 +119,7 @@ impl Engine {
         let now = Wall::now();
         let standing = self
             .store
-            .standing(caller.principal(), &request.url)
+            .standing(caller.principal(), caller.tenant(), &request.url)
             .await?;
         let is_full = standing.count >= self.settings.subscriptions_per_principal;
         if is_full && self.store.live(&target.id, now).await?.is_none() {
@@ -212,8 +212,9 @@ impl Engine {
     ) -> Result<Selection, Error> {
         let (catalog, caller) = (
             self.catalog(),
-            self.authenticator
-                .recheck(&selection.caller)
+            selection
+                .caller
+                .rechecked(&*self.authenticator)
                 .ok_or(Error::REVOKED)?,
         );
         let listing = catalog.get(&selection.listing.name);
@@ -307,6 +308,7 @@ impl Engine {
         Ok(Terms {
             id: target.id.clone(),
             principal: caller.principal().into(),
+            tenant: caller.tenant().map(Into::into),
             scopes: caller.scopes().into(),
             credential: caller.credential().into(),
             name: request.name.clone(),
@@ -364,8 +366,8 @@ impl Engine {
 
 /// Stored subscriptions are found by it, so it must never change.
 fn subscription_id(caller: &Caller, url: &str, name: &str, arguments: &Value) -> String {
-    format!(
-        "sub_{}",
-        crypto::derived_id(&[caller.principal(), url, name, &json::canonical(arguments)])
-    )
+    let arguments = json::canonical(arguments);
+    let mut parts = vec![caller.principal(), url, name, &arguments];
+    parts.extend(caller.tenant());
+    format!("sub_{}", crypto::derived_id(&parts))
 }

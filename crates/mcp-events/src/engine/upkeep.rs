@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::endings::Endings;
 use crate::access::Locks;
 use crate::delivery::{Courier, Dispatcher};
-use crate::store::{Store, StoreError};
+use crate::store::{Ending, Store, StoreError};
 use crate::time::{CLOCK_JUMP, Now, Wall};
 
 /// Expiry is exact whatever this is, because each attempt checks it. This only frees the record.
@@ -44,6 +44,7 @@ impl Upkeep {
             // A subscription that was granted a moment ago may not have reached the scheduler yet.
             drop(self.locks.all_subscriptions().await);
             self.endings.stop_delivering(&expired);
+            self.endings.count(Ending::Expired, expired.len());
         }
         let trimmed = self.store.trim(now - self.retention).await?;
         self.dispatcher

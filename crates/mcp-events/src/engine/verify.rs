@@ -2,7 +2,6 @@
 
 use std::hash::Hash;
 use std::num::NonZeroUsize;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use aws_lc_rs::constant_time;
@@ -12,7 +11,7 @@ use serde_json::{Value, json};
 use url::Host;
 
 use super::Engine;
-use crate::access::Caller;
+use crate::access::{Account, Caller};
 use crate::crypto;
 use crate::delivery::Target;
 use crate::egress::Failure;
@@ -27,7 +26,7 @@ const TRACKED: NonZeroUsize = NonZeroUsize::new(50_000).unwrap();
 
 impl Engine {
     pub(super) async fn verify(&self, caller: &Caller, target: &Target) -> Result<(), Error> {
-        let (principal, host) = (&caller.principal, &target.callback.origin.host);
+        let (principal, host) = (&caller.account, &target.callback.origin.host);
         self.challenges.admit(
             principal,
             host,
@@ -41,7 +40,7 @@ impl Engine {
         self.challenge(target).await.map_err(|failure| {
             self.challenges.failed(principal, host, Instant::now());
             self.metrics.failed_challenges.inc();
-            tracing::warn!(?principal, origin = %target.callback.origin, "a challenge failed: {}", failure.cause);
+            tracing::warn!(principal = ?caller.principal(), origin = %target.callback.origin, "a challenge failed: {}", failure.cause);
             Error::Callback(failure.reason)
         })
     }
@@ -113,15 +112,15 @@ pub(super) struct ChallengeLimits(Mutex<Counts>);
 
 #[derive(Default)]
 struct Counts {
-    by_principal: PerMinute<Arc<str>>,
-    failures_by_principal: PerMinute<Arc<str>>,
+    by_principal: PerMinute<Account>,
+    failures_by_principal: PerMinute<Account>,
     failures_by_host: PerMinute<Host>,
 }
 
 impl ChallengeLimits {
     fn admit(
         &self,
-        principal: &Arc<str>,
+        principal: &Account,
         host: &Host,
         per_principal: usize,
         now: Instant,
@@ -146,7 +145,7 @@ impl ChallengeLimits {
         Ok(())
     }
 
-    fn failed(&self, principal: &Arc<str>, host: &Host, now: Instant) {
+    fn failed(&self, principal: &Account, host: &Host, now: Instant) {
         let mut counts = self.0.lock();
         counts.failures_by_principal.count(principal, now);
         counts.failures_by_host.count(host, now);
@@ -192,7 +191,7 @@ mod tests {
     fn a_principal_waits_out_the_rest_of_its_minute() {
         let (limits, alice, host) = (
             ChallengeLimits::default(),
-            "alice".into(),
+            Caller::new("alice").account,
             Host::Domain("a.example".into()),
         );
         let start = Instant::now();
@@ -212,7 +211,10 @@ mod tests {
     #[test]
     fn failures_close_a_host_only_to_those_who_have_failed() {
         let (limits, host) = (ChallengeLimits::default(), Host::Domain("a.example".into()));
-        let (failing, innocent) = ("failing".into(), "innocent".into());
+        let (failing, innocent) = (
+            Caller::new("failing").account,
+            Caller::new("innocent").account,
+        );
         let now = Instant::now();
         (0..FAILURES_PER_HOST).for_each(|_| limits.failed(&failing, &host, now));
         assert!(limits.admit(&failing, &host, 60, now).is_err());

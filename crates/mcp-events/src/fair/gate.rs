@@ -179,7 +179,7 @@ mod tests {
             let (gate, service) = (gate.clone(), service.clone());
             async move {
                 loop {
-                    let pass = gate.enter(Owner::new(&user.to_string(), ())).await;
+                    let pass = gate.enter(Owner::new(user.to_string(), ())).await;
                     service.calls.fetch_add(1, Relaxed);
                     service
                         .most_at_once

@@ -26,7 +26,7 @@ pub(crate) struct Owner {
 }
 
 impl Owner {
-    pub(crate) fn new(principal: &str, host: impl Hash) -> Self {
+    pub(crate) fn new(principal: impl Hash, host: impl Hash) -> Self {
         static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
         Self {
             principal: HASHER.hash_one(principal),
@@ -223,7 +223,7 @@ mod tests {
     #[test]
     fn a_crowd_on_one_host_leaves_room_for_another_host() {
         let mut queue = Queue::default();
-        (0..1000).for_each(|user| queue.push(Owner::new(&user.to_string(), "crowded"), "crowd"));
+        (0..1000).for_each(|user| queue.push(Owner::new(user.to_string(), "crowded"), "crowd"));
         assert_eq!(fill(&mut queue, 170).len(), 160);
         queue.push(Owner::new("other", "quiet"), "other");
         assert_eq!(fill(&mut queue, 10), ["other"]);

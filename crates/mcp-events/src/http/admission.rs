@@ -13,6 +13,7 @@ use url::{Host, Url};
 use super::reply::Reply;
 use super::{Body, EventsLayer};
 use crate::access::{Caller, Denial};
+use crate::engine::Engine;
 use crate::protocol::Error;
 
 /// Bounds how long a client that trickles its body can hold a connection and a buffer.
@@ -146,7 +147,7 @@ async fn authenticate(layer: &EventsLayer, head: &Parts, base: &Url) -> Result<C
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
         .map(|(_, token)| token.trim());
     let denial = match token {
-        Some(token) => match layer.events.0.authenticator.authenticate(token).await {
+        Some(token) => match check_token(&layer.events.0, token).await {
             Ok(caller) => return Ok(caller),
             Err(denial) => Some(denial),
         },
@@ -158,7 +159,7 @@ async fn authenticate(layer: &EventsLayer, head: &Parts, base: &Url) -> Result<C
             "Send a token, as Authorization: Bearer",
             "",
         ),
-        Some(Denial::Invalid) => (
+        Some(Denial::Invalid | Denial::Faulty(_)) => (
             StatusCode::UNAUTHORIZED,
             "The token is not valid",
             r#", error="invalid_token""#,
@@ -168,8 +169,14 @@ async fn authenticate(layer: &EventsLayer, head: &Parts, base: &Url) -> Result<C
             "The token lacks a required scope",
             r#", error="insufficient_scope""#,
         ),
+        // Signing in again would not help, so there is no challenge.
+        Some(Denial::NotAllowed { .. }) => {
+            return Err(Refusal::new(
+                StatusCode::FORBIDDEN,
+                "This account may not use this server",
+            ));
+        }
         Some(Denial::Outage(cause)) => {
-            tracing::warn!(%cause, "cannot check a token");
             return Err(Refusal {
                 status: StatusCode::SERVICE_UNAVAILABLE,
                 error: cause.into(),
@@ -189,4 +196,25 @@ async fn authenticate(layer: &EventsLayer, head: &Parts, base: &Url) -> Result<C
         challenge: Some(challenge),
         ..Refusal::new(status, message)
     })
+}
+
+async fn check_token(engine: &Engine, token: &str) -> Result<Caller, Denial> {
+    let checked = engine.authenticator.authenticate(token).await;
+    let result = match &checked {
+        Ok(_) => "accepted",
+        Err(Denial::Outage(cause)) => {
+            tracing::warn!(%cause, "cannot check a token");
+            "outage"
+        }
+        Err(denial @ Denial::NotAllowed { principal }) => {
+            tracing::info!(?principal, "refused a token: {denial}");
+            "refused"
+        }
+        Err(denial) => {
+            tracing::info!("refused a token: {denial}");
+            "refused"
+        }
+    };
+    engine.metrics.sign_ins.with_label_values(&[result]).inc();
+    checked
 }

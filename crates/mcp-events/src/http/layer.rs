@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
+use serde_json::{Value, json};
 use tower::{BoxError, Layer, Service, ServiceExt};
 use url::Url;
 
@@ -111,6 +112,19 @@ impl EventsLayer {
     /// A whole MCP server that offers only events and their read tools.
     pub fn standalone(&self) -> EventsService {
         self.layer(Standalone)
+    }
+
+    /// What to serve at `/.well-known/oauth-protected-resource/mcp`, as RFC 9728 has it. `resource` is the
+    /// endpoint's URL as clients know it.
+    pub fn resource_metadata(&self, resource: &str, issuer: Option<&str>) -> Value {
+        let mut document = json!({ "resource": resource, "bearer_methods_supported": ["header"] });
+        if let Some(issuer) = issuer {
+            document["authorization_servers"] = json!([issuer]);
+        }
+        if let Some(scopes) = self.scopes().filter(|scopes| !scopes.is_empty()) {
+            document["scopes_supported"] = scopes.into();
+        }
+        document
     }
 
     /// The scopes that a client should ask for, if callers sign in with OAuth.

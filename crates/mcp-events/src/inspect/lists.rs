@@ -89,6 +89,7 @@ impl Inspector {
         let (
             SubscriptionFilter {
                 principal,
+                tenant,
                 name,
                 state,
             },
@@ -99,6 +100,7 @@ impl Inspector {
         let state = state.unwrap_or(default);
         let search = Search {
             principal,
+            tenant,
             name,
             state,
             event_id,
@@ -116,6 +118,7 @@ impl DeliveryFilter {
         let Self {
             subscription,
             principal,
+            tenant,
             name,
             event_id,
             ..
@@ -123,6 +126,7 @@ impl DeliveryFilter {
         Deliveries {
             subscription,
             principal,
+            tenant,
             name,
             event_id: event_id.map(safe_event_id),
         }
@@ -138,6 +142,7 @@ fn describe_type(listing: &Listing) -> report::EventType {
         replay,
         input_schema,
         payload_schema,
+        tenant,
         ..
     } = EventType::clone(listing);
     let access = match access {
@@ -153,6 +158,7 @@ fn describe_type(listing: &Listing) -> report::EventType {
         replay,
         input_schema,
         payload_schema,
+        tenant,
         digest_of: listing.is_digest().then(|| listing.source().to_owned()),
     }
 }
@@ -172,6 +178,9 @@ fn describe(
     report::Subscription {
         id: terms.id,
         principal: terms.principal,
+        tenant: terms.tenant,
+        scopes: terms.scopes,
+        credential: terms.credential,
         name: terms.name,
         arguments: json::parse(&terms.arguments),
         url: terms.url,
@@ -198,6 +207,7 @@ fn last_attempt(stored: GivenUp, recent: &[Recalled]) -> Attempt {
         position,
         subscription,
         principal,
+        tenant,
         name,
         event_id,
         cause,
@@ -213,6 +223,7 @@ fn last_attempt(stored: GivenUp, recent: &[Recalled]) -> Attempt {
             id,
             subscription,
             principal,
+            tenant,
             name,
             event_id,
             status: Status::GivenUp,

@@ -6,7 +6,7 @@ mod lists;
 mod paging;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
@@ -37,21 +37,32 @@ impl Inspector {
     pub(crate) async fn scrape(&self) -> String {
         let (metrics, census) = (
             &self.metrics,
-            self.dispatcher.read(|scheduler| scheduler.census()),
+            self.dispatcher
+                .read(|scheduler| scheduler.census(Instant::now())),
         );
         metrics.subscriptions.set(census.subscriptions as f64);
         metrics.failing_subscriptions.set(census.failing as f64);
         metrics
             .streams
             .set(self.routing.table.stream_count() as f64);
-        let age = match census.watermark {
+        let (oldest, lag, check) = tokio::join!(
+            self.age_after(census.watermark),
+            self.age_after(census.own_watermark),
+            tokio::time::timeout(SCRAPE_LIMIT, self.store.check()),
+        );
+        metrics.oldest_waiting.set(oldest);
+        metrics.lag.set(lag);
+        metrics.store_up.set(matches!(check, Ok(Ok(()))).into());
+        metrics.render()
+    }
+
+    /// In seconds, of the first event after a watermark.
+    async fn age_after(&self, watermark: Option<Position>) -> f64 {
+        let age = match watermark {
             Some(watermark) => self.age_of_first_after(watermark).await,
             None => Some(Duration::ZERO),
         };
-        metrics
-            .oldest_waiting
-            .set(age.map_or(f64::NAN, |age| age.as_secs_f64()));
-        metrics.render()
+        age.map_or(f64::NAN, |age| age.as_secs_f64())
     }
 
     /// `None` if the store does not say in time.

@@ -53,6 +53,12 @@ impl Dialect {
         self == Self::Sep3415
     }
 
+    /// Whether a client can be told that a payload has changed its shape, and subscribe again. One that cannot
+    /// would just go quiet, which serves its user worse than a payload of the new shape.
+    pub(crate) fn ends_on_a_new_payload(self) -> bool {
+        self.knows_envelopes()
+    }
+
     pub(crate) fn unsubscribe_is_idempotent(self) -> bool {
         self == Self::ChatGpt
     }

@@ -44,7 +44,10 @@ pub(crate) struct Event {
     /// [`Position::START`] until the event is stored.
     pub(crate) position: Position,
     pub(crate) id: String,
+    /// Empty once the event has been erased. All that is left of it then is its position and time of receipt.
     pub(crate) name: String,
+    /// If its type had tenants when it was published.
+    pub(crate) tenant: Option<String>,
     pub(crate) timestamp: String,
     /// The publisher's own bytes: a JSON object.
     pub(crate) data: String,
@@ -55,6 +58,10 @@ pub(crate) struct Event {
 }
 
 impl Event {
+    pub(crate) fn is_erased(&self) -> bool {
+        self.name.is_empty()
+    }
+
     /// The body of a webhook.
     ///
     /// Ids, names, timestamps and cursors are limited to characters that need no escaping in JSON,
@@ -137,6 +144,7 @@ impl Event {
             position: Position(position),
             id,
             name,
+            tenant: None,
             timestamp,
             data: data.to_string(),
             audience: None,

@@ -5,6 +5,7 @@ mod dialect;
 mod error;
 mod event;
 pub(crate) mod json;
+pub(crate) mod tenant;
 
 pub(crate) use callback::{CallbackUrl, Origin};
 pub use dialect::Dialect;

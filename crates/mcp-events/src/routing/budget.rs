@@ -6,6 +6,7 @@
 use foldhash::{HashMap, HashSet};
 
 use super::reader::{Reader, ReaderId};
+use crate::access::Account;
 
 /// In comparisons of two short values, of which this is some 10 ms.
 const ALLOWANCE: usize = 200_000;
@@ -43,16 +44,16 @@ impl Budget {
             return Vec::new();
         }
 
-        let mut by_principal = HashMap::<&str, usize>::default();
+        let mut by_principal = HashMap::<&Account, usize>::default();
         for reader in candidates.iter() {
             *by_principal
-                .entry(reader.selection().caller.principal())
+                .entry(&reader.selection().caller.account)
                 .or_default() += cost_of(reader);
         }
         by_principal.retain(|_, own| *own >= cost / LARGE_PART);
         if !by_principal.is_empty() {
             let is_costly = |reader: &mut &Reader| {
-                by_principal.contains_key(reader.selection().caller.principal())
+                by_principal.contains_key(&reader.selection().caller.account)
             };
             return candidates.extract_if(.., is_costly).collect();
         }

@@ -98,6 +98,7 @@ pub(crate) fn select_granted(
 impl Terms {
     pub(crate) fn caller(&self) -> Caller {
         Caller::new(&self.principal)
+            .with_tenant(self.tenant.as_deref().unwrap_or_default())
             .with_scopes(&self.scopes)
             .with_credential(&self.credential)
     }

@@ -11,15 +11,35 @@ use super::reader::{Reader, ReaderId};
 use super::threshold::{Axis, Threshold};
 use crate::access::Selection;
 use crate::catalog::{Access, Field};
-use crate::protocol::{Event, json};
+use crate::protocol::{Event, json, tenant};
 
 /// A bucket with this many entries is crowded, and counting further would not change the choice.
 const CROWDED: usize = 16;
 
-/// A hash of an event type and a [`Requirement`]. A collision only adds a candidate, since every candidate
+/// A hash of a [`Stock`] and a [`Requirement`]. A collision only adds a candidate, since every candidate
 /// is then held to its whole selection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Bucket(u64);
+
+/// The events that a reader chooses from: those of one type, and if that has tenants, of one tenant.
+#[derive(Clone, Copy, Hash)]
+struct Stock<'a> {
+    name: &'a str,
+    tenant: Option<&'a str>,
+}
+
+impl<'a> Stock<'a> {
+    fn of(
+        Selection {
+            caller, listing, ..
+        }: &'a Selection,
+    ) -> Self {
+        Self {
+            name: listing.source(),
+            tenant: caller.tenant().filter(|_| listing.tenant.is_some()),
+        }
+    }
+}
 
 /// Each reader is filed under one of its conditions: in a bucket for each value that would meet it. One that
 /// has a filter on a number is in those buckets by its threshold, so an event passes over all that it is short of.
@@ -35,6 +55,8 @@ pub(super) struct Index {
 /// The payload fields that readers have been filed under. The catalog bounds their number.
 #[derive(Default)]
 struct Fields {
+    /// `None` stands for readers of the type without tenants. There is more than one only after a reload.
+    tenant: Vec<Option<String>>,
     equal: Vec<Field>,
     text: HashMap<Field, Fragments>,
     axes: Vec<Axis>,
@@ -55,12 +77,13 @@ enum Requirement<'a> {
 impl Index {
     pub(super) fn insert(&mut self, reader: Reader) {
         let selection = reader.selection();
-        let name = selection.listing.source();
+        let (name, stock) = (selection.listing.source(), Stock::of(selection));
+        self.note_type(selection);
         let threshold = self.threshold(selection);
         let crowd = |choice: &Vec<Requirement<'_>>| {
             choice
                 .iter()
-                .flat_map(|requirement| self.filed(self.bucket(name, requirement)))
+                .flat_map(|requirement| self.filed(self.bucket(stock, requirement)))
                 .take(CROWDED)
                 .count()
         };
@@ -69,7 +92,7 @@ impl Index {
             .min_by_key(crowd)
             .unwrap_or_else(|| vec![Requirement::Nothing]);
         for requirement in emptiest {
-            let (bucket, id) = (self.bucket(name, &requirement), reader.id());
+            let (bucket, id) = (self.bucket(stock, &requirement), reader.id());
             let replaced = match threshold {
                 Some((axis, least)) => self
                     .by_threshold
@@ -96,7 +119,7 @@ impl Index {
     /// Which condition it was filed under is not kept, so this looks under each.
     pub(super) fn remove(&mut self, reader: &Reader) {
         let selection = reader.selection();
-        let name = selection.listing.source();
+        let (name, stock) = (selection.listing.source(), Stock::of(selection));
         let threshold = self.threshold(selection);
         let fragments = selection
             .conditions
@@ -113,7 +136,7 @@ impl Index {
             .chain(fragments)
             .chain([Requirement::Nothing])
         {
-            let (bucket, id) = (self.bucket(name, &requirement), reader.id());
+            let (bucket, id) = (self.bucket(stock, &requirement), reader.id());
             let removed = match threshold {
                 Some((axis, least)) => self.by_threshold.remove(&(bucket, axis, least, id)),
                 None => self.entries.remove(&(bucket, id)),
@@ -160,12 +183,17 @@ impl Index {
         found
     }
 
-    /// A selection's filter on a number, if it has one. It notes the event type and the axis as being in use.
+    fn note_type(&mut self, Selection { listing, .. }: &Selection) {
+        let known = self.fields.get(listing.source());
+        if known.is_none_or(|fields| !fields.tenant.contains(&listing.tenant)) {
+            let fields = self.fields.entry(listing.source().into()).or_default();
+            fields.tenant.push(listing.tenant.clone());
+        }
+    }
+
+    /// A selection's filter on a number, if it has one. It notes the axis as being in use.
     fn threshold(&mut self, selection: &Selection) -> Option<(AxisId, Threshold)> {
         let name = selection.listing.source();
-        if !self.fields.contains_key(name) {
-            self.fields.insert(name.into(), Fields::default());
-        }
         let (axis, least) = Axis::of(&selection.conditions)?;
         let axes = &mut self.fields.get_mut(name)?.axes;
         if !axes.contains(&axis) {
@@ -192,7 +220,16 @@ impl Index {
             return Vec::new();
         };
         let mut buckets = Vec::new();
-        let mut meets = |requirement| buckets.push(self.bucket(&event.name, &requirement));
+        let mut meets = |requirement| {
+            for field in &fields.tenant {
+                let tenant = field.as_ref().and_then(|it| tenant::named_by(&payload[it]));
+                let stock = Stock {
+                    name: &event.name,
+                    tenant: tenant.as_deref(),
+                };
+                buckets.push(self.bucket(stock, &requirement));
+            }
+        };
         meets(Requirement::Nothing);
         for principal in event.audience.iter().flatten() {
             meets(Requirement::Audience(principal));
@@ -238,8 +275,8 @@ impl Index {
             .collect()
     }
 
-    fn bucket(&self, name: &str, requirement: &Requirement<'_>) -> Bucket {
-        Bucket(self.hasher.hash_one((name, requirement)))
+    fn bucket(&self, stock: Stock<'_>, requirement: &Requirement<'_>) -> Bucket {
+        Bucket(self.hasher.hash_one((stock, requirement)))
     }
 
     /// Everyone in a bucket.

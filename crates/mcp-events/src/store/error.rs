@@ -14,9 +14,14 @@ pub enum OpenError {
     InUse(PathBuf),
     /// The key is not the one that the store was made with.
     #[error(
-        "the secret key is not the one that this store was made with; restore the original key"
+        "the secret key is not this store's; restore the original key, or to change keys, give that as previous_secret_key"
     )]
     WrongKey,
+    /// The key to move from is not the store's.
+    #[error(
+        "previous_secret_key is not the key that this store is moving from; give the one that it has now"
+    )]
+    WrongPreviousKey,
     /// The store was made with a key, and the key file is gone.
     #[error(
         "the key file {} is missing, and the store's secrets cannot be read without it; \

@@ -3,14 +3,17 @@
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, Ending, ExceptionKind, Key, LaneRecord, Result, Retry, Stored};
+use super::{Digest, Ending, ExceptionKind, Excerpt, Key, LaneRecord, Result, Retry, Scan, Stored};
 use crate::protocol::{Event, Position};
 use crate::report::StateFilter;
 use crate::time::Wall;
 
 #[async_trait]
 pub(crate) trait Inspection: Send + Sync + 'static {
-    async fn with_id(&self, id: &str) -> Result<Vec<Judged>>;
+    async fn with_id(&self, sought: Sought) -> Result<Vec<Judged>>;
+    /// The events of a scan that pass a sieve, and have not been erased. It looks at every position of the scan
+    /// until it has enough, so keep that short.
+    async fn sift(&self, scan: Scan, sieve: Sieve) -> Result<Excerpt>;
     /// The subscription that has a digest with this id, and that digest's first position.
     async fn find_digest(&self, id: &str) -> Result<Option<(Key, Position)>>;
     /// Newest first.
@@ -24,6 +27,34 @@ pub(crate) trait Inspection: Send + Sync + 'static {
     ) -> Result<Vec<GivenUp>>;
 }
 
+/// Events by their id.
+#[derive(Clone, Debug)]
+pub(crate) struct Sought {
+    pub(crate) id: String,
+    pub(crate) name: Option<String>,
+    /// Only this tenant's, and those that were published in none.
+    pub(crate) tenant: Option<String>,
+    pub(crate) limit: usize,
+}
+
+/// What the store can rule out cheaply. Whoever reads the events must still judge each.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Sieve {
+    /// Only this tenant's, and those of `tenant_types` that were published in none.
+    pub(crate) tenant: Option<String>,
+    pub(crate) tenant_types: Vec<String>,
+    /// Only those whose audience may name this principal.
+    pub(crate) principal: Option<String>,
+}
+
+impl Sieve {
+    /// The principal as a stored audience spells it.
+    pub(super) fn in_audience(&self) -> Option<String> {
+        let principal = self.principal.as_deref()?;
+        Some(serde_json::Value::from(principal).to_string())
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Judged {
     pub(crate) event: Event,
@@ -34,6 +65,7 @@ pub(crate) struct Judged {
 #[derive(Debug)]
 pub(crate) struct Search {
     pub(crate) principal: Option<String>,
+    pub(crate) tenant: Option<String>,
     pub(crate) name: Option<String>,
     pub(crate) state: StateFilter,
     /// Only subscriptions to a type that has an event with this id, or to its digest.
@@ -51,7 +83,9 @@ pub(crate) struct Listed {
     pub(crate) routed: Position,
     pub(crate) lane: Option<LaneRecord>,
     pub(crate) end: Option<End>,
-    /// The closed digest whose stretch of the log has the event that was searched by.
+    /// Of the event that was searched by. Where several tenants have one with that id, it is this one's own.
+    pub(crate) sought: Option<Position>,
+    /// The closed digest whose stretch of the log has that event.
     pub(crate) digest: Option<Digest>,
     /// For that digest, or else for that event, as is `shelved`.
     pub(crate) exception: Option<NotedException>,
@@ -79,6 +113,7 @@ pub(crate) struct End {
 pub(crate) struct Deliveries {
     pub(crate) subscription: Option<String>,
     pub(crate) principal: Option<String>,
+    pub(crate) tenant: Option<String>,
     pub(crate) name: Option<String>,
     /// In the store, a digest is found by its own id or by that of an event in its stretch of the log.
     pub(crate) event_id: Option<String>,
@@ -98,6 +133,7 @@ pub(crate) struct GivenUp {
     pub(crate) position: Position,
     pub(crate) subscription: String,
     pub(crate) principal: String,
+    pub(crate) tenant: Option<String>,
     pub(crate) name: String,
     pub(crate) event_id: String,
     pub(crate) cause: String,

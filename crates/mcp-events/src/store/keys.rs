@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 use std::str::FromStr;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use aws_lc_rs::{aead, cipher, hmac};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_PAD_INDIFFERENT as BASE64, URL_SAFE_NO_PAD};
 
+use super::{Keyring, Terms};
 use crate::crypto;
 use crate::protocol::{Event, Position};
 use crate::webhook::Secret;
@@ -14,8 +16,8 @@ use crate::webhook::Secret;
 const SIZED: &str = "the input has the size that the algorithm takes";
 
 /// The one key from which the others are derived.
-#[derive(Clone)]
-pub(crate) struct MasterKey([u8; 32]);
+#[derive(Clone, PartialEq)]
+pub(crate) struct MasterKey(pub(super) [u8; 32]);
 
 impl MasterKey {
     pub(super) fn generate() -> Self {
@@ -29,6 +31,11 @@ impl MasterKey {
     /// Kept in the store, to recognise a wrong key before anything is written with it.
     pub(super) fn fingerprint(&self) -> Vec<u8> {
         self.derive("fingerprint").as_ref().to_vec()
+    }
+
+    pub(super) fn sealer(&self, purpose: &str) -> aead::LessSafeKey {
+        let key = aead::UnboundKey::new(&aead::AES_256_GCM, self.derive(purpose).as_ref());
+        aead::LessSafeKey::new(key.expect(SIZED))
     }
 
     fn derive(&self, purpose: &str) -> hmac::Tag {
@@ -65,7 +72,10 @@ pub(super) struct Epochs {
 }
 
 pub(crate) struct Keys {
-    secrets: aead::LessSafeKey,
+    /// With the fingerprint of each one's master key. This node's own comes first, and the oldest last.
+    secrets: Vec<(Vec<u8>, aead::LessSafeKey)>,
+    /// The place of the one that seals.
+    in_force: AtomicUsize,
     webhook_ids: hmac::Key,
     cursor_sealer: cipher::EncryptingKey,
     cursor_opener: cipher::DecryptingKey,
@@ -73,12 +83,17 @@ pub(crate) struct Keys {
 }
 
 impl Keys {
-    pub(super) fn new(master: &MasterKey, epochs: Epochs) -> Self {
+    /// This node's own key seals, until it is told to [`adopt`](Self::adopt) another.
+    pub(super) fn new(ring: &Keyring, epochs: Epochs) -> Self {
+        let master = ring.earlier.first().unwrap_or(&ring.own);
         let cursors =
             || cipher::UnboundCipherKey::new(&cipher::AES_256, master.derive("cursors").as_ref());
-        let secrets = aead::UnboundKey::new(&aead::AES_256_GCM, master.derive("secrets").as_ref());
+        let newest_first = ring.earlier.iter().chain([&ring.own]).rev();
         Self {
-            secrets: aead::LessSafeKey::new(secrets.expect(SIZED)),
+            secrets: newest_first
+                .map(|key| (key.fingerprint(), key.sealer("secrets")))
+                .collect(),
+            in_force: AtomicUsize::new(0),
             webhook_ids: hmac::Key::new(hmac::HMAC_SHA256, master.derive("webhook ids").as_ref()),
             cursor_sealer: cursors().and_then(cipher::EncryptingKey::ecb).expect(SIZED),
             cursor_opener: cursors().and_then(cipher::DecryptingKey::ecb).expect(SIZED),
@@ -89,7 +104,10 @@ impl Keys {
     #[cfg(fuzzing)]
     pub(crate) fn example() -> Self {
         Self::new(
-            &MasterKey([7; 32]),
+            &Keyring {
+                own: MasterKey([7; 32]),
+                earlier: Vec::new(),
+            },
             Epochs {
                 current: 1,
                 ended: HashMap::new(),
@@ -97,26 +115,47 @@ impl Keys {
         )
     }
 
+    /// Seals with the key of this fingerprint from now on. False if this node does not have it.
+    #[cfg(feature = "postgres")]
+    pub(super) fn adopt(&self, fingerprint: &[u8]) -> bool {
+        let place = self.secrets.iter().position(|(it, _)| it == fingerprint);
+        place
+            .inspect(|&place| self.in_force.store(place, Ordering::Relaxed))
+            .is_some()
+    }
+
+    /// Of this node's own key.
+    #[cfg(feature = "postgres")]
+    pub(super) fn fingerprint(&self) -> &[u8] {
+        &self.secrets[0].0
+    }
+
+    pub(crate) fn has_earlier(&self) -> bool {
+        self.secrets.len() > 1
+    }
+
     /// Bound to the subscription's id, so a sealed secret is no use in another row.
     pub(crate) fn seal(&self, subscription: &str, secret: &Secret) -> Vec<u8> {
-        let nonce = crypto::random::<{ aead::NONCE_LEN }>();
-        let mut sealed = secret.key().to_vec();
-        let unique = aead::Nonce::assume_unique_for_key(nonce);
-        self.secrets
-            .seal_in_place_append_tag(unique, aead::Aad::from(subscription), &mut sealed)
-            .expect(SIZED);
-        [&nonce[..], &sealed].concat()
+        let (_, key) = &self.secrets[self.in_force.load(Ordering::Relaxed)];
+        seal(key, subscription, secret.key())
     }
 
     pub(crate) fn unseal(&self, subscription: &str, sealed: &[u8]) -> Option<Secret> {
-        let (nonce, sealed) = sealed.split_first_chunk()?;
-        let nonce = aead::Nonce::assume_unique_for_key(*nonce);
-        let mut buffer = sealed.to_vec();
-        let key = self
-            .secrets
-            .open_in_place(nonce, aead::Aad::from(subscription), &mut buffer)
-            .ok()?;
-        Secret::from_key(key.to_vec()).ok()
+        let mut keys = self.secrets.iter();
+        let secret = keys.find_map(|(_, key)| open_sealed(key, subscription, sealed))?;
+        Secret::from_key(secret).ok()
+    }
+
+    /// The terms with their secrets sealed again. `None` if they are under this node's own key, or are damaged.
+    pub(crate) fn resealed(&self, mut terms: Terms) -> Option<Terms> {
+        if open_sealed(&self.secrets[0].1, &terms.id, &terms.secret).is_some() {
+            return None;
+        }
+        let previous = terms.previous_secret.as_mut().map(|(sealed, _)| sealed);
+        for sealed in previous.into_iter().chain([&mut terms.secret]) {
+            *sealed = self.seal(&terms.id, &self.unseal(&terms.id, sealed)?);
+        }
+        Some(terms)
     }
 
     /// The same on every retry and after a crash, with nothing stored. The time of receipt keeps it
@@ -159,6 +198,28 @@ impl Keys {
     }
 }
 
+/// A nonce, and then the bytes under AES-256-GCM. They open only in the same `context`.
+pub(super) fn seal(key: &aead::LessSafeKey, context: &str, bytes: &[u8]) -> Vec<u8> {
+    let nonce = crypto::random::<{ aead::NONCE_LEN }>();
+    let mut sealed = bytes.to_vec();
+    let unique = aead::Nonce::assume_unique_for_key(nonce);
+    key.seal_in_place_append_tag(unique, aead::Aad::from(context), &mut sealed)
+        .expect(SIZED);
+    [&nonce[..], &sealed].concat()
+}
+
+pub(super) fn open_sealed(
+    key: &aead::LessSafeKey,
+    context: &str,
+    sealed: &[u8],
+) -> Option<Vec<u8>> {
+    let (nonce, sealed) = sealed.split_first_chunk()?;
+    let nonce = aead::Nonce::assume_unique_for_key(*nonce);
+    let mut buffer = sealed.to_vec();
+    let bytes = key.open_in_place(nonce, aead::Aad::from(context), &mut buffer);
+    bytes.ok().map(|bytes| bytes.to_vec())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -166,7 +227,10 @@ mod tests {
 
     fn keys(master: &MasterKey, current: i64, ended: &[(i64, Position)]) -> Keys {
         Keys::new(
-            master,
+            &Keyring {
+                own: master.clone(),
+                earlier: Vec::new(),
+            },
             Epochs {
                 current,
                 ended: ended.iter().copied().collect(),

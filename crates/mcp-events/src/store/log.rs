@@ -22,8 +22,13 @@ pub(crate) trait Log: Send + Sync + 'static {
     async fn read(&self, scan: Scan) -> Result<Excerpt>;
     /// The events that are still kept at these positions, which must ascend.
     async fn pick(&self, positions: Vec<Position>) -> Result<Excerpt>;
-    /// An event by its type and id, with its record.
-    async fn find(&self, name: &str, id: &str) -> Result<Option<(Event, Option<String>)>>;
+    /// An event by its type and id, with its record: the tenant's, or else one of no tenant.
+    async fn find(
+        &self,
+        name: &str,
+        id: &str,
+        tenant: Option<&str>,
+    ) -> Result<Option<(Event, Option<String>)>>;
     /// The position through which everything was received before `time`, or else the last that was trimmed.
     ///
     /// An event that was stamped by a clock that ran ahead counts as no younger than the next one.

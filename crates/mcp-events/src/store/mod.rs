@@ -1,12 +1,16 @@
 //! What is kept, behind a trait for each job: the [`Log`], the [`Subscriptions`], the [`Progress`] of
-//! delivery, and an operator's [`Inspection`] of all three. A store for several nodes is also [`Shared`].
+//! delivery, an operator's [`Inspection`] and [`Erasing`] of all three, and [`Rekeying`]. A store for several
+//! nodes is also [`Shared`].
 //!
 //! Each write is one transaction, durable before it returns. If its future is dropped, it may or may not
 //! happen. A type in these files that derives `Serialize` is a stored format.
 
 mod digest;
+mod erasing;
 mod error;
+mod event_id;
 mod inspection;
+mod keyring;
 mod keys;
 mod lane;
 mod log;
@@ -26,17 +30,21 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 pub(crate) use self::digest::{Digest, DigestsRecord, OpenDigest};
+pub(crate) use self::erasing::Erasing;
 pub use self::error::OpenError;
 pub(crate) use self::error::StoreError;
 pub(crate) use self::inspection::{
-    Deliveries, End, GivenUp, Inspection, Judged, Listed, NotedException, Order, Search,
+    Deliveries, End, GivenUp, Inspection, Judged, Listed, NotedException, Order, Search, Sieve,
+    Sought,
 };
+pub(crate) use self::keyring::{GivenKeys, KeyState, Rekeying};
+use self::keyring::{KeyRecords, Keyring};
 pub(crate) use self::keys::Keys;
 use self::keys::MasterKey;
 pub(crate) use self::lane::{Health, LaneRecord, Retry, Shelf};
 pub(crate) use self::log::{Appended, Excerpt, Log, Scan, Trimmed, Unstored};
 #[cfg(feature = "postgres")]
-pub use self::postgres::migrate;
+pub use self::postgres::{install_schema, migrate};
 pub(crate) use self::progress::{
     Checkpoint, Exception, ExceptionKind, Progress, ShelfPage, ShelfQuery,
 };
@@ -44,13 +52,15 @@ pub(crate) use self::shared::{Addressees, LEASE, Lease, MessageId, Shared};
 pub use self::sqlite::backup;
 pub(crate) use self::subscriptions::{
     Change, Ending, Grant, Granted, InForce, Key, RequestNumber, Saved, Shard, Standing, Stored,
-    Subscriptions, Terms,
+    Subscriptions, Terms, Whose,
 };
 
 pub(crate) type Result<T> = std::result::Result<T, StoreError>;
 
 #[async_trait]
-pub(crate) trait Store: Log + Subscriptions + Progress + Inspection {
+pub(crate) trait Store:
+    Log + Subscriptions + Progress + Inspection + Erasing + Rekeying
+{
     /// Fails while the store cannot take writes.
     async fn check(&self) -> Result<()>;
     /// Finishes the writes under way and lets go of the store.
@@ -61,32 +71,25 @@ pub(crate) struct Opened {
     pub(crate) store: Arc<dyn Store>,
     /// The same store, if other nodes may share it.
     pub(crate) shared: Option<Arc<dyn Shared>>,
-    pub(crate) keys: Keys,
+    pub(crate) keys: Arc<Keys>,
 }
 
 /// Opens the store at `location`, making it if it is not there.
 pub(crate) async fn open(
     location: &str,
-    key: Option<&str>,
+    keys: GivenKeys,
 ) -> std::result::Result<Opened, OpenError> {
-    let key = parse_key(key)?;
     match location.split_once("://") {
-        None => sqlite::Sqlite::open(location.into(), key).await,
+        None => sqlite::Sqlite::open(location.into(), keys).await,
         #[cfg(feature = "postgres")]
         // SQLAlchemy's URLs name a driver too, as in `postgresql+asyncpg://`.
         Some((scheme, _))
             if matches!(scheme.split('+').next(), Some("postgres" | "postgresql")) =>
         {
-            postgres::Postgres::open(location, key).await
+            postgres::Postgres::open(location, keys).await
         }
         Some(_) => Err(OpenError::Settings(
             "store must be a path, or with the postgres feature a postgres:// URL".into(),
         )),
     }
-}
-
-fn parse_key(key: Option<&str>) -> std::result::Result<Option<MasterKey>, OpenError> {
-    key.map(str::parse)
-        .transpose()
-        .map_err(|problem| OpenError::Settings(format!("secret_key {problem}")))
 }

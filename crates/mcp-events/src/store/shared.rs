@@ -36,6 +36,9 @@ pub(crate) trait Shared: Send + Sync + 'static {
     /// Makes a config the cluster's, unless it is an earlier one and a live node runs the present one.
     /// With `force` it always does. True if it is the cluster's now.
     async fn propose(&self, fingerprint: &str, catalog: &Value, force: bool) -> Result<bool>;
+    /// Keeps nodes of the first release from starting, for good: they would show a tenant's events to everyone.
+    /// It fails while one is running.
+    async fn require_tenants(&self) -> Result<()>;
     async fn config_use(&self) -> Result<ConfigUse>;
     /// The version of the cluster's config, with its catalog unless that version is `known`.
     async fn config(&self, known: i64) -> Result<(i64, Option<Value>)>;
@@ -44,6 +47,13 @@ pub(crate) trait Shared: Send + Sync + 'static {
     async fn staged(&self) -> Result<Vec<(i64, String)>>;
     /// Removes staged events. Those with a reason are set aside for the operator.
     async fn unstage(&self, events: Vec<(i64, Option<String>)>) -> Result<()>;
+    /// Returns once all that has committed so far is in the log, or has been set aside.
+    async fn flush_staged(&self) -> Result<()>;
+    /// Gives each event that was set aside to `revise`, and keeps what that returns in its place.
+    async fn revise_rejected(
+        &self,
+        revise: &mut (dyn for<'a> FnMut(&'a str) -> Option<String> + Send),
+    ) -> Result<()>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

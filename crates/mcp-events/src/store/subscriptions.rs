@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{LaneRecord, Result};
+use crate::catalog::Catalog;
 use crate::protocol::{Dialect, Position};
 use crate::time::Wall;
 
@@ -15,16 +16,12 @@ pub(crate) trait Subscriptions: Send + Sync + 'static {
     /// A number that is higher than that of every subscribe request that has begun, on any node.
     async fn number_request(&self) -> Result<RequestNumber>;
     async fn live(&self, id: &str, now: Wall) -> Result<Option<Stored>>;
-    async fn standing(&self, principal: &str, url: &str) -> Result<Standing>;
-    /// Refreshes the live subscription with this id, or else starts one if the principal has fewer than `cap`.
+    async fn standing(&self, principal: &str, tenant: Option<&str>, url: &str) -> Result<Standing>;
+    /// Refreshes the live subscription with this id, or else starts one if the principal has fewer than `cap`
+    /// in its tenant.
     async fn grant(&self, grant: Grant, cap: usize, now: Wall) -> Result<Granted>;
     /// A page of the subscriptions that have not ended, by key.
-    async fn unended(
-        &self,
-        principal: Option<&str>,
-        after: Key,
-        limit: usize,
-    ) -> Result<Vec<Stored>>;
+    async fn unended(&self, whose: &Whose, after: Key, limit: usize) -> Result<Vec<Stored>>;
     async fn set_scopes(&self, changes: Vec<(Key, Vec<String>)>) -> Result<()>;
     /// Returns those that had not ended before, as they were.
     async fn end(&self, endings: Vec<(Key, Ending)>, now: Wall) -> Result<Vec<(Terms, Ending)>>;
@@ -59,11 +56,24 @@ pub(crate) type Shard = usize;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct RequestNumber(pub(super) i64);
 
+/// Whose subscriptions are meant. `None` is any.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Whose {
+    pub(crate) principal: Option<String>,
+    pub(crate) tenant: Option<String>,
+}
+
+/// A callback in `verifications`, where one tenant's pass is not another's. No URL has a `#` of its own.
+pub(super) fn verified_url(url: &str, tenant: Option<&str>) -> String {
+    tenant.map_or_else(|| url.to_owned(), |tenant| format!("{url}#{tenant}"))
+}
+
 /// What a subscribe request settles.
 #[derive(Clone, Debug)]
 pub(crate) struct Terms {
     pub(crate) id: String,
     pub(crate) principal: String,
+    pub(crate) tenant: Option<String>,
     pub(crate) scopes: Vec<String>,
     pub(crate) credential: String,
     pub(crate) name: String,
@@ -114,7 +124,7 @@ pub(crate) enum Change {
 /// What a subscribe request needs to know before it troubles the callback.
 #[derive(Debug)]
 pub(crate) struct Standing {
-    /// How many live subscriptions the principal has.
+    /// How many live subscriptions the principal has in this tenant.
     pub(crate) count: usize,
     /// When this principal's callback last passed verification.
     pub(crate) verified_at: Option<Wall>,
@@ -165,4 +175,22 @@ pub(crate) struct InForce {
     pub(crate) payload_schema: String,
     /// A hash of its filters and access.
     pub(crate) rules: String,
+    /// For `mcp_events.publish`, which refuses an event without this field.
+    #[cfg_attr(
+        not(feature = "postgres"),
+        allow(dead_code, reason = "only PostgreSQL has that")
+    )]
+    pub(crate) tenant: Option<String>,
+}
+
+impl InForce {
+    pub(crate) fn all_of(catalog: &Catalog) -> Vec<Self> {
+        let in_force = catalog.sources().map(|listing| Self {
+            name: listing.name.clone(),
+            payload_schema: listing.payload_schema.to_string(),
+            rules: listing.rules_hash(),
+            tenant: listing.tenant.clone(),
+        });
+        in_force.collect()
+    }
 }

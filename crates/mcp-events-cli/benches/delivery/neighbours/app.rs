@@ -22,8 +22,24 @@ pub(super) async fn start(bench: &Bench, top: &str, hook: Option<&str>) -> Serve
 
 /// It has the event type `open`, and with a hook also `hooked`. `top` is further top-level keys.
 pub(super) fn config(bench: &Bench, top: &str, hook: Option<&str>) -> String {
-    let tokens = (0..=BYSTANDER)
-        .map(|user| format!("{{ token = '{}', principal = 'user{user}' }}", token(user)));
+    config_of(bench, top, hook, BYSTANDER + 1, |_| String::new())
+}
+
+/// `more` gives the further keys of a user's token.
+pub(super) fn config_of(
+    bench: &Bench,
+    top: &str,
+    hook: Option<&str>,
+    users: usize,
+    more: fn(usize) -> String,
+) -> String {
+    let tokens = (0..users).map(|user| {
+        format!(
+            "{{ token = '{}', principal = 'user{user}'{} }}",
+            token(user),
+            more(user)
+        )
+    });
     let mut config = format!(
         r#"{top}
         listen = "127.0.0.1:0"

@@ -11,11 +11,12 @@ mod hook;
 mod hooked;
 mod matching;
 mod memory;
+mod tenants;
 mod waiting;
 
 use crate::Bench;
 
-const LOADS: [&str; 14] = [
+const LOADS: [&str; 16] = [
     "picky",
     "behind",
     "flaky",
@@ -30,6 +31,8 @@ const LOADS: [&str; 14] = [
     "wal",
     "digests",
     "thresholds",
+    "tenants",
+    "erasure",
 ];
 
 pub(crate) async fn run(bench: &mut Bench, arguments: &[String]) {
@@ -62,6 +65,8 @@ pub(crate) async fn run(bench: &mut Bench, arguments: &[String]) {
                 digests::closing_together(bench).await;
             }
             "thresholds" => digests::thresholds(bench).await,
+            "tenants" => tenants::many(bench).await,
+            "erasure" => tenants::erasure(bench).await,
             _ => memory::wal(bench).await,
         }
     }

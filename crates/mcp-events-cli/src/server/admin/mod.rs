@@ -55,26 +55,18 @@ fn routes() -> Vec<Route> {
 }
 
 /// Proof of the admin token or the publish token.
-struct Publisher(Role);
-/// Proof of the admin token.
+struct Publisher;
+/// Proof of the admin token, or for a GET, of the read token.
 struct Operator;
 
 impl FromRequestParts<Admin> for Publisher {
     type Rejection = Problem;
 
     async fn from_request_parts(head: &mut Parts, admin: &Admin) -> Result<Self, Problem> {
-        let credentials = head
-            .headers
-            .get(AUTHORIZATION)
-            .and_then(|value| value.to_str().ok()?.split_once(' '));
-        let token = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let role = token.and_then(|(_, token)| admin.auth.role(token.trim()));
-        role.map(Self).ok_or_else(|| {
-            Problem::new(
-                StatusCode::UNAUTHORIZED,
-                "send admin.token, as Authorization: Bearer",
-            )
-        })
+        match role(head, admin)? {
+            Role::Operator | Role::Publisher => Ok(Self),
+            Role::Reader => Err(Problem::new(StatusCode::FORBIDDEN, ONLY_READS)),
+        }
     }
 }
 
@@ -82,14 +74,31 @@ impl FromRequestParts<Admin> for Operator {
     type Rejection = Problem;
 
     async fn from_request_parts(head: &mut Parts, admin: &Admin) -> Result<Self, Problem> {
-        match Publisher::from_request_parts(head, admin).await? {
-            Publisher(Role::Operator) => Ok(Self),
-            Publisher(Role::Publisher) => Err(Problem::new(
-                StatusCode::FORBIDDEN,
-                "the publish token can only publish",
-            )),
-        }
+        let refusal = match role(head, admin)? {
+            Role::Operator => return Ok(Self),
+            Role::Reader if head.method.is_safe() => return Ok(Self),
+            Role::Reader => ONLY_READS,
+            Role::Publisher => "the publish token can only publish",
+        };
+        Err(Problem::new(StatusCode::FORBIDDEN, refusal))
     }
+}
+
+const ONLY_READS: &str = "the read token can only read";
+
+fn role(head: &Parts, admin: &Admin) -> Result<Role, Problem> {
+    let credentials = head
+        .headers
+        .get(AUTHORIZATION)
+        .and_then(|value| value.to_str().ok()?.split_once(' '));
+    let token = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let role = token.and_then(|(_, token)| admin.auth.role(token.trim()));
+    role.ok_or_else(|| {
+        Problem::new(
+            StatusCode::UNAUTHORIZED,
+            "send admin.token, as Authorization: Bearer",
+        )
+    })
 }
 
 /// serde would also read a struct from an array, which no caller means.

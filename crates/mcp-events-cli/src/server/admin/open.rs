@@ -59,7 +59,7 @@ async fn ready(State(admin): State<Admin>) -> Result<&'static str, Problem> {
 async fn metrics(State(admin): State<Admin>) -> impl IntoResponse {
     (
         [(CONTENT_TYPE, prometheus::TEXT_FORMAT)],
-        admin.events.metrics().await + &admin.sources.metrics(),
+        admin.events.metrics().await + &admin.sources.metrics() + &admin.auth.metrics(),
     )
 }
 

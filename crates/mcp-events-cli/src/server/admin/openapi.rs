@@ -45,7 +45,7 @@ pub(super) fn document(routes: Vec<Route>) -> Value {
         "info": {
             "title": "mcp-events admin API",
             "version": env!("CARGO_PKG_VERSION"),
-            "description": "The private listener. The admin token can do everything, and the publish token can only publish.",
+            "description": "The private listener. The admin token can do everything, the read token can only GET, and the publish token can only publish.",
         },
         "security": [{ "token": [] }],
         "paths": paths,
@@ -69,7 +69,7 @@ pub(super) fn responses(
         let description = match status {
             400 => "The request is malformed.",
             401 => "The token is missing or wrong.",
-            403 => "The publish token can only publish.",
+            403 => "This token may not do that.",
             404 => "No such event is kept.",
             413 => "The request or an event is too large.",
             422 => "The request does not fit the catalog or the list.",

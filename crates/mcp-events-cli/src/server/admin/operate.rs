@@ -1,4 +1,4 @@
-//! The operator's routes: lists, explanations, resends and revocations.
+//! The operator's routes: lists, explanations, resends, revocations and erasures.
 
 use axum::Json;
 use axum::body::Body;
@@ -7,12 +7,12 @@ use axum::extract::{FromRequestParts, Path, State};
 use http::StatusCode;
 use http::request::Parts;
 use mcp_events::report::{
-    self, Attempt, DeliveryFilter, Explanation, Page, Paging, Resent, Subscription,
-    SubscriptionFilter,
+    self, Attempt, DeliveryFilter, Erased, Erasure, Explanation, Page, Paging, Resent, Revocation,
+    Subscription, SubscriptionFilter,
 };
 use schemars::JsonSchema;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::openapi::{JSON, body, object, parameters, responses};
@@ -73,9 +73,17 @@ pub(super) fn routes() -> Vec<Route> {
             let answer = object(json!({ "ended": { "type": "integer" } }));
             json!({
                 "operationId": "revoke",
-                "summary": "End a principal's subscriptions and streams",
+                "summary": "End a principal's or a tenant's subscriptions and streams",
                 "requestBody": body(schemas.request::<Revocation>()),
                 "responses": responses(200, JSON, answer, OF_CHANGES),
+            })
+        }),
+        Route::post("/v1/erasures", erase, |schemas| {
+            json!({
+                "operationId": "erase",
+                "summary": "Erase a principal, a tenant or one event",
+                "requestBody": body(schemas.request::<Erasure>()),
+                "responses": responses(200, JSON, schemas.answer::<Erased>(), OF_CHANGES),
             })
         }),
     ]
@@ -173,48 +181,24 @@ async fn resend(
     ))
 }
 
-/// Whose subscriptions and streams to end.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Revocation {
-    principal: String,
-    /// Only those to this event type.
-    name: Option<String>,
-    /// Only those that have each of these arguments.
-    arguments: Option<Map<String, Value>>,
-    /// Only the subscription with this id, in place of `name` and `arguments`.
-    subscription: Option<String>,
-}
-
 async fn revoke(
     _: Operator,
     State(admin): State<Admin>,
     body: Body,
 ) -> Result<Json<Value>, Problem> {
-    let Revocation {
-        principal,
-        name,
-        arguments,
-        subscription,
-    } = parse(&read_body(body, MAX_REQUEST).await?)?;
-    let ended = match (subscription, &name, &arguments) {
-        (None, ..) => {
-            admin
-                .events
-                .revoke(&principal, name.as_deref(), arguments.as_ref())
-                .await?
-        }
-        (Some(id), None, None) => admin
-            .events
-            .revoke_subscription(&principal, &id)
-            .await?
-            .into(),
-        _ => {
-            return Err(Problem::new(
-                StatusCode::UNPROCESSABLE_ENTITY,
-                "give subscription without name or arguments",
-            ));
-        }
-    };
+    let revocation: Revocation = parse(&read_body(body, MAX_REQUEST).await?)?;
+    if revocation.principal.is_none() && revocation.tenant.is_none() {
+        return Err(Problem::malformed("it needs a principal or a tenant"));
+    }
+    let ended = admin.events.revoke_matching(&revocation).await?;
     Ok(Json(json!({ "ended": ended })))
+}
+
+async fn erase(
+    _: Operator,
+    State(admin): State<Admin>,
+    body: Body,
+) -> Result<Json<Erased>, Problem> {
+    let erasure = parse(&read_body(body, MAX_REQUEST).await?)?;
+    Ok(Json(admin.events.erase(&erasure).await?))
 }

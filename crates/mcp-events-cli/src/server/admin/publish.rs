@@ -34,7 +34,7 @@ pub(super) fn routes() -> Vec<Route> {
             "operationId": "publish",
             "summary": "Publish an event, or a batch that is stored whole or not at all",
             "requestBody": body(one_or_many(request)),
-            "responses": responses(202, JSON, one_or_many(answer), &[400, 401, 413, 422, 503]),
+            "responses": responses(202, JSON, one_or_many(answer), &[400, 401, 403, 413, 422, 503]),
         })
     })]
 }

@@ -11,8 +11,9 @@ use bytes::Bytes;
 use http::header::{
     AUTHORIZATION, CONNECTION, CONTENT_LOCATION, LOCATION, RETRY_AFTER, WWW_AUTHENTICATE,
 };
-use http::{HeaderMap, HeaderName, Method, Request, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode};
 use http_body_util::{BodyExt, Full};
+use mcp_events::oauth::is_oauth;
 use mcp_events::{Caller, EventsLayer};
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -20,7 +21,6 @@ use tower::util::BoxCloneSyncService;
 use url::Url;
 
 use self::challenge::Challenger;
-use super::auth;
 use crate::config::Config;
 use crate::exit::Result;
 use crate::net;
@@ -29,6 +29,7 @@ const MAX_REDIRECTS: usize = 5;
 /// Of a refusal's body, which is read for the log.
 const MAX_REFUSAL: usize = 64 << 10;
 const USER: &str = "x-forwarded-user";
+const TENANT: &str = "x-forwarded-tenant";
 /// RFC 9110, section 7.6.1.
 const HOP_BY_HOP: [&str; 9] = [
     "connection",
@@ -95,16 +96,14 @@ impl Gateway {
             WITHHELD.contains(&name.as_str()) || name.starts_with("x-forwarded-")
         });
         if let Some(caller) = head.extensions.get::<Caller>() {
-            headers.insert(
-                USER,
-                header_safe(caller.principal())
-                    .try_into()
-                    .expect("it is visible ASCII"),
-            );
+            headers.insert(USER, header_safe(caller.principal()));
+            if let Some(tenant) = caller.tenant() {
+                headers.insert(TENANT, header_safe(tenant));
+            }
             let token = head
                 .headers
                 .get(AUTHORIZATION)
-                .filter(|_| self.forward_authorization && auth::is_oauth(caller));
+                .filter(|_| self.forward_authorization && is_oauth(caller));
             headers.extend(token.map(|token| (AUTHORIZATION, token.clone())));
         }
         let reply = match self.send(head.method, headers, &body).await {
@@ -229,8 +228,8 @@ fn end_to_end(headers: &HeaderMap, is_withheld: impl Fn(&HeaderName) -> bool) ->
         .collect()
 }
 
-/// Percent-encodes `%` and whatever is not visible ASCII, so that no two principals read the same.
-fn header_safe(principal: &str) -> String {
+/// Percent-encodes `%` and whatever is not visible ASCII, so that no two names read the same.
+fn header_safe(name: &str) -> HeaderValue {
     let encode = |byte: u8| {
         if byte.is_ascii_graphic() && byte != b'%' {
             char::from(byte).into()
@@ -238,7 +237,8 @@ fn header_safe(principal: &str) -> String {
             format!("%{byte:02X}")
         }
     };
-    principal.bytes().map(encode).collect()
+    let encoded: String = name.bytes().map(encode).collect();
+    encoded.try_into().expect("it is visible ASCII")
 }
 
 fn unreachable(request: &[u8]) -> Response {

@@ -189,3 +189,28 @@ async fn fill(server: &mut Server) -> Value {
     server.stop().await;
     handed_out
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and a released binary"]
+async fn tenants_wait_for_the_last_released_node_and_then_keep_it_out() {
+    let database = Database::required();
+    let mut released = Server::prepare_on(Some(database.clone()), "");
+    released.binary = released_binary();
+    released.launch().await;
+    let tenants = "events = [{ name = 'ticket', access = 'authenticated', tenant = 'org' }]";
+    let mut new = Server::prepare_on(Some(database), tenants);
+    crate::sqlite::assert_refuses_to_start(&new, "upgrade every node").await;
+    released.stop().await;
+    new.launch().await;
+    let mut again = tokio::process::Command::new(released_binary());
+    let again = again
+        .arg("serve")
+        .current_dir(released.directory())
+        .kill_on_drop(true)
+        .output();
+    assert!(
+        String::from_utf8(again.await.unwrap().stderr)
+            .unwrap()
+            .contains("run a newer release")
+    );
+}

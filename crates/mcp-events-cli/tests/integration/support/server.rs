@@ -27,6 +27,8 @@ pub(crate) struct Server {
     pub(crate) config: Table,
     /// Further variables for the process.
     pub(crate) environment: Vec<(&'static str, String)>,
+    /// Further arguments for `serve`.
+    pub(crate) flags: Vec<&'static str>,
     /// What the next launch runs.
     pub(crate) binary: PathBuf,
     /// `None` for SQLite.
@@ -62,6 +64,7 @@ impl Server {
             admin_url: String::new(),
             config: include_str!("config.toml").parse().unwrap(),
             environment: Vec::new(),
+            flags: Vec::new(),
             binary: BINARY.into(),
             database: database.clone(),
             child: None,
@@ -87,6 +90,7 @@ impl Server {
     /// Starts the process, on new ports.
     pub(crate) async fn launch(&mut self) {
         let mut child = command_of(&self.binary, self.directory(), &["serve"])
+            .args(&self.flags)
             .envs(self.environment.clone())
             .spawn()
             .unwrap();
@@ -372,6 +376,34 @@ impl Server {
                     .unwrap()
             }
         }
+    }
+
+    /// Which of these texts are anywhere in the store: in the bytes of SQLite's files, or in PostgreSQL's rows.
+    pub(crate) async fn traces<'a>(&self, texts: &[&'a str]) -> Vec<&'a str> {
+        let mut stored = String::new();
+        if let Some(database) = &self.database {
+            let rows = "SELECT query_to_xml('SELECT * FROM mcp_events.' || tablename, false, false, '')::text
+                        FROM pg_tables WHERE schemaname = 'mcp_events'";
+            for table in database.connect().await.query(rows, &[]).await.unwrap() {
+                stored += table.get(0);
+            }
+        }
+        for file in ["events.db", "events.db-wal"] {
+            let bytes = std::fs::read(self.directory().join(file)).unwrap_or_default();
+            stored += &String::from_utf8_lossy(&bytes);
+        }
+        texts
+            .iter()
+            .copied()
+            .filter(|text| stored.contains(text))
+            .collect()
+    }
+
+    /// It must be answered 200.
+    pub(crate) async fn erase(&self, erasure: Value) -> Value {
+        let answer = self.admin("/v1/erasures", ADMIN, erasure.to_string()).await;
+        assert_eq!(answer.status, 200, "{answer:?}");
+        answer.json
     }
 
     pub(crate) async fn revoke(&self, revocation: Value) -> Value {

@@ -110,12 +110,24 @@ impl Digester {
     }
 
     /// The digest as an event.
-    pub(super) async fn assemble(&self, tally: &Tally) -> Result<Event, Attempted> {
+    pub(super) async fn assemble(
+        &self,
+        tally: &Tally,
+        selection: &Selection,
+    ) -> Result<Event, Attempted> {
         let (mut unread, mut entries) = (VecDeque::from(tally.listed()), Vec::new());
         while !unread.is_empty() {
             entries.extend(self.read_some(&mut unread).await?.iter().map(tally::entry));
         }
-        Ok(tally.event(&entries))
+        let tenant = selection
+            .listing
+            .tenant
+            .as_ref()
+            .and(selection.caller.tenant());
+        Ok(Event {
+            tenant: tenant.map(Into::into),
+            ..tally.event(&entries)
+        })
     }
 
     /// Reads and judges all of `unread`.
@@ -154,9 +166,10 @@ impl Digester {
     async fn read_some(&self, unread: &mut VecDeque<Position>) -> Result<Vec<Event>, StoreError> {
         let positions: Vec<_> = unread.iter().take(CHUNK).copied().collect();
         let last = positions.last().copied().unwrap_or(Position::MAX);
-        let excerpt = self.store.pick(positions).await?;
+        let mut excerpt = self.store.pick(positions).await?;
         let reached = excerpt.reached(last);
         unread.drain(..unread.partition_point(|&position| position <= reached));
+        excerpt.events.retain(|event| !event.is_erased());
         Ok(excerpt.events)
     }
 

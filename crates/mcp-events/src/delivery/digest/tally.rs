@@ -142,6 +142,7 @@ impl Tally {
             position: *through,
             id: id.clone(),
             name: self.listing.name.clone(),
+            tenant: None,
             timestamp: closed_at.rfc3339(),
             data,
             audience: None,

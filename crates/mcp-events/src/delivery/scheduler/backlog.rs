@@ -122,6 +122,13 @@ impl Backlog {
             .min()
     }
 
+    /// The position before the first delivery that has had no attempt.
+    pub(super) fn before_unattempted(&self) -> Option<Position> {
+        let begun = self.begun.iter().find(|(_, begun)| begun.attempts == 0);
+        let begun = begun.map(|(position, _)| position.previous());
+        begun.into_iter().chain(self.untried.resume_after()).min()
+    }
+
     pub(super) fn has(&self, source: Source, now: Instant) -> bool {
         let has_room = self.begun.len() < MAX_BEGUN;
         match source {

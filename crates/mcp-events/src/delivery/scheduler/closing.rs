@@ -22,6 +22,18 @@ impl Scheduler {
         }
     }
 
+    /// Has each digest find its events in the log again, since some may have been erased.
+    pub(crate) fn recount_digests(&mut self) {
+        for digests in self
+            .lanes
+            .iter_mut()
+            .filter_map(|(_, lane)| lane.digests.as_mut())
+        {
+            digests.forget_matches();
+            digests.tally = None;
+        }
+    }
+
     pub(super) fn close_digests(&mut self, now: Now) {
         for _ in 0..PER_CHECKPOINT {
             let Some(id) = self.closing.pop_front() else {

@@ -145,6 +145,13 @@ impl Lane {
         self.is_reading || self.gap.is_being_announced()
     }
 
+    /// Whether its callback is failing, has asked for a pause, or has attempts to answer.
+    pub(super) fn waits_for_callback(&self, now: Instant) -> bool {
+        self.standing.health.failed_since.is_some()
+            || self.pace.asked_until().is_some_and(|until| now < until)
+            || self.flight.sending() > 0
+    }
+
     pub(super) fn reputation(&self) -> Reputation {
         Reputation {
             health: self.standing.health,

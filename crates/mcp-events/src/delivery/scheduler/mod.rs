@@ -24,7 +24,7 @@ mod standing;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
@@ -73,6 +73,8 @@ pub(crate) struct Census {
     pub(crate) failing: usize,
     /// Everything through this position is routed, and settled or in a digest. `None` with no shard.
     pub(crate) watermark: Option<Position>,
+    /// The same, but for what waits only for its callback.
+    pub(crate) own_watermark: Option<Position>,
 }
 
 pub(crate) struct Scheduler {
@@ -241,7 +243,7 @@ impl Scheduler {
         })
     }
 
-    pub(crate) fn census(&self) -> Census {
+    pub(crate) fn census(&self, now: Instant) -> Census {
         let lanes = || self.lanes.iter().map(|(_, lane)| lane);
         Census {
             subscriptions: self.entries.len(),
@@ -250,6 +252,11 @@ impl Scheduler {
                 .count(),
             watermark: lanes()
                 .filter_map(|lane| lane.backlog.watermark())
+                .chain(self.shards.lowest())
+                .min(),
+            own_watermark: lanes()
+                .filter(|lane| !lane.waits_for_callback(now))
+                .filter_map(|lane| lane.backlog.before_unattempted())
                 .chain(self.shards.lowest())
                 .min(),
         }

@@ -277,12 +277,7 @@ mod tests {
 
     fn crowd(slots: &mut Slots, class: Class, users: i64) {
         (0..users).for_each(|user| {
-            slots.request(
-                class,
-                Owner::new(&user.to_string(), "host"),
-                Key(user),
-                true,
-            )
+            slots.request(class, Owner::new(user.to_string(), "host"), Key(user), true)
         });
     }
 

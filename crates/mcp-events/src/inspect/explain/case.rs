@@ -12,6 +12,8 @@ use crate::routing::select_granted;
 use crate::store::{End, Ending, ExceptionKind, LaneRecord, Listed, NotedException, Retry};
 use crate::time::Wall;
 
+const OTHER_TENANT: &str = "The event is not of this principal's tenant.";
+
 /// All that is known of one event and one subscription.
 pub(super) struct Case<'a> {
     pub(super) event: &'a Event,
@@ -33,6 +35,9 @@ pub(super) fn delivery(event: &Event, listed: &Listed) -> Position {
 
 impl Case<'_> {
     pub(super) fn finding(&self) -> Finding {
+        if self.event.tenant.is_some() && self.event.tenant != self.listed.stored.terms.tenant {
+            return self.found(Outcome::NotVisible, OTHER_TENANT);
+        }
         if let Some(finding) = self.outside_its_life() {
             return finding;
         }
@@ -143,6 +148,9 @@ impl Case<'_> {
             let detail = "The event type's filters or access have changed since, and the earlier ones are not kept.";
             return Some(self.found(Outcome::Unknown, detail));
         };
+        if !selection.is_of_tenant(event, self.payload) {
+            return Some(self.found(Outcome::NotVisible, OTHER_TENANT));
+        }
         if let Some(unmet) = selection.conditions.unmet(self.payload) {
             let detail = format!("The argument {} {}.", unmet.argument, unmet.reason);
             return Some(Finding {
@@ -258,6 +266,7 @@ impl Case<'_> {
         Finding {
             subscription: terms.id.clone(),
             principal: terms.principal.clone(),
+            tenant: terms.tenant.clone(),
             name: terms.name.clone(),
             arguments: json::parse(&terms.arguments),
             outcome,

@@ -14,8 +14,11 @@ use crate::delivery::{AttemptId, Recall, Recalled};
 use crate::error::OperationError;
 use crate::protocol::{Event, safe_event_id};
 use crate::report::{self, Explanation, Finding, Page, Paging, StateFilter, SubscriptionFilter};
-use crate::store::{Deliveries, Judged, Key, Listed, Search, StoreError};
+use crate::store::{Deliveries, Judged, Key, Listed, Search, Sought, StoreError};
 use crate::time::Wall;
+
+/// Events with one id that an explanation covers. More than that are those of many tenants.
+const MAX_EVENTS: usize = 100;
 
 impl Inspector {
     pub(crate) async fn explain(
@@ -28,7 +31,12 @@ impl Inspector {
         let Page { items, next } = self
             .search(filter, StateFilter::All, Some(event_id.clone()), paging)
             .await?;
-        let mut events = self.kept(&event_id).await?;
+        let mut events = self.kept(&event_id, filter).await?;
+        if events.len() > MAX_EVENTS {
+            return Err(OperationError::Invalid(
+                "many tenants have an event with that id; say which, with tenant".into(),
+            ));
+        }
         let Some(kept) = events.first().map(|judged| judged.event.name.clone()) else {
             return self.explain_digest(&event_id, filter).await;
         };
@@ -57,11 +65,14 @@ impl Inspector {
         let Some((key, first)) = self.store.find_digest(id).await? else {
             return Ok(None);
         };
-        let Some(event) = self.store.pick(vec![first]).await?.events.pop() else {
+        let first = self.store.pick(vec![first]).await?.events.pop();
+        let Some(event) = first.filter(|event| !event.is_erased() && self.is_within(event, filter))
+        else {
             return Ok(None);
         };
         let search = Search {
             principal: filter.principal.clone(),
+            tenant: filter.tenant.clone(),
             name: None,
             state: StateFilter::All,
             event_id: Some(event.id.clone()),
@@ -83,11 +94,38 @@ impl Inspector {
     }
 
     /// An event can outstay retention for a moment, and its exceptions may have gone before it.
-    async fn kept(&self, event_id: &str) -> Result<Vec<Judged>, StoreError> {
-        let mut events = self.store.with_id(event_id).await?;
+    async fn kept(
+        &self,
+        event_id: &str,
+        filter: &SubscriptionFilter,
+    ) -> Result<Vec<Judged>, StoreError> {
+        let sought = Sought {
+            id: event_id.into(),
+            name: None,
+            tenant: filter.tenant.clone(),
+            limit: MAX_EVENTS + 1,
+        };
+        let mut events = self.store.with_id(sought).await?;
         let oldest = Wall::now() - self.retention;
-        events.retain(|judged| judged.event.received_at >= oldest);
+        events.retain(|judged| {
+            judged.event.received_at >= oldest && self.is_within(&judged.event, filter)
+        });
         Ok(events)
+    }
+
+    /// Whether the filter's tenant could have seen the event. One of a type without tenants is everyone's.
+    fn is_within(&self, event: &Event, filter: &SubscriptionFilter) -> bool {
+        let Some(wanted) = &filter.tenant else {
+            return true;
+        };
+        let catalog = self.catalog.borrow().clone();
+        match (&event.tenant, catalog.get(&event.name)) {
+            (Some(tenant), _) => tenant == wanted,
+            (None, Some(listing)) if listing.tenant.is_some() => {
+                listing.tenant_in(&event.payload()).as_deref() == Some(wanted)
+            }
+            (None, _) => true,
+        }
     }
 
     /// One finding for each subscription. The events all have one id.
@@ -103,9 +141,8 @@ impl Inspector {
         let payloads: Vec<Value> = events.iter().map(|judged| judged.event.payload()).collect();
         let mut findings = Vec::new();
         for listed in subscriptions {
-            let name = &listed.stored.terms.name;
-            let own = events.iter().position(|it| it.event.name == *name);
-            let Some(index) = own.or(events.iter().position(|it| is_of(name, &it.event))) else {
+            let is_sought = |it: &Judged| Some(it.event.position) == listed.sought;
+            let Some(index) = events.iter().position(is_sought) else {
                 continue;
             };
             let Judged { event, rules } = &events[index];
@@ -134,6 +171,7 @@ impl Inspector {
     ) -> Result<Vec<Recalled>, StoreError> {
         let of_principal = || Deliveries {
             principal: filter.principal.clone(),
+            tenant: filter.tenant.clone(),
             ..Deliveries::default()
         };
         let mut filters = vec![Deliveries {
@@ -173,6 +211,7 @@ fn describe(event: Event) -> report::Event {
     let Event {
         id,
         name,
+        tenant,
         timestamp,
         data,
         audience,
@@ -183,6 +222,7 @@ fn describe(event: Event) -> report::Event {
     report::Event {
         event_id: id,
         name,
+        tenant,
         timestamp,
         received_at: received_at.rfc3339(),
         audience,

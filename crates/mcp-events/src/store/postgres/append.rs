@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::head::Head;
 use super::pool::Pool;
 use super::statement::query;
-use crate::store::{Appended, Result, StoreError, Unstored};
+use crate::store::{Appended, Result, StoreError, Unstored, event_id};
 use crate::time::Wall;
 
 const QUEUE: usize = 1024;
@@ -75,8 +75,10 @@ async fn append(pool: &Pool, mut events: Vec<Unstored>, head: &Head) -> Result<V
             .as_ref()
             .map(|audience| serde_json::json!(audience).to_string())
     });
+    let ids =
+        all().map(|it| event_id::joined(&it.event.id, it.event.tenant.as_deref()).into_owned());
     let statement = query("SELECT * FROM mcp_events.append($1, $2, $3, $4, $5, $6, $7, $8)")
-        .bind(column(|it| Some(&it.event.id)))
+        .bind(ids.collect::<Vec<_>>())
         .bind(column(|it| Some(&it.event.name)))
         .bind(column(|it| Some(&it.event.timestamp)))
         .bind(audiences.collect::<Vec<_>>())

@@ -6,12 +6,12 @@ use rusqlite::types::ValueRef;
 use serde_json::Value;
 
 use super::dial::Dialer;
-use super::open::{prepare, scalar};
+use super::open::{claim, prepare, scalar};
 use super::rows::bytea;
-use crate::store::{OpenError, sqlite};
+use crate::store::{GivenKeys, OpenError, sqlite};
 
 /// The tables that are the same in both stores.
-const TABLES: [&str; 13] = [
+const TABLES: [&str; 15] = [
     "epochs",
     "event_types",
     "events",
@@ -25,6 +25,8 @@ const TABLES: [&str; 13] = [
     "clock_steps",
     "identities",
     "digests",
+    "tenants",
+    "keyrings",
 ];
 const STEP_BYTES: usize = 4 << 20;
 
@@ -45,7 +47,11 @@ pub async fn migrate(
             from.display()
         )));
     }
-    let source = sqlite::open::open(from, crate::store::parse_key(secret_key)?)?;
+    let source = sqlite::open::open(from, GivenKeys::parse(secret_key, None)?)?;
+    source.writer.execute_batch(
+        "CREATE TEMP VIEW tenants AS
+         SELECT key AS rowid, key AS subscription, principal, tenant FROM subscriptions WHERE tenant IS NOT NULL",
+    )?;
     let number = |query: &str| {
         source
             .writer
@@ -57,7 +63,8 @@ pub async fn migrate(
         .sum::<Result<i64, _>>()?;
 
     let (_, mut connection) = Dialer::start(to).await?;
-    let target = prepare(&mut connection.client, &source.master).await?;
+    let target = prepare(&mut connection.client).await?;
+    claim(&target, source.ring.own.clone(), None).await?;
     let is_used = "SELECT head() > 0 OR EXISTS (SELECT FROM subscriptions) OR EXISTS (SELECT FROM nodes WHERE expires_at > now())";
     if scalar(&target, is_used).await? {
         return Err(OpenError::Settings(
@@ -65,7 +72,7 @@ pub async fn migrate(
         ));
     }
     target
-        .batch_execute("DELETE FROM epochs; DELETE FROM event_types; DELETE FROM verifications")
+        .batch_execute("DELETE FROM epochs; DELETE FROM event_types; DELETE FROM verifications; DELETE FROM keyrings")
         .await?;
 
     let mut copied = 0;
@@ -90,6 +97,9 @@ pub async fn migrate(
     let trimmed = number("SELECT trimmed FROM store")?;
     let routed = number("SELECT routed FROM store")?;
     let last_key = number("SELECT coalesce(max(seq), 0) FROM sqlite_sequence")?;
+    let has_tenants = "INSERT INTO migrations SELECT 2 WHERE EXISTS (SELECT FROM events WHERE strpos(id, '@') > 0)
+                       ON CONFLICT DO NOTHING";
+    target.batch_execute(has_tenants).await?;
     target
         .execute(finish, &[&trimmed, &routed, &last_key])
         .await?;

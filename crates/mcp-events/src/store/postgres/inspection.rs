@@ -4,21 +4,33 @@ use async_trait::async_trait;
 use tokio_postgres::Row;
 
 use super::Postgres;
+use super::log::scanning;
 use super::rows::{self, searchable};
 use super::statement::query;
 use crate::protocol::Position;
 use crate::report::StateFilter;
 use crate::store::{
-    Deliveries, End, GivenUp, Inspection, Judged, Key, Listed, NotedException, Order, Result,
-    Retry, Search,
+    Deliveries, End, Excerpt, GivenUp, Inspection, Judged, Key, Listed, NotedException, Order,
+    Result, Retry, Scan, Search, Sieve, Sought, event_id,
 };
 
 #[async_trait]
 impl Inspection for Postgres {
-    async fn with_id(&self, id: &str) -> Result<Vec<Judged>> {
-        let statement = "SELECT e.*, CASE WHEN position > rules_since THEN rules END AS rules
-                         FROM mcp_events.events e LEFT JOIN mcp_events.event_types USING (name) WHERE id = $1";
-        let found = self.pool.all(query(statement).bind(id)).await?;
+    async fn with_id(&self, sought: Sought) -> Result<Vec<Judged>> {
+        let has_id = match sought.tenant {
+            Some(_) => "id IN ($1, $1 || '@' || $2)".into(),
+            None => format!("$2 IS NULL AND {}", event_id::is("id", "$1")),
+        };
+        let statement = query(format!(
+            "SELECT e.*, CASE WHEN position > rules_since THEN rules END AS rules
+             FROM mcp_events.events e LEFT JOIN mcp_events.event_types USING (name)
+             WHERE {has_id} AND ($3 IS NULL OR name = $3) LIMIT $4"
+        ))
+        .bind(&sought.id)
+        .bind(sought.tenant.as_deref().map(searchable))
+        .bind(sought.name.as_deref().map(searchable))
+        .bind(sought.limit as i64);
+        let found = self.pool.all(statement).await?;
         found
             .iter()
             .map(|row| {
@@ -28,6 +40,17 @@ impl Inspection for Postgres {
                 })
             })
             .collect()
+    }
+
+    async fn sift(&self, scan: Scan, sieve: Sieve) -> Result<Excerpt> {
+        let passes = "name <> '' AND ($7 IS NULL OR strpos(audience, $7) > 0) AND ($5 IS NULL OR CASE
+                          WHEN strpos(id, '@') > 0 THEN substr(id, strpos(id, '@') + 1) = $5 ELSE name = ANY ($6)
+                      END)";
+        let statement = scanning(&scan, passes)
+            .bind(sieve.tenant.as_deref().map(searchable))
+            .bind(&sieve.tenant_types)
+            .bind(sieve.in_audience());
+        self.excerpt_of(&scan, statement).await
     }
 
     async fn find_digest(&self, id: &str) -> Result<Option<(Key, Position)>> {
@@ -44,26 +67,30 @@ impl Inspection for Postgres {
             StateFilter::Ended => "ended_at IS NOT NULL",
             StateFilter::All => "true",
         };
+        let sought = event_id::concerning_subscription("mcp_events.events", "$3");
         let mut statement = query(format!(
-            "SELECT s.*, routed, coalesce(end_lane, lane) AS lane, kind, cause, at, r.position AS shelved, attempts, due, {}
-             FROM mcp_events.subscriptions s JOIN mcp_events.shards ON shard = key % 32
+            "SELECT s.*, e.position AS sought, routed, coalesce(end_lane, lane) AS lane, kind, cause, at, r.position AS shelved, attempts, due, {}
+             FROM mcp_events.whole_subscriptions s JOIN mcp_events.shards ON shard = key % 32
              LEFT JOIN mcp_events.lanes l ON l.subscription = key
-             LEFT JOIN LATERAL (
-                 SELECT position FROM mcp_events.events WHERE id = $3 AND s.name IN (name, name || '.digest')
-                 ORDER BY name DESC LIMIT 1
-             ) e ON true
+             LEFT JOIN LATERAL (SELECT CASE WHEN $3 IS NOT NULL THEN {sought} END AS position OFFSET 0) e ON true
              LEFT JOIN LATERAL (
                  SELECT * FROM mcp_events.digests WHERE subscription = key AND position >= e.position
                  ORDER BY position LIMIT 1
              ) d ON first <= e.position
              LEFT JOIN mcp_events.exceptions x ON x.subscription = key AND x.position = coalesce(d.position, e.position)
              LEFT JOIN mcp_events.retries r ON r.subscription = key AND r.position = coalesce(d.position, e.position)
-             WHERE key < $4 AND {in_state} AND ($1 IS NULL OR principal = $1) AND ($3 IS NULL OR e.position IS NOT NULL)
+             WHERE key < $5 AND {in_state} AND ($1 IS NULL OR principal = $1) AND ($4 IS NULL OR tenant = $4)
+                 AND ($3 IS NULL OR e.position IS NOT NULL)
                  AND ($2 IS NULL OR s.name = $2 OR $3 IS NOT NULL AND s.name = $2 || '.digest')
-             ORDER BY key DESC LIMIT $5",
+             ORDER BY key DESC LIMIT $6",
             rows::DIGEST
         ));
-        for text in [&search.principal, &search.name, &search.event_id] {
+        for text in [
+            &search.principal,
+            &search.name,
+            &search.event_id,
+            &search.tenant,
+        ] {
             statement = statement.bind(text.as_deref().map(searchable));
         }
         self.pool
@@ -91,23 +118,25 @@ impl Inspection for Postgres {
             ),
         };
         let mut statement = query(format!(
-            "SELECT key, position, s.id, principal, s.name, coalesce(d.id, e.id) AS event_id, cause, at
+            "SELECT key, position, s.id, principal, tenant, s.name, coalesce(d.id, e.id) AS event_id, cause, at
              FROM mcp_events.exceptions
-             JOIN mcp_events.subscriptions s ON key = subscription JOIN mcp_events.events e USING (position)
+             JOIN mcp_events.whole_subscriptions s ON key = subscription JOIN mcp_events.events e USING (position)
              LEFT JOIN mcp_events.digests d USING (position, subscription)
              WHERE kind = 'given_up' AND ($1 IS NULL OR s.id = $1) AND ($2 IS NULL OR principal = $2)
-                 AND ($3 IS NULL OR s.name = $3) AND (position, subscription) < ($5, $6)
-                 AND ($4 IS NULL OR coalesce(d.id, e.id) = $4 OR EXISTS (
-                     SELECT FROM mcp_events.events c
-                     WHERE c.id = $4 AND c.name || '.digest' = s.name AND c.position BETWEEN first AND d.position
+                 AND ($3 IS NULL OR s.name = $3) AND ($5 IS NULL OR tenant = $5)
+                 AND (e.name <> '' OR d.id IS NOT NULL) AND (position, subscription) < ($6, $7)
+                 AND ($4 IS NULL OR coalesce(d.id, e.id) IN ($4, $4 || '@' || tenant) OR EXISTS (
+                     SELECT FROM mcp_events.events c WHERE c.id IN ($4, $4 || '@' || s.tenant)
+                         AND c.name || '.digest' = s.name AND c.position BETWEEN first AND d.position
                  ))
-             {in_order} LIMIT $7"
+             {in_order} LIMIT $8"
         ));
         for text in [
             &filter.subscription,
             &filter.principal,
             &filter.name,
             &filter.event_id,
+            &filter.tenant,
         ] {
             statement = statement.bind(text.as_deref().map(searchable));
         }
@@ -127,7 +156,8 @@ fn given_up(row: &Row) -> Result<GivenUp> {
         subscription: row.try_get("id")?,
         principal: row.try_get("principal")?,
         name: row.try_get("name")?,
-        event_id: row.try_get("event_id")?,
+        tenant: row.try_get("tenant")?,
+        event_id: event_id::split(row.try_get("event_id")?).0,
         cause: row.try_get("cause")?,
         at: row.try_get("at")?,
     })
@@ -140,6 +170,7 @@ fn listed(row: &Row) -> Result<Listed> {
         routed: row.try_get("routed")?,
         lane: rows::json(row, "lane")?,
         end: None,
+        sought: row.try_get("sought")?,
         digest: rows::digest(row)?,
         exception: None,
         shelved: None,

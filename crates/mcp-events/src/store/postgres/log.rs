@@ -6,9 +6,9 @@ use tokio_postgres::Row;
 
 use super::Postgres;
 use super::rows::{self, searchable};
-use super::statement::query;
+use super::statement::{Statement, query};
 use crate::protocol::{Event, Position};
-use crate::store::{Appended, Excerpt, Log, Result, Scan, Trimmed, Unstored};
+use crate::store::{Appended, Excerpt, Log, Result, Scan, Trimmed, Unstored, event_id};
 use crate::time::Wall;
 
 #[async_trait]
@@ -28,27 +28,7 @@ impl Log for Postgres {
     }
 
     async fn read(&self, scan: Scan) -> Result<Excerpt> {
-        let of_type = if scan.name.is_some() {
-            "name = $3"
-        } else {
-            "$3::text IS NULL"
-        };
-        let order = if scan.newest_first {
-            "ORDER BY position DESC"
-        } else {
-            "ORDER BY position"
-        };
-        let chosen = format!("position > $1 AND position <= $2 AND {of_type} {order} LIMIT $4");
-        let statement = query(bounded(&chosen, order))
-            .bind(scan.after)
-            .bind(scan.through)
-            .bind(&scan.name);
-        let mut excerpt = excerpt(&self.pool.all(statement.bind(scan.limit as i64)).await?)?;
-        excerpt.cut |= excerpt.events.len() >= scan.limit;
-        if scan.newest_first {
-            excerpt.events.reverse();
-        }
-        Ok(excerpt)
+        self.excerpt_of(&scan, scanning(&scan, "true")).await
     }
 
     async fn pick(&self, positions: Vec<Position>) -> Result<Excerpt> {
@@ -56,11 +36,24 @@ impl Log for Postgres {
         excerpt(&self.pool.all(statement).await?)
     }
 
-    async fn find(&self, name: &str, id: &str) -> Result<Option<(Event, Option<String>)>> {
-        let statement = "SELECT * FROM mcp_events.events LEFT JOIN mcp_events.records USING (position) WHERE id = $1 AND name = $2";
+    async fn find(
+        &self,
+        name: &str,
+        id: &str,
+        tenant: Option<&str>,
+    ) -> Result<Option<(Event, Option<String>)>> {
+        let statement =
+            "SELECT * FROM mcp_events.events LEFT JOIN mcp_events.records USING (position)
+                         WHERE id IN ($1, $3) AND name = $2 ORDER BY id DESC LIMIT 1";
+        let in_tenant = searchable(&event_id::joined(id, tenant));
         let row = self
             .pool
-            .optional(query(statement).bind(searchable(id)).bind(name))
+            .optional(
+                query(statement)
+                    .bind(searchable(id))
+                    .bind(name)
+                    .bind(in_tenant),
+            )
             .await?;
         row.map(|row| Ok((rows::event(&row)?, row.try_get("record")?)))
             .transpose()
@@ -84,6 +77,38 @@ impl Log for Postgres {
             more: row.try_get("more")?,
         })
     }
+}
+
+impl Postgres {
+    pub(super) async fn excerpt_of(&self, scan: &Scan, statement: Statement) -> Result<Excerpt> {
+        let mut excerpt = excerpt(&self.pool.all(statement).await?)?;
+        excerpt.cut |= excerpt.events.len() >= scan.limit;
+        if scan.newest_first {
+            excerpt.events.reverse();
+        }
+        Ok(excerpt)
+    }
+}
+
+/// Reads those events of a scan that meet a condition, whose parameters are `$5` and later.
+pub(super) fn scanning(scan: &Scan, condition: &str) -> Statement {
+    let of_type = if scan.name.is_some() {
+        "name = $3"
+    } else {
+        "$3::text IS NULL"
+    };
+    let order = if scan.newest_first {
+        "ORDER BY position DESC"
+    } else {
+        "ORDER BY position"
+    };
+    let chosen =
+        format!("position > $1 AND position <= $2 AND {of_type} AND {condition} {order} LIMIT $4");
+    query(bounded(&chosen, order))
+        .bind(scan.after)
+        .bind(scan.through)
+        .bind(scan.name.as_deref().map(searchable))
+        .bind(scan.limit as i64)
 }
 
 /// Selects the `chosen` events in an order, until they fill an excerpt. With none, it gives one row of nulls.

@@ -2,13 +2,16 @@
 
 mod append;
 mod dial;
+mod erasing;
 mod head;
 mod import;
 mod inspection;
+mod install;
 mod log;
 mod open;
 mod pool;
 mod progress;
+mod rekeying;
 mod rows;
 mod shared;
 mod statement;
@@ -24,9 +27,10 @@ use parking_lot::Mutex;
 use self::append::Appender;
 use self::head::Head;
 pub use self::import::migrate;
+pub use self::install::install_schema;
 use self::pool::Pool;
 use self::statement::query;
-use super::{MasterKey, OpenError, Opened, Shard, Store, StoreError};
+use super::{GivenKeys, Keys, OpenError, Opened, Shard, Store, StoreError};
 use crate::crypto;
 
 /// For the router, the node's chores and several requests at once.
@@ -40,9 +44,10 @@ pub(super) struct Postgres {
     reserved: Pool,
     appender: Appender,
     head: Head,
+    keys: Arc<Keys>,
     /// Numbers the checkpoints, so that one that timed out cannot land after its successor.
     checkpoints: AtomicI64,
-    /// This process, among the nodes.
+    /// This process, among the nodes. `addition-2.sql` has its form.
     node: String,
     /// The fingerprint of the config that it was given.
     config: Mutex<String>,
@@ -50,10 +55,13 @@ pub(super) struct Postgres {
 }
 
 impl Postgres {
-    pub(super) async fn open(url: &str, key: Option<MasterKey>) -> Result<Opened, OpenError> {
+    pub(super) async fn open(url: &str, given: GivenKeys) -> Result<Opened, OpenError> {
         let advice = "secret_key is required with PostgreSQL, the same on every node; make one with `openssl rand -base64 32`";
-        let key = key.ok_or_else(|| OpenError::Settings(advice.into()))?;
-        let (dialer, keys) = open::open(url, &key).await?;
+        let own = given
+            .own
+            .ok_or_else(|| OpenError::Settings(advice.into()))?;
+        let (dialer, keys) = open::open(url, own, given.previous).await?;
+        let keys = Arc::new(keys);
         let (head, reserved) = (
             Head::default(),
             Pool::new(dialer.clone(), RESERVED_CONNECTIONS),
@@ -64,7 +72,8 @@ impl Postgres {
             reserved,
             head,
             checkpoints: AtomicI64::default(),
-            node: crypto::random_id(),
+            node: format!("2.{}.{}", rekeying::tag(&keys), crypto::random_id()),
+            keys: keys.clone(),
             config: Mutex::default(),
             fences: Mutex::default(),
         });

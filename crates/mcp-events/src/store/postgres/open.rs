@@ -8,17 +8,28 @@ use super::rows::describe;
 use crate::crypto;
 use crate::protocol::Position;
 use crate::store::keys::Epochs;
-use crate::store::{Keys, MasterKey, OpenError};
+use crate::store::{KeyRecords, Keyring, Keys, MasterKey, OpenError};
 
 /// Each runs once, in order. `migrations` lists those that have. A released one never changes.
 /// A node refuses to start on a store with one that it does not know.
 const MIGRATIONS: &[&str] = &[include_str!("1.sql")];
 /// Like migrations, but earlier releases work beside them, and can be started again after them.
-const ADDITIONS: &[&str] = &[include_str!("addition-1.sql")];
+const ADDITIONS: &[&str] = &[
+    include_str!("addition-1.sql"),
+    include_str!("addition-2.sql"),
+];
+/// Version 2 has no script. It is listed once an event type has tenants, to keep the first release out.
+const KNOWN_VERSION: usize = 2;
 
-pub(super) async fn open(url: &str, key: &MasterKey) -> Result<(Dialer, Keys), OpenError> {
+pub(super) async fn open(
+    url: &str,
+    own: MasterKey,
+    previous: Option<MasterKey>,
+) -> Result<(Dialer, Keys), OpenError> {
     let (dialer, mut connection) = Dialer::start(url).await?;
-    let transaction = prepare(&mut connection.client, key).await?;
+    let transaction = prepare(&mut connection.client).await?;
+    let ring = claim(&transaction, own, previous).await?;
+    let in_force: Vec<u8> = scalar(&transaction, "SELECT key_fingerprint FROM store").await?;
     let (mut current, mut ended) = (None, Vec::new());
     for row in transaction
         .query("SELECT id, last_position FROM epochs", &[])
@@ -35,14 +46,13 @@ pub(super) async fn open(url: &str, key: &MasterKey) -> Result<(Dialer, Keys), O
     connection.close().await;
     let current = current.ok_or_else(|| OpenError::Damaged("it has no epoch".into()))?;
     let ended = ended.into_iter().collect();
-    Ok((dialer, Keys::new(key, Epochs { current, ended })))
+    let keys = Keys::new(&ring, Epochs { current, ended });
+    keys.adopt(&in_force);
+    Ok((dialer, keys))
 }
 
 /// It leaves its transaction open, so that a refusal changes nothing. Nodes that start together take turns.
-pub(super) async fn prepare<'a>(
-    client: &'a mut Client,
-    key: &MasterKey,
-) -> Result<Transaction<'a>, OpenError> {
+pub(super) async fn prepare(client: &mut Client) -> Result<Transaction<'_>, OpenError> {
     let transaction = client.transaction().await?;
     let begin = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
                  SET LOCAL idle_in_transaction_session_timeout = '1min'; SET LOCAL search_path = mcp_events;
@@ -65,28 +75,50 @@ pub(super) async fn prepare<'a>(
             .await?;
     }
     let found = migrate(&transaction, "migrations", MIGRATIONS).await?;
-    if found > MIGRATIONS.len() {
+    if found > KNOWN_VERSION {
         return Err(OpenError::Newer {
             found,
-            known: MIGRATIONS.len(),
+            known: KNOWN_VERSION,
         });
     }
     migrate(&transaction, "additions", ADDITIONS).await?;
     if found == 0 {
         let epoch = i64::from_be_bytes(crypto::random());
         transaction
-            .execute("INSERT INTO store VALUES ($1, 0)", &[&key.fingerprint()])
+            .execute("INSERT INTO store VALUES ('', 0)", &[])
             .await?;
         transaction
             .execute("INSERT INTO epochs VALUES ($1)", &[&epoch])
             .await?;
     }
-    let fingerprint: Vec<u8> = scalar(&transaction, "SELECT key_fingerprint FROM store").await?;
-    if fingerprint == key.fingerprint() {
-        Ok(transaction)
-    } else {
-        Err(OpenError::WrongKey)
+    Ok(transaction)
+}
+
+/// Checks the keys against the store's. One that has no key yet takes `own`.
+pub(super) async fn claim(
+    transaction: &Transaction<'_>,
+    own: MasterKey,
+    previous: Option<MasterKey>,
+) -> Result<Keyring, OpenError> {
+    let mut records = KeyRecords {
+        in_force: scalar(transaction, "SELECT nullif(key_fingerprint, '') FROM store").await?,
+        keyrings: Vec::new(),
+    };
+    for row in transaction
+        .query("SELECT fingerprint, earlier FROM keyrings", &[])
+        .await?
+    {
+        records.keyrings.push((row.try_get(0)?, row.try_get(1)?));
     }
+    let ring = Keyring::open(own, previous, &records)?;
+    let fingerprint = ring.own.fingerprint();
+    let take = "UPDATE store SET key_fingerprint = $1 WHERE key_fingerprint = ''";
+    transaction.execute(take, &[&fingerprint]).await?;
+    if let Some(earlier) = ring.sealed() {
+        let keep = "INSERT INTO keyrings VALUES ($1, $2) ON CONFLICT DO NOTHING";
+        transaction.execute(keep, &[&fingerprint, &earlier]).await?;
+    }
+    Ok(ring)
 }
 
 /// Runs the scripts that `table` does not list yet. Returns how many it listed before.

@@ -9,7 +9,9 @@ use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 
 use super::statement::{BoxError, Parameter};
 use crate::protocol::{Event, Position};
-use crate::store::{Digest, Key, MessageId, RequestNumber, Result, StoreError, Stored, Terms};
+use crate::store::{
+    Digest, Key, MessageId, RequestNumber, Result, StoreError, Stored, Terms, event_id,
+};
 use crate::time::Wall;
 
 macro_rules! bigint_columns {
@@ -46,9 +48,11 @@ macro_rules! bigint_columns {
 bigint_columns!(Key, MessageId, Position, RequestNumber, Wall);
 
 pub(super) fn event(row: &Row) -> Result<Event> {
+    let (id, tenant) = event_id::split(row.try_get("id")?);
     Ok(Event {
         position: row.try_get("position")?,
-        id: row.try_get("id")?,
+        id,
+        tenant,
         name: row.try_get("name")?,
         timestamp: row.try_get("timestamp")?,
         received_at: row.try_get("received_at")?,
@@ -61,6 +65,7 @@ pub(super) fn stored(row: &Row) -> Result<Stored> {
     let terms = Terms {
         id: row.try_get("id")?,
         principal: row.try_get("principal")?,
+        tenant: row.try_get("tenant")?,
         scopes: json(row, "scopes")?,
         credential: row.try_get("credential")?,
         name: row.try_get("name")?,

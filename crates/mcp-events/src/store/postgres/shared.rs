@@ -2,6 +2,8 @@
 //!
 //! Nodes poll, and do not LISTEN: a notification is lost on a reconnect and does not cross a pooler.
 
+use std::time::{Duration, Instant};
+
 use async_trait::async_trait;
 use serde_json::Value;
 use tokio_postgres::Row;
@@ -12,11 +14,14 @@ use crate::protocol::Position;
 use crate::store::shared::{ConfigUse, Inbox, Leases};
 use crate::store::{
     Addressees, Change, Key, LEASE, LaneRecord, Lease, MessageId, Result, Saved, Shard, Shared,
+    StoreError,
 };
 
 /// As in `1.sql`. It is also the most nodes that can share delivery.
 const SHARDS: usize = 32;
 const INBOX_SIZE: usize = 2000;
+/// Longer than the shard of the node that moves them can be without a holder.
+const STAGED_WAIT: Duration = Duration::from_secs(20);
 
 #[async_trait]
 impl Shared for Postgres {
@@ -25,6 +30,7 @@ impl Shared for Postgres {
     }
 
     async fn renew(&self) -> Result<Leases> {
+        self.check_key().await?;
         let config = self.config.lock().clone();
         let statement =
             query("SELECT share, held::text FROM mcp_events.renew($1, $2, $3::interval)");
@@ -60,7 +66,7 @@ impl Shared for Postgres {
     }
 
     async fn load(&self, shard: Shard) -> Result<Vec<Saved>> {
-        let statement = "SELECT * FROM mcp_events.subscriptions LEFT JOIN mcp_events.lanes ON subscription = key
+        let statement = "SELECT * FROM mcp_events.whole_subscriptions LEFT JOIN mcp_events.lanes ON subscription = key
                          WHERE ended_at IS NULL AND key % 32 = $1";
         self.reserved
             .all(query(statement).bind(shard as i64))
@@ -85,7 +91,9 @@ impl Shared for Postgres {
                              ))
                              ORDER BY id LIMIT $3
                          ) m ON true
-                         LEFT JOIN mcp_events.subscriptions s ON key = m.subscription AND ended_at IS NULL
+                         LEFT JOIN LATERAL (
+                             SELECT * FROM mcp_events.whole_subscriptions WHERE key = m.subscription AND ended_at IS NULL OFFSET 0
+                         ) s ON true
                          LEFT JOIN mcp_events.lanes l ON l.subscription = key";
         let known = self.head.known()?;
         let shards: Vec<_> = shards.iter().map(|&shard| shard as i64).collect();
@@ -175,6 +183,21 @@ impl Shared for Postgres {
         Ok(self.pool.one(statement).await?.try_get(0)?)
     }
 
+    async fn require_tenants(&self) -> Result<()> {
+        let row = self
+            .pool
+            .one(query("SELECT mcp_events.require_tenants()"))
+            .await?;
+        if row.try_get(0)? {
+            return Ok(());
+        }
+        Err(StoreError(
+            "a node of an earlier release is running, and would show each tenant's events to all; \
+             upgrade every node before an event type gets a tenant"
+                .into(),
+        ))
+    }
+
     async fn config_use(&self) -> Result<ConfigUse> {
         let statement = "SELECT fingerprint = $1,
                              EXISTS (SELECT FROM mcp_events.nodes WHERE config = fingerprint AND expires_at > now())
@@ -219,6 +242,55 @@ impl Shared for Postgres {
         self.pool
             .run(query(statement).bind(ids).bind(reasons))
             .await
+    }
+
+    async fn flush_staged(&self) -> Result<()> {
+        let last = self
+            .pool
+            .one(query("SELECT coalesce(max(id), 0) FROM mcp_events.staged"))
+            .await?;
+        let (last, deadline): (i64, _) = (last.try_get(0)?, Instant::now() + STAGED_WAIT);
+        let waiting = "SELECT FROM mcp_events.staged WHERE id <= $1 LIMIT 1";
+        while self
+            .pool
+            .optional(query(waiting).bind(last))
+            .await?
+            .is_some()
+        {
+            if Instant::now() > deadline {
+                return Err(StoreError(
+                    "events that were published in SQL have yet to join the log".into(),
+                ));
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(())
+    }
+
+    async fn revise_rejected(
+        &self,
+        revise: &mut (dyn for<'a> FnMut(&'a str) -> Option<String> + Send),
+    ) -> Result<()> {
+        let page = "SELECT ctid::text AS place, event FROM mcp_events.rejected WHERE ctid > $1::tid ORDER BY ctid LIMIT 100";
+        let replace = "WITH deleted AS (DELETE FROM mcp_events.rejected WHERE ctid = $1::tid AND event = $2 AND $3 IS NULL)
+                       UPDATE mcp_events.rejected SET event = $3 WHERE ctid = $1::tid AND event = $2 AND $3 IS NOT NULL";
+        let mut place = "(0,0)".to_owned();
+        loop {
+            let rows = self.pool.all(query(page).bind(&place)).await?;
+            if rows.is_empty() {
+                return Ok(());
+            }
+            for row in rows {
+                let event: &str = row.try_get("event")?;
+                place = row.try_get("place")?;
+                let revised = revise(event);
+                if revised.as_deref() != Some(event) {
+                    self.pool
+                        .run(query(replace).bind(&place).bind(event).bind(revised))
+                        .await?;
+                }
+            }
+        }
     }
 }
 

@@ -82,6 +82,11 @@ impl Parameter for &str {
     const LIST: Type = Type::TEXT_ARRAY;
 }
 
+impl Parameter for &[u8] {
+    const TYPE: Type = Type::BYTEA;
+    const LIST: Type = Type::BYTEA_ARRAY;
+}
+
 impl Parameter for String {
     const TYPE: Type = Type::TEXT;
     const LIST: Type = Type::TEXT_ARRAY;

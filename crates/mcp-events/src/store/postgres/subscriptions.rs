@@ -9,9 +9,10 @@ use super::Postgres;
 use super::rows::{self, bytea, searchable};
 use super::statement::query;
 use crate::protocol::json::word;
+use crate::store::subscriptions::verified_url;
 use crate::store::{
     Ending, Grant, Granted, InForce, Key, RequestNumber, Result, Standing, Stored, Subscriptions,
-    Terms,
+    Terms, Whose,
 };
 use crate::time::Wall;
 
@@ -26,7 +27,7 @@ impl Subscriptions for Postgres {
     }
 
     async fn live(&self, id: &str, now: Wall) -> Result<Option<Stored>> {
-        let statement = "SELECT * FROM mcp_events.subscriptions
+        let statement = "SELECT * FROM mcp_events.whole_subscriptions
                          WHERE id = $1 AND ended_at IS NULL AND (expires_at <= $2) IS NOT TRUE";
         let row = self
             .pool
@@ -35,12 +36,17 @@ impl Subscriptions for Postgres {
         row.as_ref().map(rows::stored).transpose()
     }
 
-    async fn standing(&self, principal: &str, url: &str) -> Result<Standing> {
-        let statement = "SELECT coalesce((SELECT live FROM mcp_events.principals WHERE principal = $1), 0),
+    async fn standing(&self, principal: &str, tenant: Option<&str>, url: &str) -> Result<Standing> {
+        let statement = "SELECT mcp_events.count_live($1, $3),
                                 (SELECT verified_at FROM mcp_events.verifications WHERE principal = $1 AND url = $2)";
         let row = self
             .pool
-            .one(query(statement).bind(principal).bind(url))
+            .one(
+                query(statement)
+                    .bind(principal)
+                    .bind(verified_url(url, tenant))
+                    .bind(tenant),
+            )
             .await?;
         Ok(Standing {
             count: row.try_get::<_, i64>(0)? as usize,
@@ -76,10 +82,11 @@ impl Subscriptions for Postgres {
             "expires_at": terms.expires_at,
             "start": start,
         });
-        let statement = query("SELECT * FROM mcp_events.grant_in_order($1::json, $2, $3, $4)")
+        let statement = query("SELECT * FROM mcp_events.grant_in_tenant($1::json, $2, $3, $4, $5)")
             .bind(row.to_string())
-            .bind(verified)
-            .bind(i64::try_from(cap).unwrap_or(i64::MAX))
+            .bind(&terms.tenant)
+            .bind(verified.then(|| verified_url(&terms.url, terms.tenant.as_deref())))
+            .bind(i64::from(u32::try_from(cap).unwrap_or(u32::MAX)))
             .bind(request);
         let row = self.pool.one(statement).await?;
         if row.try_get("is_superseded")? {
@@ -103,25 +110,21 @@ impl Subscriptions for Postgres {
         }
     }
 
-    async fn unended(
-        &self,
-        principal: Option<&str>,
-        after: Key,
-        limit: usize,
-    ) -> Result<Vec<Stored>> {
-        let of_principal = if principal.is_some() {
-            "principal = $1"
-        } else {
-            "$1::text IS NULL"
+    async fn unended(&self, whose: &Whose, after: Key, limit: usize) -> Result<Vec<Stored>> {
+        let is_whose = match (&whose.principal, &whose.tenant) {
+            (Some(_), _) => "principal = $1 AND ($4 IS NULL OR tenant = $4)",
+            (None, Some(_)) => "$1 IS NULL AND tenant = $4",
+            (None, None) => "$1 IS NULL AND $4 IS NULL",
         };
         let statement = query(format!(
-            "SELECT * FROM mcp_events.subscriptions
-             WHERE ended_at IS NULL AND {of_principal} AND key > $2 ORDER BY key LIMIT $3"
+            "SELECT * FROM mcp_events.whole_subscriptions
+             WHERE ended_at IS NULL AND {is_whose} AND key > $2 ORDER BY key LIMIT $3"
         ));
         let statement = statement
-            .bind(principal.map(searchable))
+            .bind(whose.principal.as_deref().map(searchable))
             .bind(after)
-            .bind(i64::try_from(limit).ok());
+            .bind(i64::try_from(limit).ok())
+            .bind(whose.tenant.as_deref().map(searchable));
         self.pool
             .all(statement)
             .await?
@@ -149,7 +152,10 @@ impl Subscriptions for Postgres {
             .into_iter()
             .map(|(key, ending)| (key, word(ending)))
             .unzip();
-        let statement = query("SELECT * FROM mcp_events.end_subscriptions($1, $2, $3)");
+        let statement = query(
+            "SELECT s.*, (SELECT tenant FROM mcp_events.tenants WHERE subscription = s.key)
+             FROM mcp_events.end_subscriptions($1, $2, $3) s",
+        );
         let ended = self
             .pool
             .all(statement.bind(keys).bind(endings).bind(now))
@@ -182,12 +188,18 @@ impl Subscriptions for Postgres {
     async fn set_event_types(&self, mut event_types: Vec<InForce>, settled: bool) -> Result<()> {
         // Nodes that start together then lock the rows in one order.
         event_types.sort_by(|a, b| a.name.cmp(&b.name));
-        let (names, schemas, rules): (Vec<_>, Vec<_>, Vec<_>) = event_types
+        let (names, schemas, rules, tenants): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) = event_types
             .into_iter()
-            .map(|it| (it.name, it.payload_schema, it.rules))
+            .map(|it| (it.name, it.payload_schema, it.rules, it.tenant))
             .collect();
         let statement =
-            "WITH removed AS (DELETE FROM mcp_events.event_types WHERE name <> ALL ($1))
+            "WITH removed AS (DELETE FROM mcp_events.event_types WHERE name <> ALL ($1)),
+                         fields AS (SELECT * FROM unnest($1, $5) given (name, field) WHERE field IS NOT NULL),
+                         shared AS (DELETE FROM mcp_events.tenant_fields WHERE name NOT IN (SELECT name FROM fields)),
+                         parted AS (
+                             INSERT INTO mcp_events.tenant_fields SELECT * FROM fields
+                             ON CONFLICT (name) DO UPDATE SET field = excluded.field
+                         )
                          INSERT INTO mcp_events.event_types AS t
                          SELECT *, mcp_events.head() FROM unnest($1::text[], $2::text[], $3::text[])
                          ON CONFLICT (name) DO UPDATE SET payload_schema = excluded.payload_schema,
@@ -200,7 +212,8 @@ impl Subscriptions for Postgres {
                     .bind(names)
                     .bind(schemas)
                     .bind(rules)
-                    .bind(settled),
+                    .bind(settled)
+                    .bind(tenants),
             )
             .await
     }

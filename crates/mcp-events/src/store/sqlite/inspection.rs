@@ -8,15 +8,20 @@ use super::{Sqlite, log, progress, subscriptions};
 use crate::protocol::Position;
 use crate::report::StateFilter;
 use crate::store::{
-    self, Deliveries, End, GivenUp, Inspection, Judged, Key, Listed, NotedException, Order, Retry,
-    Search,
+    self, Deliveries, End, Excerpt, GivenUp, Inspection, Judged, Key, Listed, NotedException,
+    Order, Retry, Scan, Search, Sieve, Sought, event_id,
 };
 
 #[async_trait]
 impl Inspection for Sqlite {
-    async fn with_id(&self, id: &str) -> store::Result<Vec<Judged>> {
-        let id = id.to_owned();
-        self.threads.read(move |db| with_id(db, &id)).await
+    async fn with_id(&self, sought: Sought) -> store::Result<Vec<Judged>> {
+        self.threads.read(move |db| with_id(db, &sought)).await
+    }
+
+    async fn sift(&self, scan: Scan, sieve: Sieve) -> store::Result<Excerpt> {
+        self.threads
+            .inspect(move |db| sift(db, &scan, &sieve))
+            .await
     }
 
     async fn find_digest(&self, id: &str) -> store::Result<Option<(Key, Position)>> {
@@ -45,19 +50,53 @@ impl Inspection for Sqlite {
     }
 }
 
-fn with_id(connection: &Connection, id: &str) -> Result<Vec<Judged>> {
+fn with_id(connection: &Connection, sought: &Sought) -> Result<Vec<Judged>> {
+    let has_id = match sought.tenant {
+        Some(_) => "id IN (?1, ?1 || '@' || ?2)".into(),
+        None => format!("?2 IS NULL AND {}", event_id::is("id", "?1")),
+    };
     let mut select = connection.prepare_cached(&format!(
-        "SELECT {}, iif(position > rules_since, rules, NULL) FROM events LEFT JOIN event_types USING (name) WHERE id = ?",
+        "SELECT {}, iif(position > rules_since, rules, NULL) FROM events LEFT JOIN event_types USING (name)
+         WHERE {has_id} AND (?3 IS NULL OR name = ?3)",
         log::COLUMNS
     ))?;
     select
-        .query_map([id], |row| {
+        .query_map(params![sought.id, sought.tenant, sought.name], |row| {
             Ok(Judged {
                 event: log::event(row)?,
                 rules: row.get(7)?,
             })
         })?
+        .take(sought.limit)
         .collect()
+}
+
+fn sift(connection: &Connection, scan: &Scan, sieve: &Sieve) -> Result<Excerpt> {
+    let of_type = if scan.name.is_some() {
+        "name = ?3"
+    } else {
+        "?3 IS NULL AND +name <> ''"
+    };
+    let order = if scan.newest_first { "DESC" } else { "ASC" };
+    let mut select = connection.prepare_cached(&format!(
+        "SELECT {} FROM events WHERE position > ?1 AND position <= ?2 AND {of_type}
+             AND (?4 IS NULL OR iif(
+                 instr(id, '@'), substr(id, instr(id, '@') + 1) = ?4, name IN (SELECT value FROM json_each(?5))
+             ))
+             AND (?6 IS NULL OR instr(audience, ?6))
+         ORDER BY position {order}",
+        log::COLUMNS
+    ))?;
+    let (types, principal) = (Json(&sieve.tenant_types), sieve.in_audience());
+    let values = params![
+        scan.after,
+        scan.through,
+        scan.name,
+        sieve.tenant,
+        types,
+        principal
+    ];
+    log::excerpt(connection, select.query(values)?, scan.limit)
 }
 
 fn search(connection: &Connection, search: &Search) -> Result<Vec<Listed>> {
@@ -66,6 +105,12 @@ fn search(connection: &Connection, search: &Search) -> Result<Vec<Listed>> {
     } else {
         ":principal IS NULL"
     };
+    let of_tenant = if search.tenant.is_some() {
+        "tenant = :tenant"
+    } else {
+        ":tenant IS NULL"
+    };
+    let sought = event_id::concerning_subscription("events", ":event");
     let in_state = match search.state {
         StateFilter::Live => "ended_at IS NULL",
         StateFilter::Failing => {
@@ -77,19 +122,15 @@ fn search(connection: &Connection, search: &Search) -> Result<Vec<Listed>> {
     let mut select = connection.prepare_cached(&format!(
         "SELECT {}, created_at, (SELECT routed FROM store) AS routed, coalesce(end_lane, lane) AS lane,
                 ended_at, ending, end_position, kind, cause, at, r.position AS shelved, attempts, due,
-                digest_id, first, through, closed_at, withheld
-         FROM (
-             SELECT *, (
-                 SELECT position FROM events e WHERE e.id = :event AND subscriptions.name IN (e.name, e.name || '.digest')
-                 ORDER BY e.name DESC LIMIT 1
-             ) AS sought FROM subscriptions
-         )
+                digest_id, first, through, closed_at, withheld, sought
+         FROM (SELECT *, iif(:event IS NULL, NULL, {sought}) AS sought FROM subscriptions s)
          LEFT JOIN lanes l ON l.subscription = key
          LEFT JOIN (SELECT subscription, {} FROM digests d) d ON d.subscription = key AND first <= sought
              AND through = (SELECT min(position) FROM digests WHERE subscription = key AND position >= sought)
          LEFT JOIN exceptions x ON x.subscription = key AND x.position = coalesce(through, sought)
          LEFT JOIN retries r ON r.subscription = key AND r.position = coalesce(through, sought)
-         WHERE key < :before AND {of_principal} AND {in_state} AND (:event IS NULL OR sought IS NOT NULL)
+         WHERE key < :before AND {of_principal} AND {of_tenant} AND {in_state}
+             AND (:event IS NULL OR sought IS NOT NULL)
              AND (:name IS NULL OR name = :name OR :event IS NOT NULL AND name = :name || '.digest')
          ORDER BY key DESC",
         subscriptions::COLUMNS,
@@ -97,12 +138,19 @@ fn search(connection: &Connection, search: &Search) -> Result<Vec<Listed>> {
     ))?;
     let Search {
         principal,
+        tenant,
         name,
         event_id,
         before,
         ..
     } = search;
-    let values = named_params! { ":principal": principal, ":name": name, ":event": event_id, ":before": before };
+    let values = named_params! {
+        ":principal": principal,
+        ":tenant": tenant,
+        ":name": name,
+        ":event": event_id,
+        ":before": before,
+    };
     select
         .query_map(values, listed)?
         .take(search.limit)
@@ -116,9 +164,9 @@ fn given_up(
     limit: usize,
 ) -> Result<Vec<GivenUp>> {
     let of_event = if filter.event_id.is_some() {
-        "(coalesce(d.id, e.id) = ?4 OR EXISTS (
-             SELECT 1 FROM events c
-             WHERE c.id = ?4 AND c.name || '.digest' = s.name AND c.position BETWEEN first AND d.position
+        "(coalesce(d.id, e.id) IN (?4, ?4 || '@' || tenant) OR EXISTS (
+             SELECT 1 FROM events c WHERE c.id IN (?4, ?4 || '@' || s.tenant)
+                 AND c.name || '.digest' = s.name AND c.position BETWEEN first AND d.position
          ))"
     } else {
         "?4 IS NULL"
@@ -132,27 +180,31 @@ fn given_up(
         Order::Resending => "ended_at IS NULL ORDER BY at".into(),
     };
     let mut select = connection.prepare(&format!(
-        "SELECT key, position, s.id, principal, s.name, coalesce(d.id, e.id), cause, at
+        "SELECT key, position, s.id, principal, s.name, coalesce(d.id, e.id), cause, at, tenant
          FROM exceptions CROSS JOIN subscriptions s ON key = subscription CROSS JOIN events e USING (position)
          LEFT JOIN digests d USING (position, subscription)
          WHERE kind = 'given_up' AND (?1 IS NULL OR s.id = ?1) AND (?2 IS NULL OR principal = ?2)
-             AND (?3 IS NULL OR s.name = ?3) AND {of_event} AND {in_order}"
+             AND (?3 IS NULL OR s.name = ?3) AND (?5 IS NULL OR tenant = ?5) AND (e.name <> '' OR d.id IS NOT NULL)
+             AND {of_event} AND {in_order}"
     ))?;
     let values = params![
         filter.subscription,
         filter.principal,
         filter.name,
-        filter.event_id
+        filter.event_id,
+        filter.tenant
     ];
     let given_up = |row: &Row<'_>| {
-        let (key, position, subscription, principal, name, event_id, cause, at) = row.try_into()?;
+        let (key, position, subscription, principal, name, id, cause, at, tenant) =
+            row.try_into()?;
         Ok(GivenUp {
             key,
             position,
             subscription,
             principal,
+            tenant,
             name,
-            event_id,
+            event_id: event_id::split(id).0,
             cause,
             at,
         })
@@ -167,6 +219,7 @@ fn listed(row: &Row<'_>) -> Result<Listed> {
         routed: row.get("routed")?,
         lane: row.get::<_, Option<Json<_>>>("lane")?.map(|lane| lane.0),
         end: None,
+        sought: row.get("sought")?,
         digest: progress::digest(row)?,
         exception: None,
         shelved: None,

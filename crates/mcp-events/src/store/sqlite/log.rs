@@ -9,7 +9,7 @@ use super::columns::Json;
 use super::tail::Tail;
 use super::{Sqlite, retention};
 use crate::protocol::{Event, Position};
-use crate::store::{self, Appended, Excerpt, Log, Scan, Trimmed, Unstored};
+use crate::store::{self, Appended, Excerpt, Log, Scan, Trimmed, Unstored, event_id};
 use crate::time::{CLOCK_JUMP, Wall};
 
 pub(super) const COLUMNS: &str = "position, id, name, timestamp, received_at, audience, data";
@@ -49,9 +49,17 @@ impl Log for Sqlite {
         self.threads.read(move |db| pick(db, &positions)).await
     }
 
-    async fn find(&self, name: &str, id: &str) -> store::Result<Option<(Event, Option<String>)>> {
-        let (name, id) = (name.to_owned(), id.to_owned());
-        self.threads.read(move |db| find(db, &name, &id)).await
+    async fn find(
+        &self,
+        name: &str,
+        id: &str,
+        tenant: Option<&str>,
+    ) -> store::Result<Option<(Event, Option<String>)>> {
+        let (name, ids) = (
+            name.to_owned(),
+            [event_id::joined(id, tenant).into(), id.into()],
+        );
+        self.threads.read(move |db| find(db, &name, &ids)).await
     }
 
     async fn position_before(&self, time: Wall) -> store::Result<Position> {
@@ -120,9 +128,10 @@ fn append(
             event.received_at.max(latest)
         };
         let audience = event.audience.as_ref().map(Json);
+        let id = event_id::joined(&event.id, event.tenant.as_deref());
         let row = params![
             position,
-            event.id,
+            id,
             event.name,
             event.timestamp,
             received_at,
@@ -194,7 +203,11 @@ fn pick(connection: &Connection, positions: &[Position]) -> Result<Excerpt> {
     )
 }
 
-fn excerpt(connection: &Connection, mut rows: Rows<'_>, limit: usize) -> Result<Excerpt> {
+pub(super) fn excerpt(
+    connection: &Connection,
+    mut rows: Rows<'_>,
+    limit: usize,
+) -> Result<Excerpt> {
     let mut excerpt = Excerpt {
         events: Vec::new(),
         cut: false,
@@ -213,20 +226,29 @@ fn excerpt(connection: &Connection, mut rows: Rows<'_>, limit: usize) -> Result<
     Ok(excerpt)
 }
 
-fn find(connection: &Connection, name: &str, id: &str) -> Result<Option<(Event, Option<String>)>> {
+fn find(
+    connection: &Connection,
+    name: &str,
+    ids: &[String; 2],
+) -> Result<Option<(Event, Option<String>)>> {
     let query = format!(
-        "SELECT {COLUMNS}, record FROM events LEFT JOIN records USING (position) WHERE id = ? AND name = ?"
+        "SELECT {COLUMNS}, record FROM events LEFT JOIN records USING (position)
+         WHERE id IN (?, ?) AND +name = ? ORDER BY id DESC"
     );
     connection
         .prepare_cached(&query)?
-        .query_row([id, name], |row| Ok((event(row)?, row.get("record")?)))
+        .query_row([&ids[0], &ids[1], name], |row| {
+            Ok((event(row)?, row.get("record")?))
+        })
         .optional()
 }
 
 pub(super) fn event(row: &Row<'_>) -> Result<Event> {
+    let (id, tenant) = event_id::split(row.get(1)?);
     Ok(Event {
         position: row.get(0)?,
-        id: row.get(1)?,
+        id,
+        tenant,
         name: row.get(2)?,
         timestamp: row.get(3)?,
         received_at: row.get(4)?,

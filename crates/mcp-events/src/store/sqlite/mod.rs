@@ -2,10 +2,12 @@
 
 mod backup;
 mod columns;
+mod erasing;
 mod inspection;
 mod log;
 pub(super) mod open;
 mod progress;
+mod rekeying;
 mod retention;
 mod subscriptions;
 mod tail;
@@ -23,7 +25,7 @@ pub use self::backup::backup;
 use self::tail::Tail;
 use self::threads::Threads;
 use self::wal::Wal;
-use super::{Keys, MasterKey, OpenError, Opened, Store, StoreError};
+use super::{GivenKeys, Keys, OpenError, Opened, Store, StoreError};
 
 /// The router and one other reader can work at once. More only compete for the same disk and cores.
 const READERS: usize = 2;
@@ -35,15 +37,15 @@ pub(super) struct Sqlite {
 }
 
 impl Sqlite {
-    pub(super) async fn open(path: PathBuf, key: Option<MasterKey>) -> Result<Opened, OpenError> {
+    pub(super) async fn open(path: PathBuf, keys: GivenKeys) -> Result<Opened, OpenError> {
         let opening = tokio::task::spawn_blocking(move || {
             let open::Opened {
                 path,
                 writer,
-                master,
+                ring,
                 epochs,
                 lock,
-            } = open::open(&path, key)?;
+            } = open::open(&path, keys)?;
             writer.set_prepared_statement_cache_capacity(64);
             let next_request = AtomicI64::new(subscriptions::latest_request(&writer)?.0 + 1);
             let readers = (0..READERS)
@@ -59,7 +61,7 @@ impl Sqlite {
             Ok(Opened {
                 store,
                 shared: None,
-                keys: Keys::new(&master, epochs),
+                keys: Arc::new(Keys::new(&ring, epochs)),
             })
         });
         opening

@@ -10,23 +10,27 @@ use super::log;
 use crate::crypto;
 use crate::protocol::Position;
 use crate::store::keys::Epochs;
-use crate::store::{MasterKey, OpenError};
+use crate::store::{GivenKeys, KeyRecords, Keyring, MasterKey, OpenError};
 
 /// Each runs once, in order. `user_version` counts those that have. A released one never changes.
-const MIGRATIONS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("1.sql"),
+    include_str!("2.sql"),
+    include_str!("3.sql"),
+];
 /// "MCPE", so that another program's database is never migrated by mistake.
 const APPLICATION_ID: i32 = 0x4d43_5045;
 
 pub(crate) struct Opened {
     pub(super) path: PathBuf,
     pub(crate) writer: Connection,
-    pub(crate) master: MasterKey,
+    pub(crate) ring: Keyring,
     pub(super) epochs: Epochs,
     /// The operating system lets go of it when the process dies, however it dies.
     pub(super) lock: File,
 }
 
-pub(crate) fn open(path: &Path, key: Option<MasterKey>) -> Result<Opened, OpenError> {
+pub(crate) fn open(path: &Path, keys: GivenKeys) -> Result<Opened, OpenError> {
     let existed = path.exists();
     let path = create(path).map_err(|error| unavailable(path, error))?;
     let lock = private_file(&beside(&path, "lock")).map_err(|error| unavailable(&path, error))?;
@@ -46,34 +50,34 @@ pub(crate) fn open(path: &Path, key: Option<MasterKey>) -> Result<Opened, OpenEr
         ));
     }
     check_integrity(&writer, &path)?;
-    let fingerprint: Option<Vec<u8>> = match version {
-        0 => None,
-        _ => writer.query_row("SELECT key_fingerprint FROM store", [], |row| row.get(0))?,
+    let records = key_records(&writer, version)?;
+    let ring = match keys
+        .own
+        .map_or_else(|| read_key(&key_path), |key| Ok(Some(key)))?
+    {
+        Some(own) => Some(Keyring::open(own, keys.previous, &records)?),
+        None if records.in_force.is_some() => return Err(OpenError::MissingKey(key_path)),
+        None => None,
     };
-    let key = key.map_or_else(|| read_key(&key_path), |key| Ok(Some(key)))?;
-    match (&key, &fingerprint) {
-        (Some(key), Some(fingerprint)) if key.fingerprint() != *fingerprint => {
-            return Err(OpenError::WrongKey);
-        }
-        (None, Some(_)) => return Err(OpenError::MissingKey(key_path)),
-        _ => {}
-    }
 
     // FULL syncs the WAL at every commit. macOS reaches the disk itself only with fullfsync.
     writer.execute_batch(
         "PRAGMA page_size = 8192; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-         PRAGMA temp_store = MEMORY;",
+         PRAGMA temp_store = MEMORY; PRAGMA secure_delete = FAST;",
     )?;
     migrate(&mut writer, version)?;
-    let key = key.map_or_else(
-        || write_key(&key_path).map_err(|error| unavailable(&key_path, error)),
-        Ok,
-    )?;
-    let epochs = begin_epoch(&mut writer, &key)?;
+    let ring = match ring {
+        Some(ring) => ring,
+        None => Keyring {
+            own: write_key(&key_path).map_err(|error| unavailable(&key_path, error))?,
+            earlier: Vec::new(),
+        },
+    };
+    let epochs = begin_epoch(&mut writer, &ring)?;
     Ok(Opened {
         path,
         writer,
-        master: key,
+        ring,
         epochs,
         lock,
     })
@@ -135,9 +139,34 @@ fn migrate(connection: &mut Connection, version: usize) -> rusqlite::Result<()> 
     transaction.commit()
 }
 
-fn begin_epoch(connection: &mut Connection, key: &MasterKey) -> rusqlite::Result<Epochs> {
-    let transaction = connection.transaction()?;
-    transaction.execute("UPDATE store SET key_fingerprint = ?", [key.fingerprint()])?;
+fn key_records(connection: &Connection, version: usize) -> rusqlite::Result<KeyRecords> {
+    let mut records = KeyRecords::default();
+    if version >= 1 {
+        records.in_force =
+            connection.query_row("SELECT key_fingerprint FROM store", [], |row| row.get(0))?;
+    }
+    if version >= 3 {
+        let mut select = connection.prepare("SELECT fingerprint, earlier FROM keyrings")?;
+        let rows = select.query_map([], |row| row.try_into())?;
+        records.keyrings = rows.collect::<rusqlite::Result<_>>()?;
+    }
+    Ok(records)
+}
+
+/// It also brings the key into force.
+fn begin_epoch(connection: &mut Connection, ring: &Keyring) -> rusqlite::Result<Epochs> {
+    let (transaction, fingerprint) = (connection.transaction()?, ring.own.fingerprint());
+    transaction.execute("UPDATE store SET key_fingerprint = ?", [&fingerprint])?;
+    transaction.execute(
+        "DELETE FROM keyrings WHERE fingerprint <> ?",
+        [&fingerprint],
+    )?;
+    if let Some(earlier) = ring.sealed() {
+        let keep = "INSERT OR IGNORE INTO keyrings (fingerprint, earlier) VALUES (?, ?)";
+        transaction.execute(keep, [fingerprint, earlier])?;
+    }
+    // An erasure that was cut short may have left some.
+    transaction.execute("DELETE FROM zeros", [])?;
     let head = log::head(&transaction)?;
     transaction.execute(
         "UPDATE epochs SET last_position = ? WHERE last_position IS NULL",

@@ -10,14 +10,15 @@ use serde_json::Value;
 use super::columns::{Json, Word};
 use super::progress::save_lane;
 use super::{Sqlite, log};
+use crate::store::subscriptions::verified_url;
 use crate::store::{
     self, Ending, Grant, Granted, InForce, Key, LaneRecord, RequestNumber, Standing, Stored,
-    Subscriptions, Terms,
+    Subscriptions, Terms, Whose,
 };
 use crate::time::Wall;
 
 pub(super) const COLUMNS: &str = "key, start, id, principal, scopes, credential, name, arguments, url, dialect, \
-                       secret, previous_secret, previous_secret_until, expires_at";
+                       secret, previous_secret, previous_secret_until, expires_at, tenant";
 
 #[async_trait]
 impl Subscriptions for Sqlite {
@@ -33,10 +34,16 @@ impl Subscriptions for Sqlite {
         Ok(found.filter(|stored| !stored.terms.has_expired(now)))
     }
 
-    async fn standing(&self, principal: &str, url: &str) -> store::Result<Standing> {
-        let (principal, url) = (principal.to_owned(), url.to_owned());
+    async fn standing(
+        &self,
+        principal: &str,
+        tenant: Option<&str>,
+        url: &str,
+    ) -> store::Result<Standing> {
+        let (principal, url) = (principal.to_owned(), verified_url(url, tenant));
+        let tenant = tenant.map(str::to_owned);
         self.threads
-            .read(move |db| standing(db, &principal, &url))
+            .read(move |db| standing(db, &principal, tenant.as_deref(), &url))
             .await
     }
 
@@ -46,15 +53,10 @@ impl Subscriptions for Sqlite {
             .await
     }
 
-    async fn unended(
-        &self,
-        principal: Option<&str>,
-        after: Key,
-        limit: usize,
-    ) -> store::Result<Vec<Stored>> {
-        let principal = principal.map(str::to_owned);
+    async fn unended(&self, whose: &Whose, after: Key, limit: usize) -> store::Result<Vec<Stored>> {
+        let whose = whose.clone();
         self.threads
-            .read(move |db| page(db, principal.as_deref(), after, limit))
+            .read(move |db| page(db, &whose, after, limit))
             .await
     }
 
@@ -95,10 +97,15 @@ pub(super) fn latest_request(connection: &Connection) -> Result<RequestNumber> {
     )
 }
 
-fn standing(connection: &Connection, principal: &str, url: &str) -> Result<Standing> {
+fn standing(
+    connection: &Connection,
+    principal: &str,
+    tenant: Option<&str>,
+    url: &str,
+) -> Result<Standing> {
     let verified = "SELECT verified_at FROM verifications WHERE principal = ? AND url = ?";
     Ok(Standing {
-        count: count(connection, principal)?,
+        count: count(connection, principal, tenant)?,
         verified_at: connection
             .prepare_cached(verified)?
             .query_row([principal, url], |row| row.get(0))
@@ -116,7 +123,8 @@ fn grant(connection: &Connection, grant: Grant, cap: usize, now: Wall) -> Result
     if verified {
         let mut remember =
             connection.prepare_cached("INSERT OR REPLACE INTO verifications VALUES (?, ?, ?)")?;
-        remember.execute(params![terms.principal, terms.url, now])?;
+        let url = verified_url(&terms.url, terms.tenant.as_deref());
+        remember.execute(params![terms.principal, url, now])?;
     }
     let (previous, until) = terms.previous_secret.clone().unzip();
     let (scopes, dialect) = (Json(&terms.scopes), Word(terms.dialect));
@@ -153,13 +161,15 @@ fn grant(connection: &Connection, grant: Grant, cap: usize, now: Wall) -> Result
     let expired = existing.map(|stored| stored.key);
     match expired {
         Some(key) => end(connection, key, Ending::Expired, now)?,
-        None if count(connection, &terms.principal)? >= cap => return Ok(Granted::OverCap),
+        None if count(connection, &terms.principal, terms.tenant.as_deref())? >= cap => {
+            return Ok(Granted::OverCap);
+        }
         None => {}
     }
     let mut insert = connection.prepare_cached(
         "INSERT INTO subscriptions (scopes, credential, dialect, secret, previous_secret, previous_secret_until,
-         expires_at, request, id, principal, name, arguments, url, created_at, start)
-         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+         expires_at, request, id, principal, name, arguments, url, created_at, start, tenant)
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
     )?;
     let fixed = params![
         terms.id,
@@ -168,7 +178,8 @@ fn grant(connection: &Connection, grant: Grant, cap: usize, now: Wall) -> Result
         terms.arguments,
         terms.url,
         now,
-        start
+        start,
+        terms.tenant
     ];
     let key = Key(insert.insert(&[renewable, fixed].concat()[..])?);
     adjust_count(connection, key, 1)?;
@@ -180,24 +191,24 @@ fn grant(connection: &Connection, grant: Grant, cap: usize, now: Wall) -> Result
     })
 }
 
-fn page(
-    connection: &Connection,
-    principal: Option<&str>,
-    after: Key,
-    limit: usize,
-) -> Result<Vec<Stored>> {
-    let of_principal = if principal.is_some() {
-        "principal = ?1"
-    } else {
-        "?1 IS NULL"
-    };
+fn page(connection: &Connection, whose: &Whose, after: Key, limit: usize) -> Result<Vec<Stored>> {
     let mut select = connection.prepare_cached(&format!(
-        "SELECT {COLUMNS} FROM subscriptions WHERE ended_at IS NULL AND {of_principal} AND key > ?2 ORDER BY key"
+        "SELECT {COLUMNS} FROM subscriptions WHERE ended_at IS NULL AND {} AND key > ?3 ORDER BY key",
+        is_whose(whose)
     ))?;
     select
-        .query_map(params![principal, after], stored)?
+        .query_map(params![whose.principal, whose.tenant, after], stored)?
         .take(limit)
         .collect()
+}
+
+/// A condition that takes the principal as `?1` and the tenant as `?2`, and can use their indexes.
+pub(super) fn is_whose(whose: &Whose) -> &'static str {
+    match (&whose.principal, &whose.tenant) {
+        (Some(_), _) => "principal = ?1 AND (?2 IS NULL OR tenant = ?2)",
+        (None, Some(_)) => "?1 IS NULL AND tenant = ?2",
+        (None, None) => "?1 IS NULL AND ?2 IS NULL",
+    }
 }
 
 fn set_scopes(connection: &Connection, changes: &[(Key, Vec<String>)]) -> Result<()> {
@@ -282,6 +293,7 @@ fn set_event_types(connection: &Connection, event_types: &[InForce], settled: bo
         name,
         payload_schema,
         rules,
+        ..
     } in event_types
     {
         upsert.execute(params![name, payload_schema, rules, head, settled])?;
@@ -297,11 +309,21 @@ fn with_id(connection: &Connection, id: &str) -> Result<Option<Stored>> {
         .optional()
 }
 
-fn count(connection: &Connection, principal: &str) -> Result<usize> {
-    let query = "SELECT coalesce(sum(live), 0) FROM principals WHERE principal = ?";
+/// `principals` counts those of every tenant together.
+fn count(connection: &Connection, principal: &str, tenant: Option<&str>) -> Result<usize> {
+    let in_tenants = "SELECT count(*) FROM subscriptions INDEXED BY live_in_tenants
+                      WHERE principal = ?1 AND tenant IS NOT NULL AND ended_at IS NULL";
+    let query = match tenant {
+        Some(_) => format!("{in_tenants} AND tenant = ?2"),
+        None => format!(
+            "SELECT coalesce(sum(live), 0) - ({in_tenants}) FROM principals WHERE principal = ?1 AND ?2 IS NULL"
+        ),
+    };
     connection
-        .prepare_cached(query)?
-        .query_row([principal], |row| Ok(row.get::<_, u32>(0)? as usize))
+        .prepare_cached(&query)?
+        .query_row(params![principal, tenant], |row| {
+            Ok(row.get::<_, u32>(0)? as usize)
+        })
 }
 
 fn adjust_count(connection: &Connection, key: Key, by: i64) -> Result<()> {
@@ -316,6 +338,7 @@ pub(super) fn stored(row: &Row<'_>) -> Result<Stored> {
     let terms = Terms {
         id: row.get(2)?,
         principal: row.get(3)?,
+        tenant: row.get(14)?,
         scopes: row.get::<_, Json<_>>(4)?.0,
         credential: row.get(5)?,
         name: row.get(6)?,

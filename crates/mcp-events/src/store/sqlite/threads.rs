@@ -113,16 +113,29 @@ impl Threads {
     /// Has the write-ahead log start again, so that a large write will not take it past its limit. The writer
     /// would then have to copy it, while everyone waits.
     pub(super) async fn make_room(&self) -> Result<()> {
-        let copier = self
-            .queues
-            .lock()
+        self.copier()?.copy().await;
+        // After any commit, the writer copies the last few pages.
+        self.write(|_| Ok(())).await
+    }
+
+    /// Cuts the write-ahead log to nothing. False if someone was reading it.
+    pub(super) async fn empty_wal(&self) -> Result<bool> {
+        let emptied = {
+            let copier = self.copier()?;
+            copier.copy().await;
+            copier.ask_to_empty()
+        };
+        self.write(|_| Ok(())).await?;
+        Ok(emptied.await.unwrap_or(false))
+    }
+
+    fn copier(&self) -> Result<Copier> {
+        let queues = self.queues.lock();
+        Ok(queues
             .as_ref()
             .ok_or_else(StoreError::closed)?
             .copier
-            .clone();
-        copier.copy().await;
-        // After any commit, the writer copies the last few pages.
-        self.write(|_| Ok(())).await
+            .clone())
     }
 
     /// `work` sees one snapshot, however many statements it runs.

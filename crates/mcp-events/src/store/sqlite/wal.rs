@@ -24,6 +24,8 @@ pub(super) struct Wal {
     limit: u64,
     restart_past: u64,
     copier: Copier,
+    /// Those who want the log emptied, and to hear whether it was.
+    emptiers: mpsc::Receiver<oneshot::Sender<bool>>,
     thread: JoinHandle<()>,
 }
 
@@ -41,13 +43,18 @@ impl Wal {
                 done.send(()).unwrap_or_default();
             }
         });
+        let (emptying, emptiers) = mpsc::channel(1);
         let mut path = store.as_os_str().to_owned();
         path.push("-wal");
         Ok(Self {
             path: path.into(),
             limit: LIMIT,
             restart_past: LIMIT,
-            copier: Copier(sender),
+            copier: Copier {
+                copying: sender,
+                emptying,
+            },
+            emptiers,
             thread,
         })
     }
@@ -58,9 +65,16 @@ impl Wal {
 
     /// Call it after each commit.
     pub(super) fn keep_small(&mut self, writer: &Connection) {
+        if let Ok(emptier) = self.emptiers.try_recv() {
+            let pages = briefly(writer, "TRUNCATE");
+            emptier
+                .send(pages.is_ok_and(|it| !it.was_busy))
+                .unwrap_or_default();
+        }
         if let Ok(Pages {
             logged: logged @ COPIED_FROM..,
             copied,
+            ..
         }) = checkpoint(writer, "NOOP")
         {
             if logged - copied <= LAST_FEW {
@@ -75,7 +89,8 @@ impl Wal {
         } else if size > self.restart_past {
             // A backup reads for minutes. Meanwhile the writer must not wait at every commit.
             self.restart_past = size + self.limit / 10;
-            if let Err(cause) = restart(writer) {
+            // If it succeeds, the next commit cuts the file back to the limit.
+            if let Err(cause) = briefly(writer, "RESTART") {
                 tracing::warn!(%cause, "cannot fold the write-ahead log into the store");
             }
         }
@@ -89,23 +104,34 @@ impl Wal {
 
 /// Asks the thread that copies pages into the store.
 #[derive(Clone)]
-pub(super) struct Copier(mpsc::Sender<oneshot::Sender<()>>);
+pub(super) struct Copier {
+    copying: mpsc::Sender<oneshot::Sender<()>>,
+    emptying: mpsc::Sender<oneshot::Sender<bool>>,
+}
 
 impl Copier {
     /// Returns once what is in the log now has been copied, as far as its readers allow. It may be cancelled.
     pub(super) async fn copy(&self) {
         let (done, copied) = oneshot::channel();
-        drop(self.0.send(done).await);
+        drop(self.copying.send(done).await);
         copied.await.unwrap_or_default();
+    }
+
+    /// Has the writer try to cut the log to nothing after its next commit.
+    pub(super) fn ask_to_empty(&self) -> oneshot::Receiver<bool> {
+        let (done, emptied) = oneshot::channel();
+        drop(self.emptying.try_send(done));
+        emptied
     }
 
     fn begin(&self) {
         let (done, _) = oneshot::channel();
-        drop(self.0.try_send(done));
+        drop(self.copying.try_send(done));
     }
 }
 
 struct Pages {
+    was_busy: bool,
     logged: i64,
     copied: i64,
 }
@@ -114,19 +140,20 @@ fn checkpoint(connection: &Connection, mode: &str) -> Result<Pages> {
     let mut pragma = connection.prepare_cached(&format!("PRAGMA wal_checkpoint({mode})"))?;
     pragma.query_row([], |row| {
         Ok(Pages {
+            was_busy: row.get(0)?,
             logged: row.get(1)?,
             copied: row.get(2)?,
         })
     })
 }
 
-/// If it succeeds, the next commit cuts the file back to the limit.
-fn restart(writer: &Connection) -> Result<()> {
+/// A checkpoint that has to wait for readers, and does not wait long.
+fn briefly(writer: &Connection, mode: &str) -> Result<Pages> {
     let usual: u32 = writer.pragma_query_value(None, "busy_timeout", |row| row.get(0))?;
     writer.busy_timeout(WAIT)?;
-    let restarted = checkpoint(writer, "RESTART");
+    let pages = checkpoint(writer, mode);
     writer.busy_timeout(Duration::from_millis(usual.into()))?;
-    restarted.map(drop)
+    pages
 }
 
 #[cfg(test)]

@@ -1,77 +1,139 @@
-//! OAuth access tokens: JWTs checked against the issuer's keys, and opaque ones by introspection.
+//! Signing callers in with OAuth access tokens: JWTs checked against the issuer's keys, and opaque ones by
+//! introspection.
+//!
+//! ```
+//! use mcp_events::oauth::{Issuer, Settings};
+//!
+//! let mut settings = Settings::new("https://login.example.com/");
+//! settings.tenant_claim = Some("org_id".into());
+//! // Give it to `Events::builder` as the authenticator.
+//! let issuer = Issuer::new(settings, "https://events.example.com/mcp")?;
+//! # Ok::<(), mcp_events::SettingsError>(())
+//! ```
 
+mod admission;
+mod fetch;
+mod jwks;
+mod settings;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_trait::async_trait;
 use jsonwebtoken::{Header, Validation};
-use mcp_events::{Caller, Denial, Outage};
+use parking_lot::RwLock;
 use serde_json::{Map, Value};
 use url::form_urlencoded::byte_serialize;
 
-use super::fetch::fetch;
-use super::jwks::Jwks;
-use crate::config::{Introspection, OAuth};
-use crate::{exit, net};
+use self::admission::Admission;
+pub use self::admission::is_oauth;
+use self::fetch::fetch;
+use self::jwks::Jwks;
+pub use self::settings::{Introspection, Settings};
+use crate::access::{Authenticator, Caller, Denial, Outage};
+use crate::engine::SettingsError;
 
-const CREDENTIAL_PREFIX: &str = "oauth:";
 /// How far the issuer's clock may be from ours, in seconds.
 const LEEWAY: f64 = 5.0;
 /// Tokens that are not access tokens.
 const OTHER_KINDS: [&str; 5] = ["refresh_token", "refresh", "offline", "id_token", "id"];
 
-pub(crate) fn is_oauth(caller: &Caller) -> bool {
-    caller.credential().starts_with(CREDENTIAL_PREFIX)
-}
-
-pub(super) struct Issuer {
-    config: OAuth,
-    audience: String,
-    client: reqwest::Client,
-    jwks: Jwks,
-}
+/// An [`Authenticator`] that takes one issuer's access tokens. Clones share it.
+///
+/// A subscription outlives its token. It ends once the issuer is another, `tenant_claim` has changed, or `allow`
+/// no longer has what its caller signed in by.
+#[derive(Clone)]
+pub struct Issuer(Arc<Verifier>);
 
 impl Issuer {
-    pub(super) fn new(config: OAuth, resource: &str) -> exit::Result<Self> {
-        let introspection_url = config
-            .introspection
-            .as_ref()
-            .map(|introspection| &introspection.url);
-        let client = net::client(
-            [&config.issuer_url]
-                .into_iter()
-                .chain(&config.jwks_url)
-                .chain(introspection_url),
-        )?;
-        let audience = config
-            .audience
-            .clone()
-            .unwrap_or_else(|| resource.to_owned());
-        Ok(Self {
-            jwks: Jwks::new(client.clone(), &config),
-            config,
-            audience,
+    /// `resource` is the endpoint's URL as clients know it. Nothing is fetched until the first token comes.
+    pub fn new(settings: Settings, resource: &str) -> Result<Self, SettingsError> {
+        settings.check()?;
+        let issuer_url = settings.issuer_url()?;
+        let introspection_url = settings.introspection.as_ref().map(|it| &it.url);
+        let urls = [
+            Some(&issuer_url),
+            settings.jwks_url.as_ref(),
+            introspection_url,
+        ];
+        let client = fetch::client(urls.iter().flatten().any(|url| url.scheme() == "https"))
+            .map_err(|cause| SettingsError::new("issuer", &format!("cannot be asked: {cause}")))?;
+        Ok(Self(Arc::new(Verifier {
+            jwks: Jwks::new(client.clone(), &settings, issuer_url),
+            admission: RwLock::new(Admission::new(&settings)),
+            audience: settings.audience.clone().unwrap_or_else(|| resource.into()),
+            settings,
             client,
-        })
+            is_introspection_down: AtomicBool::new(false),
+        })))
     }
 
-    pub(super) async fn authenticate(&self, token: &str) -> Result<Caller, Denial> {
-        let claims = match (
+    /// Replaces [`Settings::allow`]. The next [`reload`](crate::Events::reload) ends the subscriptions of those
+    /// who have been taken out.
+    pub fn set_allow(&self, allow: Option<&BTreeMap<String, Vec<String>>>) {
+        self.0.admission.write().set_allow(allow);
+    }
+
+    /// False if the latest request to the issuer failed. Keys that are known go on working for a day.
+    pub fn is_up(&self) -> bool {
+        !self.0.jwks.is_down() && !self.0.is_introspection_down.load(Ordering::Relaxed)
+    }
+}
+
+#[async_trait]
+impl Authenticator for Issuer {
+    async fn authenticate(&self, token: &str) -> Result<Caller, Denial> {
+        self.0.caller(&self.0.claims(token).await?)
+    }
+
+    /// A caller whose credential has no label, such as one that a middleware put in a request, is left alone.
+    fn recheck(&self, caller: &Caller) -> Option<Caller> {
+        let holds = caller.credential().is_empty() || self.0.admission.read().still_admits(caller);
+        holds.then(|| caller.clone())
+    }
+
+    fn fingerprint(&self) -> String {
+        self.0.admission.read().fingerprint()
+    }
+}
+
+impl fmt::Debug for Issuer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Issuer")
+            .field(&self.0.settings.issuer)
+            .finish()
+    }
+}
+
+struct Verifier {
+    settings: Settings,
+    audience: String,
+    admission: RwLock<Admission>,
+    client: reqwest::Client,
+    jwks: Jwks,
+    is_introspection_down: AtomicBool,
+}
+
+impl Verifier {
+    async fn claims(&self, token: &str) -> Result<Value, Denial> {
+        match (
             jsonwebtoken::decode_header(token),
-            &self.config.introspection,
+            &self.settings.introspection,
         ) {
-            (Ok(header), None) => self.verify(token, &header).await?,
-            (Ok(header), Some(_)) if self.config.jwks_url.is_some() => {
-                self.verify(token, &header).await?
+            (Ok(header), None) => self.verify(token, &header).await,
+            (Ok(header), Some(_)) if self.settings.jwks_url.is_some() => {
+                self.verify(token, &header).await
             }
-            (_, Some(introspection)) => self.introspect(token, introspection).await?,
-            (Err(_), None) => return Err(invalid("it is neither a static token nor a signed JWT")),
-        };
-        self.caller(&claims)
-    }
-
-    pub(super) fn name(&self) -> &str {
-        &self.config.issuer
-    }
-
-    pub(super) fn vouched_for(&self, caller: &Caller) -> bool {
-        caller.credential().strip_prefix(CREDENTIAL_PREFIX) == Some(&self.config.issuer)
+            (_, Some(introspection)) => {
+                let claims = self.introspect(token, introspection).await;
+                let is_down = matches!(claims, Err(Denial::Outage(_)));
+                self.is_introspection_down.store(is_down, Ordering::Relaxed);
+                claims
+            }
+            (Err(_), None) => Err(invalid("it is neither a static token nor a signed JWT")),
+        }
     }
 
     /// Checks the signature alone. The claims are judged in one place for both kinds of token.
@@ -110,29 +172,15 @@ impl Issuer {
     /// own and in date, but not whom it is for.
     fn completed(&self, answer: Value, endpoint: &Introspection) -> Value {
         let mut claims = Map::new();
-        claims.insert("iss".into(), self.config.issuer.clone().into());
+        claims.insert("iss".into(), self.settings.issuer.clone().into());
         claims.insert("exp".into(), i64::MAX.into());
-        if endpoint.is_audience_optional {
+        if endpoint.dangerously_accept_tokens_for_other_apps {
             claims.insert("aud".into(), self.audience.clone().into());
         }
         if let Value::Object(given) = answer {
             claims.extend(given.into_iter().filter(|(_, value)| !value.is_null()));
         }
         claims.into()
-    }
-
-    fn principal(&self, claims: &Value) -> Result<String, Denial> {
-        let claim = &self.config.principal_claim;
-        // Some issuers let a user type in any address.
-        let verified = &claims["email_verified"];
-        if claim == "email" && (*verified == false || *verified == "false") {
-            return Err(invalid("its email is not verified"));
-        }
-        match &claims[claim] {
-            Value::String(name) if !name.is_empty() => Ok(name.clone()),
-            Value::Number(number) => Ok(number.to_string()),
-            _ => Err(invalid(&format!("it has no {claim}"))),
-        }
     }
 
     fn caller(&self, claims: &Value) -> Result<Caller, Denial> {
@@ -150,7 +198,7 @@ impl Issuer {
         };
         for (holds, fault) in [
             (
-                claims["iss"] == self.config.issuer,
+                claims["iss"] == self.settings.issuer,
                 "its iss is not auth.oauth.issuer",
             ),
             (
@@ -188,7 +236,7 @@ impl Issuer {
                 return Err(invalid(fault));
             }
         }
-        let principal = self.principal(claims)?;
+        let caller = self.admission.read().admit(claims)?;
         let scopes: Vec<&str> = match claims.get("scope").unwrap_or(&claims["scp"]) {
             Value::String(scopes) => scopes.split_whitespace().collect(),
             scopes => scopes
@@ -199,20 +247,17 @@ impl Issuer {
                 .collect(),
         };
         if !self
-            .config
+            .settings
             .required_scopes
             .iter()
             .all(|required| scopes.contains(&required.as_str()))
         {
             return Err(Denial::InsufficientScope);
         }
-        Ok(Caller::new(&principal)
-            .with_scopes(scopes)
-            .with_credential(&format!("{CREDENTIAL_PREFIX}{}", self.config.issuer)))
+        Ok(caller.with_scopes(scopes))
     }
 }
 
 fn invalid(fault: &str) -> Denial {
-    tracing::info!("refused a token: {fault}");
-    Denial::Invalid
+    Denial::Faulty(fault.into())
 }

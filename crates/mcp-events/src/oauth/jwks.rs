@@ -6,14 +6,13 @@ use std::time::{Duration, Instant};
 
 use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{DecodingKey, Header};
-use mcp_events::Outage;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use url::Url;
 
 use super::fetch::fetch;
-use crate::config::OAuth;
-use crate::net;
+use super::settings::{Settings, is_secure};
+use crate::access::Outage;
 
 /// After this, a key that the issuer has withdrawn stops working.
 const FRESH: Duration = Duration::from_secs(600);
@@ -28,7 +27,9 @@ pub(super) struct Jwks(Arc<Shared>);
 
 struct Shared {
     client: reqwest::Client,
-    config: OAuth,
+    issuer: String,
+    issuer_url: Url,
+    jwks_url: Option<Url>,
     /// The keys, and when they were fetched.
     known: Mutex<Option<(Vec<Key>, Instant)>>,
     /// The last fetch failed, so a request with a usable key does not wait for the next.
@@ -43,15 +44,21 @@ struct Key {
 }
 
 impl Jwks {
-    pub(super) fn new(client: reqwest::Client, config: &OAuth) -> Self {
+    pub(super) fn new(client: reqwest::Client, settings: &Settings, issuer_url: Url) -> Self {
         let last = (Instant::now(), Ok(())).into();
         Self(Arc::new(Shared {
             client,
-            config: config.clone(),
+            issuer: settings.issuer.clone(),
+            issuer_url,
+            jwks_url: settings.jwks_url.clone(),
             known: Mutex::default(),
             is_down: false.into(),
             last,
         }))
+    }
+
+    pub(super) fn is_down(&self) -> bool {
+        self.0.is_down.load(Ordering::Relaxed)
     }
 
     /// The keys that could have signed a token. It fails only if there are none and the issuer is down.
@@ -62,7 +69,7 @@ impl Jwks {
         // Its own task, so that a client cannot dodge the rate by hanging up.
         let refresh = tokio::spawn(self.0.clone().refresh());
         if let usable @ [_, ..] = &self.0.matching(header, USABLE)[..]
-            && self.0.is_down.load(Ordering::Relaxed)
+            && self.is_down()
         {
             return Ok(usable.to_vec());
         }
@@ -110,7 +117,7 @@ impl Shared {
     }
 
     async fn fetch_keys(&self) -> Result<Vec<Key>, Outage> {
-        let url = match &self.config.jwks_url {
+        let url = match &self.jwks_url {
             Some(url) => url.clone(),
             None => self.discover().await?,
         };
@@ -137,9 +144,9 @@ impl Shared {
 
     /// Tries RFC 8414 and OpenID Connect discovery, in the order that MCP gives for clients.
     async fn discover(&self) -> Result<Url, Outage> {
-        let OAuth {
+        let Self {
             issuer, issuer_url, ..
-        } = &self.config;
+        } = self;
         let (origin, path) = (
             issuer_url.origin().ascii_serialization(),
             issuer_url.path().trim_end_matches('/'),
@@ -163,7 +170,7 @@ impl Shared {
                     .as_str()
                     .and_then(|url| Url::parse(url).ok())
                 {
-                    Some(url) if url.scheme() == "https" || net::is_loopback(&url) => {
+                    Some(url) if is_secure(&url) => {
                         return Ok(url);
                     }
                     _ => Outage::new(

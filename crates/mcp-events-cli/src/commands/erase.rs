@@ -1,0 +1,64 @@
+//! `mcp-events erase`
+
+use std::time::Duration;
+
+use mcp_events::report::Erased;
+use serde_json::json;
+
+use crate::client::AdminFlags;
+use crate::exit::Result;
+use crate::terminal::say;
+
+/// It reads the whole log.
+const TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// Erase a principal, a tenant or one event, for good
+///
+/// It is not a ban: stop publishing and withdraw the access first. It does not reach backups or logs.
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Examples:\n  mcp-events erase --tenant acme\n  mcp-events erase --principal alice\n  mcp-events erase --name comment.created --event c7",
+    group = clap::ArgGroup::new("what").required(true).multiple(true).args(["principal", "tenant", "event"]),
+)]
+pub(crate) struct Erase {
+    /// Its subscriptions, its name in audiences, and the events that were for it alone
+    #[arg(long, allow_hyphen_values = true, conflicts_with = "event")]
+    principal: Option<String>,
+    /// Its events and subscriptions; with --principal or --event, it narrows those
+    #[arg(long, allow_hyphen_values = true)]
+    tenant: Option<String>,
+    /// The type of the one event
+    #[arg(long, requires = "event")]
+    name: Option<String>,
+    /// The id of the one event
+    #[arg(long, value_name = "ID", allow_hyphen_values = true, requires = "name", aliases = ["event-id", "id"])]
+    event: Option<String>,
+    /// Print the answer as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    server: AdminFlags,
+}
+
+impl Erase {
+    pub(super) async fn run(self) -> Result {
+        let erasure = json!({
+            "principal": self.principal,
+            "tenant": self.tenant,
+            "name": self.name,
+            "eventId": self.event,
+        });
+        let mut client = self.server.client()?;
+        client.timeout = TIMEOUT;
+        let erased: Erased = client.post(&["erasures"], erasure.to_string()).await?;
+        if self.json {
+            say(json!(erased));
+        } else {
+            say(format_args!(
+                "Erased. Events: {}. Mentions in audiences: {}. Subscriptions: {}.",
+                erased.events, erased.audiences, erased.subscriptions
+            ));
+        }
+        Ok(())
+    }
+}

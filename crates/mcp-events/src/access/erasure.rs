@@ -1,0 +1,132 @@
+//! Which events and subscriptions are to be erased. No IO.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Caller;
+use crate::catalog::DIGEST_SUFFIX;
+use crate::protocol::{Event, Position, tenant};
+
+/// Nodes exchange it, so it only ever gains optional members. It names at least a principal, a tenant or an event.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Erasure {
+    pub(crate) principal: Option<String>,
+    pub(crate) tenant: Option<String>,
+    /// Its type and its id.
+    pub(crate) event: Option<(String, String)>,
+    /// By event type. They tell the tenant of an event that is older than its type's tenants.
+    pub(crate) tenant_fields: BTreeMap<String, String>,
+    /// What is published after this position is new, and stays.
+    pub(crate) through: Position,
+}
+
+impl Erasure {
+    /// Whether nothing of the event is to be left. For a principal, that is an event that nobody else may see.
+    pub(crate) fn blanks(&self, event: &Event) -> bool {
+        let is_meant = match (&self.event, &self.principal) {
+            (Some((name, id)), _) => (&event.name, &event.id) == (name, id),
+            (None, Some(_)) => self
+                .audience_left(event)
+                .is_some_and(|left| left.is_empty()),
+            (None, None) => true,
+        };
+        is_meant && self.reaches(event)
+    }
+
+    /// The event's audience without the principal, if it names the principal.
+    pub(crate) fn audience_left(&self, event: &Event) -> Option<Vec<String>> {
+        let (principal, audience) = self.principal.as_ref().zip(event.audience.as_ref())?;
+        if !audience.contains(principal) || !self.reaches(event) {
+            return None;
+        }
+        Some(Vec::from_iter(
+            audience.iter().filter(|it| *it != principal).cloned(),
+        ))
+    }
+
+    /// Whether a copy in memory, of an event or of a digest, holds something that is erased.
+    pub(crate) fn voids(&self, copy: &Event) -> bool {
+        let Some(source) = copy.name.strip_suffix(DIGEST_SUFFIX) else {
+            return self.blanks(copy);
+        };
+        let is_meant = match &self.event {
+            Some((name, id)) => {
+                name == source
+                    && copy
+                        .data
+                        .contains(&format!(r#"{{"eventId":"{id}","timestamp":"#))
+            }
+            None => self.principal.is_none(),
+        };
+        // One from before its type had tenants may list anyone's events.
+        let is_mixed = copy.tenant.is_none() && self.tenant_fields.contains_key(source);
+        let is_of_tenant = self.tenant.is_none() || self.tenant == copy.tenant || is_mixed;
+        (is_meant && is_of_tenant && copy.position <= self.through) || self.blanks(copy)
+    }
+
+    /// Whether the caller's subscriptions go.
+    pub(crate) fn removes(&self, caller: &Caller) -> bool {
+        self.event.is_none() && caller.is_among(self.principal.as_deref(), self.tenant.as_deref())
+    }
+
+    fn reaches(&self, event: &Event) -> bool {
+        if event.position > self.through || event.is_erased() {
+            return false;
+        }
+        match (&self.tenant, &event.tenant) {
+            (None, _) => true,
+            (Some(erased), Some(own)) => erased == own,
+            (Some(erased), None) => self.tenant_fields.get(&event.name).is_some_and(|field| {
+                tenant::named_by(&event.payload()[field]).as_deref() == Some(erased)
+            }),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn erasure(principal: Option<&str>, tenant: Option<&str>) -> Erasure {
+        Erasure {
+            principal: principal.map(Into::into),
+            tenant: tenant.map(Into::into),
+            tenant_fields: [("t".into(), "org".into())].into(),
+            through: Position(10),
+            ..Erasure::default()
+        }
+    }
+
+    #[test]
+    fn a_tenants_older_events_go_too_and_its_later_ones_stay() {
+        let of_seven = erasure(None, Some("7"));
+        let older = |position, name| Event::example(position, name, &json!({ "org": 7 }));
+        assert!(of_seven.blanks(&older(10, "t")));
+        assert!(!of_seven.blanks(&older(11, "t")) && !of_seven.blanks(&older(1, "shared")));
+        let of_another = Event {
+            tenant: Some("8".into()),
+            ..older(1, "t")
+        };
+        assert!(!of_seven.blanks(&of_another));
+    }
+
+    #[test]
+    fn an_event_goes_with_a_principal_only_if_nobody_else_may_see_it() {
+        let to = |audience: Option<&[&str]>| Event {
+            audience: audience.map(|it| it.iter().map(|&it| it.into()).collect()),
+            ..Event::example(1, "t", &json!({}))
+        };
+        let of_ann = erasure(Some("ann"), None);
+        assert!(of_ann.blanks(&to(Some(&["ann", "ann"]))));
+        for others in [None, Some(&[][..]), Some(&["ann", "bo"]), Some(&["bo"])] {
+            assert!(!of_ann.blanks(&to(others)), "{others:?}");
+        }
+        assert_eq!(
+            of_ann.audience_left(&to(Some(&["ann", "bo"]))),
+            Some(vec!["bo".into()])
+        );
+    }
+}

@@ -1,0 +1,63 @@
+//! The latest erasures, for the copies of events that were in memory when the store lost them.
+//!
+//! A task that holds such a copy cannot be reached. So the copy is recognised where it would be cached, sent or
+//! remembered.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use parking_lot::RwLock;
+
+use crate::access::{Caller, Erasure};
+use crate::protocol::Event;
+use crate::time::Wall;
+
+/// As long as an attempt can take, and then some.
+const KEPT: Duration = Duration::from_secs(65 * 60);
+/// Each costs a comparison for every attempt at an event from before it.
+const MOST: usize = 256;
+
+#[derive(Default)]
+pub(crate) struct Erased {
+    /// No event after this position is concerned, which spares live delivery the lock.
+    through: AtomicI64,
+    latest: RwLock<VecDeque<(Erasure, Wall)>>,
+}
+
+impl Erased {
+    pub(super) fn add(&self, erasure: Erasure) {
+        let (through, mut latest) = (erasure.through, self.latest.write());
+        latest.push_back((erasure, Wall::now()));
+        if latest.len() > MOST {
+            latest.pop_front();
+        }
+        self.through.fetch_max(through.0, Ordering::Release);
+    }
+
+    /// Whether this copy of an event, or of a digest, holds something that has been erased.
+    pub(crate) fn voids(&self, copy: &Event) -> bool {
+        self.any(copy, |erasure, _| erasure.voids(copy))
+    }
+
+    /// The same for an attempt, which also goes with the subscription that it was made to.
+    pub(super) fn voids_attempt(&self, copy: &Event, caller: &Caller, began: Wall) -> bool {
+        self.any(copy, |erasure, at| {
+            erasure.voids(copy) || (began <= at && erasure.removes(caller))
+        })
+    }
+
+    pub(super) fn sweep(&self) {
+        let now = Wall::now();
+        self.latest.write().retain(|&(_, at)| now.since(at) < KEPT);
+    }
+
+    fn any(&self, copy: &Event, holds: impl Fn(&Erasure, Wall) -> bool) -> bool {
+        copy.position.0 <= self.through.load(Ordering::Acquire)
+            && self
+                .latest
+                .read()
+                .iter()
+                .any(|(erasure, at)| holds(erasure, *at))
+    }
+}

@@ -1,0 +1,217 @@
+//! What a new catalog and new credentials do to a subscription. No IO.
+//!
+//! A reload acts on these verdicts and a plan only counts them, so the two cannot disagree.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::access::{Authenticator, Caller};
+use crate::catalog::{Catalog, DIGEST_SUFFIX, Listing, change};
+use crate::protocol::{Dialect, json};
+use crate::report::{self, Loss};
+use crate::routing::select;
+use crate::store::Ending;
+
+/// A catalog about to come into force.
+pub(super) struct Incoming {
+    pub(super) catalog: Arc<Catalog>,
+    /// By the name of each event type whose payload it breaks.
+    broken: HashMap<String, Breakage>,
+}
+
+#[derive(Clone)]
+enum Breakage {
+    /// How its schema has changed.
+    Reshaped(String),
+    /// The name was a digest's and is an event type's own, or the other way round.
+    Replaced,
+}
+
+/// What a subscription or a stream rests on.
+pub(super) struct Basis<'a> {
+    pub(super) caller: &'a Caller,
+    pub(super) name: &'a str,
+    pub(super) arguments: &'a str,
+    /// Whether its client can be told of a new payload.
+    pub(super) ends_on_a_new_payload: bool,
+}
+
+impl Incoming {
+    /// `old` has the payload schemas of the event types that were published, and so none of a digest.
+    pub(super) fn new(catalog: Arc<Catalog>, old: &HashMap<String, Value>) -> Self {
+        let mut broken = HashMap::new();
+        // An event type comes before its digest.
+        for listing in catalog.iter() {
+            let breakage = match old.get(&listing.name) {
+                Some(_) if listing.is_digest() => Some(Breakage::Replaced),
+                Some(old) => {
+                    change::payload_break(old, &listing.payload_schema).map(Breakage::Reshaped)
+                }
+                None if listing.is_digest() => broken.get(listing.source()).cloned(),
+                // If it has subscriptions, they were made while it was a digest.
+                None => listing
+                    .name
+                    .ends_with(DIGEST_SUFFIX)
+                    .then_some(Breakage::Replaced),
+            };
+            broken.extend(breakage.map(|breakage| (listing.name.clone(), breakage)));
+        }
+        Self { catalog, broken }
+    }
+
+    pub(super) fn after(old: &Catalog, catalog: Arc<Catalog>) -> Self {
+        let schema = |it: &Arc<Listing>| (it.name.clone(), it.payload_schema.clone());
+        Self::new(catalog, &old.sources().map(schema).collect())
+    }
+
+    /// The caller as it is now, unless it has lost the event type, or that type's payload has changed too much.
+    /// Whether the arguments still fit is left to whoever selects with them.
+    pub(super) fn recheck(
+        &self,
+        authenticator: &dyn Authenticator,
+        basis: &Basis<'_>,
+    ) -> Result<Caller, Ending> {
+        let caller = basis
+            .caller
+            .rechecked(authenticator)
+            .ok_or(Ending::Revoked)?;
+        let listing = self
+            .catalog
+            .get(basis.name)
+            .ok_or(Ending::EventTypeRemoved)?;
+        if !caller.is_listed(listing) {
+            return Err(Ending::Revoked);
+        }
+        let Some(breakage) = self.broken.get(basis.name) else {
+            return Ok(caller);
+        };
+        // If the input schema has changed too, that is what the subscriber is told.
+        let selection = select(&self.catalog, &caller, basis.name, basis.arguments)?;
+        let source = self.catalog.get(listing.source()).unwrap_or(listing);
+        let goes_on = matches!(breakage, Breakage::Reshaped(_))
+            && !basis.ends_on_a_new_payload
+            && selection.conditions.make_sense_for(&source.payload_schema);
+        goes_on
+            .then_some(caller)
+            .ok_or(Ending::PayloadSchemaChanged)
+    }
+
+    fn payload_change(&self, name: &str) -> Option<String> {
+        Some(match self.broken.get(name)? {
+            Breakage::Reshaped(how) => format!("In its payload, {how}."),
+            Breakage::Replaced => "The name has moved between a digest and an event type.".into(),
+        })
+    }
+
+    /// Why a subscription would end, with a sentence about it.
+    fn loss(
+        &self,
+        authenticator: &dyn Authenticator,
+        basis: &Basis<'_>,
+    ) -> Option<(Ending, String)> {
+        let (catalog, name) = (&self.catalog, basis.name);
+        let caller = self.recheck(authenticator, basis);
+        let ending = caller
+            .and_then(|it| select(catalog, &it, name, basis.arguments))
+            .err()?;
+        let caller = basis.caller.rechecked(authenticator);
+        let has_tenants = catalog.get(name).is_some_and(|it| it.tenant.is_some());
+        let detail = match (ending, caller) {
+            (Ending::EventTypeRemoved, _) => GONE.into(),
+            (Ending::InputSchemaChanged, _) => "Their arguments no longer fit.".into(),
+            (Ending::PayloadSchemaChanged, _) => self.payload_change(name).unwrap_or_default(),
+            (_, None) => {
+                "Their credentials are gone, no longer allowed, or of another tenant.".into()
+            }
+            (_, Some(caller)) if has_tenants && caller.tenant().is_none() => {
+                "It has tenants, and their callers have none.".into()
+            }
+            _ => "Their callers lack a scope that it needs.".into(),
+        };
+        Some((ending, detail))
+    }
+}
+
+const GONE: &str = "The event type is gone.";
+
+impl Catalog {
+    /// Says which of these live subscriptions would end, if this catalog took the place of the event types in
+    /// force and their callers were [rechecked](Authenticator::recheck) by `authenticator`. It changes nothing.
+    pub fn plan(
+        &self,
+        authenticator: &dyn Authenticator,
+        in_force: &[report::EventType],
+        subscriptions: &[report::Subscription],
+    ) -> Vec<Loss> {
+        let published = in_force.iter().filter(|it| it.digest_of.is_none());
+        let old = published.map(|it| (it.name.clone(), it.payload_schema.clone()));
+        let incoming = Incoming::new(Arc::new(self.clone()), &old.collect());
+        let mut counts = BTreeMap::<_, usize>::new();
+        for it in subscriptions {
+            let caller = Caller::new(&it.principal)
+                .with_tenant(it.tenant.as_deref().unwrap_or_default())
+                .with_scopes(&it.scopes)
+                .with_credential(&it.credential);
+            let dialect = serde_json::from_value::<Dialect>(it.dialect.as_str().into());
+            let basis = Basis {
+                caller: &caller,
+                name: &it.name,
+                arguments: &json::canonical(&it.arguments),
+                ends_on_a_new_payload: dialect.ok().is_none_or(Dialect::ends_on_a_new_payload),
+            };
+            if let Some((ending, detail)) = incoming.loss(authenticator, &basis) {
+                *counts
+                    .entry((it.name.clone(), json::word(ending), detail))
+                    .or_default() += 1;
+            }
+        }
+        let loss = |((name, cause, detail), count)| Loss {
+            name,
+            cause,
+            detail,
+            subscriptions: Some(count),
+        };
+        counts.into_iter().map(loss).collect()
+    }
+
+    /// Says what could end if this catalog took the place of `old`, whoever has subscribed.
+    pub fn plan_against(&self, old: &Catalog) -> Vec<Loss> {
+        let (incoming, mut losses) = (Incoming::after(old, Arc::new(self.clone())), Vec::new());
+        for was in old.iter() {
+            let mut lose = |ending: Ending, detail: String| {
+                losses.push(Loss {
+                    name: was.name.clone(),
+                    cause: json::word(ending),
+                    detail,
+                    subscriptions: None,
+                });
+            };
+            let Some(is) = self.get(&was.name) else {
+                lose(Ending::EventTypeRemoved, GONE.into());
+                continue;
+            };
+            if let Some(scope) = is.scopes.iter().find(|it| !was.scopes.contains(it)) {
+                lose(
+                    Ending::Revoked,
+                    format!("It needs the scope {scope:?}, which callers may lack."),
+                );
+            }
+            if is.tenant.is_some() && was.tenant.is_none() {
+                lose(
+                    Ending::Revoked,
+                    "It has tenants, and callers may have none.".into(),
+                );
+            }
+            if let Some(how) = change::input_break(was, is) {
+                lose(Ending::InputSchemaChanged, format!("In its input, {how}."));
+            }
+            if let Some(how) = incoming.payload_change(&was.name) {
+                let whose = "That ends SEP-3415's subscriptions, and ChatGPT's whose arguments no longer make sense.";
+                lose(Ending::PayloadSchemaChanged, format!("{how} {whose}"));
+            }
+        }
+        losses
+    }
+}

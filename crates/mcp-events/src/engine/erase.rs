@@ -1,0 +1,232 @@
+//! Erasing a principal, a tenant or one event: from the store, then from each node's memory, then from the files.
+//!
+//! Each step can be repeated, so an erasure that was cut short is finished by asking for it again.
+
+use serde_json::Value;
+
+use super::{Engine, Events};
+use crate::access::{Erasure, Revocation};
+use crate::error::OperationError;
+use crate::protocol::{Event, Position, safe_event_id};
+use crate::report::{self, Erased};
+use crate::store::{Scan, Sieve, Sought, StoreError, Whose};
+use crate::task::to_completion;
+use crate::time::Wall;
+
+/// Events that one write changes: a few milliseconds of the writer's time.
+const PAGE: usize = 250;
+/// Positions that one read looks at.
+const WINDOW: usize = 10_000;
+
+impl Events {
+    /// Erases a principal, a tenant or one event. Once it returns, no node sends or shows what it removed.
+    /// Positions stay, so every cursor still works.
+    ///
+    /// It is not a ban: stop publishing and withdraw the access first. After an error, ask again.
+    pub async fn erase(&self, erasure: &report::Erasure) -> Result<Erased, OperationError> {
+        let (engine, erasure) = (self.0.clone(), checked(erasure)?);
+        let name = erasure.event.as_ref().map(|(name, _)| name.clone());
+        let erased = to_completion(async move { engine.erase(erasure).await }).await?;
+        // An event can outlive its type, so a name is doubted only when nothing had it.
+        if erased.events == 0 {
+            self.0.check_spelling(name.as_deref(), [])?;
+        }
+        Ok(erased)
+    }
+}
+
+fn checked(asked: &report::Erasure) -> Result<Erasure, OperationError> {
+    let report::Erasure {
+        principal,
+        tenant,
+        name,
+        event_id,
+    } = asked.clone();
+    let invalid = |problem: &str| Err(OperationError::Invalid(problem.into()));
+    if [&principal, &tenant, &name, &event_id]
+        .iter()
+        .any(|it| it.as_deref() == Some(""))
+    {
+        return invalid("an empty text names nothing to erase");
+    }
+    let event = match (&principal, name, event_id) {
+        (None, None, None) if tenant.is_none() => {
+            return invalid("say what to erase: a principal, a tenant, or a name with an eventId");
+        }
+        (_, None, None) => None,
+        (None, Some(name), Some(id)) => Some((name, safe_event_id(id))),
+        (None, ..) => return invalid("an event needs both its name and its eventId"),
+        (Some(_), ..) => {
+            return invalid("erase either a principal or an event, and not both at once");
+        }
+    };
+    Ok(Erasure {
+        principal,
+        tenant,
+        event,
+        ..Erasure::default()
+    })
+}
+
+impl Engine {
+    async fn erase(&self, mut erasure: Erasure) -> Result<Erased, StoreError> {
+        let _alone = self.erasing.lock().await;
+        let mut erased = Erased::default();
+        if erasure.event.is_none() {
+            erased.subscriptions = self.erase_subscriptions(&erasure).await?;
+        }
+        if let Some(shared) = &self.shared {
+            shared.flush_staged().await?;
+        }
+        erasure.tenant_fields = self.catalog().tenant_fields();
+        erasure.through = self.store.latest().await?;
+        if let Some(shared) = &self.shared {
+            shared
+                .revise_rejected(&mut |text| revised(text, &erasure, &mut erased))
+                .await?;
+        }
+        match &erasure.event {
+            Some((name, id)) => self.erase_by_id(name, id, &erasure, &mut erased).await?,
+            None => self.erase_in_log(&erasure, &mut erased).await?,
+        }
+        self.peers.erased(&erasure).await?;
+        self.store.scrub().await?;
+        tracing::info!(
+            erased.events,
+            erased.audiences,
+            erased.subscriptions,
+            "an erasure is done"
+        );
+        Ok(erased)
+    }
+
+    async fn erase_subscriptions(&self, erasure: &Erasure) -> Result<usize, StoreError> {
+        let whose = Whose {
+            principal: erasure.principal.clone(),
+            tenant: erasure.tenant.clone(),
+        };
+        self.revoke(Revocation {
+            principal: whose.principal.clone(),
+            tenant: whose.tenant.clone(),
+            name: None,
+            arguments: None,
+        })
+        .await?;
+        // Or the next checkpoint would bring rows of theirs back.
+        self.delivery.checkpointer.save().await?;
+        let mut count = 0;
+        while let deleted @ 1.. = self.store.delete_ended(&whose).await? {
+            count += deleted;
+        }
+        Ok(count)
+    }
+
+    async fn erase_by_id(
+        &self,
+        name: &str,
+        id: &str,
+        erasure: &Erasure,
+        erased: &mut Erased,
+    ) -> Result<(), StoreError> {
+        let sought = Sought {
+            id: id.into(),
+            name: Some(name.into()),
+            tenant: erasure.tenant.clone(),
+            limit: PAGE,
+        };
+        loop {
+            let found = self.store.with_id(sought.clone()).await?;
+            let mut events: Vec<_> = found.into_iter().map(|it| it.event).collect();
+            events.retain(|event| erasure.blanks(event));
+            if events.is_empty() {
+                return Ok(());
+            }
+            events.sort_by_key(|event| event.position);
+            erased.events += self.store.blank(events).await?;
+        }
+    }
+
+    async fn erase_in_log(&self, erasure: &Erasure, erased: &mut Erased) -> Result<(), StoreError> {
+        let sieve = Sieve {
+            tenant: erasure.tenant.clone(),
+            tenant_types: erasure.tenant_fields.keys().cloned().collect(),
+            principal: erasure.principal.clone(),
+        };
+        let mut after = Position::START;
+        while after < erasure.through {
+            let through = erasure.through.min(after.plus(WINDOW));
+            let scan = Scan::forward(None, after, through, PAGE);
+            let page = self.store.sift(scan, sieve.clone()).await?;
+            let reached = page.reached(through).max(page.trimmed);
+            // What the store has left for another step is found again.
+            if self.erase_page(page.events, erasure, erased).await? {
+                after = reached;
+            }
+        }
+        Ok(())
+    }
+
+    /// False if some are left.
+    async fn erase_page(
+        &self,
+        events: Vec<Event>,
+        erasure: &Erasure,
+        erased: &mut Erased,
+    ) -> Result<bool, StoreError> {
+        let (mut blanks, mut changes) = (Vec::new(), Vec::new());
+        for event in events {
+            if erasure.blanks(&event) {
+                blanks.push(event);
+            } else if let Some(audience) = erasure.audience_left(&event) {
+                changes.push((event, audience));
+            }
+        }
+        let goal = (
+            erased.events + blanks.len(),
+            erased.audiences + changes.len(),
+        );
+        if !blanks.is_empty() {
+            erased.events += self.store.blank(blanks).await?;
+        }
+        if !changes.is_empty() {
+            erased.audiences += self.store.readdress(changes).await?;
+        }
+        Ok((erased.events, erased.audiences) == goal)
+    }
+}
+
+/// What is to be kept of an event that was published in SQL and set aside.
+fn revised(text: &str, erasure: &Erasure, erased: &mut Erased) -> Option<String> {
+    type Members = std::collections::BTreeMap<String, Box<serde_json::value::RawValue>>;
+    let mut members: Members = serde_json::from_str(text).unwrap_or_default();
+    let raw = |name: &str| members.get(name).map_or("null", |it| it.get());
+    let audience: Option<Vec<Value>> = serde_json::from_str(raw("audience")).unwrap_or_default();
+    let event = Event {
+        position: Position::START,
+        id: serde_json::from_str(raw("eventId")).unwrap_or_default(),
+        name: serde_json::from_str(raw("name")).unwrap_or_default(),
+        tenant: None,
+        timestamp: String::new(),
+        data: raw("data").into(),
+        audience: audience.map(|all| {
+            all.iter()
+                .filter_map(Value::as_str)
+                .map(Into::into)
+                .collect()
+        }),
+        received_at: Wall::EPOCH,
+    };
+    if erasure.blanks(&event) {
+        erased.events += 1;
+        return None;
+    }
+    let Some(audience) = erasure.audience_left(&event) else {
+        return Some(text.into());
+    };
+    erased.audiences += 1;
+    members.insert(
+        "audience".into(),
+        serde_json::value::to_raw_value(&audience).ok()?,
+    );
+    serde_json::to_string(&members).ok()
+}

@@ -1,0 +1,72 @@
+//! Moving the store to a new key: waiting until every node has it, and then sealing each secret again.
+//!
+//! Any secret opens under any key of the ring, so it can stop at any point, and the next start goes on.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::store::{Key, KeyState, Keys, LEASE, Store, StoreError, Stored, Whose};
+
+/// A few milliseconds of the writer's time.
+const PAGE: usize = 250;
+const INTERVAL: Duration = Duration::from_millis(500);
+
+pub(super) struct Rekeyer {
+    pub(super) store: Arc<dyn Store>,
+    pub(super) keys: Arc<Keys>,
+    pub(super) is_shared: bool,
+}
+
+impl Rekeyer {
+    pub(super) async fn run(self) {
+        let mut has_told = false;
+        loop {
+            match self.step().await {
+                Ok(KeyState::Settled) => return,
+                Ok(KeyState::Waiting) if !std::mem::replace(&mut has_told, true) => {
+                    tracing::info!("the new secret_key comes into force once every node has it");
+                }
+                Ok(_) => {}
+                Err(cause) => tracing::error!(%cause, "cannot move the store to the new key yet"),
+            }
+            tokio::time::sleep(INTERVAL).await;
+        }
+    }
+
+    async fn step(&self) -> Result<KeyState, StoreError> {
+        let state = self.store.take_up_key().await?;
+        if state != KeyState::Resealing {
+            return Ok(state);
+        }
+        if self.is_shared {
+            // By then every node has heard, and seals under the new key, or has lost its leases.
+            tokio::time::sleep(LEASE).await;
+        }
+        while self.reseal().await? > 0 {}
+        self.store.finish_resealing().await?;
+        tracing::info!(
+            "the store has moved to the new secret_key, and previous_secret_key can be taken out"
+        );
+        Ok(KeyState::Settled)
+    }
+
+    /// Returns how many it found under an earlier key.
+    async fn reseal(&self) -> Result<usize, StoreError> {
+        let (mut after, mut found) = (Key::BEFORE_ALL, 0);
+        loop {
+            let page = self.store.unended(&Whose::default(), after, PAGE).await?;
+            let Some(last) = page.last() else {
+                return Ok(found);
+            };
+            after = last.key;
+            let resealed = page.into_iter().filter_map(|Stored { key, terms, .. }| {
+                Some((key, terms.secret.clone(), self.keys.resealed(terms)?))
+            });
+            let resealed = Vec::from_iter(resealed);
+            if !resealed.is_empty() {
+                found += resealed.len();
+                self.store.replace_secrets(resealed).await?;
+            }
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Who may sign in, and in which tenant. No IO.
+//!
+//! A subscription outlives its token, so what its caller was admitted on goes into the credential's label: the
+//! issuer, and after spaces, marks. Each is a hash, of the tenant's claim or of an entry of `allow`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::Settings;
+use crate::access::{Caller, Denial};
+use crate::catalog::items;
+use crate::crypto;
+use crate::protocol::tenant;
+
+const PREFIX: &str = "oauth:";
+const TENANT: &str = "tenant=";
+
+/// Whether the caller signed in with an OAuth token.
+pub fn is_oauth(caller: &Caller) -> bool {
+    caller.credential().starts_with(PREFIX)
+}
+
+pub(super) struct Admission {
+    /// The start of each label.
+    issuer: String,
+    principal_claim: String,
+    tenant_claim: Option<String>,
+    allow: Option<Allow>,
+}
+
+struct Allow {
+    claims: Vec<String>,
+    marks: BTreeSet<String>,
+}
+
+impl Admission {
+    pub(super) fn new(settings: &Settings) -> Self {
+        let mut admission = Self {
+            issuer: format!("{PREFIX}{}", settings.issuer),
+            principal_claim: settings.principal_claim.clone(),
+            tenant_claim: settings.tenant_claim.clone(),
+            allow: None,
+        };
+        admission.set_allow(settings.allow.as_ref());
+        admission
+    }
+
+    pub(super) fn set_allow(&mut self, allow: Option<&BTreeMap<String, Vec<String>>>) {
+        self.allow = allow.map(|allow| Allow {
+            claims: allow.keys().cloned().collect(),
+            marks: allow
+                .iter()
+                .flat_map(|(claim, values)| values.iter().map(|value| mark(claim, value)))
+                .collect(),
+        });
+    }
+
+    /// The caller of a valid token, without its scopes.
+    pub(super) fn admit(&self, claims: &Value) -> Result<Caller, Denial> {
+        let principal = self.principal(claims)?;
+        let mut label = vec![self.issuer.clone()];
+        label.extend(self.tenant_mark());
+        if let Some(allow) = &self.allow {
+            let matched = allow.matched(claims);
+            if matched.is_empty() {
+                return Err(Denial::NotAllowed { principal });
+            }
+            label.extend(matched);
+        }
+        let tenant = self
+            .tenant_claim
+            .as_ref()
+            .and_then(|claim| tenant::named_by(&claims[claim]));
+        let caller = Caller::new(&principal).with_tenant(&tenant.unwrap_or_default());
+        Ok(caller.with_credential(&label.join(" ")))
+    }
+
+    /// Whether what the caller was admitted on still holds.
+    pub(super) fn still_admits(&self, caller: &Caller) -> bool {
+        let rest = caller.credential().strip_prefix(&self.issuer);
+        let Some(rest) = rest.filter(|rest| rest.is_empty() || rest.starts_with(' ')) else {
+            return false;
+        };
+        let marks = || rest.split(' ');
+        let is_allowed = |allow: &Allow| {
+            // One who came before `allow` did has no mark, and is known only as a principal.
+            allow
+                .marks
+                .contains(&mark(&self.principal_claim, caller.principal()))
+                || marks().any(|mark| allow.marks.contains(mark))
+        };
+        marks().find(|mark| mark.starts_with(TENANT)) == self.tenant_mark().as_deref()
+            && self.allow.as_ref().is_none_or(is_allowed)
+    }
+
+    /// The issuer alone, unless there is more to go by.
+    pub(super) fn fingerprint(&self) -> String {
+        let allowed = self
+            .allow
+            .iter()
+            .flat_map(|allow| allow.marks.iter().cloned());
+        let marks: String = self.tenant_mark().into_iter().chain(allowed).collect();
+        format!("{}{marks}", &self.issuer[PREFIX.len()..])
+    }
+
+    fn tenant_mark(&self) -> Option<String> {
+        let claim = self.tenant_claim.as_ref()?;
+        Some(format!("{TENANT}{:.8}", crypto::derived_id(&[claim])))
+    }
+
+    fn principal(&self, claims: &Value) -> Result<String, Denial> {
+        let claim = &self.principal_claim;
+        if !is_trusted(claims, claim) {
+            return Err(Denial::Faulty("its email is not verified".into()));
+        }
+        match &claims[claim] {
+            Value::String(name) if !name.is_empty() => Ok(name.clone()),
+            Value::Number(number) => Ok(number.to_string()),
+            _ => Err(Denial::Faulty(format!("it has no {claim}"))),
+        }
+    }
+}
+
+impl Allow {
+    /// The marks of the entries that a token matches. A claim that is a list matches by any item.
+    fn matched(&self, claims: &Value) -> Vec<String> {
+        let mut marks = Vec::new();
+        for claim in self.claims.iter().filter(|it| is_trusted(claims, it)) {
+            for value in items(&claims[claim]) {
+                marks.extend(match value {
+                    Value::String(text) => Some(mark(claim, text)),
+                    Value::Number(_) | Value::Bool(_) => Some(mark(claim, &value.to_string())),
+                    _ => None,
+                });
+            }
+        }
+        marks.retain(|mark| self.marks.contains(mark));
+        marks
+    }
+}
+
+/// Some issuers let a user type in any address.
+fn is_trusted(claims: &Value, claim: &str) -> bool {
+    let verified = &claims["email_verified"];
+    claim != "email" || !(*verified == false || *verified == "false")
+}
+
+/// Only ASCII loses its case in an address, so that no look-alike letter turns into one of those.
+fn mark(claim: &str, value: &str) -> String {
+    if claim == "email" {
+        crypto::derived_id(&[claim, &value.to_ascii_lowercase()])
+    } else {
+        crypto::derived_id(&[claim, value])
+    }
+}

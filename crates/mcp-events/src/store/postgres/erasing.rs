@@ -1,0 +1,63 @@
+//! The statements that erase. The rows' old versions stay in PostgreSQL's files until a vacuum.
+
+use async_trait::async_trait;
+use serde_json::json;
+
+use super::Postgres;
+use super::rows::searchable;
+use super::statement::query;
+use crate::protocol::Event;
+use crate::store::{Erasing, Result, Whose};
+use crate::time::CLOCK_JUMP;
+
+#[async_trait]
+impl Erasing for Postgres {
+    async fn blank(&self, events: Vec<Event>) -> Result<usize> {
+        let Some((first, last)) = events.first().zip(events.last()) else {
+            return Ok(0);
+        };
+        let statement = "WITH records AS (
+                             DELETE FROM mcp_events.records WHERE position = ANY ($1)
+                         ), identities AS (
+                             DELETE FROM mcp_events.identities WHERE at BETWEEN $3 AND $4 AND id = ANY ($2)
+                         )
+                         UPDATE mcp_events.events
+                         SET id = '#' || position, name = '', timestamp = '', audience = NULL, data = '{}'
+                         WHERE position = ANY ($1) AND name <> '' RETURNING position";
+        let statement = query(statement)
+            .bind(Vec::from_iter(events.iter().map(|event| event.position)))
+            .bind(Vec::from_iter(events.iter().map(|event| &event.id)))
+            .bind(first.received_at - CLOCK_JUMP)
+            .bind(last.received_at + CLOCK_JUMP);
+        Ok(self.pool.all(statement).await?.len())
+    }
+
+    async fn readdress(&self, changes: Vec<(Event, Vec<String>)>) -> Result<usize> {
+        let (positions, old, new): (Vec<_>, Vec<_>, Vec<_>) = changes
+            .into_iter()
+            .map(|(event, new)| {
+                (
+                    event.position,
+                    json!(event.audience).to_string(),
+                    json!(new).to_string(),
+                )
+            })
+            .collect();
+        let statement = "UPDATE mcp_events.events e SET audience = c.becomes FROM unnest($1, $2, $3) c (position, was, becomes)
+                         WHERE e.position = c.position AND audience = c.was RETURNING e.position";
+        let statement = query(statement).bind(positions).bind(old).bind(new);
+        Ok(self.pool.all(statement).await?.len())
+    }
+
+    async fn delete_ended(&self, whose: &Whose) -> Result<usize> {
+        let statement = query("SELECT mcp_events.delete_ended($1, $2)")
+            .bind(whose.principal.as_deref().map(searchable))
+            .bind(whose.tenant.as_deref().map(searchable));
+        Ok(self.pool.one(statement).await?.try_get::<_, i64>(0)? as usize)
+    }
+
+    /// Only its operator can vacuum.
+    async fn scrub(&self) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,173 @@
+//! Erasing from the file itself, and not only from its tables.
+//!
+//! The writer always zeroes what it deletes within a page. Whole pages cost a write each, so it zeroes those
+//! only while it erases, and [`scrub`](Erasing::scrub) sees to the ones that retention has freed.
+
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use rusqlite::{Connection, OptionalExtension, Result, params};
+
+use super::Sqlite;
+use super::columns::Json;
+use super::subscriptions::is_whose;
+use crate::protocol::Event;
+use crate::store::{self, Erasing, Key, StoreError, Whose};
+use crate::time::CLOCK_JUMP;
+
+/// The bytes that one step overwrites: a few milliseconds of the writer's time.
+const STEP_BYTES: i64 = 1 << 20;
+const STEP_SUBSCRIPTIONS: i64 = 200;
+/// For those who are reading the write-ahead log to finish.
+const WAIT: Duration = Duration::from_secs(10);
+const RETRY: Duration = Duration::from_millis(200);
+
+#[async_trait]
+impl Erasing for Sqlite {
+    async fn blank(&self, events: Vec<Event>) -> store::Result<usize> {
+        self.threads
+            .write(move |db| zeroing(db, || blank(db, &events)))
+            .await
+    }
+
+    async fn readdress(&self, changes: Vec<(Event, Vec<String>)>) -> store::Result<usize> {
+        self.threads
+            .write(move |db| zeroing(db, || readdress(db, &changes)))
+            .await
+    }
+
+    async fn delete_ended(&self, whose: &Whose) -> store::Result<usize> {
+        let whose = whose.clone();
+        self.threads
+            .write(move |db| zeroing(db, || delete_ended(db, &whose)))
+            .await
+    }
+
+    async fn scrub(&self) -> store::Result<()> {
+        while self.threads.write(fill_free_pages).await? {}
+        while self
+            .threads
+            .write(|db| zeroing(db, || free_filled_pages(db)))
+            .await?
+        {}
+
+        let deadline = Instant::now() + WAIT;
+        while !self.threads.empty_wal().await? {
+            if Instant::now() > deadline {
+                return Err(StoreError(
+                    "the write-ahead log still holds what was erased, since something is reading it, \
+                     such as a backup; erase again afterwards"
+                        .into(),
+                ));
+            }
+            tokio::time::sleep(RETRY).await;
+        }
+        Ok(())
+    }
+}
+
+fn zeroing<T>(connection: &Connection, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    connection.pragma_update(None, "secure_delete", "ON")?;
+    let outcome = work();
+    connection.pragma_update(None, "secure_delete", "FAST")?;
+    outcome
+}
+
+fn blank(connection: &Connection, events: &[Event]) -> Result<usize> {
+    let mut update = connection.prepare_cached(
+        "UPDATE events SET id = '#' || position, name = '', timestamp = '', audience = NULL, data = '{}'
+         WHERE position = ? AND name <> ''",
+    )?;
+    let mut delete = connection
+        .prepare_cached("DELETE FROM records WHERE position = ? RETURNING octet_length(record)")?;
+    let (mut count, mut bytes, mut ids) = (0, 0, Vec::new());
+    for event in events {
+        count += update.execute([event.position])?;
+        let record: Option<i64> = delete
+            .query_row([event.position], |row| row.get(0))
+            .optional()?;
+        bytes += record.unwrap_or(0);
+        ids.push(&event.id);
+        if bytes > STEP_BYTES {
+            break;
+        }
+    }
+    if let Some((first, last)) = events.first().zip(events.last()) {
+        connection.execute(
+            "DELETE FROM identities WHERE at BETWEEN ? AND ? AND id IN (SELECT value FROM json_each(?))",
+            params![first.received_at - CLOCK_JUMP, last.received_at, Json(ids)],
+        )?;
+    }
+    Ok(count)
+}
+
+fn readdress(connection: &Connection, changes: &[(Event, Vec<String>)]) -> Result<usize> {
+    let mut update = connection
+        .prepare_cached("UPDATE events SET audience = ? WHERE position = ? AND audience = ?")?;
+    let mut count = 0;
+    for (event, audience) in changes {
+        count += update.execute(params![
+            Json(audience),
+            event.position,
+            Json(&event.audience)
+        ])?;
+    }
+    Ok(count)
+}
+
+fn delete_ended(connection: &Connection, whose: &Whose) -> Result<usize> {
+    let Whose { principal, tenant } = whose;
+    let mut delete = connection.prepare(&format!(
+        "DELETE FROM subscriptions WHERE key IN (
+             SELECT key FROM subscriptions WHERE {} AND +ended_at IS NOT NULL LIMIT ?3
+         ) RETURNING key, principal",
+        is_whose(whose)
+    ))?;
+    let deleted = delete.query_map(params![principal, tenant, STEP_SUBSCRIPTIONS], |row| {
+        <(Key, String)>::try_from(row)
+    })?;
+    let (keys, principals): (Vec<Key>, Vec<String>) = deleted.collect::<Result<_>>()?;
+    if keys.is_empty() {
+        let of_principal = if principal.is_some() {
+            "principal = ?1"
+        } else {
+            "?1 IS NULL"
+        };
+        let passes = format!(
+            "DELETE FROM verifications WHERE {of_principal}
+             AND (?2 IS NULL OR instr(url, '#') AND substr(url, instr(url, '#') + 1) = ?2)"
+        );
+        connection.execute(&passes, [principal, tenant])?;
+    } else {
+        for table in ["exceptions", "retries", "digests"] {
+            let delete = format!(
+                "DELETE FROM {table} WHERE subscription IN (SELECT value FROM json_each(?))"
+            );
+            connection.execute(&delete, [Json(&keys)])?;
+        }
+    }
+    connection.execute(
+        "DELETE FROM principals WHERE live = 0 AND principal IN (SELECT value FROM json_each(?))",
+        [Json(Vec::from_iter(principals.iter().chain(principal)))],
+    )?;
+    Ok(keys.len())
+}
+
+/// False if there were none.
+fn fill_free_pages(connection: &Connection) -> Result<bool> {
+    let free = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size";
+    let free: i64 = connection.query_row(free, [], |row| row.get(0))?;
+    if free > 0 {
+        connection.execute(
+            "INSERT INTO zeros VALUES (zeroblob(?))",
+            [free.min(STEP_BYTES)],
+        )?;
+    }
+    Ok(free > 0)
+}
+
+/// False if there were none. A row does not fill its last page, so the pages are zeroed once more.
+fn free_filled_pages(connection: &Connection) -> Result<bool> {
+    let delete = "DELETE FROM zeros WHERE rowid = (SELECT min(rowid) FROM zeros)";
+    Ok(connection.execute(delete, [])? > 0)
+}

@@ -69,5 +69,9 @@ def test_requests_that_name_real_things_get_the_answers_described(server: Server
     comment = {"name": "comment.created", "data": {"document_id": "d3", "text": "Hello"}}
     call("POST", "/v1/events", body=comment)
     assert len(call("POST", "/v1/events", body=[comment, comment])) == 2
+    assert call("GET", "/v1/events", query={"contains": "HELLO"})["items"]
+    server.call("events/poll", {"name": "no.such.type"})
+    assert call("GET", "/v1/refusals")["items"]
+    assert call("GET", "/v1/resends")["ready"] == 1
     call("POST", "/v1/resends", body={"principal": "alice"})
     assert call("POST", "/v1/revocations", body={"principal": "alice"}) == {"ended": 2}

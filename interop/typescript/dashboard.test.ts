@@ -1,12 +1,11 @@
-// The dashboard of the real binary, in headless Chromium. CHROMIUM names the browser, if it is not on PATH.
+// The dashboard of the real binary, in headless Chromium.
 
 import assert from "node:assert/strict";
-import { existsSync } from "node:fs";
 import { request as forward } from "node:http";
-import { delimiter, join } from "node:path";
-import { after, type TestContext, test } from "node:test";
-import { chromium, type Locator, type Page } from "playwright-core";
-import { ADMIN_TOKEN, listen, NOTES, PATIENCE_MS, PUBLISH_TOKEN, type Server, serve, TOKEN } from "./harness.ts";
+import { type TestContext, test } from "node:test";
+import type { Page } from "playwright-core";
+import { button, focus, follow, keyboard, open, rows, sees } from "./browser.ts";
+import { ADMIN_TOKEN, listen, NOTES, PUBLISH_TOKEN, type Server, serve, TOKEN } from "./harness.ts";
 
 const ORDERS = `[[events]]
   name = "order.paid"
@@ -14,13 +13,6 @@ const ORDERS = `[[events]]
   access = "audience"
   input_schema = { type = "object", properties.order = { type = "integer" } }
   payload_schema = { type = "object", required = ["order"], properties.order = { type = "integer" } }`;
-
-const onPath = (process.env.PATH ?? "").split(delimiter).map((folder) => join(folder, "chromium"));
-const executablePath = process.env.CHROMIUM ?? onPath.find((file) => existsSync(file));
-assert(executablePath, "install chromium, or name it in CHROMIUM");
-const quiet = ["gpu", "quic", "background-networking", "component-update", "sync"].map((name) => `--disable-${name}`);
-const browser = await chromium.launch({ executablePath, args: ["--no-first-run", ...quiet] });
-after(() => browser.close());
 
 /** A server, and a callback that answers events with `hook.status`. */
 async function start(t: TestContext, principal?: string) {
@@ -49,29 +41,6 @@ async function start(t: TestContext, principal?: string) {
   }
   return { server, config, hook, subscribe };
 }
-
-/** Opens a tab. The test fails if it throws, breaks the content security policy, or asks for anything outside `base`. */
-async function open(t: TestContext, base: string, fragment = `#token=${ADMIN_TOKEN}`) {
-  const context = await browser.newContext({ permissions: ["clipboard-read", "clipboard-write"] });
-  context.setDefaultTimeout(PATIENCE_MS);
-  const page = await context.newPage();
-  const faults: string[] = [];
-  page.on("pageerror", (error) => faults.push(String(error)));
-  page.on("request", (request) => request.url().startsWith(`${base}/`) || faults.push(request.url()));
-  page.on("console", (line) => /Content.Security.Policy|Trusted/i.test(line.text()) && faults.push(line.text()));
-  t.after(async () => {
-    await context.close();
-    assert.deepEqual(faults, []);
-  });
-  await page.goto(`${base}/${fragment}`);
-  return page;
-}
-
-const sees = (within: Page | Locator, text: string | RegExp) => within.getByText(text).first().waitFor();
-const button = (page: Page, name: string) => page.getByRole("button", { name, exact: true }).first();
-const follow = (page: Page, name: string) => page.getByRole("link", { name, exact: true }).first().click();
-const rows = (page: Page) => page.locator("tbody");
-const focus = (page: Page) => page.evaluate(() => document.activeElement?.textContent);
 
 async function signIn(page: Page, token: string) {
   await page.getByLabel("Admin token").fill(token);
@@ -307,19 +276,7 @@ test("the keyboard alone signs in, publishes, reads an attempt and revokes", asy
   const { server, subscribe } = await start(t);
   await subscribe();
   const page = await open(t, server.adminUrl, "#/catalog?name=comment.created");
-  async function tabTo(target: Locator, key = "Tab") {
-    await target.waitFor();
-    for (let presses = 0; !(await target.evaluate((element) => element === document.activeElement)); presses++) {
-      assert(presses < 40, `${key} does not reach ${target}`);
-      await page.keyboard.press(key);
-    }
-    assert.notEqual(await target.evaluate((element) => getComputedStyle(element).outlineStyle), "none");
-  }
-  async function press(target: Locator, key?: string) {
-    await tabTo(target, key);
-    await page.keyboard.press("Enter");
-  }
-  const tab = (name: string) => page.getByRole("navigation", { name: "Pages" }).getByText(name);
+  const { tabTo, press, tab } = keyboard(page);
 
   await page.keyboard.type(`${ADMIN_TOKEN}\n`);
   await tabTo(page.getByLabel("Data"));

@@ -1,7 +1,7 @@
 // What the TypeScript suites share: the binary under test, loopback listeners, and the official client.
 
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { createServer, type RequestListener } from "node:http";
@@ -26,6 +26,8 @@ export const NOTES = `
   payload_schema = { type = "object", properties.text.type = "string" }`;
 export const DIGEST = { name: "note.added.digest", arguments: { wait_seconds: 0 } };
 export const ADMIN_TOKEN = "admin-token-0123456789abcdef";
+export const READ_TOKEN = "read-token-0123456789abcdef";
+export const BOB_TOKEN = "bob-token-0123456789abcdef";
 export const PUBLISH_TOKEN = "publish-token-0123456789abcdef";
 /** How long to wait for what should come at once. Only a failing test waits that long. */
 export const PATIENCE_MS = 30_000;
@@ -64,6 +66,19 @@ export async function upstream(t: TestContext, file = "upstream.ts") {
   return { url: `${match[0]}/mcp`, config: `upstream = "${match[0]}/mcp"\n` };
 }
 
+/** Starts a PostgreSQL until `stop`. `database` makes a database in it, and gives the config that selects that. */
+export function postgres() {
+  const [script, folder] = [join(import.meta.dirname, "../../.ci/postgres"), mkdtempSync(join(tmpdir(), "postgres-"))];
+  const run = (...args: string[]) => execFileSync(script, args, { encoding: "utf8" }).trim();
+  run("start", folder);
+  let made = 0;
+  const key = `${"A".repeat(43)}=`;
+  return {
+    database: () => `store = "${run("create", folder, `dashboard_${made++}`)}"\nsecret_key = "${key}"\n`,
+    stop: () => run("stop", folder),
+  };
+}
+
 export type Server = Awaited<ReturnType<typeof serve>>;
 
 /** Starts the binary. `config` is TOML with dotted keys; a second server given the same `folder` has the same store. */
@@ -76,8 +91,8 @@ export async function serve(
   writeFileSync(
     file,
     `listen = "127.0.0.1:${port}"
-    admin = { listen = "127.0.0.1:${adminPort}", token = "${ADMIN_TOKEN}", publish_token = "${PUBLISH_TOKEN}" }
-    auth.tokens = [{ token = "${TOKEN}", principal = ${JSON.stringify(principal)}, link = true }]
+    admin = { listen = "127.0.0.1:${adminPort}", token = "${ADMIN_TOKEN}", publish_token = "${PUBLISH_TOKEN}", read_token = "${READ_TOKEN}" }
+    auth.tokens = [{ token = "${TOKEN}", principal = ${JSON.stringify(principal)}, link = true }, { token = "${BOB_TOKEN}", principal = "Bob Ünal" }]
     ${config}
     ${readFileSync(join(import.meta.dirname, "../events.toml"))}`,
   );

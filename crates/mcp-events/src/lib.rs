@@ -39,8 +39,11 @@ mod fair;
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub mod fuzzing;
+#[doc(hidden)]
+pub mod host;
 mod http;
 mod inspect;
+mod journal;
 mod metrics;
 #[cfg(feature = "oauth")]
 pub mod oauth;

@@ -64,6 +64,19 @@ impl Sub<Duration> for Wall {
     }
 }
 
+/// A stretch of time. Both ends count, and `None` is no end.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Period {
+    pub(crate) since: Option<Wall>,
+    pub(crate) until: Option<Wall>,
+}
+
+impl Period {
+    pub(crate) fn includes(self, time: Wall) -> bool {
+        self.since.is_none_or(|since| since <= time) && self.until.is_none_or(|until| time <= until)
+    }
+}
+
 /// One reading of both clocks. Decisions take it as an argument, so their tests never sleep.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Now {

@@ -61,6 +61,20 @@ impl Connection {
         body
     }
 
+    pub(crate) async fn get(&mut self, path: &str) -> Value {
+        let request = Request::get(path)
+            .header("host", "localhost")
+            .header("authorization", format!("Bearer {}", self.token));
+        self.sender.ready().await.unwrap();
+        let reply = self
+            .sender
+            .send_request(request.body(Full::default()).unwrap());
+        let (head, body) = reply.await.unwrap().into_parts();
+        let body = body.collect().await.unwrap().to_bytes();
+        assert!(head.status.is_success(), "{body:?}");
+        serde_json::from_slice(&body).unwrap()
+    }
+
     pub(crate) async fn call(&mut self, method: &str, params: Value) -> Value {
         let mut answer: Value =
             serde_json::from_slice(&self.post("/mcp", &[], message(method, params)).await).unwrap();

@@ -79,13 +79,26 @@ impl AdminClient {
         path: &[&str],
         parameters: &[(&str, Option<String>)],
     ) -> Result<T> {
+        self.get_unless_away(path, parameters).await?
+    }
+
+    /// Like [`get`](Self::get). The inner error is of a server or a store that may come back.
+    pub(crate) async fn get_unless_away<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        parameters: &[(&str, Option<String>)],
+    ) -> Result<Result<T>> {
         let mut url = self.url(path);
         url.query_pairs_mut().extend_pairs(
             parameters
                 .iter()
                 .filter_map(|(name, value)| Some((name, value.as_ref()?))),
         );
-        self.answer(self.exchange(self.http.get(url)).await?)
+        match self.exchange(self.http.get(url)).await {
+            Ok((status, body)) if status.is_server_error() => Ok(self.answer((status, body))),
+            Ok(reply) => self.answer(reply).map(Ok),
+            Err(away) => Ok(Err(away)),
+        }
     }
 
     pub(crate) async fn post<T: DeserializeOwned>(&self, path: &[&str], body: String) -> Result<T> {

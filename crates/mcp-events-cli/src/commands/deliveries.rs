@@ -3,13 +3,14 @@
 use mcp_events::report::{Attempt, Page, Request};
 
 use super::listing::{DeliveryFlags, PageFlags, who, word};
+use super::period::PeriodFlags;
 use crate::exit::Result;
 use crate::terminal::{plain, say, table};
 
 /// List the latest attempts, newest first
 ///
-/// The server remembers its last 1,000 successes and 1,000 failures until it restarts. Deliveries that were
-/// given up are in the store, until retention.
+/// The store keeps each subscription's last 100 failures, and every delivery that was given up, until retention.
+/// A node remembers its last 1,000 successes until it restarts.
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Examples:\n  mcp-events deliveries --status failed --full\n  mcp-events deliveries --limit 1 --curl"
@@ -20,6 +21,8 @@ pub(crate) struct Deliveries {
     /// Only those that ended so
     #[arg(long, value_parser = ["delivered", "failed", "given_up"])]
     status: Option<String>,
+    #[command(flatten)]
+    period: PeriodFlags,
     /// Show each one's exact headers and body
     #[arg(long, conflicts_with_all = ["json", "curl"])]
     full: bool,
@@ -61,7 +64,8 @@ impl Deliveries {
                 self.which
                     .filters()
                     .into_iter()
-                    .chain([("status", self.status)]),
+                    .chain([("status", self.status)])
+                    .chain(self.period.filters()?),
                 show,
             )
             .await
@@ -82,6 +86,10 @@ fn row(it: &Attempt) -> [String; 8] {
         .clone()
         .or(it.http_status.map(|status| status.to_string()))
         .unwrap_or_default();
+    let result = match it.later_outcome {
+        Some(outcome) => format!("{result}; sent again, and {}", word(outcome)),
+        None => result,
+    };
     let Attempt {
         at,
         event_id,

@@ -1,13 +1,27 @@
 //! `mcp-events explain`
 
 use console::style;
-use mcp_events::report::{Event, Explanation, Finding, Outcome};
+use mcp_events::report::{Explanation, Finding, Outcome};
 
 use super::listing::{PageFlags, who, word};
 use crate::exit::Result;
-use crate::terminal::{plain, say};
+use crate::terminal::{plain, program, say};
+
+/// What went wrong comes first.
+const OUTCOMES: [&str; 8] = [
+    "given_up",
+    "waiting",
+    "expired",
+    "unknown",
+    "not_visible",
+    "filtered_out",
+    "subscribed_later",
+    "delivered",
+];
 
 /// Say why an event did or did not reach each subscription
+///
+/// With no id at hand, find the event by its time or a word with `events`.
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Example:\n  mcp-events explain evt_01a2aef6750740702ae46fd3f0943099 --principal alice"
@@ -25,6 +39,15 @@ pub(crate) struct Explain {
     /// The event type, if several have an event with this id
     #[arg(long)]
     name: Option<String>,
+    /// Only the subscriptions with this outcome
+    #[arg(long, value_parser = OUTCOMES)]
+    outcome: Option<String>,
+    /// Which subscriptions; all includes those that had ended more than a day before the event
+    #[arg(long, value_parser = ["live", "failing", "ended", "all"])]
+    state: Option<String>,
+    /// Leave out what the principal may not see, so that it can be shown to them
+    #[arg(long, requires = "principal")]
+    redact: bool,
     #[command(flatten)]
     page: PageFlags,
 }
@@ -35,49 +58,62 @@ impl Explain {
             .principal
             .as_deref()
             .map_or_else(String::new, |principal| format!(" of {}", plain(principal)));
-        let show = |Explanation {
-                        events,
-                        items,
-                        next,
-                        ..
-                    }| {
-            for Event {
-                event_id,
-                name,
-                tenant,
-                received_at,
-                ..
-            } in &events
-            {
-                say(format_args!(
-                    "{} is a {}, stored at {received_at}",
-                    style(event_id).bold(),
-                    plain(&who(name, tenant.as_deref()))
-                ));
-            }
-            if items.is_empty() {
-                say(format_args!(
-                    "\nThere is no webhook subscription{whose} to that event type, live or lately ended."
-                ));
-                say(
-                    "Polls and streams leave no record. A subscribe that failed its challenge is in the server's log.",
-                );
-            }
-            items.iter().for_each(show);
-            next
-        };
+        let filters = [
+            ("principal", self.principal),
+            ("tenant", self.tenant),
+            ("name", self.name),
+            ("outcome", self.outcome),
+            ("state", self.state),
+            ("redact", self.redact.then(|| "true".into())),
+        ];
+        let show = |explanation| show_all(explanation, &whose);
         self.page
-            .print(
-                &["explanations", &self.event_id],
-                [
-                    ("principal", self.principal),
-                    ("tenant", self.tenant),
-                    ("name", self.name),
-                ],
-                show,
-            )
+            .print(&["explanations", &self.event_id], filters, show)
             .await
     }
+}
+
+fn show_all(explanation: Explanation, whose: &str) -> Option<String> {
+    for event in &explanation.events {
+        say(format_args!(
+            "{} is a {}, stored at {}",
+            style(&event.event_id).bold(),
+            plain(&who(&event.name, event.tenant.as_deref())),
+            event.received_at
+        ));
+    }
+    let counts = OUTCOMES.iter().filter_map(|&outcome| {
+        Some(format!(
+            "{} {}",
+            explanation.counts.get(outcome)?,
+            outcome.replace('_', " ")
+        ))
+    });
+    let counts = Vec::from_iter(counts).join(", ");
+    if !counts.is_empty() {
+        let part = if explanation.incomplete {
+            ", of 10,000 at a time"
+        } else {
+            ""
+        };
+        say(format_args!("Subscriptions: {counts}{part}"));
+    } else if explanation.items.is_empty() {
+        say(format_args!(
+            "\nThere is no webhook subscription{whose} to that event type, live or lately ended."
+        ));
+        say(format_args!(
+            "Polls and streams leave no record. For a subscribe that was refused: {} refusals --kind subscribe",
+            program()
+        ));
+    }
+    explanation.items.iter().for_each(show);
+    if explanation.omitted > 0 {
+        say(format_args!(
+            "\nLeft out: {} that had ended more than a day before. --state all shows them.",
+            explanation.omitted
+        ));
+    }
+    explanation.next
 }
 
 fn show(
@@ -87,12 +123,19 @@ fn show(
         tenant,
         name,
         arguments,
+        origin,
         outcome,
+        cause,
         detail,
         ..
     }: &Finding,
 ) {
-    let verdict = style(format!("{:>16}", word(outcome).replace('_', " "))).bold();
+    let verdict = match cause.as_deref() {
+        Some(cause @ ("revoked" | "unsubscribed" | "abandoned" | "expired")) => cause.into(),
+        Some(_) => "ended".into(),
+        None => word(outcome).replace('_', " "),
+    };
+    let verdict = style(format!("{verdict:>16}")).bold();
     let verdict = match outcome {
         Outcome::Delivered => verdict.green(),
         Outcome::Waiting => verdict.yellow(),
@@ -105,7 +148,7 @@ fn show(
             "{}: {name} {arguments}",
             who(principal, tenant.as_deref())
         )),
-        style(subscription).dim()
+        style(format!("{subscription}  {}", plain(origin))).dim()
     ));
     say(format_args!("{:16}  {}", "", plain(detail)));
 }

@@ -12,15 +12,15 @@ use crate::terminal::{plain, say, shell_word};
 pub(super) struct PageFlags {
     /// The most to show [default: 50]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1000))]
-    limit: Option<u16>,
+    pub(super) limit: Option<u16>,
     /// Go on from an earlier page
     #[arg(long, value_name = "NEXT", allow_hyphen_values = true)]
     after: Option<String>,
     /// Print the page as JSON
     #[arg(long)]
-    json: bool,
+    pub(super) json: bool,
     #[command(flatten)]
-    server: AdminFlags,
+    pub(super) server: AdminFlags,
 }
 
 impl PageFlags {

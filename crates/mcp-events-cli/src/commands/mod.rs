@@ -6,14 +6,17 @@ mod completions;
 mod deliveries;
 mod dev;
 mod erase;
+mod events;
 mod explain;
 mod init;
 mod listen;
 mod listing;
 mod migrate;
 mod objects;
+mod period;
 mod plan;
 mod publish;
+mod refusals;
 mod resend;
 mod revoke;
 mod schema;
@@ -32,9 +35,11 @@ pub(crate) enum Command {
     Init(init::Init),
     Serve(serve::Serve),
     Publish(publish::Publish),
+    Events(events::Events),
     Explain(explain::Explain),
     Subscriptions(subscriptions::Subscriptions),
     Deliveries(deliveries::Deliveries),
+    Refusals(refusals::Refusals),
     Resend(resend::Resend),
     Revoke(revoke::Revoke),
     Erase(erase::Erase),
@@ -58,6 +63,8 @@ impl Command {
             Self::Init(command) => command.run(),
             Self::Serve(command) => command.run().await,
             Self::Publish(command) => command.run().await,
+            Self::Events(command) => command.run().await,
+            Self::Refusals(command) => command.run().await,
             Self::Explain(command) => command.run().await,
             Self::Subscriptions(command) => command.run().await,
             Self::Deliveries(command) => command.run().await,

@@ -1,6 +1,6 @@
 //! `mcp-events resend`
 
-use mcp_events::report::Resent;
+use mcp_events::report::{Resendable, Resent};
 use serde_json::{Value, json};
 
 use super::listing::DeliveryFlags;
@@ -34,9 +34,10 @@ impl Resend {
                 "say which, with --event, --subscription, --principal, --tenant, --name or --all",
             ));
         }
-        let answer: Resent = self
-            .server
-            .client()?
+        let client = self.server.client()?;
+        // A server of the first release cannot count them.
+        let found: Resendable = client.get(&["resends"], &filters).await.unwrap_or_default();
+        let answer: Resent = client
             .post(&["resends"], Value::from_iter(filters).to_string())
             .await?;
         let more = if answer.more {
@@ -49,6 +50,19 @@ impl Resend {
         } else {
             format!("Deliveries sent again: {}.{more}", answer.resent)
         });
+        if found.suspended > 0 {
+            eprintln!(
+                "Of those, {} wait for a suspended subscription. They go out once its client refreshes it.",
+                found.suspended
+            );
+        }
+        if found.ended > 0 {
+            eprintln!(
+                "Not sent: {}, whose subscription has ended. Its client must subscribe again, and can read them \
+                 with recent_events.",
+                found.ended
+            );
+        }
         Ok(())
     }
 }

@@ -54,6 +54,7 @@ impl Document {
         // The user's own come first, and replace a built-in one of the same name.
         let (own, built_in) = (
             Mappings {
+                setup: Vec::new(),
                 fields,
                 filters,
                 events,

@@ -65,7 +65,7 @@ impl Server {
 
         let (stop, listeners, admin_url) =
             (CancellationToken::new(), TaskTracker::new(), admin.url());
-        let sources = Sources::new(&events, &config.sources);
+        let sources = Sources::new(&events, &config.sources, base_url);
         let routers = (
             public::router(&config, &events, &auth, &sources, resource)?,
             admin::router(&events, &auth, &sources),

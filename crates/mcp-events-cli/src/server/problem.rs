@@ -42,6 +42,10 @@ impl Problem {
         }
     }
 
+    pub(super) fn detail(&self) -> &str {
+        &self.detail
+    }
+
     pub(super) fn at(self, index: Option<usize>) -> Self {
         Self { index, ..self }
     }

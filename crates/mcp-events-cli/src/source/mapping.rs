@@ -22,6 +22,8 @@ const TRUNCATED: &str = "truncated";
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct Mappings {
+    /// What to paste where, with `{url}` and `{secret}`.
+    pub(crate) setup: Vec<String>,
     /// For each of the events, as are the filters whose field it has.
     pub(crate) fields: BTreeMap<String, Field>,
     pub(crate) filters: BTreeMap<String, SourceFilter>,

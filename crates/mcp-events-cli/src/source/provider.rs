@@ -14,7 +14,7 @@ use super::Mappings;
 /// Slack, Stripe and Standard Webhooks all advise five minutes.
 const TOLERANCE: u64 = 300;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Provider {
     Github,
@@ -36,7 +36,9 @@ impl Provider {
             Self::Github => include_str!("catalogs/github.toml"),
             Self::Slack => include_str!("catalogs/slack.toml"),
             Self::Stripe => include_str!("catalogs/stripe.toml"),
-            Self::StandardWebhooks => "",
+            Self::StandardWebhooks => {
+                "setup = ['Add an endpoint with the URL {url}, and make its signing secret {secret}.']"
+            }
         };
         let mut catalog: Mappings =
             toml::from_str(text).expect("the built-in catalogs are well formed");

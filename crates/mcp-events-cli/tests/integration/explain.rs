@@ -6,12 +6,19 @@ use tokio::net::TcpStream;
 
 use crate::access::hooked;
 use crate::delivery::subscribed;
+use crate::operate::{each, paged};
 use crate::support::{ADMIN, ALICE, BOB, Receiver, Reply, Server, eventually};
 
 /// Waits until the findings, oldest subscription first, have these outcomes.
 pub(crate) async fn explained(server: &Server, id: &str, outcomes: &[&str]) -> Vec<Value> {
     eventually(&format!("{id} to be {outcomes:?}"), async || {
         let mut findings = server.items(&format!("explanations/{id}")).await;
+        let subscriptions = server.items("subscriptions?state=all&limit=1000").await;
+        let age = |finding: &Value| {
+            let mut newest_first = subscriptions.iter();
+            newest_first.position(|it| it["id"] == finding["subscription"])
+        };
+        findings.sort_by_key(age);
         findings.reverse();
         findings
             .iter()
@@ -83,7 +90,7 @@ async fn each_subscription_gets_its_reason_and_keeps_it_across_a_restart() {
     server.launch().await;
     let findings = explained(&server, "a%2Fb", &outcomes).await;
     assert!(
-        says(&findings[0], "no longer kept") && says(&findings[4], "no longer kept"),
+        says(&findings[0], "no longer kept") && says(&findings[4], "the callback answered 500"),
         "{findings:?}"
     );
     assert_eq!(findings[1]["argument"], "text_contains");
@@ -264,4 +271,130 @@ async fn an_operator_who_hangs_up_loses_no_record() {
     server.stop().await;
     server.launch().await;
     assert_eq!(server.items("deliveries?status=given_up").await.len(), 20);
+}
+
+#[tokio::test]
+async fn counts_come_first_then_what_went_wrong_and_the_long_ended_are_left_out() {
+    let server = Server::start("delivery.retry = ['1h']").await;
+    let mut receivers = Vec::new();
+    for (token, status, doc) in [
+        (BOB, 200, "d1"),
+        (ALICE, 410, "d1"),
+        (ALICE, 200, "d1"),
+        (ALICE, 500, "d1"),
+        (ALICE, 200, "d2"),
+        (ALICE, 200, "d1"),
+    ] {
+        let receiver = Receiver::start().await;
+        receiver.on_event(move |_| Reply::status(status));
+        let changes = json!({ "arguments": { "doc": doc } });
+        server
+            .client(token)
+            .subscribe(&receiver, changes)
+            .await
+            .result();
+        receivers.push(receiver);
+    }
+    server.revoke(json!({ "principal": "bob" })).await;
+    server.comment(["e1"]).await;
+    let outcomes = [
+        "expired",
+        "given_up",
+        "delivered",
+        "waiting",
+        "filtered_out",
+        "delivered",
+    ];
+    let findings = explained(&server, "e1", &outcomes).await;
+    assert_eq!(findings[0]["cause"], "revoked");
+    assert_eq!(findings[1]["origin"], receivers[1].origin);
+
+    let shown = server.run(&["explain", "e1"], b"").await.stdout;
+    let counts = "Subscriptions: 1 given up, 1 waiting, 1 expired, 1 filtered out, 2 delivered";
+    assert!(
+        shown.lines().nth(1) == Some(counts) && shown.contains("revoked  bob"),
+        "{shown}"
+    );
+    assert_eq!(
+        each(&paged(&server, &["explain", "e1"]).await, "outcome"),
+        [
+            "given_up",
+            "waiting",
+            "expired",
+            "filtered_out",
+            "delivered",
+            "delivered"
+        ]
+    );
+    assert_eq!(
+        server
+            .items("explanations/e1?outcome=delivered")
+            .await
+            .len(),
+        2
+    );
+
+    server
+        .sql("UPDATE subscriptions SET ended_at = ended_at - 90000000")
+        .await;
+    let answer = server
+        .get(format!("{}/v1/explanations/e1", server.admin_url))
+        .await
+        .json;
+    assert!(
+        answer["omitted"] == 1 && answer["counts"]["expired"].is_null(),
+        "{answer}"
+    );
+    for (query, count) in [("", 5), ("state=all", 6), ("principal=bob", 1)] {
+        assert_eq!(
+            server
+                .items(&format!("explanations/e1?{query}"))
+                .await
+                .len(),
+            count
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_redacted_explanation_has_the_data_only_of_what_was_delivered() {
+    let (server, receiver) = (Server::start("").await, Receiver::start().await);
+    receiver.on_event(|it| Reply::status(if it.event_id() == "refused" { 410 } else { 200 }));
+    let changes = json!({ "arguments": { "text_contains": "wanted" } });
+    server
+        .client(ALICE)
+        .subscribe(&receiver, changes)
+        .await
+        .result();
+    for (id, text, audience, outcome) in [
+        ("sent", "wanted", "alice", "delivered"),
+        ("filtered", "other", "alice", "filtered_out"),
+        ("hidden", "wanted", "dave", "not_visible"),
+        ("refused", "wanted", "alice", "given_up"),
+    ] {
+        let data = json!({ "doc": "d1", "text": format!("{text} and private") });
+        let event = json!({ "name": "comment.created", "eventId": id, "data": data, "audience": [audience, "carol"] });
+        server.publish(event).await;
+        explained(&server, id, &[outcome]).await;
+        let arguments = ["explain", id, "--principal", "alice", "--redact", "--json"];
+        let shown = server.run(&arguments, b"").await.stdout;
+        assert_eq!(shown.contains("private"), id == "sent", "{shown}");
+        assert!(
+            shown.contains(outcome) && !shown.contains("carol") && !shown.contains("Gone"),
+            "{shown}"
+        );
+    }
+    let url = |query| format!("{}/v1/explanations/sent?{query}", server.admin_url);
+    assert!(
+        !server
+            .get(url("redact=true&principal=bob"))
+            .await
+            .text
+            .contains("private")
+    );
+    assert_eq!(server.get(url("redact=true")).await.status, 422);
+    assert_eq!(
+        server.get(url("redact=yes&principal=bob")).await.status,
+        400
+    );
 }

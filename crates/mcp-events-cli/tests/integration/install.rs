@@ -83,9 +83,10 @@ async fn every_starter_fits_the_schema_and_so_does_every_built_in_mapping() {
     for provider in ["github", "slack", "stripe"] {
         let starter = starter(&["--source", provider]).await;
         let mut with_mappings: toml::Table = starter.parse().unwrap();
-        let mappings: toml::Table = read(&format!("src/source/catalogs/{provider}.toml"))
+        let mut mappings: toml::Table = read(&format!("src/source/catalogs/{provider}.toml"))
             .parse()
             .unwrap();
+        mappings.remove("setup");
         with_mappings["sources"][0]
             .as_table_mut()
             .unwrap()

@@ -17,6 +17,7 @@ mod gateway;
 mod install;
 mod kit;
 mod limits;
+mod looking_back;
 mod neighbours;
 mod oauth;
 mod operate;

@@ -12,7 +12,7 @@ use crate::support::{
     eventually, http,
 };
 
-async fn listed(server: &Server, list: &str, count: usize) -> Vec<Value> {
+pub(crate) async fn listed(server: &Server, list: &str, count: usize) -> Vec<Value> {
     eventually(list, async || {
         Some(server.items(list).await).filter(|items| items.len() == count)
     })
@@ -20,7 +20,7 @@ async fn listed(server: &Server, list: &str, count: usize) -> Vec<Value> {
 }
 
 /// Every item of a list, fetched two at a time.
-async fn paged(server: &Server, arguments: &[&str]) -> Vec<Value> {
+pub(crate) async fn paged(server: &Server, arguments: &[&str]) -> Vec<Value> {
     let (mut items, mut after) = (Vec::new(), None::<String>);
     loop {
         let paging = after
@@ -41,7 +41,7 @@ async fn paged(server: &Server, arguments: &[&str]) -> Vec<Value> {
     }
 }
 
-fn each<'a>(items: &'a [Value], member: &str) -> Vec<&'a str> {
+pub(crate) fn each<'a>(items: &'a [Value], member: &str) -> Vec<&'a str> {
     items
         .iter()
         .map(|item| item[member].as_str().unwrap())
@@ -366,13 +366,16 @@ async fn the_operators_routes_need_the_admin_token_and_name_a_bad_parameter() {
     let server = Server::start("").await;
     for path in [
         "event-types",
+        "events",
+        "sources",
+        "refusals",
         "subscriptions",
         "deliveries",
         "explanations/e1",
         "resends",
         "revocations",
     ] {
-        let method = if path.starts_with("re") {
+        let method = if ["resends", "revocations"].contains(&path) {
             http::Method::POST
         } else {
             http::Method::GET

@@ -16,7 +16,7 @@ use std::sync::Arc;
 pub(crate) use conditions::{Conditions, items};
 pub(crate) use digest::{DIGEST_SUFFIX, MAX_LISTED, Timing};
 pub use event_type::{Access, EventType, Filter, Match};
-pub(crate) use field::Field;
+pub(crate) use field::{Field, fold};
 pub(crate) use listing::{Listing, Scrutiny};
 
 use self::listing::Problem;

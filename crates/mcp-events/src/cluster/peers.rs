@@ -14,6 +14,7 @@ use crate::catalog::Catalog;
 use crate::delivery::{Recall, Recalled, Status};
 use crate::protocol::Position;
 use crate::store::{Change, Health, Key, Shared, StoreError, Stored};
+use crate::time::Wall;
 
 const ANSWER_POLL: Duration = Duration::from_millis(10);
 
@@ -108,10 +109,12 @@ impl Peers {
     /// Newest first.
     pub(crate) async fn recall(&self, recall: Recall) -> Result<Vec<Recalled>, StoreError> {
         let (mut found, limit) = (self.node.delivery.history.recall(&recall), recall.limit);
-        let tenant = recall.filter.tenant.clone();
-        found.extend(self.ask(recall).await?.into_iter().flatten());
-        // A node of the first release knows no tenant, and answers with everyone's.
-        found.retain(|it| tenant.is_none() || it.attempt.tenant == tenant);
+        let filter = recall.filter.clone();
+        let elsewhere = self.ask(recall).await?.into_iter().flatten();
+        found.extend(elsewhere.filter(|Recalled { attempt, .. }| {
+            let at = Wall::parse(&attempt.at).unwrap_or_default();
+            filter.admits(&attempt.principal, attempt.tenant.as_deref(), at)
+        }));
         Ok(Recalled::newest(found, limit))
     }
 

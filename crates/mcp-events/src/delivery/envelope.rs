@@ -1,29 +1,33 @@
-//! The `gap` and `terminated` envelopes. They are retried like events, but not kept across a restart:
-//! the next refresh tells the client the same thing.
+//! The `gap` and `terminated` envelopes. They are retried like events. One that is unsettled at a restart
+//! begins its attempts again: the store has a row for each `terminated`, and a lane's record tells of its `gap`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::failure_log::FailureLog;
 use super::scheduler::{Attempted, Policy};
 use super::{Courier, Dispatcher, Target};
-use crate::access::Account;
 use crate::crypto;
 use crate::fair::{Gate, Owner};
-use crate::protocol::Error;
-use crate::store::{Key, Keys, Subscriptions};
+use crate::journal::Journal;
+use crate::store::{Ending, Key, Keys, Stored, Subscriptions};
 use crate::task::Tasks;
 use crate::time::{Now, Wall};
 
 /// Envelopes in flight. Removing an event type can end every subscription at once.
 pub(super) const AT_ONCE: usize = 96;
+const ADOPTION_INTERVAL: Duration = Duration::from_secs(2);
+const HOLD_POLL: Duration = Duration::from_millis(100);
 
 pub(crate) struct Envelopes {
     pub(super) dispatcher: Arc<Dispatcher>,
     pub(super) store: Arc<dyn Subscriptions>,
     pub(super) keys: Arc<Keys>,
     pub(super) courier: Arc<Courier>,
+    pub(super) journal: Arc<Journal>,
     pub(super) failures: Arc<FailureLog>,
     pub(super) policy: Policy,
     pub(super) gate: Gate,
@@ -31,35 +35,89 @@ pub(crate) struct Envelopes {
 }
 
 impl Envelopes {
-    pub(crate) fn announce_end(self: &Arc<Self>, account: &Account, target: Target, error: &Error) {
-        if !target.dialect.knows_envelopes() {
+    /// For a subscription that the store has ended, with the terms that it had.
+    pub(crate) fn announce_end(
+        self: &Arc<Self>,
+        Stored { key, terms, .. }: Stored,
+        ending: Ending,
+    ) {
+        let Some(error) = ending.error().filter(|_| terms.dialect.knows_envelopes()) else {
             return;
-        }
+        };
+        let Some(target) = Target::unseal(&terms, &self.keys) else {
+            return self.journal.settled_envelope(key);
+        };
         let body = json!({ "type": "terminated", "error": error.to_json(target.dialect) });
-        let (this, owner) = (self.clone(), Owner::new(account, &target.callback.origin));
+        // A sealed secret begins with a random nonce, and is the same after a restart.
+        let id = crypto::derived_id(&[&terms.id, &BASE64_STANDARD.encode(&terms.secret)]);
+        let owner = Owner::new(&terms.caller().account, &target.callback.origin);
+        let this = self.clone();
         self.tasks.spawn("an envelope", async move {
             let message = async || {
                 // The client may have subscribed again, under the same id, and would take this for that one's end.
                 let is_back = matches!(this.store.live(&target.id, Wall::now()).await, Ok(Some(_)));
                 (!is_back).then(|| (target.clone(), body.clone()))
             };
-            this.announce("terminated", owner, message).await;
+            if this.announce("terminated", &id, owner, message).await {
+                this.journal.settled_envelope(key);
+            }
         });
+    }
+
+    /// Sends what an earlier run left unsettled. Among several nodes it goes on looking, since any may die.
+    pub(crate) async fn adopt(self: Arc<Self>, is_shared: bool) {
+        loop {
+            match self.store.adopt_envelopes().await {
+                Ok(adopted) if !adopted.is_empty() => {
+                    for (stored, ending) in adopted {
+                        self.announce_end(stored, ending);
+                    }
+                    continue;
+                }
+                Ok(_) if !is_shared => return,
+                Ok(_) => {}
+                Err(cause) => tracing::error!(%cause, "cannot look for envelopes that are unsent"),
+            }
+            tokio::time::sleep(ADOPTION_INTERVAL).await;
+        }
     }
 
     pub(crate) fn announce_gap(self: &Arc<Self>, key: Key) {
         let this = self.clone();
         self.tasks.spawn("an envelope", async move {
-            let subscription = this.dispatcher.read(|scheduler| scheduler.live(key, Now::read()).cloned());
-            if let Some(subscription) = subscription {
-                let id = subscription.target.as_ref().map_or("", |target| &target.id);
-                tracing::warn!(subscription = %id, "retention removed events that were still undelivered");
-                if this.gap_message(key).is_some() {
-                    this.announce("gap", subscription.owner(), || std::future::ready(this.gap_message(key))).await;
-                }
+            if this.tell_of_gap(key).await {
+                this.dispatcher
+                    .update(|scheduler, now| scheduler.gap_announced(key, now));
             }
-            this.dispatcher.update(|scheduler, now| scheduler.gap_announced(key, now));
         });
+    }
+
+    /// False if a shutdown came first.
+    async fn tell_of_gap(&self, key: Key) -> bool {
+        let subscription = self
+            .dispatcher
+            .read(|scheduler| scheduler.get(key).cloned());
+        let Some(subscription) = subscription else {
+            return true;
+        };
+        let id = subscription.target.as_ref().map_or("", |target| &target.id);
+        tracing::warn!(subscription = %id, "retention removed events that were still undelivered");
+        let message = async || {
+            while self.is_on_hold(key) && !self.tasks.is_stopping() {
+                tokio::time::sleep(HOLD_POLL).await;
+            }
+            self.gap_message(key)
+        };
+        if message().await.is_none() {
+            return !self.tasks.is_stopping();
+        }
+        self.announce("gap", &crypto::random_id(), subscription.owner(), message)
+            .await
+    }
+
+    fn is_on_hold(&self, key: Key) -> bool {
+        self.dispatcher
+            .read(|scheduler| scheduler.is_on_hold(key, Now::read()))
     }
 
     /// Each attempt carries the cursor of its own moment, so one envelope covers the gaps until then.
@@ -81,17 +139,18 @@ impl Envelopes {
     }
 
     /// `message` is asked before each attempt, and gives `None` once there is nothing to say.
-    async fn announce<F>(&self, kind: &str, owner: Owner, message: impl Fn() -> F)
+    /// False if a shutdown came before it was settled.
+    async fn announce<F>(&self, kind: &str, id: &str, owner: Owner, message: impl Fn() -> F) -> bool
     where
         F: Future<Output = Option<(Target, Value)>>,
     {
-        let webhook_id = format!("msg_{kind}_{}", crypto::random_id());
+        let webhook_id = format!("msg_{kind}_{id}");
         for earlier in 0.. {
             let Some(pass) = self.tasks.unless_stopping(self.gate.enter(owner)).await else {
-                return;
+                break;
             };
             let Some((target, body)) = message().await else {
-                return;
+                return !self.tasks.is_stopping();
             };
             let outcome = match self
                 .courier
@@ -108,7 +167,8 @@ impl Envelopes {
                 ..
             } = outcome
             else {
-                return pass.leave(true);
+                pass.leave(true);
+                return true;
             };
             // One callback's failure says nothing of the others, so it does not narrow the gate.
             drop(pass);
@@ -119,9 +179,10 @@ impl Envelopes {
                 tracing::warn!(subscription = %target.id, "a {kind} envelope failed: {}", failure.cause);
             }
             let Some(wait) = self.policy.wait(earlier, fastrand::f64(), retry_after) else {
-                return;
+                return true;
             };
             self.tasks.unless_stopping(tokio::time::sleep(wait)).await;
         }
+        false
     }
 }

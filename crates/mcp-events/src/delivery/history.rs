@@ -10,9 +10,9 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{Erased, Subscription, transcript};
-use crate::protocol::{Event, Position};
+use crate::protocol::{Event, Position, json};
 use crate::report::{Attempt, Status};
-use crate::store::{Deliveries, Key, Keys};
+use crate::store::{AttemptId, Deliveries, Key, Keys};
 use crate::time::Wall;
 
 /// For successes, and again for failures, so that a busy server does not forget the few that matter.
@@ -55,35 +55,18 @@ pub(crate) struct Recall {
 /// Nodes exchange these too.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Recalled {
-    id: AttemptId,
+    pub(crate) id: AttemptId,
     pub(crate) delivery: (Key, Position),
     pub(crate) attempt: Attempt,
 }
 
 impl Recalled {
+    /// Of two with one id, it keeps the one that came first.
     pub(crate) fn newest(mut found: Vec<Self>, limit: usize) -> Vec<Self> {
         found.sort_by_key(|recalled| Reverse(recalled.id));
+        found.dedup_by_key(|recalled| (recalled.id, recalled.delivery));
         found.truncate(limit);
         found
-    }
-}
-
-/// Sorts the attempts of all nodes by time. From the high bits down it is the millisecond, ten bits that
-/// count attempts within it, and ten bits that stand for the node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct AttemptId(pub(crate) i64);
-
-impl AttemptId {
-    pub(crate) const MAX: Self = Self(i64::MAX);
-    const NODES: i64 = 1 << 10;
-    const PER_MILLISECOND: i64 = 1 << 10;
-
-    /// The same node's next id. It is higher even if the clock has been set back.
-    fn next(self, at: Wall) -> Self {
-        let node = self.0 % Self::NODES;
-        let first_of_millisecond = Self(at.0 * Self::PER_MILLISECOND * Self::NODES + node);
-        let next_in_count = Self(self.0 + Self::NODES);
-        first_of_millisecond.max(next_in_count)
     }
 }
 
@@ -107,7 +90,7 @@ struct Ring {
 
 impl History {
     pub(crate) fn new(keys: Arc<Keys>, erased: Arc<Erased>) -> Self {
-        let last_id = AttemptId(fastrand::i64(0..AttemptId::NODES));
+        let last_id = AttemptId::of_new_node();
         Self {
             keys,
             erased,
@@ -119,10 +102,11 @@ impl History {
         }
     }
 
-    pub(super) fn push(&self, entry: Entry) {
+    /// `None` if an erasure has made the attempt void.
+    pub(super) fn push(&self, entry: Entry) -> Option<AttemptId> {
         let rings = &mut *self.rings.lock();
         if entry.is_void(&self.erased) {
-            return;
+            return None;
         }
         rings.last_id = rings.last_id.next(entry.at);
         let ring = if entry.status == Status::Delivered {
@@ -137,6 +121,7 @@ impl History {
         {
             ring.bytes -= oldest.event.size();
         }
+        Some(rings.last_id)
     }
 
     /// Forgets the attempts that an erasure has made void.
@@ -200,6 +185,9 @@ impl History {
             principal: subscription.selection.caller.principal().into(),
             tenant: subscription.selection.caller.tenant().map(Into::into),
             name: event.name.clone(),
+            arguments: json::parse(subscription.selection.arguments_text()),
+            origin: target.callback.origin.to_string(),
+            later_outcome: None,
             event_id: event.id.clone(),
             status: entry.status,
             at: entry.at.rfc3339(),
@@ -225,6 +213,7 @@ impl Entry {
     }
 
     fn passes(&self, Recall { filter, status, .. }: &Recall) -> bool {
+        let caller = &self.subscription.selection.caller;
         let is = |wanted: &Option<String>, found: &str| {
             wanted.as_deref().is_none_or(|wanted| wanted == found)
         };
@@ -232,11 +221,8 @@ impl Entry {
             .target
             .as_ref()
             .is_some_and(|target| is(&filter.subscription, &target.id))
-            && self
-                .subscription
-                .selection
-                .caller
-                .is_among(filter.principal.as_deref(), filter.tenant.as_deref())
+            && is(&filter.principal, caller.principal())
+            && filter.admits(caller.principal(), caller.tenant(), self.at)
             && is(&filter.name, &self.event.name)
             && is(&filter.event_id, &self.event.id)
             && status.is_none_or(|status| status == self.status)

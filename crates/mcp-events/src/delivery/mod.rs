@@ -34,13 +34,14 @@ pub(crate) use self::dispatcher::Dispatcher;
 pub(crate) use self::envelope::Envelopes;
 pub(crate) use self::erased::Erased;
 use self::failure_log::FailureLog;
-pub(crate) use self::history::{AttemptId, History, Recall, Recalled};
+pub(crate) use self::history::{History, Recall, Recalled};
 pub(crate) use self::matches::{Found, Matches, READ_SIZE, Unread};
 pub(crate) use self::scheduler::{Errand, Policy, Read, Scheduler, Status};
 use self::sender::Sender;
 pub(crate) use self::subscription::{Subscription, Target};
 use crate::access::{Erasure, Guard};
 use crate::fair::{Gate, Turns};
+use crate::journal::Journal;
 use crate::metrics::Metrics;
 use crate::store::{Keys, Store};
 use crate::task::Tasks;
@@ -54,6 +55,7 @@ pub(crate) struct Supplies {
     pub(crate) keys: Arc<Keys>,
     pub(crate) guard: Arc<Guard>,
     pub(crate) courier: Arc<Courier>,
+    pub(crate) journal: Arc<Journal>,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) policy: Policy,
     pub(crate) tasks: Tasks,
@@ -83,6 +85,7 @@ impl Delivery {
             keys,
             guard,
             courier,
+            journal,
             metrics,
             policy,
             tasks,
@@ -100,6 +103,7 @@ impl Delivery {
             keys: keys.clone(),
             courier: courier.clone(),
             history: history.clone(),
+            journal: journal.clone(),
             failures: failures.clone(),
             metrics,
             tasks: tasks.clone(),
@@ -115,6 +119,7 @@ impl Delivery {
             store,
             keys,
             courier,
+            journal,
             failures: failures.clone(),
             gate: Gate::new(envelope::AT_ONCE, policy.timeout),
             policy,

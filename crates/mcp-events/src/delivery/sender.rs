@@ -14,10 +14,11 @@ use super::scheduler::{Attempted, Fate, Ticket};
 use crate::access::{Asker, Guard, Verdict};
 use crate::catalog::Access;
 use crate::fair::Turns;
+use crate::journal::Journal;
 use crate::metrics::Metrics;
 use crate::protocol::Event;
 use crate::report::Status;
-use crate::store::{Ending, Keys};
+use crate::store::{Ending, FailedAttempt, Keys};
 use crate::task::Tasks;
 
 /// How long the hook's yes holds while its delivery waits for a slot, whatever the hook's cache allows.
@@ -35,6 +36,7 @@ pub(super) struct Sender {
     pub(super) keys: Arc<Keys>,
     pub(super) courier: Arc<Courier>,
     pub(super) history: Arc<History>,
+    pub(super) journal: Arc<Journal>,
     pub(super) failures: Arc<FailureLog>,
     pub(super) metrics: Arc<Metrics>,
     pub(super) tasks: Tasks,
@@ -279,7 +281,30 @@ impl Sender {
             }
             (Some(_), _) => {}
         }
-        self.history.push(entry);
+        self.remember(entry);
+    }
+
+    fn remember(&self, entry: Entry) {
+        let (key, at) = (entry.subscription.key, entry.at);
+        let Some(cause) = entry.cause.clone() else {
+            self.history.push(entry);
+            return self.journal.delivered(key, at);
+        };
+        let (position, number) = (entry.event.position, entry.number);
+        let (sent, retry_at) = (entry.sent, entry.retry_at);
+        if let Some(id) = self.history.push(entry) {
+            self.journal.failed(FailedAttempt {
+                id,
+                key,
+                position,
+                number,
+                at,
+                took: sent.took,
+                http_status: sent.http_status.map(Into::into),
+                cause,
+                retry_at,
+            });
+        }
     }
 }
 

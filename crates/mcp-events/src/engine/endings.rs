@@ -6,15 +6,14 @@ use tokio::sync::watch;
 
 use crate::catalog::Catalog;
 use crate::cluster::Peers;
-use crate::delivery::{Checkpointer, Dispatcher, Envelopes, Target};
+use crate::delivery::{Checkpointer, Dispatcher, Envelopes};
 use crate::metrics::Metrics;
 use crate::protocol::json;
-use crate::store::{Change, Ending, Key, Keys, StoreError, Subscriptions};
+use crate::store::{Change, Ending, Key, StoreError, Subscriptions};
 use crate::time::Wall;
 
 pub(super) struct Endings {
     pub(super) store: Arc<dyn Subscriptions>,
-    pub(super) keys: Arc<Keys>,
     pub(super) catalog: watch::Receiver<Arc<Catalog>>,
     pub(super) peers: Arc<Peers>,
     pub(super) dispatcher: Arc<Dispatcher>,
@@ -39,13 +38,10 @@ impl Endings {
         }
         let ended = self.store.end(endings, Wall::now()).await?;
         self.stop_delivering(&keys);
-        for (terms, ending) in ended {
-            tracing::info!(subscription = %terms.id, ending = %json::word(ending), "a subscription ended");
+        for (stored, ending) in ended {
+            tracing::info!(subscription = %stored.terms.id, ending = %json::word(ending), "a subscription ended");
             self.count(ending, 1);
-            if let Some((target, error)) = Target::unseal(&terms, &self.keys).zip(ending.error()) {
-                self.envelopes
-                    .announce_end(&terms.caller().account, target, &error);
-            }
+            self.envelopes.announce_end(stored, ending);
         }
         self.peers.ended(keys).await
     }

@@ -114,6 +114,7 @@ impl Engine {
         .await?;
         // Or the next checkpoint would bring rows of theirs back.
         self.delivery.checkpointer.save().await?;
+        self.journal.save().await?;
         let mut count = 0;
         while let deleted @ 1.. = self.store.delete_ended(&whose).await? {
             count += deleted;

@@ -49,6 +49,7 @@ use crate::delivery::{Courier, Delivery};
 use crate::error::OperationError;
 use crate::fair::Turns;
 use crate::inspect::Inspector;
+use crate::journal::Journal;
 use crate::metrics::Metrics;
 use crate::protocol::{Error, Position};
 use crate::routing::Routing;
@@ -133,7 +134,7 @@ impl Events {
                 "some attempts are still unanswered; they will be repeated after a restart"
             );
         }
-        self.0.delivery.finish().await;
+        tokio::join!(self.0.delivery.finish(), self.0.journal.finish());
         self.0.store.close().await;
     }
 
@@ -167,7 +168,8 @@ pub(crate) struct Engine {
     peers: Arc<Peers>,
     endings: Arc<Endings>,
     reviewer: Arc<Reviewer>,
-    inspector: Inspector,
+    pub(crate) inspector: Inspector,
+    pub(crate) journal: Arc<Journal>,
     pub(crate) metrics: Arc<Metrics>,
     challenges: ChallengeLimits,
     /// Erasures take turns, so that together they load the store no more than one does.

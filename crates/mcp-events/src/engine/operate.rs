@@ -2,10 +2,12 @@
 
 use super::Events;
 use crate::error::OperationError;
+use crate::protocol::Position;
 use crate::report::{
-    self, Attempt, DeliveryFilter, Explanation, Page, Paging, Resent, Status, SubscriptionFilter,
+    self, Attempt, DeliveryFilter, EventFilter, EventPage, Explanation, ExplanationFilter, Page,
+    Paging, Refusal, RefusalFilter, Resendable, Resent, Status, SubscriptionFilter,
 };
-use crate::store::Order;
+use crate::store::{GivenUp, Key, Order};
 
 /// Deliveries that one request sends again.
 const MAX_RESENT: usize = 10_000;
@@ -14,6 +16,29 @@ impl Events {
     /// The event types in force.
     pub fn event_types(&self) -> Vec<report::EventType> {
         self.0.inspector.event_types()
+    }
+
+    /// Lists the stored events. A search by text or tenant has a budget, and says if it ran out.
+    pub async fn events(
+        &self,
+        filter: &EventFilter,
+        paging: &Paging,
+    ) -> Result<EventPage, OperationError> {
+        let page = self.0.inspector.events(filter, paging).await?;
+        // An event can outlive its type, so a name is doubted only when nothing had it.
+        if page.items.is_empty() && paging.after.is_none() {
+            self.0.check_spelling(filter.name.as_deref(), [])?;
+        }
+        Ok(page)
+    }
+
+    /// Lists what never became an event or a subscription. Refusals that are alike share a row.
+    pub async fn refusals(
+        &self,
+        filter: &RefusalFilter,
+        paging: &Paging,
+    ) -> Result<Page<Refusal>, OperationError> {
+        self.0.inspector.refusals(filter, paging).await
     }
 
     /// Lists webhook subscriptions.
@@ -25,7 +50,8 @@ impl Events {
         self.0.inspector.subscriptions(filter, paging).await
     }
 
-    /// Lists the latest attempts, which each node holds in bounded memory, or the deliveries that were given up.
+    /// Lists the latest attempts, or the deliveries that were given up. Failures are stored, and successes are
+    /// only in each node's bounded memory.
     pub async fn deliveries(
         &self,
         filter: &DeliveryFilter,
@@ -42,6 +68,17 @@ impl Events {
         filter: &SubscriptionFilter,
         paging: &Paging,
     ) -> Result<Option<Explanation>, OperationError> {
+        self.explanation(event_id, &filter.clone().into(), paging)
+            .await
+    }
+
+    /// Like [`explain`](Self::explain), and it can also keep to one outcome, or be fit to show to a subscriber.
+    pub async fn explanation(
+        &self,
+        event_id: &str,
+        filter: &ExplanationFilter,
+        paging: &Paging,
+    ) -> Result<Option<Explanation>, OperationError> {
         self.0.inspector.explain(event_id, filter, paging).await
     }
 
@@ -52,6 +89,43 @@ impl Events {
 
     /// Gives the given-up deliveries of live subscriptions a fresh round of attempts, under the same `webhook-id`.
     pub async fn resend(&self, filter: &DeliveryFilter) -> Result<Resent, OperationError> {
+        let found = self.given_up(filter, Order::Resending).await?;
+        let deliveries = found
+            .iter()
+            .take(MAX_RESENT)
+            .map(|GivenUp { delivery, .. }| (delivery.key, delivery.position));
+        let resent = self.0.peers.resend(deliveries.collect()).await?;
+        Ok(Resent {
+            resent,
+            more: resent < found.len(),
+        })
+    }
+
+    /// Counts what [`resend`](Self::resend) would find, and sends nothing.
+    pub async fn resendable(&self, filter: &DeliveryFilter) -> Result<Resendable, OperationError> {
+        let all = Order::Listing(Position::MAX, Key(i64::MAX));
+        let found = self.given_up(filter, all).await?;
+        let mut counts = Resendable {
+            more: found.len() > MAX_RESENT,
+            ..Resendable::default()
+        };
+        for given_up in found.iter().take(MAX_RESENT) {
+            if given_up.has_ended {
+                counts.ended += 1;
+            } else if given_up.is_suspended {
+                counts.suspended += 1;
+            } else {
+                counts.ready += 1;
+            }
+        }
+        Ok(counts)
+    }
+
+    async fn given_up(
+        &self,
+        filter: &DeliveryFilter,
+        order: Order,
+    ) -> Result<Vec<GivenUp>, OperationError> {
         let engine = &self.0;
         if filter
             .status
@@ -62,19 +136,8 @@ impl Events {
             ));
         }
         engine.check_spelling(filter.name.as_deref(), [])?;
+        let filter = filter.deliveries()?;
         engine.delivery.checkpointer.save().await?;
-        let found = engine
-            .store
-            .given_up(filter.deliveries(), Order::Resending, MAX_RESENT + 1)
-            .await?;
-        let deliveries = found
-            .iter()
-            .take(MAX_RESENT)
-            .map(|given_up| (given_up.key, given_up.position));
-        let resent = engine.peers.resend(deliveries.collect()).await?;
-        Ok(Resent {
-            resent,
-            more: resent < found.len(),
-        })
+        Ok(engine.store.given_up(filter, order, MAX_RESENT + 1).await?)
     }
 }

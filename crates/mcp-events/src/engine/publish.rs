@@ -10,8 +10,10 @@ use tokio::sync::watch;
 
 use crate::catalog::{Access, Catalog};
 use crate::crypto;
+use crate::journal::{Journal, Refusal};
 use crate::metrics::Metrics;
 use crate::protocol::{CURSOR_LENGTH, Event, Position, json, safe_event_id, tenant};
+use crate::report::RefusalKind;
 use crate::store::{Appended, Log, StoreError, Unstored};
 use crate::time::{self, Wall};
 use crate::webhook::MAX_BODY;
@@ -296,6 +298,7 @@ pub enum PublishErrorKind {
 
 pub(super) struct Publisher {
     pub(super) log: Arc<dyn Log>,
+    pub(super) journal: Arc<Journal>,
     pub(super) catalog: watch::Receiver<Arc<Catalog>>,
     pub(super) metrics: Arc<Metrics>,
 }
@@ -319,8 +322,12 @@ impl Publisher {
             }
         }
         self.append(good).await?;
-        let rejected = reasons.iter().flatten().count();
-        self.metrics.rejected_sql_events.inc_by(rejected as u64);
+        for reason in reasons.iter().flatten() {
+            self.metrics.rejected_sql_events.inc();
+            let cause = format!("published in SQL, and set aside: {reason}");
+            self.journal
+                .refused(&Refusal::new(RefusalKind::Publish, &cause));
+        }
         Ok(reasons)
     }
 
@@ -328,6 +335,13 @@ impl Publisher {
         &self,
         batch: Vec<NewEvent>,
     ) -> Result<Vec<Published>, PublishError> {
+        self.check_and_append(batch).await.inspect_err(|error| {
+            self.journal
+                .refused(&Refusal::new(RefusalKind::Publish, &error.detail));
+        })
+    }
+
+    async fn check_and_append(&self, batch: Vec<NewEvent>) -> Result<Vec<Published>, PublishError> {
         if batch.len() > MAX_BATCH {
             let detail = format!(
                 "the batch has {} events, and the limit is {MAX_BATCH}",

@@ -19,6 +19,7 @@ use crate::delivery::{Courier, Delivery, Scheduler, Supplies};
 use crate::egress::{Dialer, Egress};
 use crate::fair::Turns;
 use crate::inspect::Inspector;
+use crate::journal::Journal;
 use crate::metrics::Metrics;
 use crate::routing::Routing;
 use crate::store::{OpenError, Opened};
@@ -75,7 +76,9 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
     let shards = shared.as_ref().map_or(1, |shared| shared.shard_count());
     let scheduler = Scheduler::new(settings.policy(), shards, slots, fastrand::u64(..));
     let (errands, errand_queue) = mpsc::unbounded_channel();
+    let journal = Arc::new(Journal::new(store.clone(), tasks.clone()));
     let supplies = Supplies {
+        journal: journal.clone(),
         store: store.clone(),
         keys: keys.clone(),
         guard: guard.clone(),
@@ -95,6 +98,7 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
 
     let publisher = Arc::new(Publisher {
         log: store.clone(),
+        journal: journal.clone(),
         catalog: catalog.subscribe(),
         metrics: metrics.clone(),
     });
@@ -115,7 +119,6 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
     let peers = Arc::new(Peers::new(node, shared.clone()));
     let endings = Arc::new(Endings {
         store: store.clone(),
-        keys: keys.clone(),
         catalog: catalog.subscribe(),
         peers: peers.clone(),
         dispatcher: dispatcher.clone(),
@@ -138,6 +141,7 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
         store: store.clone(),
         catalog: catalog.subscribe(),
         retention: settings.retention,
+        journal: journal.clone(),
         peers: peers.clone(),
         routing: routing.clone(),
         dispatcher: dispatcher.clone(),
@@ -175,6 +179,11 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
     tasks.spawn_vital("the runner of errands", errands.run(errand_queue));
     tasks.spawn_vital("the reviewer", reviewer.clone().run());
     tasks.spawn_vital("the upkeep", upkeep.run());
+    tasks.spawn_vital("the journal", journal.clone().run());
+    let (own, adoption) = (tasks.clone(), envelopes.clone().adopt(shared.is_some()));
+    tasks.spawn("the adoption of envelopes", async move {
+        own.unless_stopping(adoption).await;
+    });
     if keys.has_earlier() {
         let rekeyer = Rekeyer {
             store: store.clone(),
@@ -206,6 +215,7 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
         endings,
         reviewer,
         inspector,
+        journal,
         metrics,
         challenges: Default::default(),
         erasing: Default::default(),

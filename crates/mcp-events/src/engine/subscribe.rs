@@ -129,7 +129,7 @@ impl Engine {
             .verified_at
             .is_none_or(|at| now.since(at) >= PASS_LIFETIME);
         if must_verify {
-            self.verify(caller, &target).await?;
+            self.verify(caller, &request.name, &target).await?;
         }
 
         let _alone = self.locks.one_subscription(&target.id).await;
@@ -326,11 +326,14 @@ impl Engine {
     }
 
     async fn refreshed(&self, selection: &Selection, stored: Stored) -> Result<Subscribed, Error> {
-        let status = self
+        let mut status = self
             .peers
             .refresh(&stored)
             .await?
             .ok_or(Error::Unavailable("The subscription"))?;
+        if status.health.delivered_at.is_none() {
+            status.health.delivered_at = self.store.last_delivery(stored.key).await?;
+        }
         Ok(Subscribed::new(
             stored.terms,
             self.cursor(selection, status.watermark),

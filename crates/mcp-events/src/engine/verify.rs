@@ -15,7 +15,9 @@ use crate::access::{Account, Caller};
 use crate::crypto;
 use crate::delivery::Target;
 use crate::egress::Failure;
+use crate::journal::Refusal;
 use crate::protocol::{CallbackUrl, Error, Reason};
+use crate::report::RefusalKind;
 
 /// How long a pass is remembered. Use does not extend it.
 pub(super) const PASS_LIFETIME: Duration = Duration::from_secs(24 * 3600);
@@ -25,7 +27,12 @@ const FAILURES_PER_HOST: usize = 30;
 const TRACKED: NonZeroUsize = NonZeroUsize::new(50_000).unwrap();
 
 impl Engine {
-    pub(super) async fn verify(&self, caller: &Caller, target: &Target) -> Result<(), Error> {
+    pub(super) async fn verify(
+        &self,
+        caller: &Caller,
+        name: &str,
+        target: &Target,
+    ) -> Result<(), Error> {
         let (principal, host) = (&caller.account, &target.callback.origin.host);
         self.challenges.admit(
             principal,
@@ -41,8 +48,20 @@ impl Engine {
             self.challenges.failed(principal, host, Instant::now());
             self.metrics.failed_challenges.inc();
             tracing::warn!(principal = ?caller.principal(), origin = %target.callback.origin, "a challenge failed: {}", failure.cause);
+            let cause = format!("the challenge to {} failed: {}", target.callback.origin, failure.cause);
+            self.note_refused_request(caller, Some(name), &cause);
             Error::Callback(failure.reason)
         })
+    }
+
+    /// Of a request to subscribe, stream or poll.
+    pub(crate) fn note_refused_request(&self, caller: &Caller, name: Option<&str>, cause: &str) {
+        self.journal.refused(&Refusal {
+            principal: Some(caller.principal()),
+            tenant: caller.tenant(),
+            name,
+            ..Refusal::new(RefusalKind::Subscribe, cause)
+        });
     }
 
     async fn challenge(&self, target: &Target) -> Result<(), Failure> {

@@ -14,7 +14,9 @@ use super::reply::Reply;
 use super::{Body, EventsLayer};
 use crate::access::{Caller, Denial};
 use crate::engine::Engine;
+use crate::journal;
 use crate::protocol::Error;
+use crate::report::RefusalKind;
 
 /// Bounds how long a client that trickles its body can hold a connection and a buffer.
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -91,6 +93,11 @@ pub(super) fn check_site(layer: &EventsLayer, head: &Parts) -> Result<Url, Refus
         // The likeliest first mistake with a tunnel, and the client may not show the reply.
         let (host, origin) = (head.headers.get(HOST), head.headers.get(ORIGIN));
         tracing::warn!(?host, ?origin, "refused a request: {}", refusal.error);
+        let sent = [("Host", host), ("Origin", origin)].map(|(name, value)| {
+            value.map_or_else(String::new, |value| format!("; {name} was {value:?}"))
+        });
+        let cause = format!("{}{}", refusal.error, sent.concat());
+        note(&layer.events.0, None, &cause);
     })
 }
 
@@ -151,7 +158,14 @@ async fn authenticate(layer: &EventsLayer, head: &Parts, base: &Url) -> Result<C
             Ok(caller) => return Ok(caller),
             Err(denial) => Some(denial),
         },
-        None => None,
+        None => {
+            note(
+                &layer.events.0,
+                None,
+                "the request had no bearer token, and no known link",
+            );
+            None
+        }
     };
     let (status, message, error) = match denial {
         None => (
@@ -216,5 +230,27 @@ async fn check_token(engine: &Engine, token: &str) -> Result<Caller, Denial> {
         }
     };
     engine.metrics.sign_ins.with_label_values(&[result]).inc();
+    match &checked {
+        Ok(_) => {}
+        Err(Denial::Outage(cause)) => note(
+            engine,
+            None,
+            &format!("a token could not be checked: {cause}"),
+        ),
+        Err(denial) => {
+            let principal = match denial {
+                Denial::NotAllowed { principal } => Some(principal.as_str()),
+                _ => None,
+            };
+            note(engine, principal, &format!("a token was refused: {denial}"));
+        }
+    }
     checked
+}
+
+fn note(engine: &Engine, principal: Option<&str>, cause: &str) {
+    engine.journal.refused(&journal::Refusal {
+        principal,
+        ..journal::Refusal::new(RefusalKind::SignIn, cause)
+    });
 }

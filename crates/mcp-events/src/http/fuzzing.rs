@@ -15,7 +15,7 @@ pub(crate) fn envelope([version, method, body]: [&str; 3]) {
         .filter_map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?)))
         .collect();
     let response =
-        standalone::respond(&headers, body.as_bytes()).unwrap_or_else(|refused| *refused);
+        standalone::respond(&headers, body.as_bytes()).unwrap_or_else(|refused| refused.response);
     assert!(!response.status().is_server_error());
 }
 

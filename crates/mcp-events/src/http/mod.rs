@@ -124,7 +124,10 @@ impl Endpoint {
         }
         let call = match Call::new(&message, inner.request.headers(), &self.layer.dialects) {
             Ok(call) => call,
-            Err(refused) => return *refused,
+            Err(refused) => {
+                self.note_refusal(&caller, &message, &refused.error);
+                return refused.response;
+            }
         };
         let (engine, reply) = (self.layer.events.0.clone(), call.reply.clone());
         let answer = match call.method.as_str() {
@@ -141,12 +144,27 @@ impl Endpoint {
                 match method {
                     "events/list" => methods::list(&engine, &caller, &call, headers),
                     "events/subscribe" | "events/unsubscribe" | "events/poll" | "events/stream" => {
-                        methods::call(&engine, caller, &call, headers, required).await
+                        let answer =
+                            methods::call(&engine, caller.clone(), &call, headers, required);
+                        let answer = answer.await;
+                        answer.inspect_err(|error| self.note_refusal(&caller, &message, error))
                     }
                     _ => Err(Error::MethodNotFound),
                 }
             }
         };
         answer.unwrap_or_else(|error| reply.error(&error))
+    }
+
+    fn note_refusal(&self, caller: &Caller, message: &Message<'_>, error: &Error) {
+        let wants_events = matches!(
+            message.method.as_str(),
+            "events/subscribe" | "events/poll" | "events/stream"
+        );
+        // The engine has noted a failed challenge, with the cause that the client is not told.
+        if wants_events && !matches!(error, Error::Callback(_)) {
+            let (engine, name) = (&self.layer.events.0, message.name());
+            engine.note_refused_request(caller, name.as_deref(), &error.to_string());
+        }
     }
 }

@@ -20,7 +20,12 @@ pub(super) struct Reply {
 }
 
 /// The response to a request that is refused.
-pub(super) type Refused = Box<Response<Body>>;
+pub(super) type Refused = Box<Refusal>;
+
+pub(super) struct Refusal {
+    pub(super) response: Response<Body>,
+    pub(super) error: Error,
+}
 
 /// Two objects as one. Unlike a `Value`, it keeps the bytes of any raw JSON inside them.
 #[derive(Serialize)]
@@ -55,7 +60,10 @@ impl Reply {
     }
 
     pub(super) fn refuse(&self, error: Error) -> Refused {
-        Box::new(self.error(&error))
+        Box::new(Refusal {
+            response: self.error(&error),
+            error,
+        })
     }
 
     pub(super) fn error(&self, error: &Error) -> Response<Body> {

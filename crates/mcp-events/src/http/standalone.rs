@@ -43,7 +43,7 @@ impl tower::Service<Request<Full<Bytes>>> for Standalone {
                 return Ok(response);
             }
             let body = body.collect().await?.to_bytes();
-            Ok(respond(&head.headers, &body).unwrap_or_else(|refused| *refused))
+            Ok(respond(&head.headers, &body).unwrap_or_else(|refused| refused.response))
         })
     }
 }

@@ -1,15 +1,12 @@
-//! Lists of event types, subscriptions and attempts.
+//! Lists of event types and subscriptions.
 
-use super::Inspector;
 use super::paging::page;
+use super::{Inspector, filters};
 use crate::catalog::{Access, EventType, Listing};
-use crate::delivery::{AttemptId, Recall, Recalled};
 use crate::error::OperationError;
-use crate::protocol::{Position, json, safe_event_id};
-use crate::report::{
-    self, Attempt, DeliveryFilter, Page, Paging, State, StateFilter, Status, SubscriptionFilter,
-};
-use crate::store::{Deliveries, End, GivenUp, Health, Key, Listed, Order, Search};
+use crate::protocol::json;
+use crate::report::{self, Page, Paging, State, StateFilter, SubscriptionFilter};
+use crate::store::{End, Health, Key, Listed, Search};
 use crate::time::Wall;
 
 impl Inspector {
@@ -26,7 +23,20 @@ impl Inspector {
         filter: &SubscriptionFilter,
         paging: &Paging,
     ) -> Result<Page<report::Subscription>, OperationError> {
-        let Page { items, next } = self.search(filter, StateFilter::Live, None, paging).await?;
+        let (limit, [before]) = (paging.limit()?, paging.place()?);
+        let search = Search {
+            principal: filter.principal.clone(),
+            principal_contains: filters::text("principalContains", &filter.principal_contains)?,
+            tenant: filter.tenant.clone(),
+            name: filter.name.clone(),
+            state: filter.state.unwrap_or(StateFilter::Live),
+            event_id: None,
+            before: Key(before),
+            limit: limit + 1,
+        };
+        self.save_progress().await;
+        let found = self.store.search(search).await?;
+        let Page { items, next } = page(found, limit, |last| last.stored.key.0.to_string());
         let live = items
             .iter()
             .filter(|listed| listed.end.is_none())
@@ -39,97 +49,6 @@ impl Inspector {
             items: items.collect(),
             next,
         })
-    }
-
-    pub(crate) async fn deliveries(
-        &self,
-        filter: &DeliveryFilter,
-        paging: &Paging,
-    ) -> Result<Page<Attempt>, OperationError> {
-        let (limit, status, filter) = (paging.limit()?, filter.status, filter.deliveries());
-        let recall = |before| Recall {
-            filter: filter.clone(),
-            status,
-            before,
-            limit: limit + 1,
-            with_requests: true,
-        };
-        let attempts = if status == Some(Status::GivenUp) {
-            let [position, key] = paging.place()?;
-            self.save_progress().await;
-            let order = Order::Listing(Position(position), Key(key));
-            let stored = self
-                .store
-                .given_up(filter.clone(), order, limit + 1)
-                .await?;
-            let recent = self.peers.recall(recall(AttemptId::MAX)).await?;
-            stored
-                .into_iter()
-                .map(|stored| last_attempt(stored, &recent))
-                .collect()
-        } else {
-            let [before] = paging.place()?;
-            let recent = self.peers.recall(recall(AttemptId(before))).await?;
-            recent
-                .into_iter()
-                .map(|recalled| recalled.attempt)
-                .collect()
-        };
-        Ok(page(attempts, limit, |last| last.id.clone()))
-    }
-
-    /// A page of subscriptions as the store has them, once this node's latest doings are in it.
-    pub(super) async fn search(
-        &self,
-        filter: &SubscriptionFilter,
-        default: StateFilter,
-        event_id: Option<String>,
-        paging: &Paging,
-    ) -> Result<Page<Listed>, OperationError> {
-        let (
-            SubscriptionFilter {
-                principal,
-                tenant,
-                name,
-                state,
-            },
-            limit,
-        ) = (filter.clone(), paging.limit()?);
-        let [before] = paging.place()?;
-        self.save_progress().await;
-        let state = state.unwrap_or(default);
-        let search = Search {
-            principal,
-            tenant,
-            name,
-            state,
-            event_id,
-            before: Key(before),
-            limit: limit + 1,
-        };
-        Ok(page(self.store.search(search).await?, limit, |last| {
-            last.stored.key.0.to_string()
-        }))
-    }
-}
-
-impl DeliveryFilter {
-    pub(crate) fn deliveries(&self) -> Deliveries {
-        let Self {
-            subscription,
-            principal,
-            tenant,
-            name,
-            event_id,
-            ..
-        } = self.clone();
-        Deliveries {
-            subscription,
-            principal,
-            tenant,
-            name,
-            event_id: event_id.map(safe_event_id),
-        }
     }
 }
 
@@ -170,6 +89,7 @@ fn describe(
         created_at,
         lane,
         end,
+        delivered_at,
         ..
     }: Listed,
 ) -> report::Subscription {
@@ -195,45 +115,8 @@ fn describe(
         expires_at: terms.expires_at.map(Wall::rfc3339),
         ended_at: end.map(|End { at, .. }| at.rfc3339()),
         ending: end.map(|End { ending, .. }| json::word(ending)),
-        last_delivery_at: health.delivered_at.map(Wall::rfc3339),
+        last_delivery_at: health.delivered_at.max(delivered_at).map(Wall::rfc3339),
         last_error: health.last_error.map(json::word),
         failed_since: health.failed_since.map(Wall::rfc3339),
-    }
-}
-
-fn last_attempt(stored: GivenUp, recent: &[Recalled]) -> Attempt {
-    let GivenUp {
-        key,
-        position,
-        subscription,
-        principal,
-        tenant,
-        name,
-        event_id,
-        cause,
-        at,
-    } = stored;
-    let id = format!("{}.{}", position.0, key.0);
-    match recent.iter().find(|it| it.delivery == (key, position)) {
-        Some(Recalled { attempt, .. }) => Attempt {
-            id,
-            ..attempt.clone()
-        },
-        None => Attempt {
-            id,
-            subscription,
-            principal,
-            tenant,
-            name,
-            event_id,
-            status: Status::GivenUp,
-            at: at.rfc3339(),
-            attempt: None,
-            duration_ms: None,
-            http_status: None,
-            cause: Some(cause),
-            retry_at: None,
-            request: None,
-        },
     }
 }

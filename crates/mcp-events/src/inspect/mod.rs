@@ -1,9 +1,13 @@
-//! What an operator asks: which subscriptions and attempts there are, what became of an event, and the
-//! metrics. It changes nothing.
+//! What an operator asks: which events, subscriptions, attempts and refusals there are, what became of an
+//! event, and the metrics. It changes nothing.
 
+mod deliveries;
+mod events;
 mod explain;
+mod filters;
 mod lists;
 mod paging;
+mod refusals;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,6 +17,7 @@ use tokio::sync::watch;
 use crate::catalog::Catalog;
 use crate::cluster::Peers;
 use crate::delivery::{Checkpointer, Dispatcher};
+use crate::journal::Journal;
 use crate::metrics::Metrics;
 use crate::protocol::Position;
 use crate::routing::Routing;
@@ -26,6 +31,7 @@ pub(crate) struct Inspector {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) catalog: watch::Receiver<Arc<Catalog>>,
     pub(crate) retention: Duration,
+    pub(crate) journal: Arc<Journal>,
     pub(crate) peers: Arc<Peers>,
     pub(crate) routing: Arc<Routing>,
     pub(crate) dispatcher: Arc<Dispatcher>,
@@ -82,6 +88,6 @@ impl Inspector {
     /// Brings the store up to date with this node. With a full disk the operator needs answers most, so they
     /// then come from the last checkpoint.
     async fn save_progress(&self) {
-        drop(self.checkpointer.save().await);
+        drop(tokio::join!(self.checkpointer.save(), self.journal.save()));
     }
 }

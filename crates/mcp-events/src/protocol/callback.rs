@@ -19,6 +19,12 @@ pub(crate) struct CallbackUrl {
 }
 
 impl CallbackUrl {
+    /// The part of a stored URL that is no secret.
+    pub(crate) fn origin_of(url: &str) -> String {
+        let url = url.parse::<Self>();
+        url.map(|url| url.origin.to_string()).unwrap_or_default()
+    }
+
     pub(crate) fn expose(&self) -> String {
         format!("{}{}", self.origin, self.target)
     }

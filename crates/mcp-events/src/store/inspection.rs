@@ -3,10 +3,14 @@
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, Ending, ExceptionKind, Excerpt, Key, LaneRecord, Result, Retry, Scan, Stored};
+use super::{
+    AttemptId, Digest, Ending, ExceptionKind, Excerpt, FailedAttempt, Key, LaneRecord, Result,
+    Retry, Scan, Stored,
+};
+use crate::catalog::fold;
 use crate::protocol::{Event, Position};
 use crate::report::StateFilter;
-use crate::time::Wall;
+use crate::time::{Period, Wall};
 
 #[async_trait]
 pub(crate) trait Inspection: Send + Sync + 'static {
@@ -25,6 +29,17 @@ pub(crate) trait Inspection: Send + Sync + 'static {
         order: Order,
         limit: usize,
     ) -> Result<Vec<GivenUp>>;
+    /// The saved attempts that failed and whose events are kept, newest first. `were_last` narrows them to those
+    /// that gave their delivery up, or to the others.
+    async fn failures(
+        &self,
+        filter: Deliveries,
+        were_last: Option<bool>,
+        before: AttemptId,
+        limit: usize,
+    ) -> Result<Vec<(KeptDelivery, FailedAttempt)>>;
+    /// Of those of these deliveries whose events are kept, and that have no exception.
+    async fn aftermaths(&self, deliveries: Vec<(Key, Position)>) -> Result<Vec<Aftermath>>;
 }
 
 /// Events by their id.
@@ -62,9 +77,10 @@ pub(crate) struct Judged {
     pub(crate) rules: Option<String>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Search {
     pub(crate) principal: Option<String>,
+    pub(crate) principal_contains: Option<String>,
     pub(crate) tenant: Option<String>,
     pub(crate) name: Option<String>,
     pub(crate) state: StateFilter,
@@ -83,12 +99,15 @@ pub(crate) struct Listed {
     pub(crate) routed: Position,
     pub(crate) lane: Option<LaneRecord>,
     pub(crate) end: Option<End>,
+    pub(crate) delivered_at: Option<Wall>,
     /// Of the event that was searched by. Where several tenants have one with that id, it is this one's own.
     pub(crate) sought: Option<Position>,
     /// The closed digest whose stretch of the log has that event.
     pub(crate) digest: Option<Digest>,
-    /// For that digest, or else for that event, as is `shelved`.
+    /// For that digest, or else for that event, as are `last_cause` and `shelved`.
     pub(crate) exception: Option<NotedException>,
+    /// Of the latest failed attempt that is kept.
+    pub(crate) last_cause: Option<String>,
     /// It counts only if the lane has a shelf. An earlier release leaves rows behind.
     pub(crate) shelved: Option<Retry>,
 }
@@ -117,6 +136,19 @@ pub(crate) struct Deliveries {
     pub(crate) name: Option<String>,
     /// In the store, a digest is found by its own id or by that of an event in its stretch of the log.
     pub(crate) event_id: Option<String>,
+    pub(crate) principal_contains: Option<String>,
+    #[serde(default)]
+    pub(crate) period: Period,
+}
+
+impl Deliveries {
+    /// The part of it that the first release does not know.
+    pub(crate) fn admits(&self, principal: &str, tenant: Option<&str>, at: Wall) -> bool {
+        let part = self.principal_contains.as_deref();
+        self.period.includes(at)
+            && (self.tenant.is_none() || self.tenant.as_deref() == tenant)
+            && part.is_none_or(|part| fold(principal).contains(&fold(part)))
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -127,15 +159,37 @@ pub(crate) enum Order {
     Resending,
 }
 
+/// A delivery, with the names that people know it by.
 #[derive(Debug)]
-pub(crate) struct GivenUp {
+pub(crate) struct KeptDelivery {
     pub(crate) key: Key,
     pub(crate) position: Position,
     pub(crate) subscription: String,
     pub(crate) principal: String,
     pub(crate) tenant: Option<String>,
     pub(crate) name: String,
+    pub(crate) arguments: String,
+    pub(crate) url: String,
     pub(crate) event_id: String,
+}
+
+#[derive(Debug)]
+pub(crate) struct GivenUp {
+    pub(crate) delivery: KeptDelivery,
     pub(crate) cause: String,
     pub(crate) at: Wall,
+    /// Of its subscription.
+    pub(crate) has_ended: bool,
+    pub(crate) is_suspended: bool,
+}
+
+/// How far a delivery's subscription had come at the last checkpoint.
+#[derive(Debug)]
+pub(crate) struct Aftermath {
+    pub(crate) delivery: (Key, Position),
+    pub(crate) lane: Option<LaneRecord>,
+    pub(crate) routed: Position,
+    /// It counts only if the lane has a shelf.
+    pub(crate) is_shelved: bool,
+    pub(crate) has_ended: bool,
 }

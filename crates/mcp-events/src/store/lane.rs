@@ -28,6 +28,8 @@ pub(crate) struct LaneRecord {
     pub(crate) paused_until: Option<Wall>,
     /// Retention overtook the lane, and no refresh has said so yet.
     pub(crate) truncated: bool,
+    /// The `gap` envelope for that has yet to be settled.
+    pub(crate) gap_unsent: bool,
     pub(crate) digests: Option<DigestsRecord>,
 }
 
@@ -107,6 +109,8 @@ struct StoredForm {
     failing_since: Option<Wall>,
     suspended_at: Option<Wall>,
     truncated: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    gap_unsent: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     paused_until: Option<Wall>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -148,6 +152,7 @@ impl From<LaneRecord> for StoredForm {
             failing_since: record.failing_since,
             suspended_at: record.suspended_at,
             truncated: record.truncated,
+            gap_unsent: record.gap_unsent,
             paused_until: record.paused_until,
             further: (!is_plain).then_some(further),
             digests: record.digests,
@@ -169,6 +174,7 @@ impl From<StoredForm> for LaneRecord {
             suspended_at: form.suspended_at,
             paused_until: form.paused_until,
             truncated: form.truncated,
+            gap_unsent: form.gap_unsent,
             digests: form.digests,
         }
     }

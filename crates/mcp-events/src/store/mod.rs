@@ -1,6 +1,6 @@
 //! What is kept, behind a trait for each job: the [`Log`], the [`Subscriptions`], the [`Progress`] of
-//! delivery, an operator's [`Inspection`] and [`Erasing`] of all three, and [`Rekeying`]. A store for several
-//! nodes is also [`Shared`].
+//! delivery, an operator's [`Inspection`] and [`Erasing`] of all three, [`Noting`] for looking back, and
+//! [`Rekeying`]. A store for several nodes is also [`Shared`].
 //!
 //! Each write is one transaction, durable before it returns. If its future is dropped, it may or may not
 //! happen. A type in these files that derives `Serialize` is a stored format.
@@ -14,6 +14,8 @@ mod keyring;
 mod keys;
 mod lane;
 mod log;
+mod notes;
+mod pattern;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod progress;
@@ -34,8 +36,8 @@ pub(crate) use self::erasing::Erasing;
 pub use self::error::OpenError;
 pub(crate) use self::error::StoreError;
 pub(crate) use self::inspection::{
-    Deliveries, End, GivenUp, Inspection, Judged, Listed, NotedException, Order, Search, Sieve,
-    Sought,
+    Aftermath, Deliveries, End, GivenUp, Inspection, Judged, KeptDelivery, Listed, NotedException,
+    Order, Search, Sieve, Sought,
 };
 pub(crate) use self::keyring::{GivenKeys, KeyState, Rekeying};
 use self::keyring::{KeyRecords, Keyring};
@@ -43,6 +45,9 @@ pub(crate) use self::keys::Keys;
 use self::keys::MasterKey;
 pub(crate) use self::lane::{Health, LaneRecord, Retry, Shelf};
 pub(crate) use self::log::{Appended, Excerpt, Log, Scan, Trimmed, Unstored};
+pub(crate) use self::notes::{
+    AttemptId, FailedAttempt, Notes, Noting, RefusalQuery, Refused, SourceRecord,
+};
 #[cfg(feature = "postgres")]
 pub use self::postgres::{install_schema, migrate};
 pub(crate) use self::progress::{
@@ -59,7 +64,7 @@ pub(crate) type Result<T> = std::result::Result<T, StoreError>;
 
 #[async_trait]
 pub(crate) trait Store:
-    Log + Subscriptions + Progress + Inspection + Erasing + Rekeying
+    Log + Subscriptions + Progress + Inspection + Noting + Erasing + Rekeying
 {
     /// Fails while the store cannot take writes.
     async fn check(&self) -> Result<()>;

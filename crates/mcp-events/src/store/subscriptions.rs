@@ -23,8 +23,11 @@ pub(crate) trait Subscriptions: Send + Sync + 'static {
     /// A page of the subscriptions that have not ended, by key.
     async fn unended(&self, whose: &Whose, after: Key, limit: usize) -> Result<Vec<Stored>>;
     async fn set_scopes(&self, changes: Vec<(Key, Vec<String>)>) -> Result<()>;
-    /// Returns those that had not ended before, as they were.
-    async fn end(&self, endings: Vec<(Key, Ending)>, now: Wall) -> Result<Vec<(Terms, Ending)>>;
+    /// Returns those that had not ended before, as they were. Those that are to get a `terminated` envelope keep
+    /// their secrets until it is settled.
+    async fn end(&self, endings: Vec<(Key, Ending)>, now: Wall) -> Result<Vec<(Stored, Ending)>>;
+    /// Takes over some of the ended subscriptions whose envelope was left unsettled by a node that is gone.
+    async fn adopt_envelopes(&self) -> Result<Vec<(Stored, Ending)>>;
     /// Ends some of the subscriptions whose time is up.
     async fn expire(&self, now: Wall) -> Result<Vec<Key>>;
 
@@ -165,6 +168,13 @@ pub(crate) enum Ending {
     PayloadSchemaChanged,
     /// It had no expiry, and its callback stayed dead.
     Abandoned,
+}
+
+impl Ending {
+    /// Whether a subscriber that knows envelopes gets one. It knows of the others by itself.
+    pub(crate) fn is_announced(self) -> bool {
+        !matches!(self, Self::Unsubscribed | Self::Expired)
+    }
 }
 
 /// What is remembered of an event type, to tell what a later catalog changes.

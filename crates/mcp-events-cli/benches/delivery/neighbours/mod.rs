@@ -9,6 +9,7 @@ mod digests;
 mod failing;
 mod hook;
 mod hooked;
+mod looking_back;
 mod matching;
 mod memory;
 mod tenants;
@@ -16,7 +17,7 @@ mod waiting;
 
 use crate::Bench;
 
-const LOADS: [&str; 16] = [
+const LOADS: [&str; 18] = [
     "picky",
     "behind",
     "flaky",
@@ -33,6 +34,8 @@ const LOADS: [&str; 16] = [
     "thresholds",
     "tenants",
     "erasure",
+    "search",
+    "journal",
 ];
 
 pub(crate) async fn run(bench: &mut Bench, arguments: &[String]) {
@@ -67,6 +70,8 @@ pub(crate) async fn run(bench: &mut Bench, arguments: &[String]) {
             "thresholds" => digests::thresholds(bench).await,
             "tenants" => tenants::many(bench).await,
             "erasure" => tenants::erasure(bench).await,
+            "search" => looking_back::search(bench).await,
+            "journal" => looking_back::journal(bench).await,
             _ => memory::wal(bench).await,
         }
     }

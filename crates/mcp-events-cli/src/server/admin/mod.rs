@@ -1,9 +1,11 @@
 //! The private listener: its routes, and who may call them.
 
+mod inspect;
 mod open;
 mod openapi;
 mod operate;
 mod publish;
+mod query;
 mod route;
 
 use std::sync::Arc;
@@ -14,6 +16,8 @@ use http::StatusCode;
 use http::header::AUTHORIZATION;
 use http::request::Parts;
 use mcp_events::Events;
+use mcp_events::host::Host;
+use mcp_events::report::RefusalKind;
 
 use self::route::Route;
 use super::auth::{Auth, Role};
@@ -24,6 +28,7 @@ use super::sources::Sources;
 #[derive(Clone)]
 struct Admin {
     events: Events,
+    host: Host,
     auth: Auth,
     sources: Sources,
     publishes: Arc<Intake>,
@@ -37,6 +42,7 @@ pub(super) fn router(events: &Events, auth: &Auth, sources: &Sources) -> Router 
     let publishes = Arc::new(Intake::new(publish::LIMITS));
     let admin = Admin {
         events: events.clone(),
+        host: Host::new(events),
         auth: auth.clone(),
         sources: sources.clone(),
         publishes,
@@ -48,10 +54,15 @@ pub(super) fn router(events: &Events, auth: &Auth, sources: &Sources) -> Router 
 }
 
 fn routes() -> Vec<Route> {
-    [publish::routes(), operate::routes(), open::routes()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        publish::routes(),
+        inspect::routes(),
+        operate::routes(),
+        open::routes(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 /// Proof of the admin token or the publish token.
@@ -63,10 +74,16 @@ impl FromRequestParts<Admin> for Publisher {
     type Rejection = Problem;
 
     async fn from_request_parts(head: &mut Parts, admin: &Admin) -> Result<Self, Problem> {
-        match role(head, admin)? {
-            Role::Operator | Role::Publisher => Ok(Self),
-            Role::Reader => Err(Problem::new(StatusCode::FORBIDDEN, ONLY_READS)),
-        }
+        let (problem, cause) = match role(head, admin) {
+            Ok(Role::Operator | Role::Publisher) => return Ok(Self),
+            Ok(Role::Reader) => (Problem::new(StatusCode::FORBIDDEN, ONLY_READS), ONLY_READS),
+            Err(problem) => (
+                problem,
+                "its token is neither admin.token nor admin.publish_token",
+            ),
+        };
+        admin.host.refused(RefusalKind::Publish, cause);
+        Err(problem)
     }
 }
 

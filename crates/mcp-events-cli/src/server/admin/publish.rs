@@ -7,6 +7,7 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
+use mcp_events::report::RefusalKind;
 use mcp_events::{NewEvent, Published};
 use serde::de::{SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -49,8 +50,10 @@ async fn publish(
     State(admin): State<Admin>,
     body: Body,
 ) -> Result<Response, Problem> {
-    let mut body = admin.publishes.read(body).await?;
-    let given = body.parse(read)?;
+    // The library notes the refusals of what reaches it.
+    let note = |problem: &Problem| admin.host.refused(RefusalKind::Publish, problem.detail());
+    let mut body = admin.publishes.read(body).await.inspect_err(note)?;
+    let given = body.parse(read).inspect_err(note)?;
     body.discard();
     let answer = match given {
         Given::One(event) => {

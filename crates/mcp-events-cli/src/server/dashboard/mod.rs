@@ -19,57 +19,36 @@ const HTML: &str = "text/html; charset=utf-8";
 const CSS: &str = "text/css; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
-/// Each file's path, media type and text.
-const ASSETS: &[(&str, &str, &str)] = &[
-    ("/assets/base.css", CSS, include_str!("assets/base.css")),
-    ("/assets/pages.css", CSS, include_str!("assets/pages.css")),
-    ("/assets/api.js", SCRIPT, include_str!("assets/api.js")),
-    (
-        "/assets/catalog.js",
-        SCRIPT,
-        include_str!("assets/catalog.js"),
-    ),
-    (
-        "/assets/deliveries.js",
-        SCRIPT,
-        include_str!("assets/deliveries.js"),
-    ),
-    ("/assets/dom.js", SCRIPT, include_str!("assets/dom.js")),
-    (
-        "/assets/explain.js",
-        SCRIPT,
-        include_str!("assets/explain.js"),
-    ),
-    (
-        "/assets/format.js",
-        SCRIPT,
-        include_str!("assets/format.js"),
-    ),
-    ("/assets/main.js", SCRIPT, include_str!("assets/main.js")),
-    (
-        "/assets/metrics.js",
-        SCRIPT,
-        include_str!("assets/metrics.js"),
-    ),
-    ("/assets/plot.js", SCRIPT, include_str!("assets/plot.js")),
-    ("/assets/route.js", SCRIPT, include_str!("assets/route.js")),
-    (
-        "/assets/sign-in.js",
-        SCRIPT,
-        include_str!("assets/sign-in.js"),
-    ),
-    (
-        "/assets/subscriptions.js",
-        SCRIPT,
-        include_str!("assets/subscriptions.js"),
-    ),
-    ("/assets/table.js", SCRIPT, include_str!("assets/table.js")),
-    ("/assets/timer.js", SCRIPT, include_str!("assets/timer.js")),
-    (
-        "/assets/widgets.js",
-        SCRIPT,
-        include_str!("assets/widgets.js"),
-    ),
+macro_rules! assets {
+    ($($file:literal),* $(,)?) => {
+        &[$((concat!("/assets/", $file), include_str!(concat!("assets/", $file)))),*]
+    };
+}
+
+/// Each file's path and text.
+const ASSETS: &[(&str, &str)] = assets![
+    "base.css",
+    "pages.css",
+    "api.js",
+    "catalog.js",
+    "deliveries.js",
+    "dom.js",
+    "events.js",
+    "explain.js",
+    "filters.js",
+    "format.js",
+    "main.js",
+    "metrics.js",
+    "plot.js",
+    "refusals.js",
+    "resend.js",
+    "route.js",
+    "sign-in.js",
+    "sources.js",
+    "subscriptions.js",
+    "table.js",
+    "timer.js",
+    "widgets.js",
 ];
 
 pub(super) async fn page() -> impl IntoResponse {
@@ -78,7 +57,8 @@ pub(super) async fn page() -> impl IntoResponse {
 
 pub(super) fn assets<S: Clone + Send + Sync + 'static>() -> Router<S> {
     let mut router = Router::new();
-    for &(path, media_type, text) in ASSETS {
+    for &(path, text) in ASSETS {
+        let media_type = if path.ends_with(".css") { CSS } else { SCRIPT };
         router = router.route(path, get(async move || file(media_type, text)));
     }
     router

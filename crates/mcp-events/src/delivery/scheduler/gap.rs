@@ -17,10 +17,14 @@ enum Envelope {
 }
 
 impl Gap {
-    pub(super) fn restored(is_untold: bool) -> Self {
+    pub(super) fn restored(is_untold: bool, is_unsent: bool) -> Self {
         Self {
             is_untold,
-            envelope: Envelope::None,
+            envelope: if is_unsent {
+                Envelope::Out
+            } else {
+                Envelope::None
+            },
         }
     }
 

@@ -86,7 +86,7 @@ impl Lane {
             policy.longest_wait(),
             self.standing.clock(now),
         );
-        self.gap = Gap::restored(record.truncated);
+        self.gap = Gap::restored(record.truncated, record.gap_unsent);
         if let Some((digests, record)) = self.digests.as_mut().zip(record.digests.as_ref()) {
             digests.restore(record, now);
         }
@@ -104,6 +104,7 @@ impl Lane {
         let asked_until = self.pace.asked_until().filter(|&until| until > now.steady);
         let is_well = self.standing.health.failed_since.is_none()
             && !self.gap.is_untold
+            && !self.gap.is_being_announced()
             && asked_until.is_none();
         let digests = self.digests.as_ref().and_then(|it| it.record(now));
         if is_well && self.backlog.watermark().is_none() && digests.is_none() {
@@ -112,6 +113,7 @@ impl Lane {
         let mut record = self.backlog.record(routed, self.standing.clock(now));
         self.standing.fill(&mut record);
         record.truncated = self.gap.is_untold;
+        record.gap_unsent = self.gap.is_being_announced();
         record.paused_until = asked_until.map(|until| now.wall_at(until));
         record.digests = digests;
         Some(record)

@@ -149,6 +149,9 @@ impl Scheduler {
                 if record.shelf.is_some() {
                     self.watch_shelf(key);
                 }
+                if record.gap_unsent {
+                    self.errands.push_back(Errand::AnnounceGap(key));
+                }
             }
             self.entries.insert(
                 key,
@@ -220,6 +223,11 @@ impl Scheduler {
             .expires_at
             .is_none_or(|at| now.wall < at)
             .then_some(subscription)
+    }
+
+    /// Whether the subscription is here, and waits for this node to be in touch or to hand it on.
+    pub(crate) fn is_on_hold(&self, key: Key, now: Now) -> bool {
+        self.entries.contains_key(&key) && !self.shards.may_send(key, now.steady)
     }
 
     pub(crate) fn keys(&self) -> Vec<Key> {

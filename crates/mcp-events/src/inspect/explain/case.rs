@@ -6,7 +6,7 @@
 use serde_json::Value;
 
 use crate::catalog::{Access, Catalog};
-use crate::protocol::{Event, Position, json};
+use crate::protocol::{CallbackUrl, Event, Position, json};
 use crate::report::{Attempt, Finding, Outcome, Status};
 use crate::routing::select_granted;
 use crate::store::{End, Ending, ExceptionKind, LaneRecord, Listed, NotedException, Retry};
@@ -35,7 +35,7 @@ pub(super) fn delivery(event: &Event, listed: &Listed) -> Position {
 
 impl Case<'_> {
     pub(super) fn finding(&self) -> Finding {
-        if self.event.tenant.is_some() && self.event.tenant != self.listed.stored.terms.tenant {
+        if self.is_of_other_tenant() {
             return self.found(Outcome::NotVisible, OTHER_TENANT);
         }
         if let Some(finding) = self.outside_its_life() {
@@ -46,6 +46,10 @@ impl Case<'_> {
         }
         let finding = self.on_record().or_else(|| self.ruled_out());
         finding.unwrap_or_else(|| self.matched())
+    }
+
+    pub(super) fn is_of_other_tenant(&self) -> bool {
+        self.event.tenant.is_some() && self.event.tenant != self.listed.stored.terms.tenant
     }
 
     fn outside_its_life(&self) -> Option<Finding> {
@@ -76,10 +80,8 @@ impl Case<'_> {
             position,
         });
         let end = end.filter(|end| end.position < position).or(expiry)?;
-        Some(self.found(
-            Outcome::Expired,
-            format!("The subscription {}, before the event.", self.ended(end)),
-        ))
+        let detail = format!("The subscription {}, before the event.", self.ended(end));
+        Some(self.cut_short(end, detail))
     }
 
     pub(super) fn on_record(&self) -> Option<Finding> {
@@ -112,10 +114,8 @@ impl Case<'_> {
             .find(|retry| retry.position == delivery(self.event, self.listed));
         let Retry { attempts, due, .. } = pending.or(lane.shelf.and(self.listed.shelved))?;
         let due = lane.paused_until.map_or(due, |until| until.max(due));
-        let state = match (
-            attempts,
-            self.latest.and_then(|attempt| attempt.cause.as_ref()),
-        ) {
+        let remembered = self.latest.and_then(|attempt| attempt.cause.as_ref());
+        let state = match (attempts, remembered.or(self.listed.last_cause.as_ref())) {
             (0, _) if self.has_hook() => {
                 "At its first attempt, or held up by an outage of the hook.".to_owned()
             }
@@ -204,10 +204,11 @@ impl Case<'_> {
                 )
             },
             (None, None) => self.found(Outcome::Waiting, state),
-            (Some(end), _) if is_suspended || due.is_some_and(|due| due > end.at) => self.found(
-                Outcome::Expired,
-                format!("{state} Then the subscription {}.", self.ended(end)),
-            ),
+            (Some(end), _) if is_suspended || due.is_some_and(|due| due > end.at) => self
+                .cut_short(
+                    end,
+                    format!("{state} Then the subscription {}.", self.ended(end)),
+                ),
             // An attempt may have succeeded between the last checkpoint and the ending.
             (Some(end), _) => {
                 let detail = format!(
@@ -261,6 +262,13 @@ impl Case<'_> {
         format!("{how} at {}", at.rfc3339())
     }
 
+    pub(super) fn cut_short(&self, end: End, detail: String) -> Finding {
+        Finding {
+            cause: Some(json::word(end.ending)),
+            ..self.found(Outcome::Expired, detail)
+        }
+    }
+
     pub(super) fn found(&self, outcome: Outcome, detail: impl Into<String>) -> Finding {
         let terms = &self.listed.stored.terms;
         Finding {
@@ -269,7 +277,9 @@ impl Case<'_> {
             tenant: terms.tenant.clone(),
             name: terms.name.clone(),
             arguments: json::parse(&terms.arguments),
+            origin: CallbackUrl::origin_of(&terms.url),
             outcome,
+            cause: None,
             detail: detail.into(),
             argument: None,
             until: None,

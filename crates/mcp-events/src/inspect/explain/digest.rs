@@ -57,7 +57,7 @@ impl Case<'_> {
                 "It waited in a digest. Then the subscription {}.",
                 self.ended(end)
             );
-            return self.found(Outcome::Expired, detail);
+            return self.cut_short(end, detail);
         }
         let Some((open, lane)) = self.open_digest().zip(self.lane()) else {
             return self.found(

@@ -2,66 +2,125 @@
 
 mod case;
 mod digest;
+mod order;
+mod redact;
+
+use std::collections::HashMap;
 
 use serde_json::Value;
-use serde_json::value::RawValue;
 
 use self::case::Case;
-use super::Inspector;
+use self::order::{Place, Ranked};
+use super::events::describe;
 use super::paging::MAX_LIMIT;
+use super::{Inspector, filters};
 use crate::catalog::DIGEST_SUFFIX;
-use crate::delivery::{AttemptId, Recall, Recalled};
+use crate::delivery::{Recall, Recalled};
 use crate::error::OperationError;
 use crate::protocol::{Event, safe_event_id};
-use crate::report::{self, Explanation, Finding, Page, Paging, StateFilter, SubscriptionFilter};
-use crate::store::{Deliveries, Judged, Key, Listed, Search, Sought, StoreError};
+use crate::report::{Explanation, ExplanationFilter, Finding, Paging, StateFilter};
+use crate::store::{AttemptId, Deliveries, Judged, Key, Listed, Search, Sought, StoreError};
 use crate::time::Wall;
 
 /// Events with one id that an explanation covers. More than that are those of many tenants.
 const MAX_EVENTS: usize = 100;
+/// Subscriptions that one request judges.
+const WINDOW: usize = 10_000;
 
 impl Inspector {
     pub(crate) async fn explain(
         &self,
         event_id: &str,
-        filter: &SubscriptionFilter,
+        filter: &ExplanationFilter,
         paging: &Paging,
     ) -> Result<Option<Explanation>, OperationError> {
+        let (place, limit) = (Place::new(paging.place()?), paging.limit()?);
+        let is_redacted = filter.redact == Some(true);
+        if is_redacted && filter.principal.is_none() {
+            let problem = "redact needs the principal that it will be shown to";
+            return Err(OperationError::Invalid(problem.into()));
+        }
         let event_id = safe_event_id(event_id.into());
-        let Page { items, next } = self
-            .search(filter, StateFilter::All, Some(event_id.clone()), paging)
-            .await?;
-        let mut events = self.kept(&event_id, filter).await?;
+        let search = Search {
+            principal: filter.principal.clone(),
+            principal_contains: filters::text("principalContains", &filter.principal_contains)?,
+            tenant: filter.tenant.clone(),
+            name: filter.name.clone(),
+            state: filter.state.unwrap_or(StateFilter::All),
+            event_id: Some(event_id.clone()),
+            before: place.window,
+            limit: WINDOW + 1,
+        };
+        self.save_progress().await;
+
+        let mut events = self.with_id(&event_id, filter).await?;
+        let (found, next_window) = if events.is_empty() {
+            let Some((first, found)) = self.judge_digest(&event_id, search, filter).await? else {
+                return Ok(None);
+            };
+            // That the digest was delivered does not mean that its first event was in it.
+            events.extend(Some(first).filter(|_| !is_redacted));
+            (found, None)
+        } else {
+            let (subscriptions, next_window) = self.window(search, &events).await?;
+            let found = self.judge(&events, &subscriptions, filter, |case| case.finding());
+            (found.await?, next_window)
+        };
+        let mut explanation = order::arrange(found, filter, (place, limit), next_window);
+        explanation.events = events.into_iter().map(|it| describe(it.event)).collect();
+        if is_redacted {
+            redact::redact(&mut explanation);
+        }
+        Ok(Some(explanation))
+    }
+
+    async fn with_id(
+        &self,
+        id: &str,
+        filter: &ExplanationFilter,
+    ) -> Result<Vec<Judged>, OperationError> {
+        let mut events = self.kept(id, filter).await?;
         if events.len() > MAX_EVENTS {
             return Err(OperationError::Invalid(
                 "many tenants have an event with that id; say which, with tenant".into(),
             ));
         }
-        let Some(kept) = events.first().map(|judged| judged.event.name.clone()) else {
-            return self.explain_digest(&event_id, filter).await;
-        };
-        if let Some(name) = &filter.name {
+        if let Some((name, first)) = filter.name.as_ref().zip(events.first()) {
+            let problem = format!("the event with that id is a {}", first.event.name);
             events.retain(|judged| is_of(name, &judged.event));
+            if events.is_empty() {
+                return Err(OperationError::Invalid(problem));
+            }
         }
-        if events.is_empty() {
-            return Err(OperationError::Invalid(format!(
-                "the event with that id is a {kept}"
-            )));
+        Ok(events)
+    }
+
+    /// The subscriptions to judge, and where they go on. Other tenants' must not crowd out the event's own.
+    async fn window(
+        &self,
+        mut search: Search,
+        events: &[Judged],
+    ) -> Result<(Vec<Listed>, Option<Key>), StoreError> {
+        let mut found = self.store.search(search.clone()).await?;
+        if let ([Judged { event, .. }], None) = (events, &search.tenant)
+            && event.tenant.is_some()
+            && found.len() > WINDOW
+        {
+            search.tenant.clone_from(&event.tenant);
+            found = self.store.search(search).await?;
         }
-        let items = self.judge(&events, &items, filter, |case| case.finding());
-        Ok(Some(Explanation {
-            items: items.await?,
-            events: events.into_iter().map(|it| describe(it.event)).collect(),
-            next,
-        }))
+        let next = (found.len() > WINDOW).then(|| found[WINDOW - 1].stored.key);
+        found.truncate(WINDOW);
+        Ok((found, next))
     }
 
     /// A digest is one subscription's. Its first event stands for it.
-    async fn explain_digest(
+    async fn judge_digest(
         &self,
         id: &str,
-        filter: &SubscriptionFilter,
-    ) -> Result<Option<Explanation>, OperationError> {
+        search: Search,
+        filter: &ExplanationFilter,
+    ) -> Result<Option<(Judged, Vec<Ranked>)>, StoreError> {
         let Some((key, first)) = self.store.find_digest(id).await? else {
             return Ok(None);
         };
@@ -71,33 +130,34 @@ impl Inspector {
             return Ok(None);
         };
         let search = Search {
-            principal: filter.principal.clone(),
-            tenant: filter.tenant.clone(),
             name: None,
-            state: StateFilter::All,
             event_id: Some(event.id.clone()),
             before: Key(key.0 + 1),
             limit: 1,
+            ..search
         };
-        let mut items = self.store.search(search).await?;
-        items.retain(|listed| listed.stored.key == key);
-        let events = vec![Judged { event, rules: None }];
-        let items = self.judge(&events, &items, filter, |case| match &case.listed.digest {
+        let mut subscriptions = self.store.search(search).await?;
+        subscriptions.retain(|listed| listed.stored.key == key);
+        let first = Judged { event, rules: None };
+        let conclude = |case: &Case<'_>| match &case.listed.digest {
             Some(digest) => case.of_digest(digest),
             None => case.finding(),
-        });
-        Ok(Some(Explanation {
-            items: items.await?,
-            events: events.into_iter().map(|it| describe(it.event)).collect(),
-            next: None,
-        }))
+        };
+        let found = self.judge(
+            std::slice::from_ref(&first),
+            &subscriptions,
+            filter,
+            conclude,
+        );
+        let found = found.await?;
+        Ok(Some((first, found)))
     }
 
     /// An event can outstay retention for a moment, and its exceptions may have gone before it.
     async fn kept(
         &self,
         event_id: &str,
-        filter: &SubscriptionFilter,
+        filter: &ExplanationFilter,
     ) -> Result<Vec<Judged>, StoreError> {
         let sought = Sought {
             id: event_id.into(),
@@ -114,7 +174,7 @@ impl Inspector {
     }
 
     /// Whether the filter's tenant could have seen the event. One of a type without tenants is everyone's.
-    fn is_within(&self, event: &Event, filter: &SubscriptionFilter) -> bool {
+    fn is_within(&self, event: &Event, filter: &ExplanationFilter) -> bool {
         let Some(wanted) = &filter.tenant else {
             return true;
         };
@@ -133,10 +193,12 @@ impl Inspector {
         &self,
         events: &[Judged],
         subscriptions: &[Listed],
-        filter: &SubscriptionFilter,
+        filter: &ExplanationFilter,
         conclude: fn(&Case<'_>) -> Finding,
-    ) -> Result<Vec<Finding>, StoreError> {
+    ) -> Result<Vec<Ranked>, StoreError> {
         let recalled = self.attempts(events, subscriptions, filter).await?;
+        let oldest_first = recalled.iter().rev();
+        let latest: HashMap<_, _> = oldest_first.map(|it| (it.delivery, &it.attempt)).collect();
         let (catalog, now) = (self.catalog.borrow().clone(), Wall::now());
         let payloads: Vec<Value> = events.iter().map(|judged| judged.event.payload()).collect();
         let mut findings = Vec::new();
@@ -147,17 +209,18 @@ impl Inspector {
             };
             let Judged { event, rules } = &events[index];
             let delivery = (listed.stored.key, case::delivery(event, listed));
-            let latest = recalled.iter().find(|it| it.delivery == delivery);
             let listing = catalog.get(&event.name);
-            findings.push(conclude(&Case {
+            let case = Case {
                 event,
                 payload: &payloads[index],
                 same_rules: listing.is_some_and(|listing| Some(listing.rules_hash()) == *rules),
                 listed,
-                latest: latest.map(|it| &it.attempt),
+                latest: latest.get(&delivery).copied(),
                 catalog: &catalog,
                 now,
-            }));
+            };
+            findings.push(Ranked::new(&case, conclude(&case)));
+            tokio::task::coop::consume_budget().await;
         }
         Ok(findings)
     }
@@ -167,7 +230,7 @@ impl Inspector {
         &self,
         events: &[Judged],
         subscriptions: &[Listed],
-        filter: &SubscriptionFilter,
+        filter: &ExplanationFilter,
     ) -> Result<Vec<Recalled>, StoreError> {
         let of_principal = || Deliveries {
             principal: filter.principal.clone(),
@@ -205,27 +268,4 @@ impl Inspector {
 /// Whether `name` is that of the event's type, or of its digest.
 fn is_of(name: &str, event: &Event) -> bool {
     name == event.name || name.strip_suffix(DIGEST_SUFFIX) == Some(&event.name)
-}
-
-fn describe(event: Event) -> report::Event {
-    let Event {
-        id,
-        name,
-        tenant,
-        timestamp,
-        data,
-        audience,
-        received_at,
-        ..
-    } = event;
-    let data = RawValue::from_string(data).unwrap_or_default();
-    report::Event {
-        event_id: id,
-        name,
-        tenant,
-        timestamp,
-        received_at: received_at.rfc3339(),
-        audience,
-        data,
-    }
 }

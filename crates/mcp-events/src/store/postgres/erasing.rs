@@ -50,7 +50,11 @@ impl Erasing for Postgres {
     }
 
     async fn delete_ended(&self, whose: &Whose) -> Result<usize> {
-        let statement = query("SELECT mcp_events.delete_ended($1, $2)")
+        let statement = query(
+            "WITH refused AS (
+                 DELETE FROM mcp_events.refusals WHERE ($1 IS NULL OR principal = $1) AND ($2 IS NULL OR tenant = $2)
+             ) SELECT mcp_events.delete_ended($1, $2)",
+        )
             .bind(whose.principal.as_deref().map(searchable))
             .bind(whose.tenant.as_deref().map(searchable));
         Ok(self.pool.one(statement).await?.try_get::<_, i64>(0)? as usize)

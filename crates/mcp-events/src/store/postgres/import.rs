@@ -11,7 +11,7 @@ use super::rows::bytea;
 use crate::store::{GivenKeys, OpenError, sqlite};
 
 /// The tables that are the same in both stores.
-const TABLES: [&str; 15] = [
+const TABLES: [&str; 20] = [
     "epochs",
     "event_types",
     "events",
@@ -27,6 +27,11 @@ const TABLES: [&str; 15] = [
     "digests",
     "tenants",
     "keyrings",
+    "failures",
+    "last_deliveries",
+    "envelopes",
+    "refusals",
+    "sources",
 ];
 const STEP_BYTES: usize = 4 << 20;
 
@@ -72,7 +77,8 @@ pub async fn migrate(
         ));
     }
     target
-        .batch_execute("DELETE FROM epochs; DELETE FROM event_types; DELETE FROM verifications; DELETE FROM keyrings")
+        .batch_execute("DELETE FROM epochs; DELETE FROM event_types; DELETE FROM verifications; DELETE FROM keyrings;
+             DELETE FROM refusals; DELETE FROM sources")
         .await?;
 
     let mut copied = 0;

@@ -3,15 +3,16 @@
 use async_trait::async_trait;
 use tokio_postgres::Row;
 
-use super::Postgres;
 use super::log::scanning;
 use super::rows::{self, searchable};
 use super::statement::query;
+use super::{Postgres, deliveries};
 use crate::protocol::Position;
 use crate::report::StateFilter;
 use crate::store::{
-    Deliveries, End, Excerpt, GivenUp, Inspection, Judged, Key, Listed, NotedException, Order,
-    Result, Retry, Scan, Search, Sieve, Sought, event_id,
+    Aftermath, AttemptId, Deliveries, End, Excerpt, FailedAttempt, GivenUp, Inspection, Judged,
+    KeptDelivery, Key, Listed, NotedException, Order, Result, Retry, Scan, Search, Sieve, Sought,
+    event_id, pattern,
 };
 
 #[async_trait]
@@ -69,7 +70,10 @@ impl Inspection for Postgres {
         };
         let sought = event_id::concerning_subscription("mcp_events.events", "$3");
         let mut statement = query(format!(
-            "SELECT s.*, e.position AS sought, routed, coalesce(end_lane, lane) AS lane, kind, cause, at, r.position AS shelved, attempts, due, {}
+            "SELECT s.*, e.position AS sought, routed, coalesce(end_lane, lane) AS lane, kind, cause, at, r.position AS shelved, attempts, due, {},
+                 (SELECT at FROM mcp_events.last_deliveries WHERE subscription = key) AS delivered_at,
+                 (SELECT cause FROM mcp_events.failures f WHERE $3 IS NOT NULL AND f.subscription = key
+                      AND f.position = coalesce(d.position, e.position) ORDER BY f.id DESC LIMIT 1) AS last_cause
              FROM mcp_events.whole_subscriptions s JOIN mcp_events.shards ON shard = key % 32
              LEFT JOIN mcp_events.lanes l ON l.subscription = key
              LEFT JOIN LATERAL (SELECT CASE WHEN $3 IS NOT NULL THEN {sought} END AS position OFFSET 0) e ON true
@@ -80,7 +84,7 @@ impl Inspection for Postgres {
              LEFT JOIN mcp_events.exceptions x ON x.subscription = key AND x.position = coalesce(d.position, e.position)
              LEFT JOIN mcp_events.retries r ON r.subscription = key AND r.position = coalesce(d.position, e.position)
              WHERE key < $5 AND {in_state} AND ($1 IS NULL OR principal = $1) AND ($4 IS NULL OR tenant = $4)
-                 AND ($3 IS NULL OR e.position IS NOT NULL)
+                 AND ($7 IS NULL OR principal ~ $7) AND ($3 IS NULL OR e.position IS NOT NULL)
                  AND ($2 IS NULL OR s.name = $2 OR $3 IS NOT NULL AND s.name = $2 || '.digest')
              ORDER BY key DESC LIMIT $6",
             rows::DIGEST
@@ -93,12 +97,11 @@ impl Inspection for Postgres {
         ] {
             statement = statement.bind(text.as_deref().map(searchable));
         }
-        self.pool
-            .all(statement.bind(search.before).bind(search.limit as i64))
-            .await?
-            .iter()
-            .map(listed)
-            .collect()
+        let statement = statement
+            .bind(search.before)
+            .bind(search.limit as i64)
+            .bind(search.principal_contains.as_deref().map(pattern::regex));
+        self.pool.all(statement).await?.iter().map(listed).collect()
     }
 
     async fn given_up(
@@ -107,60 +110,26 @@ impl Inspection for Postgres {
         order: Order,
         limit: usize,
     ) -> Result<Vec<GivenUp>> {
-        let (in_order, position, key) = match order {
-            Order::Listing(position, key) => {
-                ("ORDER BY position DESC, subscription DESC", position, key)
-            }
-            Order::Resending => (
-                "AND ended_at IS NULL ORDER BY at",
-                Position::MAX,
-                Key(i64::MAX),
-            ),
-        };
-        let mut statement = query(format!(
-            "SELECT key, position, s.id, principal, tenant, s.name, coalesce(d.id, e.id) AS event_id, cause, at
-             FROM mcp_events.exceptions
-             JOIN mcp_events.whole_subscriptions s ON key = subscription JOIN mcp_events.events e USING (position)
-             LEFT JOIN mcp_events.digests d USING (position, subscription)
-             WHERE kind = 'given_up' AND ($1 IS NULL OR s.id = $1) AND ($2 IS NULL OR principal = $2)
-                 AND ($3 IS NULL OR s.name = $3) AND ($5 IS NULL OR tenant = $5)
-                 AND (e.name <> '' OR d.id IS NOT NULL) AND (position, subscription) < ($6, $7)
-                 AND ($4 IS NULL OR coalesce(d.id, e.id) IN ($4, $4 || '@' || tenant) OR EXISTS (
-                     SELECT FROM mcp_events.events c WHERE c.id IN ($4, $4 || '@' || s.tenant)
-                         AND c.name || '.digest' = s.name AND c.position BETWEEN first AND d.position
-                 ))
-             {in_order} LIMIT $8"
-        ));
-        for text in [
-            &filter.subscription,
-            &filter.principal,
-            &filter.name,
-            &filter.event_id,
-            &filter.tenant,
-        ] {
-            statement = statement.bind(text.as_deref().map(searchable));
-        }
-        self.pool
-            .all(statement.bind(position).bind(key).bind(limit as i64))
-            .await?
-            .iter()
-            .map(given_up)
-            .collect()
+        let found = self.pool.all(deliveries::given_up(&filter, order, limit));
+        found.await?.iter().map(deliveries::read_given_up).collect()
     }
-}
 
-fn given_up(row: &Row) -> Result<GivenUp> {
-    Ok(GivenUp {
-        key: row.try_get("key")?,
-        position: row.try_get("position")?,
-        subscription: row.try_get("id")?,
-        principal: row.try_get("principal")?,
-        name: row.try_get("name")?,
-        tenant: row.try_get("tenant")?,
-        event_id: event_id::split(row.try_get("event_id")?).0,
-        cause: row.try_get("cause")?,
-        at: row.try_get("at")?,
-    })
+    async fn failures(
+        &self,
+        filter: Deliveries,
+        were_last: Option<bool>,
+        before: AttemptId,
+        limit: usize,
+    ) -> Result<Vec<(KeptDelivery, FailedAttempt)>> {
+        let statement = deliveries::failures(&filter, were_last, before, limit);
+        let found = self.pool.all(statement).await?;
+        found.iter().map(deliveries::read_failure).collect()
+    }
+
+    async fn aftermaths(&self, wanted: Vec<(Key, Position)>) -> Result<Vec<Aftermath>> {
+        let found = self.pool.all(deliveries::aftermaths(wanted)).await?;
+        found.iter().map(deliveries::read_aftermath).collect()
+    }
 }
 
 fn listed(row: &Row) -> Result<Listed> {
@@ -170,6 +139,8 @@ fn listed(row: &Row) -> Result<Listed> {
         routed: row.try_get("routed")?,
         lane: rows::json(row, "lane")?,
         end: None,
+        delivered_at: row.try_get("delivered_at")?,
+        last_cause: row.try_get("last_cause")?,
         sought: row.try_get("sought")?,
         digest: rows::digest(row)?,
         exception: None,

@@ -8,7 +8,7 @@ use super::Postgres;
 use super::rows::{self, searchable};
 use super::statement::{Statement, query};
 use crate::protocol::{Event, Position};
-use crate::store::{Appended, Excerpt, Log, Result, Scan, Trimmed, Unstored, event_id};
+use crate::store::{Appended, AttemptId, Excerpt, Log, Result, Scan, Trimmed, Unstored, event_id};
 use crate::time::Wall;
 
 #[async_trait]
@@ -68,9 +68,14 @@ impl Log for Postgres {
     }
 
     async fn trim(&self, before: Wall) -> Result<Trimmed> {
-        let statement = query("SELECT * FROM mcp_events.trim_all_step($1, $2)")
+        let statement = query(
+            "SELECT through, more OR more_notes AS more
+             FROM mcp_events.trim_notes($1, $3, $2) more_notes, mcp_events.trim_all_step($1, $2)",
+        );
+        let statement = statement
             .bind(before)
-            .bind(Trimmed::STEP as i64);
+            .bind(Trimmed::STEP as i64)
+            .bind(AttemptId::first_at(before));
         let row = self.pool.one(statement).await?;
         Ok(Trimmed {
             through: row.try_get("through")?,

@@ -1,6 +1,7 @@
 //! The store in a PostgreSQL schema, for any number of nodes. The logic that needs a lock is in the SQL files.
 
 mod append;
+mod deliveries;
 mod dial;
 mod erasing;
 mod head;
@@ -8,6 +9,7 @@ mod import;
 mod inspection;
 mod install;
 mod log;
+mod notes;
 mod open;
 mod pool;
 mod progress;

@@ -17,6 +17,7 @@ const MIGRATIONS: &[&str] = &[include_str!("1.sql")];
 const ADDITIONS: &[&str] = &[
     include_str!("addition-1.sql"),
     include_str!("addition-2.sql"),
+    include_str!("addition-3.sql"),
 ];
 /// Version 2 has no script. It is listed once an event type has tenants, to keep the first release out.
 const KNOWN_VERSION: usize = 2;

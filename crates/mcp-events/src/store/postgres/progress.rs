@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
+use super::Postgres;
+use super::rows::{self, array};
 use super::statement::query;
-use super::{Postgres, rows};
 use crate::protocol::Position;
 use crate::store::{
     Checkpoint, Digest, Exception, Key, LaneRecord, Log, Progress, Result, Retry, ShelfPage,
@@ -82,10 +83,6 @@ impl Progress for Postgres {
             None => Ok(None),
         }
     }
-}
-
-fn array(rows: impl Iterator<Item = Value>) -> String {
-    rows.collect::<Value>().to_string()
 }
 
 fn lane_row((key, lane): &(Key, Option<LaneRecord>)) -> Value {

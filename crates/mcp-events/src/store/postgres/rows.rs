@@ -4,13 +4,14 @@ use std::error::Error;
 
 use bytes::BytesMut;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio_postgres::Row;
 use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 
 use super::statement::{BoxError, Parameter};
 use crate::protocol::{Event, Position};
 use crate::store::{
-    Digest, Key, MessageId, RequestNumber, Result, StoreError, Stored, Terms, event_id,
+    AttemptId, Digest, Key, MessageId, RequestNumber, Result, StoreError, Stored, Terms, event_id,
 };
 use crate::time::Wall;
 
@@ -45,7 +46,7 @@ macro_rules! bigint_columns {
     )*};
 }
 
-bigint_columns!(Key, MessageId, Position, RequestNumber, Wall);
+bigint_columns!(AttemptId, Key, MessageId, Position, RequestNumber, Wall);
 
 pub(super) fn event(row: &Row) -> Result<Event> {
     let (id, tenant) = event_id::split(row.try_get("id")?);
@@ -116,6 +117,11 @@ pub(super) fn word<T: DeserializeOwned>(row: &Row, column: &str) -> Result<T> {
     Ok(serde_json::from_value(
         row.try_get::<_, &str>(column)?.into(),
     )?)
+}
+
+/// Rows as `json_populate_recordset` reads them.
+pub(super) fn array(rows: impl Iterator<Item = Value>) -> String {
+    rows.collect::<Value>().to_string()
 }
 
 /// Bytes as `json_populate_record` reads them into a `bytea`.

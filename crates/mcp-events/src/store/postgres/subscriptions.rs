@@ -4,15 +4,17 @@ use std::collections::HashMap;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
+use tokio_postgres::Row;
 
 use super::Postgres;
 use super::rows::{self, bytea, searchable};
 use super::statement::query;
+use crate::protocol::Dialect;
 use crate::protocol::json::word;
 use crate::store::subscriptions::verified_url;
 use crate::store::{
     Ending, Grant, Granted, InForce, Key, RequestNumber, Result, Standing, Stored, Subscriptions,
-    Terms, Whose,
+    Whose,
 };
 use crate::time::Wall;
 
@@ -147,23 +149,43 @@ impl Subscriptions for Postgres {
             .await
     }
 
-    async fn end(&self, endings: Vec<(Key, Ending)>, now: Wall) -> Result<Vec<(Terms, Ending)>> {
+    async fn end(&self, endings: Vec<(Key, Ending)>, now: Wall) -> Result<Vec<(Stored, Ending)>> {
+        let announced = endings.iter().filter(|(_, ending)| ending.is_announced());
+        let announced = Vec::from_iter(announced.map(|&(key, _)| key));
         let (keys, endings): (Vec<_>, Vec<_>) = endings
             .into_iter()
             .map(|(key, ending)| (key, word(ending)))
             .unzip();
         let statement = query(
-            "SELECT s.*, (SELECT tenant FROM mcp_events.tenants WHERE subscription = s.key)
-             FROM mcp_events.end_subscriptions($1, $2, $3) s",
+            "WITH ended AS (SELECT * FROM mcp_events.end_subscriptions($1, $2, $3)), kept AS (
+                 INSERT INTO mcp_events.envelopes
+                 SELECT key, secret, previous_secret, $5 FROM ended WHERE key = ANY ($4) AND dialect = $6
+             )
+             SELECT s.*, (SELECT tenant FROM mcp_events.tenants WHERE subscription = s.key) FROM ended s",
         );
-        let ended = self
-            .pool
-            .all(statement.bind(keys).bind(endings).bind(now))
-            .await?;
-        ended
-            .iter()
-            .map(|row| Ok((rows::stored(row)?.terms, rows::word(row, "ending")?)))
-            .collect()
+        let statement = statement
+            .bind(keys)
+            .bind(endings)
+            .bind(now)
+            .bind(announced)
+            .bind(&self.node)
+            .bind(word(Dialect::Sep3415));
+        self.pool.all(statement).await?.iter().map(ended).collect()
+    }
+
+    async fn adopt_envelopes(&self) -> Result<Vec<(Stored, Ending)>> {
+        let statement = query(
+            "UPDATE mcp_events.envelopes e SET node = $1 FROM mcp_events.whole_subscriptions s
+             WHERE key = e.subscription AND e.subscription = ANY (ARRAY(
+                 SELECT subscription FROM mcp_events.envelopes
+                 WHERE node <> $1 AND node NOT IN (SELECT id FROM mcp_events.nodes WHERE expires_at > now())
+                 LIMIT 1000 FOR UPDATE SKIP LOCKED
+             ))
+             RETURNING key, start, id, principal, tenant, scopes, credential, name, arguments, url, dialect,
+                 e.secret, e.previous_secret, previous_secret_until, expires_at, ending",
+        );
+        let adopted = self.pool.all(statement.bind(&self.node)).await?;
+        adopted.iter().map(ended).collect()
     }
 
     async fn expire(&self, now: Wall) -> Result<Vec<Key>> {
@@ -217,4 +239,8 @@ impl Subscriptions for Postgres {
             )
             .await
     }
+}
+
+fn ended(row: &Row) -> Result<(Stored, Ending)> {
+    Ok((rows::stored(row)?, rows::word(row, "ending")?))
 }

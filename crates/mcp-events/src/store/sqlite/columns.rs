@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
 use crate::protocol::Position;
-use crate::store::{Key, RequestNumber};
+use crate::store::{AttemptId, Key, RequestNumber};
 use crate::time::Wall;
 
 macro_rules! integer_columns {
@@ -25,7 +25,7 @@ macro_rules! integer_columns {
     )*};
 }
 
-integer_columns!(Key, Position, RequestNumber, Wall);
+integer_columns!(AttemptId, Key, Position, RequestNumber, Wall);
 
 /// A column of JSON text.
 pub(super) struct Json<T>(pub(super) T);

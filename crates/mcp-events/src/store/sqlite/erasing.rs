@@ -138,6 +138,8 @@ fn delete_ended(connection: &Connection, whose: &Whose) -> Result<usize> {
              AND (?2 IS NULL OR instr(url, '#') AND substr(url, instr(url, '#') + 1) = ?2)"
         );
         connection.execute(&passes, [principal, tenant])?;
+        let refusals = format!("DELETE FROM refusals WHERE {}", is_whose(whose));
+        connection.execute(&refusals, [principal, tenant])?;
     } else {
         for table in ["exceptions", "retries", "digests"] {
             let delete = format!(

@@ -4,12 +4,13 @@ use async_trait::async_trait;
 use rusqlite::{Connection, OptionalExtension, Result, Row, named_params, params};
 
 use super::columns::{Json, Word};
-use super::{Sqlite, log, progress, subscriptions};
+use super::{Sqlite, deliveries, log, progress, subscriptions};
 use crate::protocol::Position;
 use crate::report::StateFilter;
 use crate::store::{
-    self, Deliveries, End, Excerpt, GivenUp, Inspection, Judged, Key, Listed, NotedException,
-    Order, Retry, Scan, Search, Sieve, Sought, event_id,
+    self, Aftermath, AttemptId, Deliveries, End, Excerpt, FailedAttempt, GivenUp, Inspection,
+    Judged, KeptDelivery, Key, Listed, NotedException, Order, Retry, Scan, Search, Sieve, Sought,
+    event_id, pattern,
 };
 
 #[async_trait]
@@ -45,7 +46,25 @@ impl Inspection for Sqlite {
         limit: usize,
     ) -> store::Result<Vec<GivenUp>> {
         self.threads
-            .inspect(move |db| given_up(db, &filter, order, limit))
+            .inspect(move |db| deliveries::given_up(db, &filter, order, limit))
+            .await
+    }
+
+    async fn failures(
+        &self,
+        filter: Deliveries,
+        were_last: Option<bool>,
+        before: AttemptId,
+        limit: usize,
+    ) -> store::Result<Vec<(KeptDelivery, FailedAttempt)>> {
+        self.threads
+            .inspect(move |db| deliveries::failures(db, &filter, were_last, before, limit))
+            .await
+    }
+
+    async fn aftermaths(&self, wanted: Vec<(Key, Position)>) -> store::Result<Vec<Aftermath>> {
+        self.threads
+            .inspect(move |db| deliveries::aftermaths(db, &wanted))
             .await
     }
 }
@@ -122,7 +141,10 @@ fn search(connection: &Connection, search: &Search) -> Result<Vec<Listed>> {
     let mut select = connection.prepare_cached(&format!(
         "SELECT {}, created_at, (SELECT routed FROM store) AS routed, coalesce(end_lane, lane) AS lane,
                 ended_at, ending, end_position, kind, cause, at, r.position AS shelved, attempts, due,
-                digest_id, first, through, closed_at, withheld, sought
+                digest_id, first, through, closed_at, withheld, sought,
+                (SELECT at FROM last_deliveries WHERE subscription = key) AS delivered_at,
+                (SELECT cause FROM failures f WHERE :event IS NOT NULL AND f.subscription = key
+                     AND f.position = coalesce(through, sought) ORDER BY f.id DESC LIMIT 1) AS last_cause
          FROM (SELECT *, iif(:event IS NULL, NULL, {sought}) AS sought FROM subscriptions s)
          LEFT JOIN lanes l ON l.subscription = key
          LEFT JOIN (SELECT subscription, {} FROM digests d) d ON d.subscription = key AND first <= sought
@@ -130,7 +152,7 @@ fn search(connection: &Connection, search: &Search) -> Result<Vec<Listed>> {
          LEFT JOIN exceptions x ON x.subscription = key AND x.position = coalesce(through, sought)
          LEFT JOIN retries r ON r.subscription = key AND r.position = coalesce(through, sought)
          WHERE key < :before AND {of_principal} AND {of_tenant} AND {in_state}
-             AND (:event IS NULL OR sought IS NOT NULL)
+             AND (:part IS NULL OR principal GLOB :part) AND (:event IS NULL OR sought IS NOT NULL)
              AND (:name IS NULL OR name = :name OR :event IS NOT NULL AND name = :name || '.digest')
          ORDER BY key DESC",
         subscriptions::COLUMNS,
@@ -146,6 +168,7 @@ fn search(connection: &Connection, search: &Search) -> Result<Vec<Listed>> {
     } = search;
     let values = named_params! {
         ":principal": principal,
+        ":part": search.principal_contains.as_deref().map(pattern::glob),
         ":tenant": tenant,
         ":name": name,
         ":event": event_id,
@@ -157,61 +180,6 @@ fn search(connection: &Connection, search: &Search) -> Result<Vec<Listed>> {
         .collect()
 }
 
-fn given_up(
-    connection: &Connection,
-    filter: &Deliveries,
-    order: Order,
-    limit: usize,
-) -> Result<Vec<GivenUp>> {
-    let of_event = if filter.event_id.is_some() {
-        "(coalesce(d.id, e.id) IN (?4, ?4 || '@' || tenant) OR EXISTS (
-             SELECT 1 FROM events c WHERE c.id IN (?4, ?4 || '@' || s.tenant)
-                 AND c.name || '.digest' = s.name AND c.position BETWEEN first AND d.position
-         ))"
-    } else {
-        "?4 IS NULL"
-    };
-    let in_order = match order {
-        Order::Listing(Position(position), Key(key)) => {
-            format!(
-                "(position, subscription) < ({position}, {key}) ORDER BY position DESC, subscription DESC"
-            )
-        }
-        Order::Resending => "ended_at IS NULL ORDER BY at".into(),
-    };
-    let mut select = connection.prepare(&format!(
-        "SELECT key, position, s.id, principal, s.name, coalesce(d.id, e.id), cause, at, tenant
-         FROM exceptions CROSS JOIN subscriptions s ON key = subscription CROSS JOIN events e USING (position)
-         LEFT JOIN digests d USING (position, subscription)
-         WHERE kind = 'given_up' AND (?1 IS NULL OR s.id = ?1) AND (?2 IS NULL OR principal = ?2)
-             AND (?3 IS NULL OR s.name = ?3) AND (?5 IS NULL OR tenant = ?5) AND (e.name <> '' OR d.id IS NOT NULL)
-             AND {of_event} AND {in_order}"
-    ))?;
-    let values = params![
-        filter.subscription,
-        filter.principal,
-        filter.name,
-        filter.event_id,
-        filter.tenant
-    ];
-    let given_up = |row: &Row<'_>| {
-        let (key, position, subscription, principal, name, id, cause, at, tenant) =
-            row.try_into()?;
-        Ok(GivenUp {
-            key,
-            position,
-            subscription,
-            principal,
-            tenant,
-            name,
-            event_id: event_id::split(id).0,
-            cause,
-            at,
-        })
-    };
-    select.query_map(values, given_up)?.take(limit).collect()
-}
-
 fn listed(row: &Row<'_>) -> Result<Listed> {
     let mut listed = Listed {
         stored: subscriptions::stored(row)?,
@@ -219,6 +187,8 @@ fn listed(row: &Row<'_>) -> Result<Listed> {
         routed: row.get("routed")?,
         lane: row.get::<_, Option<Json<_>>>("lane")?.map(|lane| lane.0),
         end: None,
+        delivered_at: row.get("delivered_at")?,
+        last_cause: row.get("last_cause")?,
         sought: row.get("sought")?,
         digest: progress::digest(row)?,
         exception: None,

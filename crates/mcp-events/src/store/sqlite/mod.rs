@@ -2,9 +2,11 @@
 
 mod backup;
 mod columns;
+mod deliveries;
 mod erasing;
 mod inspection;
 mod log;
+mod notes;
 pub(super) mod open;
 mod progress;
 mod rekeying;
@@ -26,6 +28,7 @@ use self::tail::Tail;
 use self::threads::Threads;
 use self::wal::Wal;
 use super::{GivenKeys, Keys, OpenError, Opened, Store, StoreError};
+use crate::crypto;
 
 /// The router and one other reader can work at once. More only compete for the same disk and cores.
 const READERS: usize = 2;
@@ -34,6 +37,8 @@ pub(super) struct Sqlite {
     threads: Threads,
     tail: Arc<Mutex<Tail>>,
     next_request: AtomicI64,
+    /// Tells this run of the server from earlier ones.
+    node: Arc<str>,
 }
 
 impl Sqlite {
@@ -57,6 +62,7 @@ impl Sqlite {
                 threads,
                 tail: Arc::default(),
                 next_request,
+                node: crypto::random_id().into(),
             });
             Ok(Opened {
                 store,

@@ -17,6 +17,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("1.sql"),
     include_str!("2.sql"),
     include_str!("3.sql"),
+    include_str!("4.sql"),
 ];
 /// "MCPE", so that another program's database is never migrated by mistake.
 const APPLICATION_ID: i32 = 0x4d43_5045;

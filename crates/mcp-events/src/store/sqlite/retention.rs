@@ -6,7 +6,7 @@ use rusqlite::{Connection, Result, params};
 
 use super::log;
 use crate::protocol::Position;
-use crate::store::Trimmed;
+use crate::store::{AttemptId, Trimmed};
 use crate::time::{CLOCK_JUMP, Wall};
 
 /// How long a callback's pass may be relied on, and so how much longer than retention it is kept.
@@ -78,6 +78,8 @@ pub(super) fn trim(connection: &Connection, before: Wall, now: Wall) -> Result<T
     }
     let mut more = through < due;
     for (table, column, bound) in [
+        ("failures", "id", AttemptId::first_at(before).0),
+        ("refusals", "at", before.0),
         ("subscriptions", "ended_at", before.0),
         ("exceptions", "at", before.0),
         ("identities", "at", before.0),

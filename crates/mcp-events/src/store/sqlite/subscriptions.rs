@@ -68,9 +68,17 @@ impl Subscriptions for Sqlite {
         &self,
         endings: Vec<(Key, Ending)>,
         now: Wall,
-    ) -> store::Result<Vec<(Terms, Ending)>> {
+    ) -> store::Result<Vec<(Stored, Ending)>> {
+        let node = self.node.clone();
         self.threads
-            .write(move |db| end_all(db, &endings, now))
+            .write(move |db| end_all(db, &endings, &node, now))
+            .await
+    }
+
+    async fn adopt_envelopes(&self) -> store::Result<Vec<(Stored, Ending)>> {
+        let node = self.node.clone();
+        self.threads
+            .write(move |db| adopt_envelopes(db, &node))
             .await
     }
 
@@ -223,22 +231,43 @@ fn set_scopes(connection: &Connection, changes: &[(Key, Vec<String>)]) -> Result
 fn end_all(
     connection: &Connection,
     endings: &[(Key, Ending)],
+    node: &str,
     now: Wall,
-) -> Result<Vec<(Terms, Ending)>> {
+) -> Result<Vec<(Stored, Ending)>> {
     let mut select = connection.prepare_cached(&format!(
         "SELECT {COLUMNS} FROM subscriptions WHERE key = ? AND ended_at IS NULL"
     ))?;
     let mut ended = Vec::new();
     for &(key, ending) in endings {
-        ended.extend(
-            select
-                .query_row([key], stored)
-                .optional()?
-                .map(|stored| (stored.terms, ending)),
-        );
+        if let Some(stored) = select.query_row([key], stored).optional()? {
+            if ending.is_announced() && stored.terms.dialect.knows_envelopes() {
+                let keep = "INSERT INTO envelopes SELECT key, secret, previous_secret, ? FROM subscriptions WHERE key = ?";
+                connection
+                    .prepare_cached(keep)?
+                    .execute(params![node, key])?;
+            }
+            ended.push((stored, ending));
+        }
         end(connection, key, ending, now)?;
     }
     Ok(ended)
+}
+
+fn adopt_envelopes(connection: &Connection, node: &str) -> Result<Vec<(Stored, Ending)>> {
+    let columns = COLUMNS.replace("secret, previous_secret,", "e.secret, e.previous_secret,");
+    let mut select = connection.prepare(&format!(
+        "SELECT {columns}, ending FROM envelopes e CROSS JOIN subscriptions ON key = subscription
+         WHERE node <> ? LIMIT 1000"
+    ))?;
+    let found = select.query_map([node], |row| {
+        Ok((stored(row)?, row.get::<_, Word<_>>("ending")?.0))
+    })?;
+    let found: Vec<(Stored, Ending)> = found.collect::<Result<_>>()?;
+    let mut claim = connection.prepare("UPDATE envelopes SET node = ? WHERE subscription = ?")?;
+    for (stored, _) in &found {
+        claim.execute(params![node, stored.key])?;
+    }
+    Ok(found)
 }
 
 fn end(connection: &Connection, key: Key, ending: Ending, now: Wall) -> Result<()> {

@@ -6,19 +6,27 @@
  */
 /**
  * @typedef {{ name: string, description: string, access: "authenticated" | "audience" | "hook", scopes: string[],
- *   replay: boolean, inputSchema: unknown, payloadSchema: unknown, digestOf: string | null,
+ *   replay: boolean, inputSchema: unknown, payloadSchema: unknown, digestOf: string | null, tenant: string | null,
  *   example: unknown }} EventType
- * @typedef {{ id: string, principal: string, name: string, arguments: object, url: string, dialect: string,
- *   state: string, createdAt: string, expiresAt: string | null, endedAt: string | null, ending: string | null,
- *   lastDeliveryAt: string | null, lastError: string | null, failedSince: string | null }} Subscription
+ * @typedef {{ principal: string, tenant: string | null, name: string, arguments: object }} Subscriber
+ * @typedef {Subscriber & { id: string, url: string, dialect: string, state: string, createdAt: string,
+ *   expiresAt: string | null, endedAt: string | null, ending: string | null, lastDeliveryAt: string | null,
+ *   lastError: string | null, failedSince: string | null }} Subscription
  * @typedef {{ url: string, headers: Record<string, string>, body: string, curl: string }} SentRequest
- * @typedef {{ id: string, subscription: string, principal: string, name: string, eventId: string, status: string,
- *   at: string, attempt: number | null, durationMs: number | null, httpStatus: number | null, cause: string | null,
- *   retryAt: string | null, request: SentRequest | null }} Attempt
- * @typedef {{ eventId: string, name: string, timestamp: string, receivedAt: string, audience: string[] | null,
- *   data: unknown }} KeptEvent
- * @typedef {{ subscription: string, principal: string, name: string, arguments: object, outcome: string,
+ * @typedef {Subscriber & { id: string, subscription: string, origin: string, eventId: string, status: string,
+ *   laterOutcome: string | null, at: string, attempt: number | null, durationMs: number | null,
+ *   httpStatus: number | null, cause: string | null, retryAt: string | null, request: SentRequest | null }} Attempt
+ * @typedef {{ eventId: string, name: string, tenant: string | null, timestamp: string, receivedAt: string,
+ *   audience: string[] | null, data: unknown }} KeptEvent
+ * @typedef {Page<KeptEvent> & { incomplete: boolean, searchedBackTo: string | null }} EventPage
+ * @typedef {Subscriber & { subscription: string, origin: string, outcome: string, cause: string | null,
  *   detail: string, argument: string | null, until: string | null, digest: string | null }} Finding
+ * @typedef {Page<Finding> & { counts: Record<string, number>, omitted: number, incomplete: boolean,
+ *   events: KeptEvent[] }} Explanation
+ * @typedef {{ id: string, at: string, firstAt: string, kind: string, cause: string, count: number,
+ *   source: string | null, principal: string | null, tenant: string | null, name: string | null }} Refusal
+ * @typedef {{ name: string, provider: string, url: string, setup: string[], eventTypes: string[],
+ *   heardAt: string | null, storedAt: string | null, stored: number, ignored: number, refused: number }} Source
  * @typedef {Record<string, string | null | undefined>} Query
  */
 
@@ -78,7 +86,8 @@ async function call(path, init) {
   if (!/^[ -~]+$/.test(sent)) throw refuse(sent, 401);
   const headers = { ...init.headers, authorization: `Bearer ${sent}` };
   const { response, text } = await exchange(path, { ...init, headers });
-  if (response.status === 401 || response.status === 403) throw refuse(sent, response.status);
+  // The read token is refused a change, and stays good for reading.
+  if (response.status === 401 || (response.status === 403 && !init.method)) throw refuse(sent, response.status);
   if (!response.ok) throw problem(response, text);
   return JSON.parse(text, keepDigits);
 }

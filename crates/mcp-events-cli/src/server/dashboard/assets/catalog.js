@@ -3,13 +3,18 @@
 import { Away, get, post } from "./api.js";
 import { html, setText } from "./dom.js";
 import { message } from "./format.js";
-import { current, href, setQuery } from "./route.js";
+import { amendQuery, current, href, setQuery } from "./route.js";
 import { repeat } from "./timer.js";
 import { block, code, emptyState, facts, field, heading, link } from "./widgets.js";
 
-/** @import { EventType, Page } from "./api.js" */
+/** @import { EventType, Page, Query } from "./api.js" */
 
 const RETRY_MS = 1000;
+/** The same event again within this time is a double click, or a key that bounced. */
+const BOUNCE_MS = 1000;
+
+/** By event type, for a visit whose address has none. @type {Map<string, Query>} */
+export const drafts = new Map();
 
 const ACCESS = {
   authenticated: "Any signed-in caller",
@@ -76,11 +81,13 @@ function description(type) {
     facts({
       Access: ACCESS[type.access],
       Scopes: type.scopes.length ? code(type.scopes.join(" ")) : "None needed",
+      Tenant: type.tenant && html("span", {}, "Named by ", code(type.tenant)),
       Replay: type.replay ? "A subscriber can resume from a cursor" : "Off",
     }),
     html(
       "div",
       { class: "actions" },
+      link("Its events", "events", { name }),
       link("Its subscriptions", "subscriptions", { name }),
       link("Its deliveries", "deliveries", { name }),
     ),
@@ -103,19 +110,30 @@ function source(name) {
 
 /** @param {EventType} type */
 function publisher({ name, access, example }) {
-  const text = JSON.stringify(example ?? {}, null, 2);
+  const { query } = current();
+  const draft = query.name === name && query.data ? query : (drafts.get(name) ?? {});
+  const text = draft.data ?? JSON.stringify(example ?? {}, null, 2);
   const rows = Math.min(Math.max(text.split("\n").length + 1, 6), 20);
   const data = html("textarea", { name: "data", rows, required: true, spellcheck: "false" }, text);
-  const audience = html("textarea", { name: "audience", rows: 2, required: true, spellcheck: "false" });
-  const eventId = html("input", { name: "eventId", autocomplete: "off", spellcheck: "false" });
+  const audience = html("textarea", { name: "audience", rows: 2, required: true, spellcheck: "false" }, draft.audience);
+  const eventId = html("input", { name: "eventId", value: draft.eventId, autocomplete: "off", spellcheck: "false" });
   const error = html("p", { class: "error", role: "alert" });
   const result = html("p", { role: "status" });
   const button = html("button", { class: "primary" }, "Publish");
 
+  let published = { draft: "", at: 0 };
+
+  function oninput() {
+    const typed = { name, data: data.value, audience: audience.value, eventId: eventId.value };
+    drafts.set(name, typed);
+    amendQuery(typed);
+  }
+
   /** @param {Event} event */
   async function onsubmit(event) {
     event.preventDefault();
-    if (button.ariaDisabled) return;
+    const typed = JSON.stringify([data.value, audience.value, eventId.value]);
+    if (button.ariaDisabled || (typed === published.draft && Date.now() - published.at < BOUNCE_MS)) return;
     button.ariaDisabled = "true";
     error.replaceChildren();
     result.replaceChildren();
@@ -132,6 +150,7 @@ function publisher({ name, access, example }) {
       const answer = /** @type {{ eventId: string, duplicate: boolean }} */ (
         await post("v1/events", withData(fields, data.value))
       );
+      published = { draft: typed, at: Date.now() };
       const verdict = answer.duplicate ? "Not delivered again, since it is a duplicate of " : "Published ";
       result.append(
         verdict,
@@ -147,7 +166,7 @@ function publisher({ name, access, example }) {
 
   return html(
     "form",
-    { class: "card stack", "aria-labelledby": "publish", onsubmit },
+    { class: "card stack", "aria-labelledby": "publish", onsubmit, oninput },
     html("h2", { id: "publish" }, "Publish a test event"),
     field("Data", data, "JSON, sent as typed. It is a real event: matching subscribers get it."),
     access === "audience" && field("Audience", audience, "The principals who may see it, one on each line."),

@@ -1,94 +1,123 @@
 // The Deliveries page: the plots, and recent attempts with the exact requests that they made.
 
-import { get, post } from "./api.js";
+import { get } from "./api.js";
 import { html } from "./dom.js";
-import { count, duration } from "./format.js";
+import { choiceFilter, chosen, filters, textFilter, timeFilters } from "./filters.js";
+import { duration } from "./format.js";
 import { overview } from "./plot.js";
-import { current } from "./route.js";
+import { resendAll, resendOne } from "./resend.js";
 import { LiveTable } from "./table.js";
-import {
-  action,
-  badge,
-  block,
-  choiceFilter,
-  code,
-  confirmed,
-  emptyState,
-  facts,
-  filters,
-  heading,
-  link,
-  textFilter,
-  time,
-} from "./widgets.js";
+import { action, badge, block, code, emptyState, facts, heading, inTenant, link, terms, time } from "./widgets.js";
 
-/** @import { Attempt, Page, Query, SentRequest } from "./api.js" */
+/** @import { Attempt, Page, SentRequest } from "./api.js" */
 
 /** @param {AbortSignal} signal */
 export function deliveries(signal) {
+  /** The rows that were sent again from here, which the list of those given up no longer has. @type {Attempt[]} */
+  let sentAgain = [];
+
+  /** @param {string | null} after */
+  async function load(after) {
+    const page = /** @type {Page<Attempt>} */ (await get("v1/deliveries", { ...query(), after }));
+    if (query().status !== "given_up") return page;
+    const gone = sentAgain.filter(({ id }) => !page.items.some((item) => item.id === id));
+    for (const attempt of gone) if (attempt.laterOutcome !== "delivered") attempt.laterOutcome = await outcome(attempt);
+    const items = [...page.items, ...gone.map((attempt) => ({ ...attempt }))];
+    return { ...page, items: items.sort((one, other) => other.id.localeCompare(one.id, "en", { numeric: true })) };
+  }
+
+  /** @param {Attempt} attempt */
+  function sendAgain(attempt) {
+    const { subscription, name, eventId } = attempt;
+    return resendOne({ subscription, name, eventId }, () => {
+      sentAgain = [...sentAgain.filter(({ id }) => id !== attempt.id), { ...attempt }];
+      return table.refresh();
+    });
+  }
+
   /** @type {LiveTable<Attempt>} */
   const table = new LiveTable({
     title: "Attempts",
     columns: {
-      Status: ({ status }) => badge(status),
+      Status: status,
       Time: ({ at }) => time(at),
-      Principal: ({ principal }) => principal,
-      "Event type": ({ name }) => code(name),
-      Event: ({ eventId, name }) => link(code(eventId), "explain", { eventId, name }),
+      Principal: ({ principal, tenant }) => inTenant(principal, tenant),
+      Subscription: (attempt) => terms(attempt, attempt.origin),
+      Event: ({ eventId, name, tenant }) => link(code(eventId), "explain", { eventId, name, tenant }),
       Attempt: ({ attempt }) => attempt?.toString(),
       Took: ({ durationMs }) => durationMs !== null && duration(durationMs / 1000),
-      Result: ({ cause, httpStatus }) => cause ?? (httpStatus !== null && `HTTP ${httpStatus}`),
+      Result: ({ cause, httpStatus }) => cause ?? (httpStatus !== null && `the callback answered ${httpStatus}`),
     },
     key: ({ id }) => id,
-    load: async (after) => /** @type {Page<Attempt>} */ (await get("v1/deliveries", { ...query(), after })),
-    details,
+    load,
+    details: (attempt) => details(attempt, () => sendAgain(attempt)),
+    followsHeldRows: true,
     empty,
     signal,
   });
   const fields = [
     choiceFilter("Status", "status", { "": "Any", delivered: "Delivered", failed: "Failed", given_up: "Given up" }),
     textFilter("Principal", "principal"),
+    textFilter("Tenant", "tenant"),
     textFilter("Event type", "name"),
     textFilter("Event id", "eventId"),
     textFilter("Subscription", "subscription"),
+    ...timeFilters(),
   ];
-  const resendAll = action("Send all again…", async () => {
-    const { status: _, ...filter } = query();
-    const scope = html("p", {}, "This covers every given-up delivery that matches the filters, on every page.");
-    return (await confirmed("Send them all again?", "Send again", scope)) ? resend(filter) : null;
+  const sendAll = action("Send all again…", async () => {
+    // What was typed and not applied is what the user means, so it is shown first.
+    if (!search.apply()) return null;
+    await table.refresh();
+    const result = await resendAll(query());
+    await table.refresh();
+    return result;
   });
-  const offerResend = () => resendAll.toggleAttribute("hidden", query().status !== "given_up");
+  const offerResend = () => sendAll.toggleAttribute("hidden", query().status !== "given_up");
   offerResend();
   const search = filters("Filter", fields, () => {
+    sentAgain = [];
     offerResend();
     table.restart();
   });
-  search.append(resendAll);
+  search.element.firstChild?.appendChild(sendAll);
   return [
     heading("Deliveries", "Webhooks as they go out. A failed attempt is retried until its delivery is given up."),
     overview(signal),
-    search,
+    search.element,
     table.element,
   ];
 }
 
 function query() {
-  const { status, principal, name, eventId, subscription } = current().query;
-  return { status, principal, name, eventId, subscription };
+  return chosen("status", "principal", "tenant", "name", "eventId", "subscription", "since", "until");
+}
+
+/** Of a delivery that was sent again. @param {Attempt} attempt */
+async function outcome({ subscription, name, eventId }) {
+  const { items } = /** @type {Page<Attempt>} */ (await get("v1/deliveries", { subscription, name, eventId }));
+  const isDelivered = items.some(({ status, laterOutcome }) => (laterOutcome ?? status) === "delivered");
+  return isDelivered ? "delivered" : "waiting";
 }
 
 /** @param {Attempt} attempt */
-function details({ subscription, name, eventId, status, at, cause, httpStatus, retryAt, request }) {
+function status({ status, laterOutcome }) {
+  if (!laterOutcome) return badge(status);
+  return badge(laterOutcome, laterOutcome === "delivered" ? "Delivered later" : "Sent again");
+}
+
+/** @param {Attempt} attempt @param {() => Promise<string>} sendAgain */
+function details(attempt, sendAgain) {
+  const { subscription, name, tenant, eventId, at, cause, httpStatus, retryAt, request } = attempt;
   const actions = html("div", { class: "actions" });
   if (request) actions.append(action("Copy as curl", () => copy(request.curl, actions)));
-  if (status === "given_up") actions.append(action("Send again", () => resend({ subscription, name, eventId })));
-  actions.append(link("Explain this event", "explain", { eventId, name }));
+  if (attempt.status === "given_up" && !attempt.laterOutcome) actions.append(action("Send again", sendAgain));
+  actions.append(link("Explain this event", "explain", { eventId, name, tenant }));
   return html(
     "div",
     { class: "stack" },
     facts({
       Subscription: link(code(subscription), "deliveries", { subscription }),
-      At: at,
+      At: time(at),
       "HTTP status": httpStatus?.toString(),
       Cause: cause,
       "Next attempt": time(retryAt),
@@ -119,20 +148,13 @@ async function copy(command, actions) {
   }
 }
 
-/** Sends given-up deliveries again, and says how that went. @param {Query} filter */
-export async function resend(filter) {
-  const { resent, more } = /** @type {{ resent: number, more: boolean }} */ (await post("v1/resends", filter));
-  if (!resent) return "Nothing to send: it was sent again already, or its subscription or event is gone.";
-  return `Sending ${count(resent, "delivery", "deliveries")} again.${more ? " More remain, so repeat this." : ""}`;
-}
-
 function empty() {
   if (Object.values(query()).some(Boolean)) {
-    const advice = "Filters must match exactly, and only recent attempts are kept. ";
+    const advice = "Only recent successes are kept, so an older event is better found under Events. ";
     return emptyState("No attempt matches", html("p", {}, advice, link("Clear the filters", "deliveries")));
   }
   return emptyState(
-    "No attempts since the server started",
+    "No attempts yet",
     html(
       "p",
       {},
@@ -141,7 +163,7 @@ function empty() {
       ", then ",
       link("publish a test event", "catalog"),
       ". If you expected a delivery, ",
-      link("explain its event", "explain"),
+      link("find its event", "events"),
       ", or look among those ",
       link("given up", "deliveries", { status: "given_up" }),
       ".",

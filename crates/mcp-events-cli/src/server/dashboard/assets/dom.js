@@ -5,6 +5,9 @@
  * @typedef {Record<string, string | number | boolean | null | undefined | ((event: Event) => unknown)>} Attributes
  */
 
+/** The characters that change the direction of the text after them. */
+const DIRECTION_CONTROL = /([\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069])/;
+
 /**
  * @template {keyof HTMLElementTagNameMap} Tag
  * @param {Tag} tag @param {Attributes} [attributes] A function under `onclick` listens to `click`.
@@ -31,7 +34,7 @@ export function byId(id) {
 
 /** Leaves equal text alone, so that it stays selected and is not announced again. @param {Element} element @param {string} text */
 export function setText(element, text) {
-  if (element.textContent !== text) element.textContent = text;
+  if (element.textContent !== text) element.replaceChildren(...isolated(text));
 }
 
 /** @param {Element} element */
@@ -47,6 +50,22 @@ function fill(element, attributes, children) {
     else if (typeof value === "boolean") element.toggleAttribute(name, value);
     else if (value !== null && value !== undefined) element.setAttribute(name, String(value));
   }
-  for (const child of children) if (child) element.append(child);
+  const takesMarkup = !(element instanceof HTMLTextAreaElement);
+  for (const child of children) {
+    if (typeof child === "string" && takesMarkup) element.append(...isolated(child));
+    else if (child) element.append(child);
+  }
   return element;
+}
+
+/** Shuts each direction control in a box of its own, where it is shown and turns nothing round. @param {string} text */
+function isolated(text) {
+  const parts = text.split(DIRECTION_CONTROL).map((part, index) => {
+    if (index % 2 === 0) return part;
+    const box = document.createElement("bdi");
+    box.dataset.control = `U+${part.charCodeAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
+    box.textContent = part;
+    return box;
+  });
+  return parts.filter(Boolean);
 }

@@ -1,14 +1,28 @@
 // The Explain page: what became of one event, for each subscription of its type.
 
 import { get, Problem } from "./api.js";
-import { resend } from "./deliveries.js";
 import { html } from "./dom.js";
+import { describe } from "./events.js";
+import { chosen, filters, textFilter } from "./filters.js";
 import { words } from "./format.js";
+import { resendOne } from "./resend.js";
 import { current } from "./route.js";
 import { LiveTable } from "./table.js";
-import { action, badge, block, code, emptyState, facts, filters, heading, link, textFilter, time } from "./widgets.js";
+import { action, badge, code, emptyState, heading, inTenant, link, sentence, terms } from "./widgets.js";
 
-/** @import { Finding, KeptEvent, Page } from "./api.js" */
+/** @import { Explanation, Finding, KeptEvent } from "./api.js" */
+
+/** In the order of the findings. */
+const OUTCOMES = [
+  "given_up",
+  "waiting",
+  "expired",
+  "unknown",
+  "not_visible",
+  "filtered_out",
+  "subscribed_later",
+  "delivered",
+];
 
 /** @param {AbortSignal} signal */
 export function explain(signal) {
@@ -27,17 +41,19 @@ export function explain(signal) {
     textFilter("Event id", "eventId"),
     textFilter("Event type", "name"),
     textFilter("Principal", "principal"),
+    textFilter("Tenant", "tenant"),
   ];
   return [
     heading("Explain", "Why did an agent wake up, or not? See what became of an event, for each subscription."),
-    filters("Explain", fields, ask),
+    filters("Explain", fields, ask).element,
     answer,
   ];
 }
 
 /** @param {string} eventId @param {AbortSignal} signal */
 function explanation(eventId, signal) {
-  const { name, principal } = current().query;
+  const query = chosen("name", "principal", "tenant", "outcome", "state");
+  const counts = html("nav", { class: "actions", "aria-label": "Counts" });
   const cards = html("div", { class: "stack" });
   /** Why there is no such event, in the server's words. @type {string | null} */
   let absence = null;
@@ -45,15 +61,18 @@ function explanation(eventId, signal) {
   /** @param {string | null} after */
   async function load(after) {
     try {
-      const answer = await get(`v1/explanations/${encodeURIComponent(eventId)}`, { name, principal, after });
-      const page = /** @type {Page<Finding> & { events: KeptEvent[] }} */ (answer);
+      const answer = await get(`v1/explanations/${encodeURIComponent(eventId)}`, { ...query, after });
+      const page = /** @type {Explanation} */ (answer);
       absence = null;
       if (cards.childElementCount !== page.events.length) cards.replaceChildren(...page.events.map(card));
+      const parts = summary(page);
+      if (parts.map((part) => part.textContent).join("") !== counts.textContent) counts.replaceChildren(...parts);
       return page;
     } catch (error) {
       if (!(error instanceof Problem && error.status === 404)) throw error;
       absence = error.message;
       cards.replaceChildren();
+      counts.replaceChildren();
       return { items: [], next: null };
     }
   }
@@ -62,52 +81,56 @@ function explanation(eventId, signal) {
   const table = new LiveTable({
     title: "Outcomes",
     columns: {
-      Outcome: ({ outcome }) => badge(outcome),
-      Principal: ({ principal }) => link(principal, "subscriptions", { principal, state: "all" }),
-      Arguments: (item) => code(JSON.stringify(item.arguments)),
-      Why: ({ detail }) => detail,
+      Outcome: ({ outcome, cause }) => badge(outcome, cause?.includes("_") ? "Ended" : words(cause ?? outcome)),
+      Principal: ({ principal, tenant }) =>
+        inTenant(link(principal, "subscriptions", { principal, tenant, state: "all" }), tenant),
+      Subscription: (item) => terms(item, item.origin),
+      // A time in the sentence on a filter is the event's own data.
+      Why: ({ outcome, detail }) => (outcome === "filtered_out" ? detail : sentence(detail)),
       "Next step": (item) => nextStep(eventId, item, () => table.refresh()),
     },
     key: ({ subscription }) => subscription,
     load,
-    empty: () => (absence === null ? noSubscriptions(Boolean(principal)) : noEvent(absence)),
+    empty() {
+      if (absence !== null) return noEvent(absence);
+      return query.outcome
+        ? emptyState("None has that outcome now")
+        : noSubscriptions(Boolean(query.principalContains));
+    },
     signal,
   });
-  return [table.element, cards];
+  return [counts, table.element, cards];
+}
+
+/** Each count leads to its subscriptions. @param {Explanation} explanation */
+function summary({ counts, omitted, incomplete }) {
+  const { pages: _, outcome: shown, ...query } = current().query;
+  /** @type {HTMLElement[]} */
+  const parts = OUTCOMES.filter((outcome) => counts[outcome]).map((outcome) => {
+    const label = `${counts[outcome]} ${outcome === "expired" ? "ended" : words(outcome).toLowerCase()}`;
+    return link(badge(outcome, label), "explain", { ...query, outcome });
+  });
+  if (shown) parts.push(link("Show all", "explain", query));
+  if (omitted) parts.push(link(`Show ${omitted} that had ended long before`, "explain", { ...query, state: "all" }));
+  if (incomplete) parts.push(html("small", {}, "These are of 10,000 subscriptions at a time."));
+  return parts;
 }
 
 /** @param {string} askedId @param {Finding} item @param {() => Promise<void>} refresh */
 function nextStep(askedId, { subscription, name, outcome, digest }, refresh) {
   const eventId = digest ?? askedId;
   if (!["delivered", "waiting", "given_up"].includes(outcome)) return null;
-  const sendAgain = async () => {
-    const result = await resend({ subscription, name, eventId });
-    await refresh();
-    return result;
-  };
   return html(
     "div",
     { class: "actions" },
     link("Attempts", "deliveries", { eventId, subscription }),
-    outcome === "given_up" && action("Send again", sendAgain),
+    outcome === "given_up" && action("Send again", () => resendOne({ subscription, name, eventId }, refresh)),
   );
 }
 
 /** @param {KeptEvent} event */
-function card({ eventId, name, timestamp, receivedAt, audience, data }) {
-  const about = facts({
-    "Event id": code(eventId),
-    "Event type": link(code(name), "catalog", { name }),
-    Happened: time(timestamp),
-    Received: time(receivedAt),
-    Audience: audience && code(JSON.stringify(audience)),
-  });
-  return html(
-    "section",
-    { class: "card stack" },
-    html("h2", {}, "The event"),
-    html("div", { class: "pair" }, about, block("Data", JSON.stringify(data, null, 2))),
-  );
+function card(event) {
+  return html("section", { class: "card stack" }, html("h2", {}, "The event"), describe(event));
 }
 
 function prompt() {
@@ -116,8 +139,8 @@ function prompt() {
     {},
     "Publishing answers with an ",
     code("eventId"),
-    ". You can also follow an event from ",
-    link("recent deliveries", "deliveries"),
+    ". With no id, ",
+    link("find the event by a time and a word", "events"),
     ", or ",
     link("publish a test event", "catalog"),
     ".",
@@ -127,15 +150,21 @@ function prompt() {
 
 /** @param {string} detail */
 function noEvent(detail) {
-  const advice = "Check the id, and that the publisher got a 202 for it.";
-  return emptyState("No such event", html("p", {}, `${words(detail)}.`), html("p", {}, advice));
+  const advice = ["Look for it among the ", link("events", "events"), " or the ", link("refusals", "refusals"), "."];
+  return emptyState("No such event", html("p", {}, `${words(detail)}.`), html("p", {}, ...advice));
 }
 
 /** @param {boolean} isFiltered */
 function noSubscriptions(isFiltered) {
   return emptyState(
     `${isFiltered ? "That principal has no" : "There is no"} webhook subscription to this event type`,
-    html("p", {}, "If a client tried to subscribe, look in the server's log for ", code("a challenge failed"), "."),
+    html(
+      "p",
+      {},
+      "If a client tried to subscribe, ",
+      link("see why it was refused", "refusals", { kind: "subscribe" }),
+      ".",
+    ),
     html("p", {}, "Polls and streams leave no record, so a client that uses them may still have got the event."),
   );
 }

@@ -1,19 +1,23 @@
 // Chooses the page from the address, and keeps the frame around it: navigation, sign-out and the server's absence.
 
 import { connection, get, token } from "./api.js";
-import { catalog } from "./catalog.js";
+import { catalog, drafts } from "./catalog.js";
 import { deliveries } from "./deliveries.js";
 import { byId, html, setText } from "./dom.js";
+import { events } from "./events.js";
 import { explain } from "./explain.js";
+import { ZONE } from "./format.js";
 import { startSampling } from "./metrics.js";
+import { refusals } from "./refusals.js";
 import { current, href, takeToken } from "./route.js";
 import { signIn } from "./sign-in.js";
+import { sources } from "./sources.js";
 import { subscriptions } from "./subscriptions.js";
 
 /** @import { EventType, Page } from "./api.js" */
 
 /** Each page draws itself, and stops its work when the signal aborts. */
-const PAGES = new Map(Object.entries({ catalog, subscriptions, deliveries, explain }));
+const PAGES = new Map(Object.entries({ catalog, sources, events, subscriptions, deliveries, refusals, explain }));
 
 let visit = new AbortController();
 /** Lasts from sign-in to sign-out. @type {AbortController | null} */
@@ -27,6 +31,7 @@ connection.addEventListener("refused", (event) => {
   if (signedIn && event instanceof CustomEvent) signOut(event.detail);
 });
 byId("sign-out").addEventListener("click", () => signOut(""));
+setText(byId("zone"), `Times are in ${ZONE}, the zone of this browser.`);
 addEventListener("hashchange", navigate);
 navigate();
 
@@ -53,6 +58,7 @@ function signOut(reason) {
   token.forget();
   signedIn?.abort();
   signedIn = null;
+  drafts.clear();
   byId("event-types").replaceChildren();
   show(() => signIn(reason, navigate));
 }
@@ -64,7 +70,7 @@ function show(page) {
   const main = byId("page");
   main.replaceChildren(...page(visit.signal));
   byId("toast").replaceChildren();
-  byId("pages").hidden = byId("sign-out").hidden = !signedIn;
+  byId("pages").hidden = byId("zone").hidden = byId("sign-out").hidden = !signedIn;
   for (const link of byId("pages").querySelectorAll("a")) {
     link.ariaCurrent = link.hash === href(current().page) ? "page" : null;
   }
@@ -80,4 +86,5 @@ async function suggestEventTypes() {
   // The filters work without suggestions, and the page reports any failure of its own.
   const page = /** @type {Page<EventType> | null} */ (await get("v1/event-types").catch(() => null));
   byId("event-types").replaceChildren(...(page?.items ?? []).map(({ name }) => html("option", { value: name })));
+  document.body.classList.toggle("no-tenants", Boolean(page?.items.every(({ tenant }) => !tenant)));
 }

@@ -1,4 +1,5 @@
-// Addresses such as #/deliveries?status=failed. A page's filters live there, so that any view can be linked to.
+// Addresses such as #/deliveries?status=failed. A page's filters, its place and its drafts live there,
+// so that any view can be linked to, and Back returns to it.
 
 import { search } from "./api.js";
 
@@ -20,6 +21,22 @@ export function setQuery(query) {
   if (address === location.hash) return false;
   history.pushState(null, "", address);
   return true;
+}
+
+/** Like `setQuery`, for a change too small to be a step of Back. @param {Query} changes */
+export function amendQuery(changes) {
+  const { page, query } = current();
+  history.replaceState(null, "", href(page, { ...query, ...changes }));
+}
+
+/** A parameter that holds several texts. @param {string} name */
+export function listIn(name) {
+  return [...new URLSearchParams(current().query[name]?.replaceAll(",", "&") ?? "").keys()];
+}
+
+/** The value of such a parameter. @param {Iterable<string>} texts */
+export function asList(texts) {
+  return [...texts].map(encodeURIComponent).join();
 }
 
 /** Takes the token out of an address such as /#token=..., and out of the tab's history. */

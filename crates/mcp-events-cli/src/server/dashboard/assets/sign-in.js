@@ -36,7 +36,7 @@ export function signIn(reason, onSignedIn) {
       "form",
       { class: "card stack sign-in", onsubmit },
       html("h1", {}, "Sign in"),
-      html("p", {}, "The token is ", code("admin.token"), " in the server's config."),
+      html("p", {}, "The token is ", code("admin.token"), " or ", code("admin.read_token"), " in the server's config."),
       field("Admin token", input, "It is kept for this tab only."),
       error,
       html("button", { class: "primary" }, "Sign in"),

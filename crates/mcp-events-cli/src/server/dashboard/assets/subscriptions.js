@@ -2,24 +2,10 @@
 
 import { get, post } from "./api.js";
 import { html } from "./dom.js";
+import { choiceFilter, chosen, filters, textFilter } from "./filters.js";
 import { count, origin, words } from "./format.js";
-import { current } from "./route.js";
 import { LiveTable } from "./table.js";
-import {
-  action,
-  badge,
-  block,
-  choiceFilter,
-  code,
-  confirmed,
-  emptyState,
-  facts,
-  filters,
-  heading,
-  link,
-  textFilter,
-  time,
-} from "./widgets.js";
+import { action, badge, block, code, confirmed, emptyState, facts, heading, inTenant, link, time } from "./widgets.js";
 
 /** @import { Page, Subscription } from "./api.js" */
 
@@ -30,14 +16,14 @@ export function subscriptions(signal) {
     title: "Newest first",
     columns: {
       State: ({ state }) => badge(state),
-      Principal: ({ principal }) => principal,
+      Principal: ({ principal, tenant }) => inTenant(principal, tenant),
       "Event type": ({ name }) => code(name),
       Arguments: (subscription) => code(JSON.stringify(subscription.arguments)),
       Callback: ({ url }) => origin(url),
       "Last delivery": ({ lastDeliveryAt }) => time(lastDeliveryAt) ?? "None known",
-      Cause: ({ state, ending, lastError }) => (ending ? words(ending) : state !== "healthy" && lastError),
+      Cause: ({ state, ending, lastError }) => state !== "healthy" && words(ending ?? lastError ?? ""),
     },
-    key: ({ id, createdAt }) => `${id} ${createdAt}`,
+    key: ({ id, createdAt }) => `${id}.${Date.parse(createdAt)}`,
     load: async (after) => /** @type {Page<Subscription>} */ (await get("v1/subscriptions", { ...query(), after })),
     details: (subscription) => details(subscription, () => table.refresh()),
     empty,
@@ -46,6 +32,7 @@ export function subscriptions(signal) {
   const fields = [
     choiceFilter("State", "state", { "": "Live", failing: "Failing", ended: "Ended", all: "All" }),
     textFilter("Principal", "principal"),
+    textFilter("Tenant", "tenant"),
     textFilter("Event type", "name"),
   ];
   return [
@@ -53,14 +40,13 @@ export function subscriptions(signal) {
       "Subscriptions",
       "Who gets webhooks, and whether their callbacks answer. Polls and streams leave no record.",
     ),
-    filters("Filter", fields, () => table.restart()),
+    filters("Filter", fields, () => table.restart()).element,
     table.element,
   ];
 }
 
 function query() {
-  const { state, principal, name } = current().query;
-  return { state, principal, name };
+  return chosen("state", "principal", "tenant", "name");
 }
 
 /** @param {Subscription} subscription @param {() => Promise<void>} refresh */
@@ -71,12 +57,12 @@ function details(subscription, refresh) {
     { class: "stack" },
     facts({
       Subscription: code(id),
-      Dialect: subscription.dialect,
+      Dialect: words(subscription.dialect),
       Created: time(subscription.createdAt),
       Expires: state !== "ended" && (time(subscription.expiresAt) ?? "Never"),
       Ended: time(subscription.endedAt),
       "Failing since": time(subscription.failedSince),
-      "Last error": subscription.lastError,
+      "Last error": subscription.lastError && words(subscription.lastError),
     }),
     html(
       "div",
@@ -88,11 +74,16 @@ function details(subscription, refresh) {
 }
 
 /** @param {Subscription} subscription @param {() => Promise<void>} refresh */
-async function revoke({ id, principal, name, arguments: values }, refresh) {
+async function revoke({ id, principal, tenant, name, arguments: values, url }, refresh) {
   const isSure = await confirmed(
     "Revoke this subscription?",
     "Revoke",
-    facts({ Principal: principal, "Event type": code(name), Arguments: code(JSON.stringify(values)) }),
+    facts({
+      Principal: inTenant(principal, tenant),
+      "Event type": code(name),
+      Arguments: code(JSON.stringify(values)),
+      Callback: origin(url),
+    }),
     html("p", {}, "This is not a ban. Withdraw the access first, or the client can subscribe again."),
   );
   if (!isSure) return null;
@@ -103,7 +94,7 @@ async function revoke({ id, principal, name, arguments: values }, refresh) {
 
 function empty() {
   if (Object.values(query()).some(Boolean)) {
-    const advice = "A principal or an event type must match exactly. ";
+    const advice = "One that has ended is listed only if State says so. ";
     return emptyState("No subscription matches", html("p", {}, advice, link("Clear the filters", "subscriptions")));
   }
   return emptyState(

@@ -3,6 +3,7 @@
 import { Away } from "./api.js";
 import { hasSelection, html, setText } from "./dom.js";
 import { message } from "./format.js";
+import { asList, current, listIn, setQuery } from "./route.js";
 import { repeat } from "./timer.js";
 
 /** @import { Page } from "./api.js" */
@@ -17,6 +18,8 @@ import { repeat } from "./timer.js";
  * @property {(after: string | null) => Promise<Page<T>>} load
  * @property {() => Node} empty
  * @property {(item: T) => Node} [details]
+ * @property {() => boolean} [isCostly] True while it should load only when asked to.
+ * @property {boolean} [followsHeldRows] Whether a row that changes is redrawn even while the table is held.
  * @property {AbortSignal} signal
  */
 
@@ -26,13 +29,16 @@ const REFRESH_MS = 1000;
 export class LiveTable {
   #options;
   /** The cursor of each page up to the one shown, less the first. @type {string[]} */
-  #cursors = [];
+  #cursors = listIn("pages");
   /** @type {string | null} */
   #next = null;
   /** Each row shown, with the JSON that it was made from. @type {Map<Element, string>} */
   #rows = new Map();
   /** The keys of the open rows. @type {Set<string>} */
-  #open = new Set();
+  #open = new Set(listIn("open"));
+  /** @type {T[]} */
+  #items = [];
+  #hasLoaded = false;
   /** Counts the user's requests, so that an answer to an earlier one is dropped. */
   #turn = 0;
   #isPaused = false;
@@ -57,7 +63,10 @@ export class LiveTable {
     const refresh = html("button", { type: "button", class: "quiet", onclick: () => this.refresh() }, "Refresh");
     const header = html("header", {}, html("h2", {}, options.title), this.#state, this.#pause, refresh);
     this.element = html("section", { class: "card list" }, header, this.#error, this.#table, this.#empty, this.#pager);
-    repeat(REFRESH_MS, options.signal, async () => this.#isPaused || document.hidden || this.#load(false));
+    repeat(REFRESH_MS, options.signal, async () => {
+      const rests = this.#hasLoaded && (this.#isPaused || document.hidden || options.isCostly?.());
+      if (!rests) await this.#load(false);
+    });
   }
 
   /** Shows the latest rows, even while the table is held or paused. */
@@ -69,6 +78,7 @@ export class LiveTable {
   /** Starts again from the first page, for new filters. */
   restart() {
     this.#cursors = [];
+    this.#open.clear();
     this.#draw([]);
     this.#empty.replaceChildren();
     this.#pager.hidden = true;
@@ -85,11 +95,21 @@ export class LiveTable {
     if (!this.#next) return;
     this.#cursors.push(this.#next);
     this.#next = null;
-    this.refresh();
+    this.#turned();
   }
 
   #turnBack() {
-    if (this.#cursors.pop()) this.refresh();
+    if (this.#cursors.pop()) this.#turned();
+  }
+
+  #turned() {
+    this.#open.clear();
+    this.#keepPlace();
+    this.refresh();
+  }
+
+  #keepPlace() {
+    setQuery({ ...current().query, pages: asList(this.#cursors), open: asList(this.#open) });
   }
 
   /** @param {boolean} isAskedFor */
@@ -99,14 +119,22 @@ export class LiveTable {
       const page = await this.#options.load(this.#cursors.at(-1) ?? null);
       if (turn !== this.#turn) return;
       setText(this.#error, "");
+      this.#hasLoaded = true;
       if (isAskedFor || !this.#isBeingRead()) this.#show(page);
-      else if (this.#differs(page.items)) this.#setState("Held while you read", "warn");
+      else this.#hold(page.items);
     } catch (error) {
       if (turn !== this.#turn) return;
       this.#setState("Not updating", "bad");
       // The frame already says that the server is away.
       setText(this.#error, error instanceof Away ? "" : message(error));
     }
+  }
+
+  /** @param {T[]} latest */
+  #hold(latest) {
+    const { key, followsHeldRows } = this.#options;
+    if (followsHeldRows) this.#draw(this.#items.map((item) => latest.find((it) => key(it) === key(item)) ?? item));
+    if (this.#differs(latest)) this.#setState("Held while you read", "warn");
   }
 
   #isBeingRead() {
@@ -131,7 +159,9 @@ export class LiveTable {
     this.#draw(items);
     const advice = items.length ? new Text() : this.#options.empty();
     if (advice.textContent !== this.#empty.textContent) this.#empty.replaceChildren(advice);
-    this.#setState(this.#isPaused ? "Paused" : "Live", this.#isPaused ? "" : "good");
+    if (this.#isPaused) this.#setState("Paused", "");
+    else if (this.#options.isCostly?.()) this.#setState("Searched once", "");
+    else this.#setState("Live", "good");
     this.#pager.hidden = !next && !this.#cursors.length;
     setText(this.#pageNumber, `Page ${this.#cursors.length + 1}`);
     // A button that is truly disabled drops the keyboard's focus.
@@ -156,6 +186,7 @@ export class LiveTable {
       previous = row;
     }
     this.#rows = rows;
+    this.#items = items;
     this.#table.hidden = !items.length;
     if (focused && !focused.isConnected) (items.length ? this.#table : this.#pause).focus({ preventScroll: true });
   }
@@ -184,7 +215,9 @@ export class LiveTable {
     summary.className = "openable";
     summary.addEventListener("click", ({ target }) => {
       const control = target instanceof Element && target.closest("a, button");
-      if (control ? control === opener : !hasSelection(summary)) setOpen(opener.ariaExpanded !== "true");
+      if (control ? control !== opener : hasSelection(summary)) return;
+      setOpen(opener.ariaExpanded !== "true");
+      this.#keepPlace();
     });
     return group;
   }

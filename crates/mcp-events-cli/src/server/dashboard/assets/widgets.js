@@ -2,12 +2,13 @@
 
 import { byId, html } from "./dom.js";
 import { message, moment, words } from "./format.js";
-import { current, href, setQuery } from "./route.js";
+import { href } from "./route.js";
 
-/** @import { Query } from "./api.js" */
+/** @import { Query, Subscriber } from "./api.js" */
 /** @import { Child } from "./dom.js" */
 
 const TOAST_MS = 8000;
+const TIMESTAMP = /(\d{4}-\d\d-\d\dT[\d:.]+Z)/;
 
 /** @type {Record<string, string>} */
 const TONES = {
@@ -25,14 +26,30 @@ export function heading(title, summary) {
   return html("header", { class: "heading" }, html("h1", { tabindex: -1 }, title), html("p", {}, summary));
 }
 
-/** A state, status or outcome. @param {string} name */
-export function badge(name) {
-  return html("span", { class: `badge ${TONES[name] ?? ""}` }, words(name));
+/** A state, status or outcome. @param {string} name @param {string} [label] */
+export function badge(name, label = words(name)) {
+  return html("span", { class: `badge ${TONES[name] ?? ""}` }, label);
 }
 
 /** @param {string | null} timestamp */
 export function time(timestamp) {
   return timestamp ? html("time", { datetime: timestamp, title: timestamp }, moment(new Date(timestamp))) : null;
+}
+
+/** One of the server's sentences, with its times shown like every other. @param {string} text */
+export function sentence(text) {
+  return html("span", {}, ...text.split(TIMESTAMP).map((part, index) => (index % 2 ? time(part) : part)));
+}
+
+/** A principal or an event type, with its tenant if it has one. @param {Child} name @param {string | null} tenant */
+export function inTenant(name, tenant) {
+  return html("span", {}, html("bdi", {}, name), tenant && " in ", tenant && html("bdi", {}, tenant));
+}
+
+/** What tells one principal's subscriptions apart. @param {Subscriber} subscriber @param {string} origin */
+export function terms({ name, arguments: values }, origin) {
+  const filter = JSON.stringify(values ?? {});
+  return html("div", { class: "terms" }, code(name), filter !== "{}" && code(filter), html("small", {}, origin));
 }
 
 /** @param {string} text */
@@ -73,35 +90,6 @@ export function field(label, control, hint) {
   return html("div", { class: "field" }, html("label", { for: control.id }, label), control, note);
 }
 
-/** A filter on the query parameter `name`. @param {string} label @param {string} name */
-export function textFilter(label, name) {
-  const list = name === "name" ? "event-types" : null;
-  const attributes = { name, list, autocomplete: "off", autocapitalize: "off", spellcheck: "false" };
-  return field(label, html("input", { ...attributes, value: current().query[name] }));
-}
-
-/** @param {string} label @param {string} name @param {Record<string, string>} choices Labels by value. */
-export function choiceFilter(label, name, choices) {
-  const chosen = current().query[name];
-  const options = Object.entries(choices).map(([value, text]) =>
-    html("option", { value, selected: value === chosen }, text),
-  );
-  return field(label, html("select", { name }, ...options));
-}
-
-/** A form that keeps its fields in the address. @param {string} verb @param {Node[]} fields @param {() => void} onChange */
-export function filters(verb, fields, onChange) {
-  /** @param {Event} event */
-  const apply = (event) => {
-    event.preventDefault();
-    const values = [...new FormData(form)].map(([name, value]) => [name, String(value).trim()]);
-    if (setQuery(Object.fromEntries(values))) onChange();
-  };
-  const onchange = (/** @type {Event} */ event) => event.target instanceof HTMLSelectElement && apply(event);
-  const form = html("form", { class: "filters", onsubmit: apply, onchange }, ...fields, html("button", {}, verb));
-  return html("search", {}, form);
-}
-
 /**
  * A button that does one thing at a time, and reports how it went.
  * @param {string} label @param {() => Promise<string | null>} act Resolves to what to tell the user.
@@ -109,8 +97,8 @@ export function filters(verb, fields, onChange) {
 export function action(label, act) {
   const button = html("button", { type: "button" }, label);
   let isBusy = false;
-  button.addEventListener("click", async () => {
-    if (isBusy) return;
+  button.addEventListener("click", async (event) => {
+    if (isBusy || isSecondClick(event)) return;
     isBusy = true;
     try {
       const result = await act();
@@ -128,8 +116,11 @@ export function action(label, act) {
  * @param {string} question @param {string} verb @param {Child[]} consequences @returns {Promise<boolean>}
  */
 export function confirmed(question, verb, ...consequences) {
-  const cancel = html("button", { type: "button", autofocus: true, onclick: () => dialog.close() }, "Cancel");
-  const accept = html("button", { type: "button", class: "danger", onclick: () => dialog.close(verb) }, verb);
+  // The second half of the double click that opened the dialog may land on either button.
+  const close = (/** @type {string} */ answer) => (/** @type {Event} */ event) =>
+    isSecondClick(event) || dialog.close(answer);
+  const cancel = html("button", { type: "button", autofocus: true, onclick: close("") }, "Cancel");
+  const accept = html("button", { type: "button", class: "danger", onclick: close(verb) }, verb);
   /** @type {HTMLDialogElement} */
   const dialog = html(
     "dialog",
@@ -146,6 +137,11 @@ export function confirmed(question, verb, ...consequences) {
       resolve(dialog.returnValue === verb);
     });
   });
+}
+
+/** @param {Event} event */
+export function isSecondClick(event) {
+  return event instanceof MouseEvent && event.detail > 1;
 }
 
 /** An error stays until it is dismissed. @param {string} text @param {boolean} isError */

@@ -1,0 +1,68 @@
+//! `mcp-events refusals`
+
+use mcp_events::report::{Page, Refusal};
+
+use super::listing::{PageFlags, who, word};
+use super::period::PeriodFlags;
+use crate::exit::Result;
+use crate::terminal::table;
+
+/// List what never became an event or a subscription, latest first
+///
+/// Refusals that are alike are counted in one row.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  mcp-events refusals --since 1h --kind subscribe")]
+pub(crate) struct Refusals {
+    /// Only those of this kind
+    #[arg(long, value_parser = ["source", "ignored", "publish", "subscribe", "sign_in"])]
+    kind: Option<String>,
+    /// Only this source's
+    #[arg(long, value_name = "NAME")]
+    source: Option<String>,
+    /// Only this principal's
+    #[arg(long, allow_hyphen_values = true)]
+    principal: Option<String>,
+    /// Only this tenant's
+    #[arg(long, allow_hyphen_values = true)]
+    tenant: Option<String>,
+    #[command(flatten)]
+    period: PeriodFlags,
+    #[command(flatten)]
+    page: PageFlags,
+}
+
+impl Refusals {
+    pub(super) async fn run(self) -> Result {
+        let show = |Page { items, next, .. }: Page<Refusal>| {
+            if items.is_empty() {
+                eprintln!("There are none.");
+            } else {
+                table(
+                    ["LATEST", "KIND", "COUNT", "FROM", "CAUSE"],
+                    items.into_iter().map(row),
+                );
+            }
+            next
+        };
+        let filters = [
+            ("kind", self.kind),
+            ("source", self.source),
+            ("principal", self.principal),
+            ("tenant", self.tenant),
+        ];
+        let filters = filters.into_iter().chain(self.period.filters()?);
+        self.page.print(&["refusals"], filters, show).await
+    }
+}
+
+fn row(it: Refusal) -> [String; 5] {
+    let principal = it
+        .principal
+        .map(|principal| who(&principal, it.tenant.as_deref()));
+    let cause = match it.name {
+        Some(name) => format!("{name}: {}", it.cause),
+        None => it.cause,
+    };
+    let from = it.source.or(principal).unwrap_or_default();
+    [it.at, word(it.kind), it.count.to_string(), from, cause]
+}

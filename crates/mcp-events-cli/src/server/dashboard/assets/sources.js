@@ -1,0 +1,84 @@
+// The Sources page: how to set each source up, and what it has sent.
+
+import { Away, get } from "./api.js";
+import { hasSelection, html, setText } from "./dom.js";
+import { count, message } from "./format.js";
+import { repeat } from "./timer.js";
+import { badge, block, code, emptyState, facts, heading, link, time } from "./widgets.js";
+
+/** @import { Page, Refusal, Source } from "./api.js" */
+
+const REFRESH_MS = 2000;
+const REASONS = "5";
+
+/** @param {AbortSignal} signal */
+export function sources(signal) {
+  const error = html("p", { class: "error", role: "alert" });
+  const cards = html("div", { class: "stack" });
+  let shown = "";
+  repeat(REFRESH_MS, signal, async () => {
+    try {
+      const { items } = /** @type {Page<Source>} */ (await get("v1/sources"));
+      setText(error, "");
+      if (JSON.stringify(items) === shown) return;
+      const drawn = await Promise.all(items.map(async (source) => card(source, await reasons(source))));
+      if (hasSelection(cards) || cards.querySelector(":focus-visible")) return;
+      shown = JSON.stringify(items);
+      cards.replaceChildren(...(drawn.length ? drawn : [empty()]));
+    } catch (failure) {
+      setText(error, failure instanceof Away ? "" : message(failure));
+    }
+  });
+  return [heading("Sources", "Other services that send events here."), error, cards];
+}
+
+/** @param {Source} source */
+async function reasons({ name, ignored, refused }) {
+  if (!ignored && !refused) return [];
+  return /** @type {Page<Refusal>} */ (await get("v1/refusals", { source: name, limit: REASONS })).items;
+}
+
+/** @param {Source} source @param {Refusal[]} refusals */
+function card(source, refusals) {
+  const { name, heardAt, storedAt, stored, ignored, refused } = source;
+  const types = source.eventTypes.map((type) => link(code(type), "events", { name: type }));
+  const activity = facts({
+    Provider: source.provider,
+    "Last heard": time(heardAt) ?? "Never",
+    Stored: html("span", {}, count(stored, "event", "events"), storedAt && ", the latest at ", time(storedAt)),
+    Ignored: count(ignored, "body that no event type takes", "bodies that no event type takes"),
+    Refused: count(refused, "request", "requests"),
+    "Event types": html("div", { class: "actions" }, ...types),
+  });
+  return html(
+    "section",
+    { class: "card stack", "aria-label": name },
+    html("h2", {}, code(name)),
+    html("div", { class: "pair" }, activity, setup(source)),
+    refusals.length > 0 && html("ul", { class: "reasons" }, ...refusals.map(reason)),
+    refusals.length > 0 && link("All its refusals", "refusals", { source: name }),
+  );
+}
+
+/** @param {Source} source */
+function setup({ url, setup }) {
+  const isLocal = /^http:\/\/(127\.|localhost|\[::1\])/.test(url);
+  return html(
+    "div",
+    { class: "stack" },
+    block("URL", url),
+    isLocal && html("small", {}, "Only this machine reaches that. For a hosted service, set public_url."),
+    html("ol", {}, ...setup.map((step) => html("li", {}, step))),
+  );
+}
+
+/** @param {Refusal} refusal */
+function reason({ kind, cause, count: times, at }) {
+  const label = kind === "ignored" ? badge(kind) : badge("given_up", "Refused");
+  return html("li", {}, label, " ", cause, html("small", {}, ` ${count(times, "time", "times")}, last at `, time(at)));
+}
+
+function empty() {
+  const advice = html("p", {}, "Add a ", code("[[sources]]"), " table to the config, and send the server SIGHUP.");
+  return html("div", { class: "card" }, emptyState("No sources", advice));
+}

@@ -1,0 +1,188 @@
+//! The list of attempts: what the nodes remember, with the failures that the store has.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::paging::page;
+use super::{Inspector, filters};
+use crate::delivery::{Recall, Recalled};
+use crate::error::OperationError;
+use crate::protocol::{CallbackUrl, Position, json, safe_event_id};
+use crate::report::{Attempt, DeliveryFilter, Outcome, Page, Paging, Status};
+use crate::store::{
+    Aftermath, AttemptId, Deliveries, FailedAttempt, GivenUp, KeptDelivery, Key, Order, StoreError,
+};
+use crate::time::Wall;
+
+/// Until then, another node may not have saved that it gave a delivery up, which would look like a resend.
+const SAVED_AFTER: Duration = Duration::from_secs(1);
+
+impl Inspector {
+    pub(crate) async fn deliveries(
+        &self,
+        filter: &DeliveryFilter,
+        paging: &Paging,
+    ) -> Result<Page<Attempt>, OperationError> {
+        let (limit, status, filter) = (paging.limit()?, filter.status, filter.deliveries()?);
+        let recall = |before| Recall {
+            filter: filter.clone(),
+            status,
+            before,
+            limit: limit + 1,
+            with_requests: true,
+        };
+        let attempts = if status == Some(Status::GivenUp) {
+            let [position, key] = paging.place()?;
+            self.save_progress().await;
+            let order = Order::Listing(Position(position), Key(key));
+            let stored = self
+                .store
+                .given_up(filter.clone(), order, limit + 1)
+                .await?;
+            let recent = self.attempts_before(recall(AttemptId::MAX)).await?;
+            stored
+                .into_iter()
+                .map(|stored| last_attempt(stored, &recent))
+                .collect()
+        } else {
+            let [before] = paging.place()?;
+            let recent = self.attempts_before(recall(AttemptId(before))).await?;
+            self.with_later_outcomes(recent).await?
+        };
+        Ok(page(attempts, limit, |last| last.id.clone()))
+    }
+
+    /// Newest first. Whatever this node has of them is in the store when it returns.
+    async fn attempts_before(&self, recall: Recall) -> Result<Vec<Recalled>, StoreError> {
+        let mut found = self.peers.recall(recall.clone()).await?;
+        self.save_progress().await;
+        if recall.status != Some(Status::Delivered) {
+            let were_last = recall.status.map(|status| status == Status::GivenUp);
+            let stored = self
+                .store
+                .failures(recall.filter, were_last, recall.before, recall.limit);
+            found.extend(stored.await?.into_iter().map(saved_failure));
+        }
+        Ok(Recalled::newest(found, recall.limit))
+    }
+
+    async fn with_later_outcomes(&self, found: Vec<Recalled>) -> Result<Vec<Attempt>, StoreError> {
+        let saved_before = AttemptId::first_at(Wall::now() - SAVED_AFTER);
+        let was_given_up =
+            |it: &Recalled| it.attempt.status == Status::GivenUp && it.id < saved_before;
+        let given_up = Vec::from_iter(
+            found
+                .iter()
+                .filter(|it| was_given_up(it))
+                .map(|it| it.delivery),
+        );
+        let mut outcomes = HashMap::new();
+        if !given_up.is_empty() {
+            for aftermath in self.store.aftermaths(given_up).await? {
+                outcomes.insert(aftermath.delivery, later_outcome(aftermath));
+            }
+        }
+        let attempts = found.into_iter().map(|mut it| {
+            if was_given_up(&it) {
+                it.attempt.later_outcome = outcomes.get(&it.delivery).copied().flatten();
+            }
+            it.attempt
+        });
+        Ok(attempts.collect())
+    }
+}
+
+impl DeliveryFilter {
+    pub(crate) fn deliveries(&self) -> Result<Deliveries, OperationError> {
+        Ok(Deliveries {
+            subscription: self.subscription.clone(),
+            principal: self.principal.clone(),
+            principal_contains: filters::text("principalContains", &self.principal_contains)?,
+            tenant: self.tenant.clone(),
+            name: self.name.clone(),
+            event_id: self.event_id.clone().map(safe_event_id),
+            period: filters::period(&self.since, &self.until)?,
+        })
+    }
+}
+
+/// Of a delivery that was given up, and no longer has an exception for that.
+fn later_outcome(aftermath: Aftermath) -> Option<Outcome> {
+    let ((_, position), lane) = (aftermath.delivery, aftermath.lane.unwrap_or_default());
+    let is_pending = lane.pending.iter().any(|retry| retry.position == position)
+        || (lane.shelf.is_some() && aftermath.is_shelved);
+    if is_pending {
+        return (!aftermath.has_ended).then_some(Outcome::Waiting);
+    }
+    let is_settled =
+        position <= lane.resume_after.unwrap_or(aftermath.routed) || lane.ahead.contains(&position);
+    is_settled.then_some(Outcome::Delivered)
+}
+
+fn saved_failure((delivery, failure): (KeptDelivery, FailedAttempt)) -> Recalled {
+    let status = match failure.retry_at {
+        Some(_) => Status::Failed,
+        None => Status::GivenUp,
+    };
+    let attempt = Attempt {
+        status,
+        attempt: Some(failure.number),
+        duration_ms: Some(failure.took.as_micros() as f64 / 1000.0),
+        http_status: failure.http_status,
+        retry_at: failure.retry_at.map(Wall::rfc3339),
+        ..bare_attempt(
+            failure.id.0.to_string(),
+            delivery,
+            failure.cause,
+            failure.at,
+        )
+    };
+    Recalled {
+        id: failure.id,
+        delivery: (failure.key, failure.position),
+        attempt,
+    }
+}
+
+fn last_attempt(
+    GivenUp {
+        delivery,
+        cause,
+        at,
+        ..
+    }: GivenUp,
+    recent: &[Recalled],
+) -> Attempt {
+    let (key, position) = (delivery.key, delivery.position);
+    let id = format!("{}.{}", position.0, key.0);
+    match recent.iter().find(|it| it.delivery == (key, position)) {
+        Some(Recalled { attempt, .. }) => Attempt {
+            id,
+            ..attempt.clone()
+        },
+        None => bare_attempt(id, delivery, cause, at),
+    }
+}
+
+/// One of which nothing is known but that it gave its delivery up.
+fn bare_attempt(id: String, delivery: KeptDelivery, cause: String, at: Wall) -> Attempt {
+    Attempt {
+        id,
+        subscription: delivery.subscription,
+        principal: delivery.principal,
+        tenant: delivery.tenant,
+        name: delivery.name,
+        arguments: json::parse(&delivery.arguments),
+        origin: CallbackUrl::origin_of(&delivery.url),
+        event_id: delivery.event_id,
+        status: Status::GivenUp,
+        later_outcome: None,
+        at: at.rfc3339(),
+        attempt: None,
+        duration_ms: None,
+        http_status: None,
+        cause: Some(cause),
+        retry_at: None,
+        request: None,
+    }
+}

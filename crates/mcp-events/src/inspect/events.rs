@@ -1,0 +1,236 @@
+//! The list of events. Times and types are found by position and by index. A text or a tenant is searched for,
+//! in short reads that the writer never waits for.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::{Inspector, filters};
+use crate::catalog::{Catalog, DIGEST_SUFFIX, fold};
+use crate::error::OperationError;
+use crate::protocol::{Event, Position};
+use crate::report::{self, EventFilter, EventPage, Paging};
+use crate::store::{Scan, Sieve, StoreError};
+use crate::time::{Period, Wall};
+
+/// One request's budget.
+const MAX_READS: usize = 100;
+const MAX_TIME: Duration = Duration::from_secs(2);
+/// The events that one read of a search gives, and the positions that it looks at for a tenant's.
+const READ: usize = 2000;
+const WINDOW: usize = 20_000;
+/// A page ends once it has this much data.
+const MAX_BYTES: usize = 8 << 20;
+
+/// What the store cannot judge.
+struct Wanted {
+    /// Folded.
+    text: Option<String>,
+    tenant: Option<String>,
+    catalog: Arc<Catalog>,
+}
+
+impl Inspector {
+    pub(crate) async fn events(
+        &self,
+        filter: &EventFilter,
+        paging: &Paging,
+    ) -> Result<EventPage, OperationError> {
+        let (limit, [before]) = (paging.limit()?, paging.place()?);
+        let newer_than = newer_than(filter, paging)?;
+        let wanted = Arc::new(Wanted {
+            text: filters::text("contains", &filter.contains)?.map(|text| fold(&text)),
+            tenant: filter.tenant.clone(),
+            catalog: self.catalog.borrow().clone(),
+        });
+        let period = filters::period(&filter.since, &filter.until)?;
+        let head = self.store.latest().await?;
+        let (after, through) = self.stretch(period, head).await?;
+        let name = filter.name.as_deref();
+        let mut rest = Scan {
+            name: name.map(|name| name.strip_suffix(DIGEST_SUFFIX).unwrap_or(name).into()),
+            after: after.max(newer_than.unwrap_or(Position::START)),
+            through: through.min(Position(before.saturating_sub(1))),
+            limit: if wanted.text.is_some() {
+                READ
+            } else {
+                limit + 1
+            },
+            newest_first: newer_than.is_none(),
+        };
+
+        let (events, incomplete) = self.search_log(&mut rest, &wanted, limit).await?;
+        let has_more = rest.after < rest.through;
+        let mut page = EventPage {
+            items: events.into_iter().map(describe).collect(),
+            next: None,
+            incomplete,
+            searched_back_to: None,
+            latest: head.0.to_string(),
+        };
+        if has_more && rest.newest_first {
+            let oldest_seen = rest.through.next();
+            page.next = Some(oldest_seen.0.to_string());
+            if incomplete {
+                let oldest_seen = self.store.pick(vec![oldest_seen]).await?.events.pop();
+                page.searched_back_to = oldest_seen.map(|event| event.received_at.rfc3339());
+            }
+        } else if has_more {
+            page.latest = rest.after.0.to_string();
+        }
+        Ok(page)
+    }
+
+    /// The position after which the period begins, and its last. What has outstayed retention is left out.
+    async fn stretch(
+        &self,
+        period: Period,
+        head: Position,
+    ) -> Result<(Position, Position), StoreError> {
+        let since = period
+            .since
+            .unwrap_or_default()
+            .max(Wall::now() - self.retention);
+        let after = self.store.position_before(since).await?;
+        let Some(until) = period.until else {
+            return Ok((after, head));
+        };
+        let through = self.store.position_before(until + Duration::from_millis(1));
+        Ok((after, head.min(through.await?)))
+    }
+
+    /// Leaves in `rest` what is still to be looked at. True if it was the budget that stopped it.
+    async fn search_log(
+        &self,
+        rest: &mut Scan,
+        wanted: &Arc<Wanted>,
+        limit: usize,
+    ) -> Result<(Vec<Event>, bool), StoreError> {
+        let sieve = Sieve {
+            tenant: wanted.tenant.clone(),
+            tenant_types: wanted.catalog.tenant_fields().into_keys().collect(),
+            principal: None,
+        };
+        let (began, mut reads) = (Instant::now(), 0);
+        let (mut found, mut bytes) = (Vec::new(), 0);
+        while rest.after < rest.through {
+            if reads == MAX_READS || began.elapsed() > MAX_TIME {
+                let incomplete = found.len() < limit;
+                return Ok((found, incomplete));
+            }
+            reads += 1;
+            let scan = window(rest, wanted.tenant.is_some());
+            let excerpt = self.store.sift(scan.clone(), sieve.clone()).await?;
+            let reached = match excerpt.events.last() {
+                Some(last) if excerpt.cut => last.position,
+                _ if scan.newest_first => scan.after.next(),
+                _ => scan.through,
+            };
+            for event in wanted.among(excerpt.events).await {
+                if found.len() == limit || bytes > MAX_BYTES {
+                    return Ok((found, false));
+                }
+                pass(rest, event.position);
+                bytes += event.size();
+                found.push(event);
+            }
+            pass(rest, reached);
+        }
+        Ok((found, false))
+    }
+}
+
+fn newer_than(filter: &EventFilter, paging: &Paging) -> Result<Option<Position>, OperationError> {
+    let invalid = |problem: &str| Err(OperationError::Invalid(problem.into()));
+    match (filter.newer_than.as_deref().map(str::parse), &paging.after) {
+        (None, _) => Ok(None),
+        (Some(Ok(position)), None) => Ok(Some(Position(position))),
+        (Some(Err(_)), _) => invalid("newerThan must be the latest of an earlier page, or 0"),
+        (Some(_), Some(_)) => invalid("give either newerThan or after, and not both"),
+    }
+}
+
+/// The part of a scan that one read covers.
+fn window(rest: &Scan, is_bounded: bool) -> Scan {
+    let mut scan = rest.clone();
+    if is_bounded && scan.newest_first {
+        scan.after = scan.after.max(Position(scan.through.0 - WINDOW as i64));
+    } else if is_bounded {
+        scan.through = scan.through.min(scan.after.plus(WINDOW));
+    }
+    scan
+}
+
+/// Takes this position, and all that came before it, off a scan.
+fn pass(rest: &mut Scan, position: Position) {
+    if rest.newest_first {
+        rest.through = position.previous();
+    } else {
+        rest.after = position;
+    }
+}
+
+impl Wanted {
+    /// Reading a megabyte of JSON would hold up every task that shares the thread.
+    async fn among(self: &Arc<Self>, mut events: Vec<Event>) -> Vec<Event> {
+        if self.text.is_none() && self.tenant.is_none() {
+            return events;
+        }
+        let this = self.clone();
+        let judged = tokio::task::spawn_blocking(move || {
+            events.retain(|event| this.is_of_tenant(event) && this.has_text(event));
+            events
+        });
+        judged.await.unwrap_or_default()
+    }
+
+    /// The store has judged all but the events from before their type had tenants.
+    fn is_of_tenant(&self, event: &Event) -> bool {
+        if self.tenant.is_none() || event.tenant.is_some() {
+            return true;
+        }
+        let listing = self.catalog.get(&event.name);
+        listing
+            .is_some_and(|it| it.tenant_in(&event.payload()).as_deref() == self.tenant.as_deref())
+    }
+
+    /// JSON's own quotes and brackets are not text, and its escapes are undone.
+    fn has_text(&self, event: &Event) -> bool {
+        let Some(text) = &self.text else {
+            return true;
+        };
+        let is_as_written = !event.data.contains('\\');
+        if is_as_written && !fold(&event.data).contains(text) {
+            return false;
+        }
+        // A number is found by its digits as they were written, which parsing may change.
+        let has_punctuation =
+            text.contains(['"', '{', '}', '[', ']', ':', ',']) || text.trim() != text;
+        (is_as_written && !has_punctuation) || has_text(&event.payload(), text)
+    }
+}
+
+fn has_text(value: &Value, text: &str) -> bool {
+    match value {
+        Value::String(found) => fold(found).contains(text),
+        Value::Array(items) => items.iter().any(|item| has_text(item, text)),
+        Value::Object(members) => members
+            .iter()
+            .any(|(key, member)| fold(key).contains(text) || has_text(member, text)),
+        other => other.to_string().contains(text),
+    }
+}
+
+pub(super) fn describe(event: Event) -> report::Event {
+    report::Event {
+        event_id: event.id,
+        name: event.name,
+        tenant: event.tenant,
+        timestamp: event.timestamp,
+        received_at: event.received_at.rfc3339(),
+        audience: event.audience,
+        data: RawValue::from_string(event.data).unwrap_or_default(),
+    }
+}

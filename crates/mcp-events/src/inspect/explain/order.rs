@@ -1,0 +1,109 @@
+//! Which findings an explanation shows, and in what order. No IO.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::case::Case;
+use crate::protocol::json;
+use crate::report::{Explanation, ExplanationFilter, Finding, Outcome};
+use crate::store::Key;
+
+/// A subscription that lapsed hours ago may be the very reason that an agent slept. One that ended days ago is not.
+const LONG_BEFORE: Duration = Duration::from_secs(24 * 3600);
+
+pub(super) struct Ranked {
+    finding: Finding,
+    rank: i64,
+    key: Key,
+    had_long_ended: bool,
+}
+
+impl Ranked {
+    pub(super) fn new(case: &Case<'_>, finding: Finding) -> Self {
+        let rank = match finding.outcome {
+            _ if case.is_of_other_tenant() => 8,
+            Outcome::GivenUp => 0,
+            Outcome::Waiting => 1,
+            Outcome::Expired => 2,
+            Outcome::Unknown => 3,
+            Outcome::NotVisible => 4,
+            Outcome::FilteredOut => 5,
+            Outcome::SubscribedLater => 6,
+            Outcome::Delivered => 7,
+        };
+        let ended_at = case.listed.end.map(|end| end.at);
+        Self {
+            finding,
+            rank,
+            key: case.listed.stored.key,
+            had_long_ended: ended_at
+                .is_some_and(|at| case.event.received_at.since(at) > LONG_BEFORE),
+        }
+    }
+
+    fn place(&self) -> (i64, Reverse<Key>) {
+        (self.rank, Reverse(self.key))
+    }
+}
+
+/// The subscriptions are judged in windows, by key. This is a place in one of them.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    /// The window has the keys before this one.
+    pub(super) window: Key,
+    /// The rank and key of the last finding that was shown, if any was.
+    shown: Option<(i64, Reverse<Key>)>,
+}
+
+impl Place {
+    /// From the numbers of `after`. A rank that no finding has is the start of a window.
+    pub(super) fn new([window, rank, key]: [i64; 3]) -> Self {
+        Self {
+            window: Key(window),
+            shown: (rank != i64::MAX).then_some((rank, Reverse(Key(key)))),
+        }
+    }
+}
+
+/// One page of a window's findings, with no events. `next_window` is where the subscriptions go on.
+pub(super) fn arrange(
+    mut found: Vec<Ranked>,
+    filter: &ExplanationFilter,
+    (place, limit): (Place, usize),
+    next_window: Option<Key>,
+) -> Explanation {
+    let whole = found.len();
+    // Someone who asks about a person whose every subscription has lapsed has found their answer.
+    let names_someone = filter.principal.is_some() || filter.principal_contains.is_some();
+    let is_the_answer = names_someone && found.iter().all(|it| it.had_long_ended);
+    if filter.state.is_none() && !is_the_answer {
+        found.retain(|it| !it.had_long_ended);
+    }
+    let (omitted, mut counts) = (whole - found.len(), BTreeMap::new());
+    for it in &found {
+        *counts.entry(json::word(it.finding.outcome)).or_default() += 1;
+    }
+
+    found.retain(|it| {
+        filter
+            .outcome
+            .is_none_or(|wanted| wanted == it.finding.outcome)
+            && place.shown.is_none_or(|shown| it.place() > shown)
+    });
+    found.sort_by_key(Ranked::place);
+    let next = if found.len() > limit {
+        let last = &found[limit - 1];
+        Some(format!("{}.{}.{}", place.window.0, last.rank, last.key.0))
+    } else {
+        next_window.map(|window| format!("{}.{}.0", window.0, i64::MAX))
+    };
+    Explanation {
+        counts,
+        omitted,
+        incomplete: next_window.is_some() || place.window != Key(i64::MAX),
+        events: Vec::new(),
+        items: found.into_iter().take(limit).map(|it| it.finding).collect(),
+        next,
+    }
+}

@@ -1,0 +1,71 @@
+//! An explanation that an app can show to its own user. No IO.
+//!
+//! Each sentence is written anew from the outcome, so that nothing gets through by being in an operator's one.
+//! Those quote the event's data, and tell more of a failure than a subscriber is told.
+
+use serde_json::value::RawValue;
+
+use crate::catalog::DIGEST_SUFFIX;
+use crate::report::{Event, Explanation, Finding, Outcome};
+
+/// The findings are all of one principal.
+pub(super) fn redact(explanation: &mut Explanation) {
+    let Explanation { events, items, .. } = explanation;
+    events
+        .retain(|event| event.tenant.is_none() || items.iter().any(|it| it.tenant == event.tenant));
+    // Where an event from before its type had tenants has the id of a tenant's, a finding is about the latter.
+    let of_tenants = Vec::from_iter(
+        events
+            .iter()
+            .filter(|it| it.tenant.is_some())
+            .map(|it| it.name.clone()),
+    );
+    events.retain(|event| event.tenant.is_some() || !of_tenants.contains(&event.name));
+    for event in events {
+        event.audience = None;
+        if !items.iter().any(|finding| has_delivered(finding, event)) {
+            event.data = RawValue::from_string("{}".into()).unwrap_or_default();
+        }
+    }
+    for finding in items {
+        finding.detail = sentence(finding);
+    }
+}
+
+fn has_delivered(finding: &Finding, event: &Event) -> bool {
+    let name = finding
+        .name
+        .strip_suffix(DIGEST_SUFFIX)
+        .unwrap_or(&finding.name);
+    finding.outcome == Outcome::Delivered
+        && name == event.name
+        && (event.tenant.is_none() || finding.tenant == event.tenant)
+}
+
+fn sentence(finding: &Finding) -> String {
+    match (finding.outcome, &finding.argument, &finding.until) {
+        (Outcome::Delivered, ..) => "The callback accepted it.".into(),
+        (Outcome::FilteredOut, Some(argument), _) => {
+            format!("It does not satisfy the argument {argument}.")
+        }
+        (Outcome::FilteredOut, ..) => "It does not satisfy the arguments.".into(),
+        (Outcome::NotVisible, ..) => "This subscriber may not see it.".into(),
+        (Outcome::Expired, ..) => {
+            let cause = finding
+                .cause
+                .as_deref()
+                .unwrap_or_default()
+                .replace('_', " ");
+            format!("The subscription ended first: {cause}.")
+        }
+        (Outcome::Waiting, _, Some(until)) => {
+            format!("It has yet to be delivered, and waits until {until}.")
+        }
+        (Outcome::Waiting, ..) => "It has yet to be delivered.".into(),
+        (Outcome::GivenUp, ..) => {
+            "The callback did not accept it, and its attempts are over.".into()
+        }
+        (Outcome::SubscribedLater, ..) => "The subscription began after it.".into(),
+        (Outcome::Unknown, ..) => "What would tell is no longer kept.".into(),
+    }
+}

@@ -1,0 +1,137 @@
+//! What attempts have left to save. Subscriptions take turns, so that a busy one delays no other's. No IO.
+
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
+
+use crate::store::{FailedAttempt, Key};
+use crate::time::Wall;
+
+/// Rows in one round: a few milliseconds of the writer's time.
+const FAILURES_A_ROUND: usize = 500;
+const DELIVERIES_A_ROUND: usize = 200;
+/// With this many waiting, a subscription's failure replaces its own oldest. With twice as many, it is dropped.
+const CROWDED: usize = 20_000;
+
+#[derive(Default)]
+pub(super) struct Failures {
+    /// Each is in the order of its ids.
+    by_subscription: HashMap<Key, VecDeque<FailedAttempt>>,
+    turns: VecDeque<Key>,
+    count: usize,
+}
+
+impl Failures {
+    pub(super) fn note(&mut self, attempt: FailedAttempt) {
+        if self.count >= 2 * CROWDED && !self.by_subscription.contains_key(&attempt.key) {
+            return;
+        }
+        let waiting = self.by_subscription.entry(attempt.key).or_default();
+        if waiting.is_empty() {
+            self.turns.push_back(attempt.key);
+        }
+        waiting.insert(waiting.partition_point(|it| it.id < attempt.id), attempt);
+        let most = if self.count >= CROWDED {
+            1
+        } else {
+            FailedAttempt::KEPT
+        };
+        if waiting.len() > most {
+            waiting.pop_front();
+        } else {
+            self.count += 1;
+        }
+    }
+
+    /// Each subscription's newest come first.
+    pub(super) fn take(&mut self) -> Vec<FailedAttempt> {
+        let mut taken = Vec::new();
+        while taken.len() < FAILURES_A_ROUND
+            && let Some(key) = self.turns.pop_front()
+            && let Some(waiting) = self.by_subscription.get_mut(&key)
+        {
+            taken.extend(waiting.pop_back());
+            if waiting.is_empty() {
+                self.by_subscription.remove(&key);
+            } else {
+                self.turns.push_back(key);
+            }
+        }
+        self.count -= taken.len();
+        taken
+    }
+}
+
+#[derive(Default)]
+pub(super) struct LastDeliveries {
+    times: HashMap<Key, Wall>,
+    turns: VecDeque<Key>,
+}
+
+impl LastDeliveries {
+    pub(super) fn note(&mut self, key: Key, at: Wall) {
+        let latest = self.times.entry(key).or_insert_with(|| {
+            self.turns.push_back(key);
+            at
+        });
+        *latest = at.max(*latest);
+    }
+
+    pub(super) fn take(&mut self) -> Vec<(Key, Wall)> {
+        let keys = self.turns.drain(..self.turns.len().min(DELIVERIES_A_ROUND));
+        keys.filter_map(|key| self.times.remove_entry(&key))
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::protocol::Position;
+    use crate::store::AttemptId;
+
+    fn failure(key: i64, id: i64) -> FailedAttempt {
+        FailedAttempt {
+            id: AttemptId(id),
+            key: Key(key),
+            position: Position(id),
+            number: 1,
+            at: Wall::EPOCH,
+            took: Duration::ZERO,
+            http_status: None,
+            cause: String::new(),
+            retry_at: None,
+        }
+    }
+
+    #[test]
+    fn a_crowd_of_failures_is_bounded_and_a_lone_one_is_in_the_next_round() {
+        let mut failures = Failures::default();
+        for id in 0..300_000 {
+            failures.note(failure(id % 300, id));
+        }
+        failures.note(failure(1000, 0));
+        assert_eq!(failures.count, CROWDED + 1);
+
+        let round = failures.take();
+        assert_eq!(round.len(), FAILURES_A_ROUND);
+        assert!(round.iter().any(|it| it.key == Key(1000)));
+        assert_eq!(round[0].id, AttemptId(299_700), "the newest goes first");
+        while !failures.take().is_empty() {}
+        assert!(failures.count == 0 && failures.by_subscription.is_empty());
+    }
+
+    #[test]
+    fn a_busy_subscription_does_not_keep_anothers_last_delivery_from_being_saved() {
+        let (mut deliveries, mut saved) = (LastDeliveries::default(), HashMap::default());
+        for round in 0..3 {
+            for key in 0..3 * DELIVERIES_A_ROUND as i64 {
+                deliveries.note(Key(key), Wall(round));
+            }
+            saved.extend(deliveries.take());
+        }
+        assert_eq!(saved.len(), 3 * DELIVERIES_A_ROUND);
+    }
+}

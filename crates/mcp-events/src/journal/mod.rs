@@ -1,0 +1,147 @@
+//! Collects what an operator may want to look back on, and saves it in the background.
+//!
+//! Noting something takes a short lock and never waits for the store. Each round saves a bounded amount, so
+//! neither a crowd of dead callbacks nor a flood of bad requests can take the writer from anyone.
+
+mod attempts;
+mod refusals;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use self::attempts::{Failures, LastDeliveries};
+pub(crate) use self::refusals::Refusal;
+use self::refusals::Refusals;
+use crate::store::{FailedAttempt, Key, Notes, Noting, SourceRecord, StoreError};
+use crate::task::Tasks;
+use crate::time::Wall;
+
+/// As for checkpoints. A crash forgets about this much.
+const INTERVAL: Duration = Duration::from_millis(200);
+/// How long a shutdown goes on saving a backlog.
+const LAST_ROUNDS: Duration = Duration::from_secs(2);
+
+pub(crate) struct Journal {
+    store: Arc<dyn Noting>,
+    tasks: Tasks,
+    /// Apart from the rest, since every delivery takes this lock.
+    last_deliveries: Mutex<LastDeliveries>,
+    unsaved: Mutex<Unsaved>,
+    /// Held for a round, so that whoever has waited for one knows that the earlier ones are over too.
+    in_order: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct Unsaved {
+    failures: Failures,
+    refusals: Refusals,
+    sources: HashMap<String, SourceRecord>,
+    settled_envelopes: Vec<Key>,
+}
+
+impl Journal {
+    pub(crate) fn new(store: Arc<dyn Noting>, tasks: Tasks) -> Self {
+        Self {
+            store,
+            tasks,
+            last_deliveries: Mutex::default(),
+            unsaved: Mutex::default(),
+            in_order: tokio::sync::Mutex::default(),
+        }
+    }
+
+    pub(crate) fn delivered(&self, key: Key, at: Wall) {
+        self.last_deliveries.lock().note(key, at);
+    }
+
+    pub(crate) fn failed(&self, attempt: FailedAttempt) {
+        self.unsaved.lock().failures.note(attempt);
+    }
+
+    pub(crate) fn refused(&self, refusal: &Refusal<'_>) {
+        let row = refusal.row(Wall::now());
+        self.unsaved.lock().refusals.note(row);
+    }
+
+    /// Adds to a source's record.
+    pub(crate) fn heard(&self, news: SourceRecord) {
+        let sources = &mut self.unsaved.lock().sources;
+        match sources.get_mut(&news.name) {
+            Some(record) => record.add(&news),
+            None => drop(sources.insert(news.name.clone(), news)),
+        }
+    }
+
+    pub(crate) fn settled_envelope(&self, key: Key) {
+        self.unsaved.lock().settled_envelopes.push(key);
+    }
+
+    pub(crate) async fn run(self: Arc<Self>) {
+        let mut was_failing = false;
+        loop {
+            tokio::time::sleep(INTERVAL).await;
+            let saved = self.save().await;
+            if let (Err(cause), false) = (&saved, was_failing) {
+                tracing::error!(%cause, "cannot save failures and refusals yet");
+            }
+            was_failing = saved.is_err();
+        }
+    }
+
+    /// One round. True if there was something to save. It may be cancelled, and the saving then goes on.
+    pub(crate) async fn save(self: &Arc<Self>) -> Result<bool, StoreError> {
+        let this = self.clone();
+        self.tasks.finish(async move { this.round().await }).await
+    }
+
+    /// Saves what is left, once the tasks have stopped.
+    pub(crate) async fn finish(&self) {
+        let deadline = Instant::now() + LAST_ROUNDS;
+        while matches!(self.round().await, Ok(true)) && Instant::now() < deadline {}
+    }
+
+    async fn round(&self) -> Result<bool, StoreError> {
+        let _in_order = self.in_order.lock().await;
+        let notes = Arc::new(self.take());
+        if notes.is_empty() {
+            return Ok(false);
+        }
+        let saved = self.store.save_notes(notes.clone()).await;
+        if saved.is_err() {
+            self.take_back(&notes);
+        }
+        saved.map(|()| true)
+    }
+
+    fn take(&self) -> Notes {
+        let last_deliveries = self.last_deliveries.lock().take();
+        let mut unsaved = self.unsaved.lock();
+        Notes {
+            last_deliveries,
+            failures: unsaved.failures.take(),
+            refusals: unsaved.refusals.take(),
+            sources: unsaved.sources.drain().map(|(_, it)| it).collect(),
+            settled_envelopes: std::mem::take(&mut unsaved.settled_envelopes),
+        }
+    }
+
+    fn take_back(&self, notes: &Notes) {
+        for &(key, at) in &notes.last_deliveries {
+            self.delivered(key, at);
+        }
+        for record in &notes.sources {
+            self.heard(record.clone());
+        }
+        let mut unsaved = self.unsaved.lock();
+        for attempt in &notes.failures {
+            unsaved.failures.note(attempt.clone());
+        }
+        for row in &notes.refusals {
+            unsaved.refusals.note(row.clone());
+        }
+        unsaved.settled_envelopes.extend(&notes.settled_envelopes);
+    }
+}

@@ -1,0 +1,75 @@
+//! Revocations, erasures, and what a change of config would end.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// Which subscriptions and streams to end. It needs a principal or a tenant.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Revocation {
+    /// Only this principal's. With no tenant, that is in every tenant.
+    pub principal: Option<String>,
+    /// Only this tenant's.
+    pub tenant: Option<String>,
+    /// Only those to this event type.
+    pub name: Option<String>,
+    /// Only those that have each of these arguments.
+    pub arguments: Option<serde_json::Map<String, Value>>,
+    /// Only the subscription with this id, in place of `name` and `arguments`.
+    pub subscription: Option<String>,
+}
+
+/// What to erase: a principal, a tenant, or one event by its type and id.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Erasure {
+    /// Its subscriptions, its name in audiences, and the events that were for it alone.
+    pub principal: Option<String>,
+    /// Its events and subscriptions. Beside a principal or an event, it narrows those to this tenant.
+    pub tenant: Option<String>,
+    /// The event's type.
+    pub name: Option<String>,
+    /// The event's id.
+    pub event_id: Option<String>,
+}
+
+/// What an erasure removed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Erased {
+    /// Events, with their records.
+    pub events: usize,
+    /// Events that stay for others, and whose audience no longer names the principal.
+    pub audiences: usize,
+    /// Webhook subscriptions, live or ended.
+    pub subscriptions: usize,
+}
+
+/// Subscriptions to one event type that a change of config would end, for one cause.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Loss {
+    /// The event type, or `*` for any.
+    pub name: String,
+    /// As a subscription's `ending` would have it.
+    pub cause: String,
+    /// For people.
+    pub detail: String,
+    /// How many. Null where only catalogs were compared.
+    pub subscriptions: Option<usize>,
+}
+
+impl Loss {
+    /// Of subscriptions to any event type, whose callers may lose their credentials.
+    pub fn of_credentials(detail: impl Into<String>) -> Self {
+        Self {
+            name: "*".into(),
+            cause: "revoked".into(),
+            detail: detail.into(),
+            subscriptions: None,
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! What an operator asks of a running server, and what it answers. These types are also the admin API's
+//! JSON. Times are RFC 3339.
+
+mod changes;
+mod deliveries;
+mod events;
+mod explanation;
+mod refusals;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use self::changes::{Erased, Erasure, Loss, Revocation};
+pub use self::deliveries::{Attempt, DeliveryFilter, Request, Resendable, Resent, Status};
+pub use self::events::{Event, EventFilter, EventPage};
+pub use self::explanation::{Explanation, ExplanationFilter, Finding, Outcome};
+pub use self::refusals::{Refusal, RefusalFilter, RefusalKind};
+
+/// Which part of a list to give.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Paging {
+    /// The most items to give. The default is 50.
+    #[schemars(range(min = 1, max = 1000))]
+    pub limit: Option<usize>,
+    /// The `next` of the page before.
+    pub after: Option<String>,
+}
+
+/// A part of a list, newest first.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "{T}Page")]
+#[non_exhaustive]
+pub struct Page<T> {
+    /// The items.
+    pub items: Vec<T>,
+    /// What to pass as `after` for more. Null on the last page.
+    pub next: Option<String>,
+}
+
+/// An event type that is in force.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct EventType {
+    /// Its name.
+    pub name: String,
+    /// What it means.
+    pub description: String,
+    /// `authenticated`, `audience` or `hook`.
+    pub access: String,
+    /// What a caller needs to see it.
+    pub scopes: Vec<String>,
+    /// Whether clients get cursors.
+    pub replay: bool,
+    /// The JSON Schema of a subscription's arguments.
+    pub input_schema: Value,
+    /// The JSON Schema of an event's data.
+    pub payload_schema: Value,
+    /// For a digest, the event type that it sums up. Only that one can be published.
+    pub digest_of: Option<String>,
+    /// The payload field that names each event's tenant.
+    pub tenant: Option<String>,
+}
+
+/// Narrows a list of subscriptions.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct SubscriptionFilter {
+    /// Only this principal's.
+    pub principal: Option<String>,
+    /// Only those of principals whose name has this text, in any case.
+    pub principal_contains: Option<String>,
+    /// Only this tenant's.
+    pub tenant: Option<String>,
+    /// Only those to this event type.
+    pub name: Option<String>,
+    /// The default is `live`.
+    pub state: Option<StateFilter>,
+}
+
+/// Which subscriptions to include.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum StateFilter {
+    /// Those that have not ended.
+    Live,
+    /// Those that are failing or suspended.
+    Failing,
+    /// Those that have ended, within retention.
+    Ended,
+    /// Live and ended.
+    All,
+}
+
+/// A webhook subscription and its health.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Subscription {
+    /// The id that its subscriber knows. It is the same if the subscription ends and is made again.
+    pub id: String,
+    /// Whose it is.
+    pub principal: String,
+    /// Its principal's tenant.
+    pub tenant: Option<String>,
+    /// The scopes of the credential that last made or refreshed it.
+    #[serde(default)]
+    pub scopes: Vec<String>,
+    /// That credential's label, which holds no secret.
+    #[serde(default)]
+    pub credential: String,
+    /// Its event type.
+    pub name: String,
+    /// Its filters.
+    pub arguments: Value,
+    /// Its callback, whose path may be a secret.
+    pub url: String,
+    /// `chatgpt` or `sep-3415`.
+    pub dialect: String,
+    /// How it stands.
+    pub state: State,
+    /// When it began.
+    pub created_at: String,
+    /// When it ends without a refresh. Null is never.
+    pub expires_at: Option<String>,
+    /// When it ended.
+    pub ended_at: Option<String>,
+    /// Why it ended: `unsubscribed`, `expired`, `revoked`, `event_type_removed`, `input_schema_changed`,
+    /// `payload_schema_changed` or `abandoned`.
+    pub ending: Option<String>,
+    /// The latest delivery.
+    pub last_delivery_at: Option<String>,
+    /// The kind of failure since then, as the subscriber is told it.
+    pub last_error: Option<String>,
+    /// Since when every attempt has failed.
+    pub failed_since: Option<String>,
+}
+
+/// How a subscription stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum State {
+    /// Its callback accepted the latest attempt, refused just that event with 410 or 413, or has had none.
+    Healthy,
+    /// Its latest attempt failed.
+    Failing,
+    /// It failed for so long that delivery waits for a refresh.
+    Suspended,
+    /// Nothing more is sent to it.
+    Ended,
+}

@@ -1,0 +1,146 @@
+//! The statements behind the operator's lists of what was not delivered.
+
+use std::time::Duration;
+
+use tokio_postgres::Row;
+
+use super::rows::{self, searchable};
+use super::statement::{Statement, query};
+use crate::protocol::Position;
+use crate::store::{
+    Aftermath, AttemptId, Deliveries, FailedAttempt, GivenUp, KeptDelivery, Key, Order, Result,
+    event_id, pattern,
+};
+
+pub(super) fn given_up(filter: &Deliveries, order: Order, limit: usize) -> Statement {
+    let (in_order, position, key) = match order {
+        Order::Listing(position, key) => {
+            ("ORDER BY position DESC, subscription DESC", position, key)
+        }
+        Order::Resending => (
+            "AND ended_at IS NULL ORDER BY at",
+            Position::MAX,
+            Key(i64::MAX),
+        ),
+    };
+    let columns = "cause, at, ended_at IS NOT NULL AS has_ended, EXISTS (
+                       SELECT FROM mcp_events.lanes l WHERE l.subscription = key AND lane::json ->> 'suspended_at' IS NOT NULL
+                   ) AS is_suspended";
+    let rest = format!("kind = 'given_up' AND (position, subscription) < ($10, $11) {in_order}");
+    select("exceptions", columns, &rest, filter, limit)
+        .bind(position)
+        .bind(key)
+}
+
+pub(super) fn read_given_up(row: &Row) -> Result<GivenUp> {
+    Ok(GivenUp {
+        delivery: delivery(row)?,
+        cause: row.try_get("cause")?,
+        at: row.try_get("at")?,
+        has_ended: row.try_get("has_ended")?,
+        is_suspended: row.try_get("is_suspended")?,
+    })
+}
+
+pub(super) fn failures(
+    filter: &Deliveries,
+    were_last: Option<bool>,
+    before: AttemptId,
+    limit: usize,
+) -> Statement {
+    let columns = "x.id AS attempt_id, attempt, at, microseconds, http_status, cause, retry_at";
+    let rest = "($10 IS NULL OR $10 = (retry_at IS NULL)) AND x.id >= $11 AND x.id < $12 ORDER BY x.id DESC";
+    select("failures", columns, rest, filter, limit)
+        .bind(were_last)
+        .bind(AttemptId::first_at(filter.period.since.unwrap_or_default()))
+        .bind(before)
+}
+
+pub(super) fn read_failure(row: &Row) -> Result<(KeptDelivery, FailedAttempt)> {
+    let delivery = delivery(row)?;
+    let http_status: Option<i64> = row.try_get("http_status")?;
+    let attempt = FailedAttempt {
+        id: row.try_get("attempt_id")?,
+        key: delivery.key,
+        position: delivery.position,
+        number: row.try_get::<_, i64>("attempt")? as u32,
+        at: row.try_get("at")?,
+        took: Duration::from_micros(row.try_get::<_, i64>("microseconds")?.unsigned_abs()),
+        http_status: http_status.map(|status| status as u16),
+        cause: row.try_get("cause")?,
+        retry_at: row.try_get("retry_at")?,
+    };
+    Ok((delivery, attempt))
+}
+
+pub(super) fn aftermaths(deliveries: Vec<(Key, Position)>) -> Statement {
+    let (keys, positions): (Vec<_>, Vec<_>) = deliveries.into_iter().unzip();
+    query(
+        "SELECT key, w.position, coalesce(end_lane, lane) AS lane, routed, ended_at IS NOT NULL AS has_ended, EXISTS (
+             SELECT FROM mcp_events.retries r WHERE (r.position, r.subscription) = (w.position, key)
+         ) AS is_shelved
+         FROM unnest($1, $2) w (key, position) JOIN mcp_events.subscriptions USING (key)
+         JOIN mcp_events.shards ON shard = key % 32 LEFT JOIN mcp_events.lanes ON subscription = key
+         WHERE w.position > (SELECT trimmed FROM mcp_events.store)
+             AND NOT EXISTS (SELECT FROM mcp_events.exceptions x WHERE (x.position, x.subscription) = (w.position, key))",
+    )
+    .bind(keys)
+    .bind(positions)
+}
+
+pub(super) fn read_aftermath(row: &Row) -> Result<Aftermath> {
+    Ok(Aftermath {
+        delivery: (row.try_get("key")?, row.try_get("position")?),
+        lane: rows::json(row, "lane")?,
+        routed: row.try_get("routed")?,
+        is_shelved: row.try_get("is_shelved")?,
+        has_ended: row.try_get("has_ended")?,
+    })
+}
+
+/// From a table `x` whose rows each have a subscription, a position and a time. `rest` is further conditions and
+/// the order, whose parameters are `$10` and later.
+fn select(table: &str, columns: &str, rest: &str, filter: &Deliveries, limit: usize) -> Statement {
+    let mut statement = query(format!(
+        "SELECT key, position, s.id, principal, tenant, s.name, arguments, url, coalesce(d.id, e.id) AS event_id, {columns}
+         FROM mcp_events.{table} x
+         JOIN mcp_events.whole_subscriptions s ON key = subscription JOIN mcp_events.events e USING (position)
+         LEFT JOIN mcp_events.digests d USING (position, subscription)
+         WHERE ($1 IS NULL OR s.id = $1) AND ($2 IS NULL OR principal = $2) AND ($6 IS NULL OR principal ~ $6)
+             AND ($3 IS NULL OR s.name = $3) AND ($5 IS NULL OR tenant = $5) AND (e.name <> '' OR d.id IS NOT NULL)
+             AND ($7 IS NULL OR at >= $7) AND ($8 IS NULL OR at <= $8)
+             AND ($4 IS NULL OR coalesce(d.id, e.id) IN ($4, $4 || '@' || tenant) OR EXISTS (
+                 SELECT FROM mcp_events.events c WHERE c.id IN ($4, $4 || '@' || s.tenant)
+                     AND c.name || '.digest' = s.name AND c.position BETWEEN first AND d.position
+             ))
+             AND {rest} LIMIT $9"
+    ));
+    for text in [
+        &filter.subscription,
+        &filter.principal,
+        &filter.name,
+        &filter.event_id,
+        &filter.tenant,
+    ] {
+        statement = statement.bind(text.as_deref().map(searchable));
+    }
+    statement
+        .bind(filter.principal_contains.as_deref().map(pattern::regex))
+        .bind(filter.period.since)
+        .bind(filter.period.until)
+        .bind(limit as i64)
+}
+
+fn delivery(row: &Row) -> Result<KeptDelivery> {
+    Ok(KeptDelivery {
+        key: row.try_get("key")?,
+        position: row.try_get("position")?,
+        subscription: row.try_get("id")?,
+        principal: row.try_get("principal")?,
+        tenant: row.try_get("tenant")?,
+        name: row.try_get("name")?,
+        arguments: row.try_get("arguments")?,
+        url: row.try_get("url")?,
+        event_id: event_id::split(row.try_get("event_id")?).0,
+    })
+}

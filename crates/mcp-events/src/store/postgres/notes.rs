@@ -1,0 +1,115 @@
+//! The statements on what is kept for looking back.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+use tokio_postgres::Row;
+
+use super::Postgres;
+use super::rows::{self, array, searchable};
+use super::statement::query;
+use crate::protocol::json::word;
+use crate::store::{
+    FailedAttempt, Key, Notes, Noting, RefusalQuery, Refused, Result, SourceRecord, pattern,
+};
+use crate::time::Wall;
+
+#[async_trait]
+impl Noting for Postgres {
+    async fn save_notes(&self, notes: Arc<Notes>) -> Result<()> {
+        let deliveries = notes.last_deliveries.iter();
+        let deliveries = deliveries.map(|(key, at)| json!({ "subscription": key, "at": at }));
+        let statement = query(
+            "SELECT mcp_events.save_notes($1::json, $2::json, $3::json, $4::json, $5, $6, $7, $8)",
+        )
+        .bind(array(notes.failures.iter().map(failure_row)))
+        .bind(array(deliveries))
+        .bind(json!(notes.refusals).to_string())
+        .bind(json!(notes.sources).to_string())
+        .bind(&notes.settled_envelopes)
+        .bind(FailedAttempt::KEPT as i64)
+        .bind(Refused::KEPT_OF_OWNER as i64)
+        .bind(Refused::KEPT_OF_PRINCIPALS as i64);
+        self.pool.run(statement).await
+    }
+
+    async fn last_delivery(&self, key: Key) -> Result<Option<Wall>> {
+        let statement = query("SELECT at FROM mcp_events.last_deliveries WHERE subscription = $1");
+        let row = self.pool.optional(statement.bind(key)).await?;
+        Ok(row.map(|row| row.try_get(0)).transpose()?)
+    }
+
+    async fn refusals(&self, wanted: RefusalQuery) -> Result<Vec<Refused>> {
+        let statement = query(
+            "SELECT * FROM mcp_events.refusals WHERE (at, id) < ($1, $2)
+                 AND ($3 IS NULL OR kind = $3) AND ($4 IS NULL OR source = $4) AND ($5 IS NULL OR principal = $5)
+                 AND ($6 IS NULL OR principal ~ $6) AND ($7 IS NULL OR tenant = $7)
+                 AND ($8 IS NULL OR at >= $8) AND ($9 IS NULL OR first_at <= $9)
+             ORDER BY at DESC, id DESC LIMIT $10",
+        );
+        let statement = statement
+            .bind(wanted.before.0)
+            .bind(wanted.before.1)
+            .bind(wanted.kind.map(word))
+            .bind(wanted.source.as_deref().map(searchable))
+            .bind(wanted.principal.as_deref().map(searchable))
+            .bind(wanted.principal_contains.as_deref().map(pattern::regex))
+            .bind(wanted.tenant.as_deref().map(searchable))
+            .bind(wanted.period.since)
+            .bind(wanted.period.until)
+            .bind(wanted.limit as i64);
+        self.pool
+            .all(statement)
+            .await?
+            .iter()
+            .map(refused)
+            .collect()
+    }
+
+    async fn source_records(&self) -> Result<Vec<SourceRecord>> {
+        let found = self.pool.all(query("SELECT * FROM mcp_events.sources"));
+        found.await?.iter().map(source_record).collect()
+    }
+}
+
+fn failure_row(failure: &FailedAttempt) -> Value {
+    json!({
+        "subscription": failure.key,
+        "id": failure.id,
+        "position": failure.position,
+        "attempt": failure.number,
+        "at": failure.at,
+        "microseconds": failure.took.as_micros() as i64,
+        "http_status": failure.http_status,
+        "cause": failure.cause.replace('\0', ""),
+        "retry_at": failure.retry_at,
+    })
+}
+
+fn refused(row: &Row) -> Result<Refused> {
+    Ok(Refused {
+        id: row.try_get("id")?,
+        owner: row.try_get("owner")?,
+        kind: rows::word(row, "kind")?,
+        source: row.try_get("source")?,
+        principal: row.try_get("principal")?,
+        tenant: row.try_get("tenant")?,
+        name: row.try_get("name")?,
+        cause: row.try_get("cause")?,
+        count: row.try_get("count")?,
+        first_at: row.try_get("first_at")?,
+        at: row.try_get("at")?,
+    })
+}
+
+fn source_record(row: &Row) -> Result<SourceRecord> {
+    Ok(SourceRecord {
+        name: row.try_get("name")?,
+        heard_at: row.try_get("heard_at")?,
+        stored_at: row.try_get("stored_at")?,
+        stored: row.try_get("stored")?,
+        ignored: row.try_get("ignored")?,
+        refused: row.try_get("refused")?,
+    })
+}

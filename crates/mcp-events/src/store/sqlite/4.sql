@@ -1,0 +1,61 @@
+-- Each subscription's latest failed attempts. The id holds the time: see notes.rs.
+CREATE TABLE failures (
+    subscription INTEGER NOT NULL,
+    id INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    attempt INTEGER NOT NULL,
+    at INTEGER NOT NULL,
+    microseconds INTEGER NOT NULL,
+    http_status INTEGER,
+    cause TEXT NOT NULL,
+    -- Null if it was the last.
+    retry_at INTEGER,
+    PRIMARY KEY (subscription, id)
+) STRICT;
+CREATE INDEX failures_by_id ON failures (id);
+
+CREATE TABLE last_deliveries (
+    subscription INTEGER PRIMARY KEY,
+    at INTEGER NOT NULL
+) STRICT;
+
+-- The secrets of an ended subscription, until its `terminated` envelope is settled. `node` is who sends it.
+CREATE TABLE envelopes (
+    subscription INTEGER PRIMARY KEY,
+    secret BLOB,
+    previous_secret BLOB,
+    node TEXT NOT NULL
+) STRICT;
+
+CREATE TRIGGER forget_subscription AFTER DELETE ON subscriptions BEGIN
+    DELETE FROM failures WHERE subscription = OLD.key;
+    DELETE FROM last_deliveries WHERE subscription = OLD.key;
+    DELETE FROM envelopes WHERE subscription = OLD.key;
+END;
+
+-- One row for refusals that are alike. notes.rs says what the id and the owner are.
+CREATE TABLE refusals (
+    id INTEGER PRIMARY KEY,
+    owner INTEGER NOT NULL,
+    kind TEXT NOT NULL,
+    source TEXT,
+    principal TEXT,
+    tenant TEXT,
+    name TEXT,
+    cause TEXT NOT NULL,
+    count INTEGER NOT NULL,
+    first_at INTEGER NOT NULL,
+    at INTEGER NOT NULL
+) STRICT;
+CREATE INDEX refusals_by_time ON refusals (at);
+CREATE INDEX refusals_by_owner ON refusals (owner, at);
+
+-- What each source has sent. Retention leaves it, since a long silence is what it is there to show.
+CREATE TABLE sources (
+    name TEXT PRIMARY KEY,
+    heard_at INTEGER,
+    stored_at INTEGER,
+    stored INTEGER NOT NULL,
+    ignored INTEGER NOT NULL,
+    refused INTEGER NOT NULL
+) STRICT;

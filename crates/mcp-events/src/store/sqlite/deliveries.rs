@@ -1,0 +1,172 @@
+//! The statements behind the operator's lists of what was not delivered.
+
+use std::time::Duration;
+
+use rusqlite::{Connection, OptionalExtension, Result, Row, named_params, params};
+
+use super::columns::Json;
+use crate::protocol::Position;
+use crate::store::{
+    Aftermath, AttemptId, Deliveries, FailedAttempt, GivenUp, KeptDelivery, Key, Order, event_id,
+    pattern,
+};
+
+pub(super) fn given_up(
+    connection: &Connection,
+    filter: &Deliveries,
+    order: Order,
+    limit: usize,
+) -> Result<Vec<GivenUp>> {
+    let in_order = match order {
+        Order::Listing(Position(position), Key(key)) => format!(
+            "(position, subscription) < ({position}, {key}) ORDER BY position DESC, subscription DESC"
+        ),
+        Order::Resending => "ended_at IS NULL ORDER BY at".into(),
+    };
+    let query = Query {
+        table: "exceptions",
+        columns: "cause, at, ended_at IS NOT NULL AS has_ended, EXISTS (
+                      SELECT 1 FROM lanes l WHERE l.subscription = key AND lane ->> 'suspended_at'
+                  ) AS is_suspended",
+        rest: format!("kind = 'given_up' AND {in_order}"),
+        limit,
+    };
+    query.run(connection, filter, |delivery, row| {
+        Ok(GivenUp {
+            delivery,
+            cause: row.get("cause")?,
+            at: row.get("at")?,
+            has_ended: row.get("has_ended")?,
+            is_suspended: row.get("is_suspended")?,
+        })
+    })
+}
+
+pub(super) fn failures(
+    connection: &Connection,
+    filter: &Deliveries,
+    were_last: Option<bool>,
+    AttemptId(before): AttemptId,
+    limit: usize,
+) -> Result<Vec<(KeptDelivery, FailedAttempt)>> {
+    let AttemptId(first) = AttemptId::first_at(filter.period.since.unwrap_or_default());
+    let of_status = match were_last {
+        Some(true) => "retry_at IS NULL",
+        Some(false) => "retry_at IS NOT NULL",
+        None => "true",
+    };
+    let query = Query {
+        table: "failures",
+        columns: "x.id AS attempt_id, attempt, at, microseconds, http_status, cause, retry_at",
+        rest: format!("{of_status} AND x.id >= {first} AND x.id < {before} ORDER BY x.id DESC"),
+        limit,
+    };
+    query.run(connection, filter, |delivery, row| {
+        let attempt = FailedAttempt {
+            id: row.get("attempt_id")?,
+            key: delivery.key,
+            position: delivery.position,
+            number: row.get("attempt")?,
+            at: row.get("at")?,
+            took: Duration::from_micros(row.get::<_, i64>("microseconds")?.unsigned_abs()),
+            http_status: row.get("http_status")?,
+            cause: row.get("cause")?,
+            retry_at: row.get("retry_at")?,
+        };
+        Ok((delivery, attempt))
+    })
+}
+
+pub(super) fn aftermaths(
+    connection: &Connection,
+    deliveries: &[(Key, Position)],
+) -> Result<Vec<Aftermath>> {
+    let mut select = connection.prepare_cached(
+        "SELECT coalesce(end_lane, lane), routed, ended_at IS NOT NULL,
+                EXISTS (SELECT 1 FROM retries r WHERE r.position = ?2 AND r.subscription = ?1)
+         FROM store, subscriptions LEFT JOIN lanes ON subscription = key
+         WHERE key = ?1 AND ?2 > trimmed
+             AND NOT EXISTS (SELECT 1 FROM exceptions x WHERE x.position = ?2 AND x.subscription = ?1)",
+    )?;
+    let mut found = Vec::new();
+    for &(key, position) in deliveries {
+        let aftermath = select.query_row(params![key, position], |row| {
+            Ok(Aftermath {
+                delivery: (key, position),
+                lane: row.get::<_, Option<Json<_>>>(0)?.map(|lane| lane.0),
+                routed: row.get(1)?,
+                has_ended: row.get(2)?,
+                is_shelved: row.get(3)?,
+            })
+        });
+        found.extend(aftermath.optional()?);
+    }
+    Ok(found)
+}
+
+/// Of a table `x` whose rows each have a subscription, a position and a time.
+struct Query {
+    table: &'static str,
+    columns: &'static str,
+    /// Further conditions, and the order.
+    rest: String,
+    limit: usize,
+}
+
+impl Query {
+    fn run<T>(
+        self,
+        connection: &Connection,
+        filter: &Deliveries,
+        read: impl Fn(KeptDelivery, &Row<'_>) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let Self {
+            table,
+            columns,
+            rest,
+            limit,
+        } = self;
+        let mut select = connection.prepare(&format!(
+            "SELECT key, position, s.id, principal, tenant, s.name, arguments, url, coalesce(d.id, e.id), {columns}
+             FROM {table} x CROSS JOIN subscriptions s ON key = subscription CROSS JOIN events e USING (position)
+             LEFT JOIN digests d USING (position, subscription)
+             WHERE (:subscription IS NULL OR s.id = :subscription) AND (:name IS NULL OR s.name = :name)
+                 AND (:principal IS NULL OR principal = :principal) AND (:part IS NULL OR principal GLOB :part)
+                 AND (:tenant IS NULL OR tenant = :tenant) AND (e.name <> '' OR d.id IS NOT NULL)
+                 AND (:since IS NULL OR at >= :since) AND (:until IS NULL OR at <= :until)
+                 AND (:event IS NULL OR coalesce(d.id, e.id) IN (:event, :event || '@' || tenant) OR EXISTS (
+                     SELECT 1 FROM events c WHERE c.id IN (:event, :event || '@' || s.tenant)
+                         AND c.name || '.digest' = s.name AND c.position BETWEEN first AND d.position
+                 ))
+                 AND {rest}"
+        ))?;
+        let values = named_params! {
+            ":subscription": filter.subscription,
+            ":name": filter.name,
+            ":principal": filter.principal,
+            ":part": filter.principal_contains.as_deref().map(pattern::glob),
+            ":tenant": filter.tenant,
+            ":since": filter.period.since,
+            ":until": filter.period.until,
+            ":event": filter.event_id,
+        };
+        select
+            .query_map(values, |row| read(delivery(row)?, row))?
+            .take(limit)
+            .collect()
+    }
+}
+
+fn delivery(row: &Row<'_>) -> Result<KeptDelivery> {
+    Ok(KeptDelivery {
+        key: row.get(0)?,
+        position: row.get(1)?,
+        subscription: row.get(2)?,
+        principal: row.get(3)?,
+        tenant: row.get(4)?,
+        name: row.get(5)?,
+        arguments: row.get(6)?,
+        url: row.get(7)?,
+        event_id: event_id::split(row.get(8)?).0,
+    })
+}

@@ -1,0 +1,189 @@
+//! The statements on what is kept for looking back.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use rusqlite::{Connection, OptionalExtension, Result, Row, named_params, params};
+
+use super::Sqlite;
+use super::columns::Word;
+use crate::store::{
+    self, FailedAttempt, Key, Notes, Noting, RefusalQuery, Refused, SourceRecord, pattern,
+};
+use crate::time::Wall;
+
+#[async_trait]
+impl Noting for Sqlite {
+    async fn save_notes(&self, notes: Arc<Notes>) -> store::Result<()> {
+        self.threads.write(move |db| save(db, &notes)).await
+    }
+
+    async fn last_delivery(&self, key: Key) -> store::Result<Option<Wall>> {
+        let read = move |db: &Connection| {
+            db.prepare_cached("SELECT at FROM last_deliveries WHERE subscription = ?")?
+                .query_row([key], |row| row.get(0))
+                .optional()
+        };
+        self.threads.read(read).await
+    }
+
+    async fn refusals(&self, query: RefusalQuery) -> store::Result<Vec<Refused>> {
+        self.threads.inspect(move |db| refusals(db, &query)).await
+    }
+
+    async fn source_records(&self) -> store::Result<Vec<SourceRecord>> {
+        let read = |db: &Connection| {
+            db.prepare_cached("SELECT * FROM sources")?
+                .query_map([], source_record)?
+                .collect()
+        };
+        self.threads.read(read).await
+    }
+}
+
+fn save(connection: &Connection, notes: &Notes) -> Result<()> {
+    save_failures(connection, &notes.failures)?;
+    save_refusals(connection, &notes.refusals)?;
+    for (key, at) in &notes.last_deliveries {
+        let save = "INSERT OR REPLACE INTO last_deliveries SELECT key, ?2 FROM subscriptions WHERE key = ?1";
+        connection.prepare_cached(save)?.execute(params![key, at])?;
+    }
+    for key in &notes.settled_envelopes {
+        let delete = "DELETE FROM envelopes WHERE subscription = ?";
+        connection.prepare_cached(delete)?.execute([key])?;
+    }
+    for it in &notes.sources {
+        let mut add = connection.prepare_cached(
+            "INSERT INTO sources VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO UPDATE
+             SET heard_at = coalesce(?2, heard_at), stored_at = coalesce(?3, stored_at),
+                 stored = stored + ?4, ignored = ignored + ?5, refused = refused + ?6",
+        )?;
+        add.execute(params![
+            it.name,
+            it.heard_at,
+            it.stored_at,
+            it.stored,
+            it.ignored,
+            it.refused
+        ])?;
+    }
+    Ok(())
+}
+
+fn save_failures(connection: &Connection, failures: &[FailedAttempt]) -> Result<()> {
+    let mut insert = connection.prepare_cached(
+        "INSERT OR IGNORE INTO failures SELECT key, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9 FROM subscriptions WHERE key = ?1",
+    )?;
+    for it in failures {
+        let microseconds = it.took.as_micros() as i64;
+        insert.execute(params![
+            it.key,
+            it.id,
+            it.position,
+            it.number,
+            it.at,
+            microseconds,
+            it.http_status,
+            it.cause,
+            it.retry_at
+        ])?;
+    }
+    let mut prune = connection.prepare_cached(
+        "DELETE FROM failures WHERE subscription = ?1
+         AND id <= (SELECT id FROM failures WHERE subscription = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)",
+    )?;
+    for key in failures.iter().map(|it| it.key).collect::<HashSet<_>>() {
+        prune.execute(params![key, FailedAttempt::KEPT as i64])?;
+    }
+    Ok(())
+}
+
+fn save_refusals(connection: &Connection, refusals: &[Refused]) -> Result<()> {
+    for it in refusals {
+        let mut add = connection.prepare_cached(
+            "INSERT INTO refusals VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
+             ON CONFLICT DO UPDATE SET cause = ?8, count = count + ?9, at = ?11",
+        )?;
+        add.execute(params![
+            it.id,
+            it.owner,
+            Word(it.kind),
+            it.source,
+            it.principal,
+            it.tenant,
+            it.name,
+            it.cause,
+            it.count,
+            it.first_at,
+            it.at
+        ])?;
+    }
+    let prune = |rows: &str| {
+        connection.prepare_cached(&format!(
+            "DELETE FROM refusals WHERE id IN (SELECT id FROM refusals WHERE {rows} ORDER BY at DESC LIMIT -1 OFFSET ?)"
+        ))
+    };
+    for owner in refusals.iter().map(|it| it.owner).collect::<HashSet<_>>() {
+        prune("owner = ?")?.execute([owner, Refused::KEPT_OF_OWNER as i64])?;
+    }
+    let of_principals = refusals.iter().filter(|it| it.principal.is_some());
+    for kind in of_principals.map(|it| it.kind).collect::<HashSet<_>>() {
+        prune("kind = ? AND principal IS NOT NULL")?
+            .execute(params![Word(kind), Refused::KEPT_OF_PRINCIPALS as i64])?;
+    }
+    Ok(())
+}
+
+fn refusals(connection: &Connection, query: &RefusalQuery) -> Result<Vec<Refused>> {
+    let mut select = connection.prepare_cached(
+        "SELECT * FROM refusals WHERE (at, id) < (:at, :id)
+             AND (:kind IS NULL OR kind = :kind) AND (:source IS NULL OR source = :source)
+             AND (:principal IS NULL OR principal = :principal) AND (:part IS NULL OR principal GLOB :part)
+             AND (:tenant IS NULL OR tenant = :tenant)
+             AND (:since IS NULL OR at >= :since) AND (:until IS NULL OR first_at <= :until)
+         ORDER BY at DESC, id DESC",
+    )?;
+    let values = named_params! {
+        ":at": query.before.0,
+        ":id": query.before.1,
+        ":kind": query.kind.map(Word),
+        ":source": query.source,
+        ":principal": query.principal,
+        ":part": query.principal_contains.as_deref().map(pattern::glob),
+        ":tenant": query.tenant,
+        ":since": query.period.since,
+        ":until": query.period.until,
+    };
+    select
+        .query_map(values, refused)?
+        .take(query.limit)
+        .collect()
+}
+
+fn refused(row: &Row<'_>) -> Result<Refused> {
+    Ok(Refused {
+        id: row.get("id")?,
+        owner: row.get("owner")?,
+        kind: row.get::<_, Word<_>>("kind")?.0,
+        source: row.get("source")?,
+        principal: row.get("principal")?,
+        tenant: row.get("tenant")?,
+        name: row.get("name")?,
+        cause: row.get("cause")?,
+        count: row.get("count")?,
+        first_at: row.get("first_at")?,
+        at: row.get("at")?,
+    })
+}
+
+fn source_record(row: &Row<'_>) -> Result<SourceRecord> {
+    Ok(SourceRecord {
+        name: row.get("name")?,
+        heard_at: row.get("heard_at")?,
+        stored_at: row.get("stored_at")?,
+        stored: row.get("stored")?,
+        ignored: row.get("ignored")?,
+        refused: row.get("refused")?,
+    })
+}

@@ -1,6 +1,8 @@
 """A server on the official Python SDK that knows nothing of events. Usage: python upstream.py [PORT] [mounted]"""
 
+import os
 import sys
+from pathlib import Path
 
 import anyio
 import uvicorn
@@ -48,6 +50,12 @@ async def await_cancellation() -> str:
     """Returns once a call of `hang` has been cancelled."""
     await cancelled.acquire()
     return "cancelled"
+
+
+@server.resource("status://current")
+def current_status() -> str:
+    """The text of the file that STATUS names."""
+    return Path(os.environ["STATUS"]).read_text()
 
 
 def mounted() -> Starlette:

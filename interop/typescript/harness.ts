@@ -31,7 +31,7 @@ export const BOB_TOKEN = "bob-token-0123456789abcdef";
 export const PUBLISH_TOKEN = "publish-token-0123456789abcdef";
 /** How long to wait for what should come at once. Only a failing test waits that long. */
 export const PATIENCE_MS = 30_000;
-const BINARY = process.env.MCP_EVENTS ?? join(import.meta.dirname, "../../target/debug/mcp-events");
+export const BINARY = process.env.MCP_EVENTS ?? join(import.meta.dirname, "../../target/debug/mcp-events");
 
 export function scratch(t: TestContext): string {
   const folder = mkdtempSync(join(tmpdir(), "mcp-events-"));
@@ -40,7 +40,7 @@ export function scratch(t: TestContext): string {
 }
 
 /** Runs a program until the test ends, and resolves at the line of its stderr that matches `ready`. */
-async function run(t: TestContext, program: string, args: string[], ready: RegExp) {
+export async function run(t: TestContext, program: string, args: string[], ready: RegExp) {
   const child = spawn(program, args, { stdio: ["ignore", "ignore", "pipe"] });
   const closed = once(child, "close");
   const log: string[] = [];

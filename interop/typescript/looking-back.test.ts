@@ -3,6 +3,7 @@
 
 import assert from "node:assert/strict";
 import { createHmac } from "node:crypto";
+import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { after, type TestContext, test } from "node:test";
 import { setTimeout } from "node:timers/promises";
@@ -115,6 +116,19 @@ scenario("a time and a word lead to the event and to why it did not wake, by key
   await page.getByLabel("Until").fill("30m");
   await button(page, "Search").click();
   await sees(page, "No event matches");
+});
+
+test("the Sources page shows a polled source's last poll, and its error as text", async (t) => {
+  const poll = `poll = { command = ["sh", "-c", "test -e works || { echo '<b>down</b>' >&2; exit 1; }"], every = "200ms" }`;
+  const server = await serve(t, `sources = [{ name = "job", provider = "poll", access = "authenticated", ${poll} }]`);
+  const page = await open(t, server.adminUrl);
+  await follow(page, "Sources");
+  const card = page.getByRole("region", { name: "job" });
+  await sees(card, "the command sh, every 200ms");
+  await sees(card, /Failed sh ended with exit status: 1; it last said: <b>down<\/b>/);
+  if (process.env.SCREENSHOTS) await page.screenshot({ path: join(process.env.SCREENSHOTS, "polled.png") });
+  writeFileSync(join(server.folder, "works"), "");
+  await sees(card, "It worked");
 });
 
 scenario("the Sources and Refusals pages say what came and why it was not taken", async (world) => {

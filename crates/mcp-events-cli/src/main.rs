@@ -1,15 +1,21 @@
 //! The `mcp-events` binary.
 
 mod check;
+mod child;
 mod client;
 mod commands;
 mod config;
 mod exit;
+mod json;
 mod net;
+mod poll;
+mod program;
 mod sample;
 mod server;
 mod source;
+mod span;
 mod terminal;
+mod watch;
 
 use std::process::ExitCode;
 

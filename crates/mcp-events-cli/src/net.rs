@@ -177,19 +177,26 @@ pub(crate) async fn read_body(
 
 /// A client for these URLs, which follows no redirect and uses no proxy.
 pub(crate) fn client<'a>(urls: impl IntoIterator<Item = &'a Url>) -> Result<reqwest::Client> {
-    let mut builder = reqwest::Client::builder()
+    let needs_tls = urls.into_iter().any(|url| url.scheme() != "http");
+    let builder = client_builder(needs_tls)
         .no_proxy()
-        .redirect(reqwest::redirect::Policy::none())
+        .redirect(reqwest::redirect::Policy::none());
+    builder
+        .build()
+        .map_err(|error| Failure::failed(cause(error)))
+}
+
+pub(crate) fn client_builder(needs_tls: bool) -> reqwest::ClientBuilder {
+    let builder = reqwest::Client::builder()
         .connect_timeout(CONNECT_TIMEOUT)
         // Below the five seconds after which Node and uvicorn close an idle connection.
         .pool_idle_timeout(Duration::from_secs(4));
     // Plain HTTP should work on a machine that has no root certificates to load.
-    if urls.into_iter().all(|url| url.scheme() == "http") {
-        builder = builder.tls_certs_only([]);
+    if needs_tls {
+        builder
+    } else {
+        builder.tls_certs_only([])
     }
-    builder
-        .build()
-        .map_err(|error| Failure::failed(cause(error)))
 }
 
 /// Reads a reply's body, up to a limit.

@@ -1,53 +1,121 @@
 //! A plausible value for a JSON Schema, for trying an event type out.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 /// Schemas can refer to themselves.
 const MAX_DEPTH: usize = 8;
+/// Optional members are left out below this, or a schema that refers to itself would give a huge value.
+const MAX_OPTIONAL_DEPTH: usize = 3;
 
 /// It holds what is required, and prefers the schema's own examples. A `pattern` is not honoured.
 pub(crate) fn sample(schema: &Value) -> Value {
-    sample_at(schema, schema, 0)
+    Sampler {
+        root: schema,
+        is_full: false,
+    }
+    .value("", schema, 0)
 }
 
-fn sample_at(root: &Value, schema: &Value, depth: usize) -> Value {
-    let given = [
-        &schema["const"],
-        &schema["examples"][0],
-        &schema["default"],
-        &schema["enum"][0],
-    ];
-    if let Some(value) = given.into_iter().find(|value| !value.is_null()) {
-        return value.clone();
+/// Like [`sample`], with the optional members too, and texts that suit their names, as far as that fits the schema.
+pub(crate) fn realistic(schema: &Value) -> Value {
+    let full = named("", schema);
+    let validator = jsonschema::validator_for(schema);
+    if validator.is_ok_and(|validator| validator.is_valid(&full)) {
+        full
+    } else {
+        sample(schema)
     }
-    if depth > MAX_DEPTH {
-        return Value::Null;
+}
+
+/// A realistic value for a field of this name.
+pub(crate) fn named(name: &str, schema: &Value) -> Value {
+    Sampler {
+        root: schema,
+        is_full: true,
     }
-    let inner = |schema: &Value| sample_at(root, schema, depth + 1);
-    let referred = schema["$ref"]
-        .as_str()
-        .and_then(|target| root.pointer(target.strip_prefix('#')?));
-    if let Some(other) = referred
-        .or(schema["anyOf"].get(0))
-        .or(schema["oneOf"].get(0))
-    {
-        return inner(other);
-    }
-    match schema["type"].as_str().or(schema["type"][0].as_str()) {
-        Some("object") => {
-            let required = schema["required"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .filter_map(Value::as_str);
-            required
-                .map(|name| (name, inner(&schema["properties"][name])))
-                .collect()
+    .value(name, schema, 0)
+}
+
+struct Sampler<'a> {
+    root: &'a Value,
+    is_full: bool,
+}
+
+impl Sampler<'_> {
+    fn value(&self, name: &str, schema: &Value, depth: usize) -> Value {
+        let given = [
+            &schema["const"],
+            &schema["examples"][0],
+            &schema["default"],
+            &schema["enum"][0],
+        ];
+        if let Some(value) = given.into_iter().find(|value| !value.is_null()) {
+            return value.clone();
         }
-        Some("array") => json!([inner(&schema["items"])]),
-        Some("integer" | "number") => schema.get("minimum").cloned().unwrap_or(json!(1)),
-        Some("boolean") => json!(false),
-        Some("null") => Value::Null,
-        _ => json!("example"),
+        if depth > MAX_DEPTH {
+            return Value::Null;
+        }
+        let referred = schema["$ref"]
+            .as_str()
+            .and_then(|target| self.root.pointer(target.strip_prefix('#')?));
+        if let Some(other) = referred
+            .or(schema["anyOf"].get(0))
+            .or(schema["oneOf"].get(0))
+        {
+            return self.value(name, other, depth + 1);
+        }
+        let untyped = (depth == 0 && name.is_empty()).then_some("object");
+        match schema["type"]
+            .as_str()
+            .or(schema["type"][0].as_str())
+            .or(untyped)
+        {
+            Some("object") => self.object(schema, depth).into(),
+            Some("array") => json!([self.value(name, &schema["items"], depth + 1)]),
+            Some("integer" | "number") => schema.get("minimum").cloned().unwrap_or(json!(1)),
+            Some("boolean") => json!(false),
+            Some("null") => Value::Null,
+            _ if self.is_full => text(name, schema).into(),
+            _ => json!("example"),
+        }
+    }
+
+    fn object(&self, schema: &Value, depth: usize) -> Map<String, Value> {
+        let required = schema["required"].as_array().into_iter().flatten();
+        let mut names = Vec::from_iter(required.filter_map(Value::as_str));
+        if self.is_full && depth <= MAX_OPTIONAL_DEPTH {
+            let members = schema["properties"].as_object().into_iter().flatten();
+            let can_be_made = |member: &Value| {
+                member.get("pattern").is_none() || member.get("examples").is_some()
+            };
+            names.extend(
+                members
+                    .filter(|(_, member)| can_be_made(member))
+                    .map(|(name, _)| name.as_str()),
+            );
+        }
+        let member = |name: &str| {
+            (
+                name.to_owned(),
+                self.value(name, &schema["properties"][name], depth + 1),
+            )
+        };
+        names.into_iter().map(member).collect()
+    }
+}
+
+fn text(name: &str, schema: &Value) -> &'static str {
+    let last_word = name.rsplit(['_', '-']).next().unwrap_or_default();
+    match schema["format"].as_str().unwrap_or(last_word) {
+        "date-time" | "at" => "2026-10-01T12:00:00Z",
+        "date" => "2026-10-01",
+        "email" => "user@example.com",
+        "uri" | "url" | "link" => "https://example.com/42",
+        "uuid" => "00000000-0000-4000-8000-000000000042",
+        "title" | "subject" | "summary" => "Checkout fails when the cart is empty",
+        "text" | "body" | "message" | "description" => {
+            "Pressing Pay with an empty cart gives a 500."
+        }
+        _ => "example",
     }
 }

@@ -1,12 +1,14 @@
 //! What the `mcp-events` binary needs for its sources and listeners. It is no part of the library's API, and
 //! may change in any release.
 
-use crate::Events;
 use crate::error::OperationError;
-use crate::journal::Refusal;
+pub use crate::http::{Vetted, vet};
+use crate::journal::{Refusal, keepable};
 use crate::report::RefusalKind;
 use crate::store::SourceRecord;
+pub use crate::store::{Seen, SeenChange};
 use crate::time::Wall;
+use crate::{Events, NewEvent, PublishErrorKind, Published};
 
 #[derive(Clone, Debug)]
 pub struct Host(Events);
@@ -20,6 +22,13 @@ pub struct SourceCounts {
     pub stored: u64,
     pub ignored: u64,
     pub refused: u64,
+    pub polled_at: Option<String>,
+    pub poll_error: Option<String>,
+}
+
+/// A time as programs print it, in RFC 3339. `None` if it has no zone.
+pub fn to_rfc3339(text: &str) -> Option<String> {
+    crate::time::to_rfc3339(text)
 }
 
 impl Host {
@@ -30,6 +39,68 @@ impl Host {
     /// For a request that never reached [`Events::publish`].
     pub fn refused(&self, kind: RefusalKind, cause: &str) {
         self.0.0.journal.refused(&Refusal::new(kind, cause));
+    }
+
+    /// Stores those of a source's events that are good, with the change to what it has seen if it is polled.
+    /// Each of the others is noted as a refusal. `None` if that change is out of date, and so nothing was stored.
+    pub async fn publish(
+        &self,
+        source: &str,
+        events: Vec<NewEvent>,
+        seen: Option<SeenChange>,
+    ) -> Result<Option<Vec<Published>>, OperationError> {
+        let engine = &self.0.0;
+        let (catalog, now, mut good) = (engine.catalog(), Wall::now(), Vec::new());
+        for event in events {
+            match event.check(&catalog, now) {
+                Ok(event) => good.push(event),
+                // Among several nodes, the catalog may be another's for now. The event must then come again.
+                Err((PublishErrorKind::Mismatch, cause)) => {
+                    return Err(OperationError::Invalid(cause));
+                }
+                Err((_, cause)) => self.source_refused(source, RefusalKind::Source, &cause),
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        let ids = Vec::from_iter(good.iter().map(|it| it.event.id.clone()));
+        let appended = match seen {
+            Some(change) => engine.store.append_seen(change, good).await?,
+            None => Some(engine.store.append(good).await?),
+        };
+        let Some(appended) = appended else {
+            return Ok(None);
+        };
+        let new = appended.iter().filter(|it| !it.is_duplicate).count();
+        engine.metrics.published.inc_by(new as u64);
+        self.source_heard(source, new);
+        Ok(Some(
+            ids.into_iter().zip(appended).map(Published::of).collect(),
+        ))
+    }
+
+    /// Whether this node is the one that polls.
+    pub fn polls(&self) -> bool {
+        self.0.0.is_first()
+    }
+
+    /// `None` if its version is `known`.
+    pub async fn seen(
+        &self,
+        source: &str,
+        known: Option<i64>,
+    ) -> Result<Option<Seen>, OperationError> {
+        Ok(self.0.0.store.seen(source, known).await?)
+    }
+
+    pub fn source_polled(&self, source: &str, error: Option<&str>) {
+        let now = Wall::now();
+        self.0.0.journal.heard(SourceRecord {
+            name: source.into(),
+            heard_at: error.is_none().then_some(now),
+            polled_at: Some(now),
+            poll_error: error.map(keepable),
+            ..SourceRecord::default()
+        });
     }
 
     /// A request had the source's secret, and made this many new events.
@@ -68,6 +139,8 @@ impl Host {
             stored: record.stored.unsigned_abs(),
             ignored: record.ignored.unsigned_abs(),
             refused: record.refused.unsigned_abs(),
+            polled_at: record.polled_at.map(Wall::rfc3339),
+            poll_error: record.poll_error,
         });
         Ok(counts.collect())
     }

@@ -13,6 +13,7 @@ mod ceiling;
 mod client;
 mod isolation;
 mod neighbours;
+mod polls;
 mod postgres;
 mod rates;
 mod reading;
@@ -21,18 +22,23 @@ mod report;
 mod scale;
 mod server;
 mod sources;
+mod stdio;
+mod watching;
 
 use std::time::Duration;
 
 use crate::receiver::Receiver;
 use crate::report::{Pair, Report};
 
-const GROUPS: [&str; 7] = [
+const GROUPS: [&str; 10] = [
     "rates",
     "isolation",
     "neighbours",
     "reading",
     "sources",
+    "stdio",
+    "polls",
+    "watching",
     "postgres",
     "scale",
 ];
@@ -67,6 +73,9 @@ async fn main() {
     if has(ceiling::ROLE) {
         return ceiling::send(&arguments[1..]).await;
     }
+    if has(stdio::ROLE) {
+        return stdio::answer();
+    }
     // `cargo test --all-targets` runs this too, unoptimized and without the flag.
     if !has("--bench") {
         return;
@@ -86,6 +95,9 @@ async fn main() {
             "neighbours" => neighbours::run(&mut bench, &arguments).await,
             "reading" => reading::run(&mut bench).await,
             "sources" => sources::run(&mut bench).await,
+            "stdio" => stdio::run(&mut bench).await,
+            "polls" => polls::run(&mut bench).await,
+            "watching" => watching::run(&mut bench).await,
             "postgres" => postgres::run(&mut bench).await,
             _ => scale::run(&mut bench).await,
         }

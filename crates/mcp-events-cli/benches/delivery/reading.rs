@@ -74,7 +74,7 @@ pub(crate) async fn poll_at_head(bench: &Bench, server: &Server) -> f64 {
     .await
 }
 
-async fn median_call(bench: &Bench, address: &str, method: &str, params: Value) -> f64 {
+pub(crate) async fn median_call(bench: &Bench, address: &str, method: &str, params: Value) -> f64 {
     rounds(async || {
         let (mut connection, mut times) = (Connection::open(address).await, Vec::new());
         for _ in 0..bench.amount(2000) {

@@ -120,18 +120,7 @@ impl Server {
 
     /// The most memory that it has held, in MiB.
     pub(crate) fn peak_memory(&self) -> f64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id().unwrap()))
-            .expect("Linux's /proc");
-        let line = status
-            .lines()
-            .find(|line| line.starts_with("VmHWM"))
-            .unwrap();
-        line.split_whitespace()
-            .nth(1)
-            .unwrap()
-            .parse::<f64>()
-            .unwrap()
-            / 1024.0
+        peak_memory(&self.child)
     }
 
     /// The processor time that it has used, in seconds.
@@ -158,10 +147,7 @@ impl Server {
     }
 
     async fn launch(directory: TempDir, origin: String) -> Self {
-        let binary =
-            std::env::var_os("MCP_EVENTS").unwrap_or(env!("CARGO_BIN_EXE_mcp-events").into());
-        let mut command = Command::new(binary);
-        let mut child = command
+        let mut child = binary()
             .arg("serve")
             .current_dir(&directory)
             .stderr(Stdio::piped())
@@ -191,6 +177,26 @@ impl Server {
             directory,
         }
     }
+}
+
+pub(crate) fn binary() -> Command {
+    Command::new(std::env::var_os("MCP_EVENTS").unwrap_or(env!("CARGO_BIN_EXE_mcp-events").into()))
+}
+
+/// The most memory that a process has held, in MiB.
+pub(crate) fn peak_memory(child: &Child) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", child.id().unwrap()))
+        .expect("Linux's /proc");
+    let line = status
+        .lines()
+        .find(|line| line.starts_with("VmHWM"))
+        .unwrap();
+    line.split_whitespace()
+        .nth(1)
+        .unwrap()
+        .parse::<f64>()
+        .unwrap()
+        / 1024.0
 }
 
 /// The body that publishes this many events.

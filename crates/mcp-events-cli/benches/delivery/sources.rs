@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::client::spread;
 use crate::report::Target::{self, AtLeast};
 use crate::server::Server;
-use crate::{Bench, rounds};
+use crate::{Bench, beside, rounds};
 
 const SOURCE: &str = "sources = [{ name = 'github', provider = 'github', secret = 'key', access = 'authenticated' }]";
 
@@ -35,44 +35,38 @@ pub(crate) async fn run(bench: &mut Bench) {
             text + &format!("{byte:02x}")
         });
 
-    let rate = async |count: usize,
-                      send: &dyn for<'a> Fn(
-        &'a Server,
-        usize,
-    )
-        -> futures_util::future::LocalBoxFuture<'a, ()>| {
-        rounds(async || {
-            let (server, began) = (Server::start(&bench.receiver, SOURCE).await, Instant::now());
-            send(&server, count).await;
-            count as f64 / began.elapsed().as_secs_f64()
+    let taken = async |source: &str| {
+        let (server, began, count) = (
+            Server::start(&bench.receiver, source).await,
+            Instant::now(),
+            bench.amount(10_000),
+        );
+        spread(&server.address, 64, count, async |connection, number| {
+            let id = format!("{:032x}", fastrand::Rng::with_seed(number as u64).u128(..));
+            let headers = [
+                ("x-github-event", "issues"),
+                ("x-github-delivery", &id),
+                ("x-hub-signature-256", &signature),
+            ];
+            let answer = connection
+                .post("/sources/github", &headers, body.clone())
+                .await;
+            assert!(answer.ends_with(br#""duplicate":false}]}"#), "{answer:?}");
         })
-        .await
+        .await;
+        count as f64 / began.elapsed().as_secs_f64()
     };
-    let plain = rate(bench.amount(50_000), &|server, count| {
-        Box::pin(server.publish("t", count, 1, 64))
+    let plain = rounds(async || {
+        let (server, began, count) = (
+            Server::start(&bench.receiver, "").await,
+            Instant::now(),
+            bench.amount(50_000),
+        );
+        server.publish("t", count, 1, 64).await;
+        count as f64 / began.elapsed().as_secs_f64()
     })
     .await;
-    let taken = rate(bench.amount(10_000), &|server, count| {
-        let (body, signature) = (body.clone(), signature.clone());
-        Box::pin(spread(
-            &server.address,
-            64,
-            count,
-            async move |connection, number| {
-                let id = format!("{:032x}", fastrand::Rng::with_seed(number as u64).u128(..));
-                let headers = [
-                    ("x-github-event", "issues"),
-                    ("x-github-delivery", &id),
-                    ("x-hub-signature-256", &signature),
-                ];
-                let answer = connection
-                    .post("/sources/github", &headers, body.clone())
-                    .await;
-                assert!(answer.ends_with(br#""duplicate":false}]}"#), "{answer:?}");
-            },
-        ))
-    })
-    .await;
+    let built_in = rounds(async || taken(SOURCE).await).await;
     bench.report.row(
         "Plain publishes with no subscriber",
         plain,
@@ -81,11 +75,41 @@ pub(crate) async fn run(bench: &mut Bench) {
     );
     bench
         .report
-        .row("15 KB GitHub bodies", taken, "/s", Target::None);
+        .row("15 KB GitHub bodies", built_in, "/s", Target::None);
     bench.report.row(
         "… of the plain rate",
-        100.0 * taken / plain,
+        100.0 * built_in / plain,
         "%",
         AtLeast(10.0),
     );
+    let described = described();
+    let pair = beside(
+        async || taken(SOURCE).await,
+        async || taken(&described).await,
+    )
+    .await;
+    bench.report.share(
+        "The same scheme and mappings as `hmac`, of the built-in rate",
+        pair,
+        90.0,
+    );
+}
+
+/// GitHub's source, as a user would have to write it if it were not built in.
+fn described() -> String {
+    let mut source: toml::Table = include_str!("../../src/source/catalogs/github.toml")
+        .parse()
+        .unwrap();
+    let description: toml::Table = r#"
+        name = "github"
+        provider = "hmac"
+        secret = "key"
+        signature = { header = "X-Hub-Signature-256", prefix = "sha256=" }
+        id = { header = "X-GitHub-Delivery" }
+        kind = { header = "X-GitHub-Event" }
+        access = "authenticated""#
+        .parse()
+        .unwrap();
+    source.extend(description);
+    format!("sources = [{}]", toml::Value::from(source))
 }

@@ -10,7 +10,9 @@ use http::{HeaderMap, StatusCode};
 use mcp_events::webhook::{MAX_BODY, Received, Receiver, Refusal, Secret};
 use serde_json::json;
 
+use crate::json::one_line;
 use crate::net::{self, BodyError};
+use crate::terminal::plain;
 
 pub(crate) const DEFAULT_LISTEN: &str = "127.0.0.1:8787";
 
@@ -39,10 +41,8 @@ impl Callback {
                     Ok(handling) => handling,
                     Err(refusal) => return refuse(&refusal),
                 };
-                // Not parsed and written again, which could round a number. In JSON these can only be white space.
-                let line = crate::terminal::plain(
-                    &String::from_utf8_lossy(&body).replace(['\n', '\r', '\t'], " "),
-                );
+                // Not parsed and written again, which could round a number.
+                let line = plain(&one_line(&String::from_utf8_lossy(&body)));
                 if !handle(handling.received(), line) {
                     return StatusCode::SERVICE_UNAVAILABLE.into_response();
                 }

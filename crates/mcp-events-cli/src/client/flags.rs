@@ -1,4 +1,4 @@
-//! The flags that `watch` and `check server` share: whom to call, and where to be called back.
+//! Whom `watch` and `check server` call, and where they are called back.
 
 use url::Url;
 
@@ -22,6 +22,10 @@ pub(crate) struct ServerFlags {
 }
 
 impl ServerFlags {
+    pub(crate) fn new(url: String, token: Option<String>) -> Self {
+        Self { url, token }
+    }
+
     pub(crate) fn url(&self) -> Result<Url> {
         http_url(&self.url, "the server's URL")
     }

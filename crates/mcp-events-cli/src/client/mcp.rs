@@ -12,16 +12,18 @@ use futures_util::StreamExt;
 use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
 use http::{HeaderMap, StatusCode};
 use mcp_events::Dialect;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use sse_stream::SseStream;
 use url::Url;
 
 use crate::exit::{Failure, Result};
+use crate::json::Members;
 use crate::net;
 
 pub(crate) const VERSION: &str = "2026-07-28";
 pub(crate) const EXTENSION: &str = "io.modelcontextprotocol/events";
-const HANDSHAKE_VERSION: &str = "2025-11-25";
+pub(crate) const HANDSHAKE_VERSION: &str = "2025-11-25";
 /// Longer than a server's usual ten seconds for a challenge.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_REPLY: usize = 16 << 20;
@@ -60,6 +62,7 @@ impl Mode {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Client {
     http: reqwest::Client,
     url: Url,
@@ -69,7 +72,9 @@ pub(crate) struct Client {
     handshake: Option<(String, Option<String>)>,
     /// As `events/list` last gave them.
     pub(crate) event_types: Vec<Value>,
-    last_id: AtomicU64,
+    /// For the head of each reply, and again for its body.
+    pub(crate) timeout: Duration,
+    last_id: Arc<AtomicU64>,
 }
 
 /// A request and its JSON-RPC answer.
@@ -78,9 +83,21 @@ pub(crate) struct Exchange {
     pub(crate) request: Value,
     pub(crate) status: StatusCode,
     pub(crate) answer: Value,
+    /// The answer as it came.
+    pub(crate) text: String,
 }
 
 impl Exchange {
+    pub(crate) fn new(request: Value, status: StatusCode, text: String) -> Self {
+        let answer = text.parse().unwrap_or_default();
+        Self {
+            request,
+            status,
+            answer,
+            text,
+        }
+    }
+
     pub(crate) fn result(&self) -> Result<&Value> {
         self.answer.get("result").ok_or_else(|| {
             let (method, error) = (self.request["method"].as_str().unwrap_or_default(), &self.answer["error"]);
@@ -103,16 +120,25 @@ impl Exchange {
 
 impl Client {
     pub(crate) fn new(url: Url, token: Option<String>, dialect: Dialect) -> Result<Self> {
-        let http = net::client([&url])?;
-        Ok(Self {
+        Ok(Self::over(net::client([&url])?, url, token, dialect))
+    }
+
+    pub(crate) fn over(
+        http: reqwest::Client,
+        url: Url,
+        token: Option<String>,
+        dialect: Dialect,
+    ) -> Self {
+        Self {
             http,
             url,
             token,
             dialect,
             handshake: None,
             event_types: Vec::new(),
-            last_id: AtomicU64::new(0),
-        })
+            timeout: TIMEOUT,
+            last_id: Arc::default(),
+        }
     }
 
     /// Tries `server/discover`, and falls back to `initialize` as ChatGPT does. Returns the one that succeeded.
@@ -258,7 +284,7 @@ impl Client {
         let unreachable = |error| self.failure(format!("cannot be reached: {}", net::cause(error)));
         let mut request = request.build().map_err(unreachable)?;
         edit(request.headers_mut());
-        tokio::time::timeout(TIMEOUT, self.http.execute(request))
+        tokio::time::timeout(self.timeout, self.http.execute(request))
             .await
             .map_err(|_| self.too_slow())?
             .map_err(unreachable)
@@ -281,13 +307,11 @@ impl Client {
         headers.push(("mcp-protocol-version".into(), VERSION.into()));
         headers.push(("mcp-method".into(), header_value(&message["method"])));
         let params = &message["params"];
-        let Some(name) = params["name"]
-            .as_str()
-            .filter(|_| self.dialect == Dialect::Sep3415)
-        else {
+        let name = params["name"].as_str().or(params["uri"].as_str());
+        let Some(name) = name.filter(|_| self.dialect == Dialect::Sep3415) else {
             return headers;
         };
-        headers.push(("mcp-name".into(), header_value(&params["name"])));
+        headers.push(("mcp-name".into(), header_value(&name.into())));
         let mut pending: Vec<_> = self
             .event_type(name)
             .map(|it| (&it["inputSchema"], &params["arguments"]))
@@ -321,37 +345,37 @@ impl Client {
                 let body = net::read_reply(reply, MAX_REPLY)
                     .await
                     .map_err(|cause| self.failure(format!("failed: {cause}")))?;
-                return Ok(serde_json::from_slice(&body).unwrap_or_default());
+                return Ok(String::from_utf8_lossy(&body).into_owned());
             }
             let mut frames = Frames::new(Value::Null, reply);
-            while let Some(message) = frames.next().await {
-                if message.get("method").is_none() {
-                    return Ok(message);
+            while let Some(message) = frames.next_members().await {
+                if !message.has("method") {
+                    return Ok(message.line());
                 }
             }
-            Ok(Value::Null)
+            Ok(String::new())
         };
-        let answer: Value = tokio::time::timeout(TIMEOUT, read)
+        let text: String = tokio::time::timeout(self.timeout, read)
             .await
             .map_err(|_| self.too_slow())??;
         // A server of the handshake era may refuse `server/discover` in any words.
         let may_be_older =
             request["method"] == "server/discover" && status == StatusCode::BAD_REQUEST;
         let is_denied = matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
-        if answer.get("result").or(answer.get("error")).is_none() && !may_be_older && !is_denied {
+        let is_answer = Members::parse(&text).is_some_and(|it| it.has("result") || it.has("error"));
+        if !is_answer && !may_be_older && !is_denied {
             return Err(self.failure(format!(
                 "answered {status} with {kind:.80}, not JSON-RPC; is this its MCP endpoint?"
             )));
         }
-        Ok(Exchange {
-            request,
-            status,
-            answer,
-        })
+        Ok(Exchange::new(request, status, text))
     }
 
     fn too_slow(&self) -> Failure {
-        self.failure(format!("did not finish its reply within {TIMEOUT:?}"))
+        self.failure(format!(
+            "did not finish its reply within {:?}",
+            self.timeout
+        ))
     }
 
     /// Names only the origin, since the path can be a link token.
@@ -388,10 +412,19 @@ impl Frames {
 
     /// `None` once the stream has ended or broken. It may be cancelled.
     pub(crate) async fn next(&mut self) -> Option<Value> {
+        self.next_as().await
+    }
+
+    /// Like [`next`](Self::next), with each value as it was written.
+    pub(crate) async fn next_members(&mut self) -> Option<Members> {
+        self.next_as().await
+    }
+
+    async fn next_as<T: DeserializeOwned>(&mut self) -> Option<T> {
         loop {
             let frame = self.frames.next().await?.ok()?;
             self.unframed.store(0, Ordering::Relaxed);
-            if let Some(Ok(message)) = frame.data.map(|data| data.parse()) {
+            if let Some(Ok(message)) = frame.data.map(|data| serde_json::from_str(&data)) {
                 return Some(message);
             }
         }

@@ -5,13 +5,12 @@ mod callback;
 mod flags;
 mod mask;
 mod mcp;
-mod watcher;
 
 pub(crate) use self::admin::{AdminClient, AdminFlags};
 pub(crate) use self::callback::{Callback, DEFAULT_LISTEN};
 pub(crate) use self::flags::{CallbackFlags, ServerFlags, http_url};
 pub(crate) use self::mask::Mask;
 pub(crate) use self::mcp::{
-    Client, EXTENSION, Exchange, Frames, Mode, TIMEOUT, VERSION, parse_dialect, parse_object,
+    Client, EXTENSION, Exchange, Frames, HANDSHAKE_VERSION, Mode, TIMEOUT, VERSION, parse_dialect,
+    parse_object,
 };
-pub(crate) use self::watcher::Watcher;

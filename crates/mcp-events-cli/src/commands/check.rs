@@ -5,16 +5,15 @@ use std::time::Duration;
 use mcp_events::Dialect;
 use mcp_events::webhook::Secret;
 use serde_json::Value;
-use tokio_util::sync::CancellationToken;
 
-use super::signals::Signals;
+use super::signals::stop_on_signal;
 use crate::check::{Report, ReportFlags, TriggerFlags, receiver, server};
 use crate::client::{
     CallbackFlags, Client, Mask, ServerFlags, http_url, parse_dialect, parse_object,
 };
-use crate::config::Span;
 use crate::exit::Result;
 use crate::net;
+use crate::span::Span;
 
 /// Grade any MCP Events server or receiver
 #[derive(Debug, clap::Subcommand)]
@@ -144,15 +143,4 @@ fn parse_wait(text: &str) -> std::result::Result<Duration, String> {
     is_sensible
         .then_some(wait)
         .ok_or_else(|| "write a duration between 1s and 1h".into())
-}
-
-/// A token that Ctrl-C cancels, which leaves the command time to unsubscribe.
-pub(super) fn stop_on_signal() -> Result<CancellationToken> {
-    let (mut signals, stop) = (Signals::catch()?, CancellationToken::new());
-    let stopper = stop.clone();
-    tokio::spawn(async move {
-        signals.next().await;
-        stopper.cancel();
-    });
-    Ok(stop)
 }

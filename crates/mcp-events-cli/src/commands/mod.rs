@@ -1,6 +1,7 @@
 //! One file for each command.
 
 mod backup;
+mod channel;
 mod check;
 mod completions;
 mod deliveries;
@@ -23,7 +24,9 @@ mod schema;
 mod serve;
 mod sign;
 mod signals;
+mod source;
 mod subscriptions;
+mod trigger;
 mod verify;
 mod watch;
 
@@ -35,6 +38,9 @@ pub(crate) enum Command {
     Init(init::Init),
     Serve(serve::Serve),
     Publish(publish::Publish),
+    Trigger(trigger::Trigger),
+    #[command(subcommand)]
+    Source(source::Source),
     Events(events::Events),
     Explain(explain::Explain),
     Subscriptions(subscriptions::Subscriptions),
@@ -48,6 +54,7 @@ pub(crate) enum Command {
     Migrate(migrate::Migrate),
     Listen(listen::Listen),
     Watch(watch::Watch),
+    Channel(channel::Channel),
     #[command(subcommand)]
     Check(check::Check),
     Sign(sign::Sign),
@@ -63,6 +70,9 @@ impl Command {
             Self::Init(command) => command.run(),
             Self::Serve(command) => command.run().await,
             Self::Publish(command) => command.run().await,
+            Self::Trigger(command) => command.run().await,
+            Self::Source(command) => command.run().await,
+            Self::Channel(command) => command.run().await,
             Self::Events(command) => command.run().await,
             Self::Refusals(command) => command.run().await,
             Self::Explain(command) => command.run().await,

@@ -1,11 +1,24 @@
 //! The signals that stop or reload a command. They are caught from the moment this is made.
 
+use tokio_util::sync::CancellationToken;
+
 use crate::exit::{Failure, Result};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Signal {
     Stop,
     Reload,
+}
+
+/// A token that Ctrl-C cancels, which leaves the command time to unsubscribe.
+pub(super) fn stop_on_signal() -> Result<CancellationToken> {
+    let (mut signals, stop) = (Signals::catch()?, CancellationToken::new());
+    let stopper = stop.clone();
+    tokio::spawn(async move {
+        signals.next().await;
+        stopper.cancel();
+    });
+    Ok(stop)
 }
 
 #[cfg(unix)]

@@ -1,99 +1,217 @@
-//! `mcp-events watch`
+//! `mcp-events watch`, and the flags that `channel` shares with it.
 
-use clap::ValueEnum;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
 use mcp_events::Dialect;
 use mcp_events::webhook::Secret;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::client::{
-    CallbackFlags, Client, EXTENSION, Mode, ServerFlags, Watcher, parse_dialect, parse_object,
-};
+use super::signals::stop_on_signal;
+use crate::client::{CallbackFlags, Client, Mode, ServerFlags, parse_dialect, parse_object};
+use crate::config::{Addresses, ConfigPath, Outline};
 use crate::exit::{Failure, Result};
+use crate::span::Span;
+use crate::watch::{self, Gathering, State, exec};
+use crate::{net, terminal};
 
-/// Subscribe on any MCP Events server, and print each event as a line of JSON
+/// Follow events on any MCP Events server, and print them or run a command for them
 ///
-/// It refreshes, resumes from its cursor after a lost connection, and unsubscribes on exit.
+/// Each event is a line of JSON. It resumes from its cursor after a lost connection.
 #[derive(Debug, clap::Args)]
 #[command(
-    allow_missing_positional = true,
-    after_help = r#"Example:
-  mcp-events watch http://127.0.0.1:8080/mcp comment.created --arguments '{"document_id":"d1"}' --token "$TOKEN""#
+    override_usage = "mcp-events watch [OPTIONS] [URL] <NAME>...",
+    after_help = r#"Examples:
+  mcp-events watch 'github.*'
+  mcp-events watch github.workflow_run.completed --arguments '{"conclusion":"failure"}' \
+    --state ci.state --exec 'claude -p "These CI runs failed. Find out why."'
+  mcp-events watch http://127.0.0.1:8080/mcp comment.created --token "$TOKEN""#
 )]
 pub(crate) struct Watch {
+    /// A shell command to run, with the waiting events as JSON Lines on its stdin. One that fails is run again
+    #[arg(long, value_name = "CMD", value_parser = command)]
+    exec: Option<String>,
     #[command(flatten)]
-    server: ServerFlags,
-    /// The event type
-    name: String,
-    /// The subscription's arguments
+    flags: WatchFlags,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct WatchFlags {
+    /// Event types, or patterns such as 'github.*'. The server's URL may come first [default URL: MCP_URL, or the config's]
+    #[arg(value_name = "NAME", required = true)]
+    words: Vec<String>,
+    /// The arguments of each subscription
     #[arg(long, value_name = "JSON", default_value = "{}", value_parser = parse_object)]
     arguments: Value,
+    /// Keep the place in this file, and go on from there the next time
+    #[arg(long, value_name = "FILE")]
+    state: Option<PathBuf>,
+    /// Collect for this long after an event, and pass them all on at once
+    #[arg(long, value_name = "DURATION", default_value = "0s")]
+    wait: Span,
+    /// The most events to pass on at once
+    #[arg(long, value_name = "N", default_value = "10000")]
+    max_events: NonZeroUsize,
+    /// Start after this cursor, and not from now. A place in --state comes first
+    #[arg(long, allow_hyphen_values = true)]
+    cursor: Option<String>,
     /// How events arrive [default: the first of these that the event type offers]
     #[arg(long)]
     mode: Option<Mode>,
-    /// Start after this cursor, and not from now
-    #[arg(long, allow_hyphen_values = true)]
-    cursor: Option<String>,
+    /// A bearer token that the server accepts [default, with no URL: the config's first]
+    #[arg(
+        long,
+        env = "MCP_TOKEN",
+        hide_env_values = true,
+        allow_hyphen_values = true,
+        help_heading = "Server"
+    )]
+    token: Option<String>,
+    /// Use the config's token for this principal
+    #[arg(long, help_heading = "Server")]
+    principal: Option<String>,
     /// chatgpt or sep-3415 [default: sep-3415 if the server declares it]
-    #[arg(long, value_parser = parse_dialect)]
+    #[arg(long, value_parser = parse_dialect, help_heading = "Server")]
     dialect: Option<Dialect>,
+    #[command(flatten, next_help_heading = "Server")]
+    config: ConfigPath,
     #[command(flatten, next_help_heading = "Webhook mode")]
     callback: CallbackFlags,
 }
 
 impl Watch {
     pub(super) async fn run(self) -> Result {
-        let stop = super::check::stop_on_signal()?;
-        let mask = self.server.mask(&self.callback);
-        let secret = self
-            .callback
-            .secret()
-            .map_or_else(|| Ok(Secret::generate()), super::secret)?;
-        let mut client = Client::new(
-            self.server.url()?,
-            self.server.token(),
-            self.dialect.unwrap_or(Dialect::Sep3415),
-        )?;
-        let Some(mode) = stop.run_until_cancelled(self.negotiate(&mut client)).await else {
-            return Ok(());
+        let stop = stop_on_signal()?;
+        let (watch, gathering) = self.flags.read()?;
+        let handle = async |inbox| match &self.exec {
+            Some(script) => exec::run(inbox, script, &stop).await,
+            None => exec::print(inbox, &stop).await,
         };
-        let mode = mode.map_err(|failure| mask.failure(failure))?;
+        watch.run(gathering, &stop, handle).await
+    }
+}
 
-        let key = json!({ "name": self.name, "arguments": self.arguments });
-        let watcher = Watcher::new(client, key, self.cursor, mask, stop);
-        match mode {
-            Mode::Push => watcher.push().await,
-            Mode::Poll => watcher.poll().await,
-            Mode::Webhook => {
-                let (listener, url) = self.callback.bind().await?;
-                watcher.webhook(listener, url, secret).await
-            }
+impl WatchFlags {
+    pub(super) fn read(mut self) -> Result<(watch::Watch, Gathering)> {
+        if self.state.is_some() && self.mode == Some(Mode::Webhook) {
+            return Err(Failure::usage(
+                "--state needs --mode push or poll, where the watcher holds the cursor",
+            ));
+        }
+        let server = self.server()?;
+        let watch = watch::Watch {
+            client: Client::new(
+                server.url()?,
+                server.token(),
+                self.dialect.unwrap_or(Dialect::Sep3415),
+            )?,
+            mask: server.mask(&self.callback),
+            secret: self
+                .callback
+                .secret()
+                .map_or_else(|| Ok(Secret::generate()), super::secret)?,
+            state: self
+                .state
+                .as_deref()
+                .map(State::open)
+                .transpose()?
+                .unwrap_or_default(),
+            names: self.words,
+            arguments: self.arguments,
+            mode: self.mode,
+            cursor: self.cursor,
+            has_dialect: self.dialect.is_some(),
+            callback: self.callback,
+        };
+        // Longer than this is for ever, and could not be added to a time.
+        let wait = self.wait.0.min(std::time::Duration::from_secs(1 << 30));
+        Ok((
+            watch,
+            Gathering {
+                wait,
+                max_events: self.max_events.get(),
+            },
+        ))
+    }
+
+    /// Takes any URL from the words. The config's token goes only to the config's server.
+    fn server(&mut self) -> Result<ServerFlags> {
+        let first = &self.words[0];
+        // With no scheme it is still meant as one, and must not be shown as a name, since its path may be a token.
+        let is_url = first.contains("://")
+            || (self.words.len() > 1 && first.contains(':') && first.contains("/mcp"));
+        let from_environment = || std::env::var("MCP_URL").ok().filter(|url| !url.is_empty());
+        let url = if is_url {
+            Some(self.words.remove(0))
+        } else {
+            from_environment()
+        };
+        if self.words.is_empty() {
+            return Err(Failure::usage(
+                "name an event type after the URL, or '*' for all",
+            ));
+        }
+        match (url, &self.principal) {
+            (Some(_), Some(_)) => Err(Failure::usage(
+                "--principal is for the config's server; with a URL, give --token",
+            )),
+            (Some(url), None) => Ok(ServerFlags::new(url, self.token.take())),
+            (None, _) => self.configured_server(),
         }
     }
 
-    async fn negotiate(&self, client: &mut Client) -> Result<Mode> {
-        let greeting = client.connect().await?;
-        if self.dialect.is_none()
-            && greeting.result()?["capabilities"]["extensions"]
-                .get(EXTENSION)
-                .is_none()
-        {
-            client.dialect = Dialect::ChatGpt;
+    fn configured_server(&self) -> Result<ServerFlags> {
+        let path = &self.config.path;
+        if !path.exists() {
+            let path = path.display();
+            return Err(Failure::usage(format!(
+                "there is no {path}; give the server's URL first, or name its config with --config"
+            )));
         }
-        client.list().await?.result()?;
-        let event_type = client.event_type(&self.name)?;
-        let wanted = self
-            .mode
-            .as_ref()
-            .map_or(Mode::value_variants(), std::slice::from_ref);
-        wanted
-            .iter()
-            .copied()
-            .find(|mode| mode.is_offered_by(event_type))
-            .ok_or_else(|| {
-                Failure::failed(format!(
-                    "{} is delivered only by {}; see --mode",
-                    self.name, event_type["delivery"]
-                ))
-            })
+        let Addresses { local, public } = Addresses::load(path)?;
+        // The server refuses a request for any host but loopback and its public one.
+        let is_loopback = local.parse().is_ok_and(|url| net::is_loopback(&url));
+        let base = public.filter(|_| !is_loopback).map_or(local, String::from);
+        let url = format!("{}/mcp", base.trim_end_matches('/'));
+        if self.principal.is_none()
+            && self
+                .token
+                .as_ref()
+                .is_some_and(|token| !token.trim().is_empty())
+        {
+            return Ok(ServerFlags::new(url, self.token.clone()));
+        }
+        let tokens = Outline::with_tokens(path)?.tokens;
+        let chosen = tokens.iter().find(|it| {
+            self.principal
+                .as_ref()
+                .is_none_or(|name| it.caller.principal() == name)
+        });
+        let Some(chosen) = chosen else {
+            let whose = self
+                .principal
+                .as_ref()
+                .map_or(String::new(), |name| format!(" for {name:?}"));
+            return Err(Failure::usage(format!(
+                "{} has no [[auth.tokens]]{whose}; give one with --token",
+                path.display()
+            )));
+        };
+        if tokens.len() > 1 {
+            tracing::info!(
+                "signing in as {}; see --principal",
+                terminal::plain(chosen.caller.principal())
+            );
+        }
+        Ok(ServerFlags::new(url, Some(chosen.token.clone())))
+    }
+}
+
+/// An empty one, as from a variable that is not set, would succeed, and so drop every event.
+fn command(text: &str) -> std::result::Result<String, &'static str> {
+    if text.trim().is_empty() {
+        Err("the command is empty")
+    } else {
+        Ok(text.into())
     }
 }

@@ -30,11 +30,15 @@ impl Document {
             };
             Failure::usage(format!("cannot read {}: {error}{advice}", path.display()))
         })?;
-        Ok(Self {
+        Ok(Self::new(path, text))
+    }
+
+    pub(super) fn new(path: &Path, text: String) -> Self {
+        Self {
             path: path.into(),
             text,
             is_needed: |_| true,
-        })
+        }
     }
 
     pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T> {

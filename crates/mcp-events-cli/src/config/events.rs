@@ -4,6 +4,7 @@ use mcp_events::{Access, Catalog, EventType};
 
 use super::document::Document;
 use super::file;
+use super::programs::Upstream;
 use crate::exit::Result;
 use crate::source::Source;
 
@@ -13,6 +14,7 @@ impl Document {
         events: Vec<file::Event>,
         entries: Vec<file::Source>,
         has_hook: bool,
+        upstream: Option<&Upstream>,
     ) -> Result<(Catalog, Vec<Source>)> {
         // Each with the key of the table that it comes from.
         let (mut event_types, mut sources) = (Vec::new(), Vec::<Source>::new());
@@ -28,7 +30,8 @@ impl Document {
                     "is used twice; give each source a name of its own",
                 ));
             }
-            let (source, brought) = self.source(&format!("sources.{index}"), entry, has_hook)?;
+            let (source, brought) =
+                self.source(&format!("sources.{index}"), entry, has_hook, upstream)?;
             sources.push(source);
             event_types.extend(brought);
         }

@@ -10,8 +10,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::values::{Concealed, Limit, Scalar, Span, dialect_or_auto, dialect_or_auto_schema};
-use crate::source::{Digest, Field, Mapping, Provider, SourceFilter};
+use super::values::{Concealed, Limit, Scalar, Secrets, dialect_or_auto, dialect_or_auto_schema};
+use crate::source::{Digest, Field, Mapping, Place, Pointer, Provider, Signature, SourceFilter};
+use crate::span::Span;
 
 /// The config of an mcp-events server. Paths are relative to this file.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -45,6 +46,11 @@ pub(super) struct File {
     pub(super) retention: Option<Span>,
     /// The URL of an MCP server to stand in front of.
     pub(super) upstream: Option<Concealed>,
+    /// In place of `upstream`: a program and its arguments, for an MCP server that speaks stdio.
+    pub(super) upstream_command: Option<Vec<String>>,
+    /// Variables for `upstream_command`. It also gets ours, less those that hold our secrets.
+    #[serde(default)]
+    pub(super) upstream_env: BTreeMap<String, Concealed>,
     /// Passes the caller's OAuth token to the upstream.
     #[serde(default)]
     pub(super) forward_authorization: bool,
@@ -65,7 +71,7 @@ pub(super) struct File {
     /// The event types.
     #[serde(default)]
     pub(super) events: Vec<Event>,
-    /// Other services' webhooks, taken as events.
+    /// Other services' webhooks, and what is polled, taken as events.
     #[serde(default)]
     pub(super) sources: Vec<Source>,
 }
@@ -246,8 +252,20 @@ pub(super) struct Source {
     pub(super) name: String,
     /// Whose signatures and built-in event types it takes.
     pub(super) provider: Provider,
-    /// The provider's signing secret.
-    pub(super) secret: Concealed,
+    /// The secret of its webhooks. While one is being changed, a list of the two.
+    pub(super) secret: Option<Secrets>,
+    /// With the provider `hmac`: how the sender signs.
+    pub(super) signature: Option<Signature>,
+    /// With the provider `poll` or `feed`: what to ask, and how often.
+    pub(super) poll: Option<Poll>,
+    /// Points to a list, each item of which is mapped as a body of its own. `""` is the whole body.
+    pub(super) items: Option<Pointer>,
+    /// Where a body has its id. A webhook with the same id again is a repeat.
+    pub(super) id: Option<Place>,
+    /// Where a webhook has its kind, which mappings choose by.
+    pub(super) kind: Option<Place>,
+    /// Whether all its event types have digests, unless a mapping of your own says otherwise.
+    pub(super) digest: Option<bool>,
     /// Who may see its events.
     #[schemars(required)]
     pub(super) access: Option<Access>,
@@ -267,6 +285,37 @@ pub(super) struct Source {
     /// Event types of your own. One replaces a built-in one of the same name.
     #[serde(default)]
     pub(super) events: Vec<Mapping>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Poll {
+    /// From the start of one poll to the start of the next. The default is `1m`, and for a feed `5m`.
+    pub(super) every: Option<Span>,
+    /// When a poll is cut off. The default is `every`, but from `10s` to `1m`.
+    pub(super) timeout: Option<Span>,
+    /// A URL to GET.
+    pub(super) url: Option<Concealed>,
+    /// Headers for the URL, or for the upstream.
+    #[serde(default)]
+    pub(super) headers: BTreeMap<String, Concealed>,
+    /// A program and its arguments, whose stdout is the answer. No shell reads them.
+    pub(super) command: Option<Vec<String>>,
+    /// Variables for the command. It also gets ours, less those that hold our secrets.
+    #[serde(default)]
+    pub(super) env: BTreeMap<String, Concealed>,
+    /// A tool of the upstream to call.
+    pub(super) tool: Option<String>,
+    /// The tool's arguments.
+    pub(super) arguments: Option<serde_json::Map<String, Value>>,
+    /// The URI of a resource of the upstream to read.
+    pub(super) resource: Option<String>,
+    /// JSON Pointers to what does not count as a change of an item. A step may be `*`.
+    #[serde(default)]
+    pub(super) ignore: Vec<Pointer>,
+    /// Each line of the answer, or of the text at `items`, is an item.
+    #[serde(default)]
+    pub(super) lines: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]

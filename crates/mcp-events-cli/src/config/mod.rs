@@ -5,6 +5,8 @@ mod document;
 mod events;
 mod file;
 mod outline;
+mod polls;
+mod programs;
 mod sources;
 pub(crate) mod starter;
 mod values;
@@ -17,11 +19,14 @@ use url::Url;
 pub(crate) use self::auth::{Hook, OAuth, Token};
 use self::document::{Document, is_one_host};
 use self::file::File;
-pub(crate) use self::outline::Outline;
+pub(crate) use self::outline::{Addresses, Outline};
+pub(crate) use self::programs::Upstream;
+pub(crate) use self::sources::is_source_name;
 use self::values::Concealed;
-pub(crate) use self::values::Span;
 use crate::exit::Result;
 use crate::source::Source;
+
+const LISTEN: &str = "127.0.0.1:8080";
 
 /// The `--config` flag.
 #[derive(Clone, Debug, clap::Args)]
@@ -49,7 +54,7 @@ pub(crate) struct Config {
     pub(crate) dialect: Option<Dialect>,
     pub(crate) client_dialects: Vec<(String, Dialect)>,
     pub(crate) request_bytes: Option<usize>,
-    pub(crate) upstream: Option<Url>,
+    pub(crate) upstream: Option<Upstream>,
     pub(crate) forward_authorization: bool,
     pub(crate) admin: Admin,
     pub(crate) tokens: Vec<Token>,
@@ -116,11 +121,16 @@ impl Config {
             }
         };
         let settings = document.settings(&file)?;
-        let (catalog, sources) =
-            document.catalog(file.events, file.sources, file.auth.hook.is_some())?;
+        let upstream = document.upstream(&file)?;
+        let (catalog, sources) = document.catalog(
+            file.events,
+            file.sources,
+            file.auth.hook.is_some(),
+            upstream.as_ref(),
+        )?;
         Ok(Self {
             settings,
-            listen: document.address("listen", &file.listen, "127.0.0.1:8080")?,
+            listen: document.address("listen", &file.listen, LISTEN)?,
             public_url: match public_url {
                 Some(url) => Some(url.clone()),
                 None => document.public_url(&file.public_url)?,
@@ -132,7 +142,7 @@ impl Config {
             dialect: file.dialect,
             client_dialects: file.client_dialects.into_iter().collect(),
             request_bytes: file.limits.request_bytes,
-            upstream: document.optional_url("upstream", &file.upstream)?,
+            upstream,
             forward_authorization: file.forward_authorization,
             admin,
             tokens: document.tokens(&file.auth.tokens)?,

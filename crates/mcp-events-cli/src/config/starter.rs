@@ -12,7 +12,7 @@ const NO_PUBLIC_URL: &str = r#"# public_url = "https://events.example.com""#;
 pub(crate) struct Starter {
     /// The link token.
     pub(crate) token: String,
-    text: String,
+    pub(crate) text: String,
 }
 
 impl Starter {
@@ -28,6 +28,11 @@ impl Starter {
                 .replace("{provider}", provider)
                 .replace("{secret}", &secret.to_string()),
         )
+    }
+
+    /// With neither, for a source to be added to.
+    pub(crate) fn bare() -> Self {
+        Self::ending_with("")
     }
 
     pub(crate) fn set_public_url(&mut self, url: &str) {
@@ -65,5 +70,5 @@ impl Starter {
 pub(crate) fn random_token() -> String {
     let mut bytes = [0; 24];
     aws_lc_rs::rand::fill(&mut bytes).expect("the system's random number generator works");
-    bytes.map(|byte| format!("{byte:02x}")).concat()
+    crate::source::hex(&bytes)
 }

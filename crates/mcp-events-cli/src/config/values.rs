@@ -8,33 +8,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-/// A duration such as `250ms`, `30s` or `7d`.
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
-#[serde(try_from = "String")]
-pub(crate) struct Span(pub(crate) Duration);
-
-impl std::str::FromStr for Span {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let days_are_24_hours = jiff::SpanRelativeTo::days_are_24_hours();
-        let span = text
-            .parse::<jiff::Span>()
-            .and_then(|span| span.to_duration(days_are_24_hours));
-        let duration = span.and_then(Duration::try_from);
-        duration.map(Self).map_err(|_| {
-            format!(r#"{text:?} is no duration; write one like "250ms", "30s", "2h" or "7d""#)
-        })
-    }
-}
-
-impl TryFrom<String> for Span {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
+use crate::span::Span;
 
 /// A duration, or `never`.
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
@@ -94,11 +68,7 @@ impl Concealed {
     pub(super) fn stand_in(&self, key: &str) -> String {
         let (Self::Inline(place) | Self::Env { env: place } | Self::File { file: place }) = self;
         let hash = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, place.as_bytes());
-        let hash: String = hash
-            .as_ref()
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect();
+        let hash = crate::source::hex(hash.as_ref());
         if key.ends_with("url") || key.ends_with("issuer") {
             format!("https://{hash:.32}.invalid")
         } else if key.ends_with("listen") {
@@ -107,6 +77,18 @@ impl Concealed {
             format!("whsec_{hash}")
         }
     }
+}
+
+/// One secret, or a list of those that are accepted.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(
+    untagged,
+    expecting = r#"write a string, { env = "NAME" } or { file = "path" }, or a list of two of those"#
+)]
+pub(super) enum Secrets {
+    // First, since serde would also read a list of one as `{ env = ... }`.
+    Several(Vec<Concealed>),
+    One(Concealed),
 }
 
 impl fmt::Debug for Concealed {

@@ -16,10 +16,11 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub(crate) use self::auth::Auth;
-use self::sources::Sources;
+use self::sources::{Sources, Surroundings};
 use crate::config::Config;
 use crate::exit::{Failure, Result};
 use crate::net::{self, Listener};
+use crate::poll::Upstream;
 
 pub(crate) struct Server {
     /// Where this machine reaches each listener.
@@ -32,6 +33,9 @@ pub(crate) struct Server {
     config: Config,
     stop: CancellationToken,
     listeners: TaskTracker,
+    /// The pollers and any child, which outlast the requests under way.
+    stop_background: CancellationToken,
+    background: TaskTracker,
 }
 
 impl Server {
@@ -65,9 +69,20 @@ impl Server {
 
         let (stop, listeners, admin_url) =
             (CancellationToken::new(), TaskTracker::new(), admin.url());
-        let sources = Sources::new(&events, &config.sources, base_url);
+        let (stop_background, background) = (CancellationToken::new(), TaskTracker::new());
+        let upstream = config
+            .upstream
+            .as_ref()
+            .map(|it| Upstream::start(it, &stop_background, &background));
+        let surroundings = Surroundings {
+            base_url: base_url.into(),
+            upstream: upstream.clone(),
+            stop: stop_background.clone(),
+            tasks: background.clone(),
+        };
+        let sources = Sources::new(&events, surroundings);
         let routers = (
-            public::router(&config, &events, &auth, &sources, resource)?,
+            public::router(&config, &events, &auth, &sources, upstream, resource)?,
             admin::router(&events, &auth, &sources),
         );
         tracing::info!(
@@ -75,6 +90,7 @@ impl Server {
             public.address,
             admin.address
         );
+        sources.set(&config.sources);
         listeners.spawn(public.serve(routers.0, stop.clone()));
         listeners.spawn_on(admin.serve(routers.1, stop.clone()), admin_runtime.handle());
         Ok(Self {
@@ -86,6 +102,8 @@ impl Server {
             config,
             stop,
             listeners,
+            stop_background,
+            background,
         })
     }
 
@@ -124,6 +142,9 @@ impl Server {
         self.stop.cancel();
         self.listeners.close();
         self.listeners.wait().await;
+        self.stop_background.cancel();
+        self.background.close();
+        self.background.wait().await;
         self.events.shutdown().await;
         tracing::info!("stopped");
     }

@@ -9,11 +9,12 @@ use mcp_events::{Events, EventsLayer};
 use tower::{Layer, ServiceExt};
 
 use super::auth::Auth;
-use super::gateway::Gateway;
+use super::gateway::{Gateway, StdioGateway};
 use super::problem::Problem;
 use super::sources::{self, Sources};
 use crate::config::Config;
 use crate::exit::Result;
+use crate::poll::Upstream;
 
 /// `resource` is the `/mcp` URL as clients know it.
 pub(super) fn router(
@@ -21,13 +22,15 @@ pub(super) fn router(
     events: &Events,
     auth: &Auth,
     sources: &Sources,
+    upstream: Option<Upstream>,
     resource: String,
 ) -> Result<Router> {
     let layer = layer(config, events);
-    let mcp = match &config.upstream {
-        Some(upstream) => {
-            layer.layer(Gateway::new(upstream.clone(), config, layer.clone())?.service())
+    let mcp = match upstream {
+        Some(Upstream::Url(url)) => {
+            layer.layer(Gateway::new(url, config, layer.clone())?.service())
         }
+        Some(Upstream::Child(child)) => layer.layer(StdioGateway::new(child).service()),
         None => layer.standalone(),
     };
 
@@ -52,16 +55,16 @@ pub(super) fn router(
     // A browser asks first, because clients send their protocol version here too.
     let metadata = metadata.options_service(mcp.clone());
 
+    let receive = post(sources::receive).with_state(sources.clone());
+
     Ok(Router::new()
         .route_service("/mcp", mcp.clone())
         .route_service("/mcp/", mcp)
         .route("/mcp/{token}", any(link))
         .route("/.well-known/oauth-protected-resource", metadata.clone())
         .route("/.well-known/oauth-protected-resource/mcp", metadata)
-        .route(
-            "/sources/{name}",
-            post(sources::receive).with_state(sources.clone()),
-        )
+        .route("/sources/{name}", receive.clone())
+        .route("/sources/{name}/{*secret}", receive)
         .route("/healthz", get(async || "ok\n"))
         .fallback(Problem::no_route))
 }

@@ -8,7 +8,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::field::Scissors;
-use super::{Digest, Field, OneOrMore};
+use super::{Description, Digest, Field, Item, OneOrMore};
+use crate::sample;
 
 /// Enough for a model to see what an event is about. `get_event` has the rest.
 const MAX_TEXT: usize = 4000;
@@ -22,8 +23,7 @@ const TRUNCATED: &str = "truncated";
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct Mappings {
-    /// What to paste where, with `{url}` and `{secret}`.
-    pub(crate) setup: Vec<String>,
+    pub(crate) provider: Description,
     /// For each of the events, as are the filters whose field it has.
     pub(crate) fields: BTreeMap<String, Field>,
     pub(crate) filters: BTreeMap<String, SourceFilter>,
@@ -47,7 +47,7 @@ pub(crate) struct Mapping {
     /// By JSON Pointer, a value or a list of values. None may match.
     #[serde(default)]
     unless: Map<String, Value>,
-    /// Points to when it happened: RFC 3339, or Unix seconds.
+    /// Points to when it happened: RFC 3339, or Unix seconds or milliseconds.
     timestamp: Option<String>,
     /// JSON Pointers to what names the thing that happened. A body that has the same there and gives the
     /// same data as an earlier one is a repeat, whatever its delivery id. The first must find something.
@@ -57,7 +57,7 @@ pub(crate) struct Mapping {
     #[serde(default)]
     ignore_edits: bool,
     /// Lists a second type, `<name>.digest`, which sends many of these events in one webhook.
-    digest: Option<Digest>,
+    pub(crate) digest: Option<Digest>,
     /// The fields of the event's data, by name.
     #[serde(default)]
     fields: BTreeMap<String, Field>,
@@ -88,6 +88,8 @@ pub(crate) struct SourceFilter {
     /// What the argument does, for a model to read.
     #[serde(default)]
     description: String,
+    /// For a filter of the whole source: the event types that get it. The default is all that have its field.
+    only: Option<Vec<String>>,
     #[serde(skip)]
     is_built_in: bool,
 }
@@ -137,15 +139,17 @@ impl Mappings {
                 .entry(name.clone())
                 .or_insert_with(|| field.clone());
         }
-        for (name, filter) in self
-            .filters
-            .iter()
-            .filter(|(name, filter)| mapping.fields.contains_key(filter.field(name)))
-        {
-            mapping
-                .filters
-                .entry(name.clone())
-                .or_insert_with(|| filter.clone());
+        for (name, filter) in &self.filters {
+            let is_for_it = filter
+                .only
+                .as_ref()
+                .is_none_or(|only| only.contains(&mapping.name));
+            if is_for_it && mapping.fields.contains_key(filter.field(name)) {
+                mapping
+                    .filters
+                    .entry(name.clone())
+                    .or_insert_with(|| filter.clone());
+            }
         }
     }
 }
@@ -227,7 +231,8 @@ impl Mapping {
         Ok(event_type.input_schema(input).payload_schema(payload))
     }
 
-    pub(super) fn takes(&self, kind: &str, body: &Value) -> bool {
+    pub(super) fn takes(&self, item: &Item<'_>) -> bool {
+        let (kind, body) = (&item.kind, &item.value);
         let holds = |(pointer, wanted): (&String, &Value)| {
             body.pointer(pointer).is_some_and(|found| {
                 found == wanted || wanted.as_array().is_some_and(|any| any.contains(found))
@@ -239,7 +244,7 @@ impl Mapping {
     }
 
     /// The event's `data`. It always fits the schema, and is cut until it can be delivered.
-    pub(super) fn summary(&self, event_type: &str, body: &Value) -> Value {
+    pub(super) fn summary(&self, event_type: &str, item: &Item<'_>) -> Value {
         let mut max_bytes = MAX_TEXT;
         loop {
             let (mut summary, mut is_cut) = (Map::new(), false);
@@ -249,7 +254,7 @@ impl Mapping {
                     max_bytes: max_bytes * factor,
                     used: false,
                 };
-                let value = field.read(body, &mut scissors).unwrap_or_else(|| {
+                let value = field.read(item, &mut scissors).unwrap_or_else(|| {
                     tracing::warn!(
                         event_type,
                         field = name,
@@ -267,6 +272,24 @@ impl Mapping {
             }
             max_bytes /= 4;
         }
+    }
+
+    /// The data of an example body. That knows nothing of a user's own fields, so their values are made up.
+    pub(super) fn example(&self, item: &Item<'_>) -> Value {
+        let mut data = Map::new();
+        for (name, field) in &self.fields {
+            let mut scissors = Scissors {
+                max_bytes: MAX_TEXT,
+                used: false,
+            };
+            let mut value = field.read(item, &mut scissors).unwrap_or_default();
+            if value.is_null() && !field.is_built_in {
+                value = sample::named(name, &field.schema());
+            }
+            data.insert(name.clone(), value);
+        }
+        data.insert(TRUNCATED.into(), false.into());
+        data.into()
     }
 
     /// What is the same whenever the provider tells of this thing.
@@ -294,11 +317,9 @@ impl Mapping {
     }
 
     pub(super) fn timestamp(&self, body: &Value) -> Option<jiff::Timestamp> {
-        let timestamp = match body.pointer(self.timestamp.as_ref()?)? {
-            Value::String(text) => text.parse().ok()?,
-            seconds => jiff::Timestamp::from_second(seconds.as_i64()?).ok()?,
-        };
-        // RFC 3339 has no years before 0000.
-        Some(timestamp).filter(|timestamp| *timestamp >= jiff::Timestamp::UNIX_EPOCH)
+        match body.pointer(self.timestamp.as_ref()?)? {
+            Value::String(text) => super::time(text),
+            number => super::time(&number.as_i64()?.to_string()),
+        }
     }
 }

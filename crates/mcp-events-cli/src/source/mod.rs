@@ -1,68 +1,139 @@
-//! Other services' webhooks, turned into events. No IO.
+//! What other services send, or answer when asked, turned into events. No IO.
 //!
-//! A provider is a signature scheme in [`provider`] and a file in `catalogs/`, which has the same form as
-//! the mappings that a user writes in the config.
+//! A provider is a file in `catalogs/`. It describes how requests are signed, and has mappings in the form that a
+//! user writes in the config. [`webhook`] reads a request and [`changes`] a poll's answer. Both make [`Item`]s.
 
+pub(crate) mod changes;
 mod derived;
+mod example;
+mod feed;
 mod field;
 mod mapping;
+mod place;
 mod provider;
+mod recipe;
+mod signature;
+mod verifier;
+pub(crate) mod webhook;
 
+use jiff::Timestamp;
 use mcp_events::{EventType, NewEvent};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+pub(crate) use self::derived::at_least;
 pub(crate) use self::field::Field;
 pub(crate) use self::mapping::{Mapping, Mappings, SourceFilter};
-pub(crate) use self::provider::{Provider, Webhook};
+pub(crate) use self::place::{Place, Pointer};
+pub(crate) use self::provider::{Description, Provider};
+pub(crate) use self::recipe::{Recipe, Target};
+pub(crate) use self::signature::Signature;
+pub(crate) use self::verifier::{Proof, Verifier};
 
 /// A larger body is too large for a record, so only its summary is kept.
 const MAX_RECORD: usize = 4 << 20;
+/// As seconds this is in the year 5138, and as milliseconds in 1973.
+const FIRST_MILLISECONDS: i64 = 100_000_000_000;
 
 #[derive(Clone)]
 pub(crate) struct Source {
     pub(crate) name: String,
     pub(crate) provider: Provider,
-    pub(crate) secret: String,
+    /// The provider's, with what the config says in its place.
+    pub(crate) description: Description,
+    pub(crate) arrival: Arrival,
     pub(crate) audience: Option<Vec<String>>,
     pub(crate) mappings: Vec<Mapping>,
+    /// Whether it has neither a catalog nor mappings of its own.
+    pub(crate) is_plain: bool,
+}
+
+#[derive(Clone)]
+pub(crate) enum Arrival {
+    Webhook(Verifier),
+    Poll(Box<Recipe>),
+}
+
+/// A body, or one of the list in it.
+pub(crate) struct Item<'a> {
+    pub(crate) id: Option<String>,
+    /// Empty if it has none.
+    pub(crate) kind: String,
+    /// As it came, for the record.
+    json: &'a RawValue,
+    /// With what is derived from it.
+    value: Value,
 }
 
 impl Source {
-    /// The events that a verified webhook makes: none, for a kind that no mapping takes.
-    pub(crate) fn events(
-        &self,
-        webhook: &Webhook,
-        json: &str,
-        mut body: Value,
-    ) -> serde_json::Result<Vec<NewEvent>> {
-        derived::add(self.provider, &mut body);
-        let body = &body;
-        let event = |mapping: &Mapping| {
-            let name = format!("{}.{}", self.name, mapping.name);
-            let summary = mapping.summary(&name, body);
-            let mut event = NewEvent::new(&name, &summary)?.id(&webhook.id);
-            if let Some(identity) = mapping.identity(body, &summary) {
+    fn item<'a>(&self, json: &'a RawValue) -> serde_json::Result<Item<'a>> {
+        let mut value = serde_json::from_str(json.get())?;
+        derived::add(self.provider, &mut value);
+        Ok(Item {
+            id: None,
+            kind: String::new(),
+            json,
+            value,
+        })
+    }
+
+    /// The name and data of each event that an item makes: none, if no mapping takes it.
+    pub(crate) fn summaries(&self, item: &Item<'_>) -> Vec<(&Mapping, String, Value)> {
+        let mut summaries = Vec::new();
+        for mapping in self.mappings.iter().filter(|mapping| mapping.takes(item)) {
+            let name = self.event_type(mapping);
+            let summary = mapping.summary(&name, item);
+            summaries.push((mapping, name, summary));
+        }
+        summaries
+    }
+
+    pub(crate) fn events(&self, item: &Item<'_>) -> serde_json::Result<Vec<NewEvent>> {
+        let mut events = Vec::new();
+        for (mapping, name, summary) in self.summaries(item) {
+            let mut event = NewEvent::new(name, &summary)?;
+            // A polled item can change many times, and each is an event with an id of its own.
+            if let (Arrival::Webhook(_), Some(id)) = (&self.arrival, &item.id) {
+                event = event.id(id);
+            }
+            if let Some(identity) = mapping.identity(&item.value, &summary) {
                 event = event.identity(identity);
             }
-            if let Some(timestamp) = mapping.timestamp(body) {
+            if let Some(timestamp) = mapping.timestamp(&item.value) {
                 event = event.timestamp(timestamp.to_string());
             }
             if let Some(audience) = &self.audience {
                 event = event.audience(audience);
             }
-            if json.len() <= MAX_RECORD {
-                event.record(serde_json::from_str::<&RawValue>(json)?)
-            } else {
-                Ok(event)
+            if item.json.get().len() <= MAX_RECORD {
+                event = event.record(item.json)?;
             }
-        };
-        self.mappings
-            .iter()
-            .filter(|mapping| mapping.takes(&webhook.kind, body))
-            .map(event)
-            .collect()
+            events.push(event);
+        }
+        Ok(events)
     }
+
+    pub(crate) fn event_type(&self, mapping: &Mapping) -> String {
+        format!("{}.{}", self.name, mapping.name)
+    }
+}
+
+/// Unix seconds or milliseconds, or a time with a zone as programs print it.
+fn time(text: &str) -> Option<Timestamp> {
+    let time = match text.parse::<i64>() {
+        Ok(number @ FIRST_MILLISECONDS..) => Timestamp::from_millisecond(number).ok()?,
+        Ok(number) => Timestamp::from_second(number).ok()?,
+        Err(_) => mcp_events::host::to_rfc3339(text)?.parse().ok()?,
+    };
+    // Go writes the year 1 for a time that is not set.
+    Some(time).filter(|time| *time >= Timestamp::UNIX_EPOCH)
+}
+
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    digits
+        .filter_map(|digit| char::from_digit(digit.into(), 16))
+        .collect()
 }
 
 /// Whether an event type has a digest, and what that lists.

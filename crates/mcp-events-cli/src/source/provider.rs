@@ -1,126 +1,114 @@
-//! How each provider signs a request, and where it puts the webhook's id and kind.
+//! The providers, each of which is a file in `catalogs/`, and the little that such a file cannot say.
 
 use std::borrow::Cow;
+use std::fmt;
 
-use aws_lc_rs::{constant_time, hmac};
 use http::HeaderMap;
-use mcp_events::webhook::Secret;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Mappings;
+use super::place::{Header, Place, Pointer};
+use super::{Mappings, Signature};
 
-/// Slack, Stripe and Standard Webhooks all advise five minutes.
-const TOLERANCE: u64 = 300;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Provider {
     Github,
+    Gitlab,
     Slack,
     Stripe,
+    Linear,
+    Sentry,
+    Pagerduty,
+    Alertmanager,
     StandardWebhooks,
+    Token,
+    Hmac,
+    Poll,
+    Feed,
 }
 
-#[derive(Debug)]
-pub(crate) struct Webhook {
-    /// The same when the provider sends it again.
-    pub(crate) id: String,
-    pub(crate) kind: String,
+/// A catalog's `[provider]`: how its requests are proven and read, and how it is set up.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct Description {
+    /// Any one of them will do.
+    pub(crate) signatures: Vec<Signature>,
+    /// Whether the secret comes as a bearer token, as a Basic password or in the path.
+    pub(crate) token: bool,
+    /// A header that may carry the secret as it is.
+    pub(crate) token_header: Option<Header>,
+    pub(crate) items: Option<Pointer>,
+    /// The first that has something is used.
+    pub(crate) id: Vec<Place>,
+    pub(crate) kind: Option<Place>,
+    /// If the provider chooses the secret, the usual name of a variable for it.
+    pub(crate) issued_secret: Option<String>,
+    /// What to paste where, with `{url}` and `{secret}`.
+    pub(crate) setup: Vec<String>,
+}
+
+impl Description {
+    pub(crate) fn steps(&self, url: &str, secret: &str) -> Vec<String> {
+        let fill = |step: &String| step.replace("{secret}", secret).replace("{url}", url);
+        self.setup.iter().map(fill).collect()
+    }
 }
 
 impl Provider {
     pub(crate) fn catalog(self) -> Mappings {
-        let text = match self {
+        built_in(match self {
             Self::Github => include_str!("catalogs/github.toml"),
+            Self::Gitlab => include_str!("catalogs/gitlab.toml"),
             Self::Slack => include_str!("catalogs/slack.toml"),
             Self::Stripe => include_str!("catalogs/stripe.toml"),
-            Self::StandardWebhooks => {
-                "setup = ['Add an endpoint with the URL {url}, and make its signing secret {secret}.']"
-            }
-        };
-        let mut catalog: Mappings =
-            toml::from_str(text).expect("the built-in catalogs are well formed");
-        catalog.mark_built_in();
+            Self::Linear => include_str!("catalogs/linear.toml"),
+            Self::Sentry => include_str!("catalogs/sentry.toml"),
+            Self::Pagerduty => include_str!("catalogs/pagerduty.toml"),
+            Self::Alertmanager => include_str!("catalogs/alertmanager.toml"),
+            Self::StandardWebhooks => include_str!("catalogs/standard-webhooks.toml"),
+            Self::Token => include_str!("catalogs/token.toml"),
+            Self::Hmac => include_str!("catalogs/hmac.toml"),
+            Self::Feed => include_str!("catalogs/feed.toml"),
+            Self::Poll => "",
+        })
+    }
+
+    /// For a source with no catalog and no mappings.
+    pub(crate) fn plain_catalog(self) -> Mappings {
+        let mut catalog = built_in(include_str!("catalogs/plain.toml"));
+        catalog
+            .events
+            .retain(|mapping| (mapping.name == "received") != self.is_polled());
         catalog
     }
 
-    /// Checks the signature over the raw bytes. `now` is in Unix seconds.
-    pub(crate) fn verify(
-        self,
-        secret: &str,
-        headers: &HeaderMap,
-        body: &[u8],
-        now: i64,
-    ) -> Result<(), &'static str> {
-        let header = |name| header(headers, name);
-        let fresh = |timestamp: &str| {
-            let timestamp = timestamp
-                .parse::<i64>()
-                .ok()
-                .filter(|timestamp| timestamp.abs_diff(now) <= TOLERANCE);
-            timestamp.ok_or("its timestamp is missing, or more than five minutes off")
-        };
-        let is_signed = match self {
-            // GitHub signs no time, so only the delivery id stands against a replay.
-            Self::Github => matches(
-                secret,
-                "",
-                body,
-                header("x-hub-signature-256").strip_prefix("sha256="),
-            ),
-            Self::Slack => {
-                let prefix = format!("v0:{}:", fresh(header("x-slack-request-timestamp"))?);
-                matches(
-                    secret,
-                    &prefix,
-                    body,
-                    header("x-slack-signature").strip_prefix("v0="),
-                )
-            }
-            // While a secret is being rolled, there is a signature for each. The key is the secret's text.
-            Self::Stripe => {
-                let parts = |name| {
-                    header("stripe-signature")
-                        .split(',')
-                        .filter_map(move |part| part.trim().strip_prefix(name))
-                };
-                matches(
-                    secret,
-                    &format!("{}.", fresh(parts("t=").next().unwrap_or_default())?),
-                    body,
-                    parts("v1="),
-                )
-            }
-            Self::StandardWebhooks => {
-                let header = |name| standard_header(headers, name);
-                let timestamp = fresh(header("timestamp"))?;
-                let verify = |secret: Secret| {
-                    secret.verify(header("id"), timestamp, body, header("signature"))
-                };
-                secret.parse().is_ok_and(verify)
-            }
-        };
-        is_signed
-            .then_some(())
-            .ok_or("its signature does not match the source's secret")
+    pub(crate) fn is_polled(self) -> bool {
+        matches!(self, Self::Poll | Self::Feed)
     }
 
-    /// The JSON of a body. GitHub can also send it as the form field `payload`.
-    pub(crate) fn json(self, body: &[u8]) -> Option<Cow<'_, str>> {
-        match self == Self::Github && body.starts_with(b"payload=") {
-            true => url::form_urlencoded::parse(body)
+    /// The text of a body. GitHub can also send it as the form field `payload`.
+    pub(super) fn text(self, body: &[u8]) -> Option<Cow<'_, str>> {
+        if self == Self::Github && body.starts_with(b"payload=") {
+            return url::form_urlencoded::parse(body)
                 .next()
-                .map(|(_, payload)| payload),
-            false => std::str::from_utf8(body).ok().map(Cow::Borrowed),
+                .map(|(_, payload)| payload);
         }
+        Some(
+            std::str::from_utf8(body)
+                .ok()?
+                .trim_start_matches('\u{feff}')
+                .into(),
+        )
     }
 
     /// The answer, if the request only tests that the endpoint is there.
-    pub(crate) fn handshake(self, headers: &HeaderMap, body: &Value) -> Option<Value> {
+    pub(super) fn handshake(self, headers: &HeaderMap, body: &Value) -> Option<Value> {
         match self {
-            Self::Github if header(headers, "x-github-event") == "ping" => {
+            Self::Github if headers.get("x-github-event")? == "ping" => {
                 Some(json!({ "pong": true }))
             }
             Self::Slack if body["type"] == "url_verification" => {
@@ -129,65 +117,17 @@ impl Provider {
             _ => None,
         }
     }
+}
 
-    /// An empty id leaves the event to get one of its own, with no deduplication.
-    pub(crate) fn identify(self, headers: &HeaderMap, body: &Value) -> Webhook {
-        let text = |pointer| {
-            body.pointer(pointer)
-                .and_then(Value::as_str)
-                .unwrap_or_default()
-        };
-        let (id, kind) = match self {
-            Self::Github => (
-                header(headers, "x-github-delivery"),
-                header(headers, "x-github-event"),
-            ),
-            Self::Slack => (text("/event_id"), text("/event/type")),
-            Self::Stripe => (text("/id"), text("/type")),
-            Self::StandardWebhooks => (standard_header(headers, "id"), text("/type")),
-        };
-        Webhook {
-            id: id.into(),
-            kind: kind.into(),
-        }
+impl fmt::Display for Provider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(json!(self).as_str().unwrap_or_default())
     }
 }
 
-fn header<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
-    headers
-        .get(name)
-        .and_then(|value| value.to_str().ok())
-        .unwrap_or_default()
-}
-
-/// Svix, from which Standard Webhooks came, sends the same headers under its own name.
-fn standard_header<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
-    let family = if headers.contains_key("webhook-signature") {
-        "webhook"
-    } else {
-        "svix"
-    };
-    header(headers, &format!("{family}-{name}"))
-}
-
-/// Whether any candidate is the hex HMAC-SHA256 of the prefix and the body.
-fn matches<'a>(
-    secret: &str,
-    prefix: &str,
-    body: &[u8],
-    candidates: impl IntoIterator<Item = &'a str>,
-) -> bool {
-    let mut context =
-        hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()));
-    context.update(prefix.as_bytes());
-    context.update(body);
-    let expected: String = context
-        .sign()
-        .as_ref()
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect();
-    candidates.into_iter().any(|given| {
-        constant_time::verify_slices_are_equal(given.as_bytes(), expected.as_bytes()).is_ok()
-    })
+fn built_in(text: &str) -> Mappings {
+    let mut catalog: Mappings =
+        toml::from_str(text).expect("the built-in catalogs are well formed");
+    catalog.mark_built_in();
+    catalog
 }

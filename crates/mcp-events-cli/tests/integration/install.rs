@@ -78,15 +78,28 @@ async fn every_starter_fits_the_schema_and_so_does_every_built_in_mapping() {
     let schema = schema().await;
     let mut configs = vec![
         starter(&[]).await,
+        starter(&["--source", "slack"]).await,
+        starter(&["--source", "stripe"]).await,
         format!("dialect = 'auto'\n{}", include_str!("support/config.toml")),
     ];
-    for provider in ["github", "slack", "stripe"] {
-        let starter = starter(&["--source", provider]).await;
+    for provider in [
+        "github",
+        "slack",
+        "stripe",
+        "gitlab",
+        "linear",
+        "sentry",
+        "pagerduty",
+        "alertmanager",
+        "feed",
+        "plain",
+    ] {
+        let starter = starter(&["--source", "github"]).await;
         let mut with_mappings: toml::Table = starter.parse().unwrap();
         let mut mappings: toml::Table = read(&format!("src/source/catalogs/{provider}.toml"))
             .parse()
             .unwrap();
-        mappings.remove("setup");
+        mappings.remove("provider");
         with_mappings["sources"][0]
             .as_table_mut()
             .unwrap()

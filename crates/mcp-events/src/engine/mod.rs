@@ -155,9 +155,11 @@ pub(crate) struct Engine {
     pub(crate) authenticator: Arc<dyn Authenticator>,
     pub(crate) catalog: watch::Receiver<Arc<Catalog>>,
     settings: Settings,
-    store: Arc<dyn Store>,
+    pub(crate) store: Arc<dyn Store>,
     /// The same store, if other nodes may share it.
     shared: Option<Arc<dyn Shared>>,
+    /// True on one node at a time. `None` on a node that is alone.
+    has_first_shard: Option<watch::Receiver<bool>>,
     keys: Arc<Keys>,
     guard: Arc<Guard>,
     locks: Arc<Locks>,
@@ -221,6 +223,11 @@ impl Engine {
             ))),
             _ => Ok(()),
         }
+    }
+
+    /// Whether this is the node for work that only one should do.
+    pub(crate) fn is_first(&self) -> bool {
+        self.has_first_shard.as_ref().is_none_or(|it| *it.borrow()) && self.is_in_touch()
     }
 
     /// False if this node has been cut off from the others for so long that it may have missed a revocation.

@@ -110,7 +110,11 @@ impl NewEvent {
         })
     }
 
-    fn check(self, catalog: &Catalog, now: Wall) -> Result<Unstored, (PublishErrorKind, String)> {
+    pub(crate) fn check(
+        self,
+        catalog: &Catalog,
+        now: Wall,
+    ) -> Result<Unstored, (PublishErrorKind, String)> {
         use PublishErrorKind::{Malformed, Mismatch, TooLarge};
 
         let Some(listing) = catalog.get(&self.name) else {
@@ -260,6 +264,15 @@ pub struct Published {
     pub duplicate: bool,
 }
 
+impl Published {
+    pub(crate) fn of((id, appended): (String, Appended)) -> Self {
+        Self {
+            event_id: appended.earlier_id.unwrap_or(id),
+            duplicate: appended.is_duplicate,
+        }
+    }
+}
+
 /// Why nothing was published.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{detail}")]
@@ -377,11 +390,7 @@ impl Publisher {
                 detail,
             }
         })?;
-        let answer = |(id, appended): (String, Appended)| Published {
-            event_id: appended.earlier_id.unwrap_or(id),
-            duplicate: appended.is_duplicate,
-        };
-        Ok(ids.into_iter().zip(appended).map(answer).collect())
+        Ok(ids.into_iter().zip(appended).map(Published::of).collect())
     }
 
     async fn append(&self, events: Vec<Unstored>) -> Result<Vec<Appended>, StoreError> {

@@ -163,6 +163,7 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
         courier: courier.clone(),
     };
 
+    let mut has_first_shard = None;
     if let Some(shared) = shared.clone() {
         let follower = Follower::join(shared.clone(), reviewer.clone(), publisher.clone()).await?;
         let member =
@@ -171,6 +172,7 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
             "the follower of the cluster",
             follower.run(member.has_first_shard()),
         );
+        has_first_shard = Some(member.has_first_shard());
         tasks.spawn_vital("the keeper of the leases", member.run());
     } else {
         dispatcher.update(|scheduler, _| scheduler.shards.hold(0, routed));
@@ -204,6 +206,7 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
         settings,
         store,
         shared,
+        has_first_shard,
         keys,
         guard,
         locks,

@@ -33,6 +33,7 @@ use self::inner::Inner;
 pub use self::layer::EventsLayer;
 use self::request::{Call, Message};
 use self::standalone::Standalone;
+pub use self::standalone::{Vetted, vet};
 use self::tools::Clashes;
 use crate::access::Caller;
 use crate::protocol::Error;

@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use self::attempts::{Failures, LastDeliveries};
-pub(crate) use self::refusals::Refusal;
 use self::refusals::Refusals;
+pub(crate) use self::refusals::{Refusal, keepable};
 use crate::store::{FailedAttempt, Key, Notes, Noting, SourceRecord, StoreError};
 use crate::task::Tasks;
 use crate::time::Wall;

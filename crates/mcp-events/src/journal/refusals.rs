@@ -41,7 +41,7 @@ impl<'a> Refusal<'a> {
     }
 
     pub(super) fn row(&self, at: Wall) -> Refused {
-        let cause = without_secrets(&format!("{:.MAX_CAUSE$}", self.cause));
+        let cause = keepable(self.cause);
         let name = self
             .name
             .map(|name| without_secrets(&format!("{name:.MAX_NAME$}")));
@@ -104,6 +104,11 @@ impl Refusals {
     pub(super) fn take(&mut self) -> Vec<Refused> {
         self.0.drain().flat_map(|(_, rows)| rows).collect()
     }
+}
+
+/// What may be stored of a cause.
+pub(crate) fn keepable(cause: &str) -> String {
+    without_secrets(&format!("{cause:.MAX_CAUSE$}"))
 }
 
 fn hash(parts: &[&str]) -> i64 {

@@ -1,6 +1,6 @@
 //! What is kept, behind a trait for each job: the [`Log`], the [`Subscriptions`], the [`Progress`] of
-//! delivery, an operator's [`Inspection`] and [`Erasing`] of all three, [`Noting`] for looking back, and
-//! [`Rekeying`]. A store for several nodes is also [`Shared`].
+//! delivery, an operator's [`Inspection`] and [`Erasing`] of all three, [`Noting`] for looking back,
+//! [`Polling`] and [`Rekeying`]. A store for several nodes is also [`Shared`].
 //!
 //! Each write is one transaction, durable before it returns. If its future is dropped, it may or may not
 //! happen. A type in these files that derives `Serialize` is a stored format.
@@ -16,6 +16,7 @@ mod lane;
 mod log;
 mod notes;
 mod pattern;
+mod polling;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod progress;
@@ -48,6 +49,8 @@ pub(crate) use self::log::{Appended, Excerpt, Log, Scan, Trimmed, Unstored};
 pub(crate) use self::notes::{
     AttemptId, FailedAttempt, Notes, Noting, RefusalQuery, Refused, SourceRecord,
 };
+pub(crate) use self::polling::Polling;
+pub use self::polling::{Seen, SeenChange};
 #[cfg(feature = "postgres")]
 pub use self::postgres::{install_schema, migrate};
 pub(crate) use self::progress::{
@@ -64,7 +67,7 @@ pub(crate) type Result<T> = std::result::Result<T, StoreError>;
 
 #[async_trait]
 pub(crate) trait Store:
-    Log + Subscriptions + Progress + Inspection + Noting + Erasing + Rekeying
+    Log + Subscriptions + Progress + Inspection + Noting + Polling + Erasing + Rekeying
 {
     /// Fails while the store cannot take writes.
     async fn check(&self) -> Result<()>;

@@ -139,6 +139,9 @@ pub(crate) struct SourceRecord {
     pub(crate) stored: i64,
     pub(crate) ignored: i64,
     pub(crate) refused: i64,
+    pub(crate) polled_at: Option<Wall>,
+    /// Why that poll failed.
+    pub(crate) poll_error: Option<String>,
 }
 
 impl SourceRecord {
@@ -148,5 +151,8 @@ impl SourceRecord {
         self.stored += more.stored;
         self.ignored += more.ignored;
         self.refused += more.refused;
+        if more.polled_at >= self.polled_at {
+            (self.polled_at, self.poll_error) = (more.polled_at, more.poll_error.clone());
+        }
     }
 }

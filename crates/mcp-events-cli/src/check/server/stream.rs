@@ -208,6 +208,7 @@ fn tagged(message: Exchange) -> Verdict<Exchange> {
 
 fn evidence(frames: &Frames, answer: Value) -> Exchange {
     Exchange {
+        text: answer.to_string(),
         request: frames.request.clone(),
         status: StatusCode::OK,
         answer,

@@ -1,5 +1,7 @@
 //! The operator's routes that only read: lists and explanations.
 
+use std::collections::HashMap;
+
 use axum::Json;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
@@ -15,7 +17,7 @@ use serde_json::{Value, json};
 use super::openapi::{JSON, parameters, responses};
 use super::query::Query;
 use super::{Admin, Operator, Route};
-use crate::sample::sample;
+use crate::sample;
 use crate::server::problem::Problem;
 use crate::server::sources::SourceStatus;
 
@@ -103,21 +105,45 @@ async fn events(
 
 /// An event type that is in force.
 #[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 struct EventType {
     #[serde(flatten)]
     event_type: report::EventType,
-    /// Data made from the payload schema, to try the event type with.
+    /// The source that brings it.
+    source: Option<String>,
+    /// Realistic data, to try the event type with.
     example: Value,
+    /// For a source's type, the body that the example is made from.
+    example_record: Option<Value>,
+    /// The principals that its source limits events to.
+    audience: Option<Vec<String>>,
 }
 
 async fn event_types(_: Operator, State(admin): State<Admin>) -> Json<Value> {
-    let with_example = |event_type: report::EventType| EventType {
-        example: sample(&event_type.payload_schema),
-        event_type,
+    let mut of_sources = HashMap::new();
+    for source in admin.sources.all() {
+        for example in source.examples() {
+            of_sources.insert(example.event_type.clone(), (source.clone(), example));
+        }
+    }
+    let with_example = |event_type: report::EventType| match of_sources.remove(&event_type.name) {
+        Some((source, example)) => EventType {
+            event_type,
+            source: Some(source.name.clone()),
+            example: example.data,
+            example_record: Some(example.record),
+            audience: source.audience.clone(),
+        },
+        None => EventType {
+            example: sample::realistic(&event_type.payload_schema),
+            event_type,
+            source: None,
+            example_record: None,
+            audience: None,
+        },
     };
-    Json(
-        json!({ "items": Vec::from_iter(admin.events.event_types().into_iter().map(with_example)), "next": null }),
-    )
+    let items = Vec::from_iter(admin.events.event_types().into_iter().map(with_example));
+    Json(json!({ "items": items, "next": null }))
 }
 
 async fn subscriptions(

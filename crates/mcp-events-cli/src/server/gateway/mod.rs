@@ -1,6 +1,7 @@
-//! The reverse proxy to an upstream MCP server, for the library's layer to wrap.
+//! The reverse proxy to an upstream MCP server, for the library's layer to wrap. [`stdio`] is the same for a child.
 
 mod challenge;
+mod stdio;
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -21,6 +22,7 @@ use tower::util::BoxCloneSyncService;
 use url::Url;
 
 use self::challenge::Challenger;
+pub(super) use self::stdio::StdioGateway;
 use crate::config::Config;
 use crate::exit::Result;
 use crate::net;

@@ -18,7 +18,7 @@ use tokio::net::TcpListener;
 use crate::support::{Finished, command, run};
 
 /// Serves a router on a free port, and returns its origin.
-async fn serve(router: Router) -> String {
+pub(crate) async fn serve(router: Router) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let origin = format!("http://{}", listener.local_addr().unwrap());
     tokio::spawn(async { axum::serve(listener, router).await });
@@ -28,7 +28,7 @@ async fn serve(router: Router) -> String {
 /// An address for a process that others must be told of before it starts.
 ///
 /// The socket is bound but does not listen, so the port goes to nobody else while it is kept.
-fn reserve() -> (tokio::net::TcpSocket, String) {
+pub(crate) fn reserve() -> (tokio::net::TcpSocket, String) {
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.set_reuseaddr(true).unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
@@ -66,6 +66,6 @@ fn set(names: &str) -> BTreeSet<String> {
     names.split_whitespace().map(str::to_owned).collect()
 }
 
-fn lines<R: AsyncRead + Unpin>(pipe: &mut Option<R>) -> Lines<BufReader<R>> {
+pub(crate) fn lines<R: AsyncRead + Unpin>(pipe: &mut Option<R>) -> Lines<BufReader<R>> {
     BufReader::new(pipe.take().unwrap()).lines()
 }

@@ -7,7 +7,7 @@ use crate::cursors::ids;
 use crate::support::{ALICE, Receiver, Server};
 
 /// The ids of the events that these arguments select, oldest first.
-async fn selected(server: &Server, name: &str, arguments: Value) -> Vec<String> {
+pub(super) async fn selected(server: &Server, name: &str, arguments: Value) -> Vec<String> {
     // Without one, `{}` would ask for the whole type, and no default would apply.
     let mut arguments = arguments;
     let listed = server

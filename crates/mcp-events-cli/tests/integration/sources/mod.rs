@@ -1,6 +1,11 @@
 //! Other services' webhooks. The providers' own libraries sign requests in the interop suites.
 
+mod described;
+mod feeds;
 mod meaning;
+pub(crate) mod polls;
+mod setup;
+mod vendors;
 
 use aws_lc_rs::hmac;
 use mcp_events::webhook::Secret;
@@ -55,6 +60,14 @@ fn signed(kind: &str, id: &str, body: &str, age: i64) -> http::HeaderMap {
             "stripe-signature",
             format!("t={at},v1=00,v1={}", hex(&format!("{at}.{body}"))),
         ),
+        ("x-gitlab-token", KEY.to_owned()),
+        ("linear-delivery", id.to_owned()),
+        ("linear-signature", hex(body)),
+        ("request-id", id.to_owned()),
+        ("sentry-hook-resource", kind.to_owned()),
+        ("sentry-hook-signature", hex(body)),
+        ("x-pagerduty-signature", format!("v1=00,v1={}", hex(body))),
+        ("authorization", format!("Bearer {KEY}")),
         ("webhook-id", id.to_owned()),
         ("webhook-timestamp", at.to_string()),
         (
@@ -97,6 +110,35 @@ async fn stored(server: &Server, name: &str, id: &str) -> Value {
         .tool("get_event", json!({ "name": name, "eventId": id }))
         .await["structuredContent"]
         .clone()
+}
+
+/// The name and data of each stored event, oldest first.
+pub(crate) async fn all_events(server: &Server) -> Vec<(String, Value)> {
+    let events = server.items("events?limit=1000").await.into_iter().rev();
+    events
+        .map(|it| (it["name"].as_str().unwrap().into(), it["data"].clone()))
+        .collect()
+}
+
+async fn causes(server: &Server) -> String {
+    Value::from_iter(
+        server
+            .items("refusals")
+            .await
+            .iter()
+            .map(|it| it["cause"].clone()),
+    )
+    .to_string()
+}
+
+/// Each block of TOML in a page of the manual.
+pub(crate) fn examples_in(page: &str) -> Vec<String> {
+    let path = format!("{}/../../docs/{page}", env!("CARGO_MANIFEST_DIR"));
+    let text = std::fs::read_to_string(path).unwrap();
+    let blocks = text.split("```toml\n").skip(1);
+    blocks
+        .map(|block| block.split("```").next().unwrap().to_owned())
+        .collect()
 }
 
 fn issue(sender: &str, kind: &str, body: &str) -> Value {

@@ -114,6 +114,31 @@ pub(crate) fn signal(child: &tokio::process::Child, name: &str) {
     );
 }
 
+/// Waits until the process whose id is in this file has ended. One that nobody has reaped yet has ended too.
+pub(crate) async fn ended(pid_file: &Path) {
+    let pid = std::fs::read_to_string(pid_file).unwrap();
+    let pid = pid.lines().next().unwrap();
+    let stat = format!("/proc/{pid}/stat");
+    let has_ended = || {
+        let probe = std::process::Command::new("sh")
+            .args(["-c", &format!("kill -0 {pid}")])
+            .output();
+        !probe.unwrap().status.success()
+            || std::fs::read_to_string(&stat).is_ok_and(|it| it.contains(") Z "))
+    };
+    eventually("a process to end", async || has_ended().then_some(())).await;
+}
+
+/// Waits until a file has this text, and returns all of it.
+pub(crate) async fn file_with(path: &Path, text: &str) -> String {
+    let read = async || {
+        std::fs::read_to_string(path)
+            .ok()
+            .filter(|it| it.contains(text))
+    };
+    eventually(&format!("{text:?} in {}", path.display()), read).await
+}
+
 pub(crate) fn http() -> reqwest::Client {
     reqwest::Client::builder()
         .no_proxy()

@@ -1,4 +1,4 @@
--- What is kept for looking back, as the SQLite store's 4.sql describes it.
+-- What is kept for looking back and for polls, as the SQLite store's 4.sql describes it.
 
 CREATE TABLE failures (
     subscription bigint NOT NULL REFERENCES subscriptions ON DELETE CASCADE,
@@ -48,8 +48,35 @@ CREATE TABLE sources (
     stored_at bigint,
     stored bigint NOT NULL,
     ignored bigint NOT NULL,
-    refused bigint NOT NULL
+    refused bigint NOT NULL,
+    polled_at bigint,
+    poll_error text
 );
+
+CREATE TABLE polls (
+    source text PRIMARY KEY,
+    version bigint NOT NULL,
+    note text NOT NULL
+);
+
+CREATE TABLE seen (
+    source text NOT NULL,
+    item bigint NOT NULL,
+    hash bigint NOT NULL,
+    PRIMARY KEY (source, item)
+);
+
+-- False if the version has moved on. Whoever calls it appends the change's events in the same statement.
+CREATE FUNCTION save_seen(polled text, known bigint, new_note text, items bigint[], hashes bigint[]) RETURNS boolean
+LANGUAGE plpgsql SET search_path = mcp_events AS $$
+BEGIN
+    INSERT INTO polls AS p VALUES (polled, known + 1, new_note)
+    ON CONFLICT (source) DO UPDATE SET version = known + 1, note = new_note WHERE p.version = known;
+    IF NOT FOUND THEN RETURN false; END IF;
+    DELETE FROM seen WHERE source = polled AND item = ANY (items);
+    INSERT INTO seen SELECT polled, * FROM unnest(items, hashes) c (item, hash) WHERE c.hash IS NOT NULL;
+    RETURN true;
+END $$;
 
 -- Nodes add to the same rows, so they take turns. The lock's second key is 5, and nothing else waits for it.
 CREATE FUNCTION save_notes(
@@ -88,7 +115,9 @@ BEGIN
     INSERT INTO sources AS s SELECT * FROM json_populate_recordset(NULL::sources, heard)
     ON CONFLICT (name) DO UPDATE SET heard_at = greatest(s.heard_at, excluded.heard_at),
         stored_at = greatest(s.stored_at, excluded.stored_at), stored = s.stored + excluded.stored,
-        ignored = s.ignored + excluded.ignored, refused = s.refused + excluded.refused;
+        ignored = s.ignored + excluded.ignored, refused = s.refused + excluded.refused,
+        polled_at = coalesce(excluded.polled_at, s.polled_at),
+        poll_error = CASE WHEN excluded.polled_at IS NULL THEN s.poll_error ELSE excluded.poll_error END;
 
     DELETE FROM envelopes WHERE subscription = ANY (settled);
 END $$;
@@ -104,4 +133,4 @@ BEGIN
     RETURN FOUND;
 END $$;
 
-REVOKE ALL ON FUNCTION save_notes, trim_notes FROM PUBLIC;
+REVOKE ALL ON FUNCTION save_seen, save_notes, trim_notes FROM PUBLIC;

@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::head::Head;
 use super::pool::Pool;
 use super::statement::query;
-use crate::store::{Appended, Result, StoreError, Unstored, event_id};
+use crate::store::{Appended, Result, SeenChange, StoreError, Unstored, event_id};
 use crate::time::Wall;
 
 const QUEUE: usize = 1024;
@@ -33,7 +33,8 @@ impl Appender {
                 let (batches, replies): (Vec<_>, Vec<_>) = group.into_iter().unzip();
                 let counts: Vec<usize> = batches.iter().map(Vec::len).collect();
                 let events = batches.into_iter().flatten().collect();
-                let mut outcome = append(&pool, events, &head).await.map(Vec::into_iter);
+                let appended = append(&pool, events, None, &head).await;
+                let mut outcome = appended.map(|it| it.unwrap_or_default().into_iter());
                 for (count, reply) in counts.into_iter().zip(replies) {
                     let own = outcome
                         .as_mut()
@@ -60,7 +61,13 @@ impl Appender {
     }
 }
 
-async fn append(pool: &Pool, mut events: Vec<Unstored>, head: &Head) -> Result<Vec<Appended>> {
+/// `None` if the change is not of its source's version, and so nothing was done.
+pub(super) async fn append(
+    pool: &Pool,
+    mut events: Vec<Unstored>,
+    seen: Option<SeenChange>,
+    head: &Head,
+) -> Result<Option<Vec<Appended>>> {
     let earlier_ids = claim(pool, &events).await?;
     for (unstored, earlier_id) in events.iter_mut().zip(&earlier_ids) {
         if let Some(id) = earlier_id {
@@ -77,7 +84,16 @@ async fn append(pool: &Pool, mut events: Vec<Unstored>, head: &Head) -> Result<V
     });
     let ids =
         all().map(|it| event_id::joined(&it.event.id, it.event.tenant.as_deref()).into_owned());
-    let statement = query("SELECT * FROM mcp_events.append($1, $2, $3, $4, $5, $6, $7, $8)")
+    let mut statement = match seen {
+        None => query("SELECT * FROM mcp_events.append($1, $2, $3, $4, $5, $6, $7, $8)"),
+        Some(_) => query(
+            "SELECT (appended).* FROM (
+                 SELECT mcp_events.append($1, $2, $3, $4, $5, $6, $7, $8) AS appended
+                 WHERE mcp_events.save_seen($9, $10, $11, $12, $13) OFFSET 0
+             ) once",
+        ),
+    };
+    statement = statement
         .bind(ids.collect::<Vec<_>>())
         .bind(column(|it| Some(&it.event.name)))
         .bind(column(|it| Some(&it.event.timestamp)))
@@ -86,14 +102,27 @@ async fn append(pool: &Pool, mut events: Vec<Unstored>, head: &Head) -> Result<V
         .bind(column(|it| it.record.as_deref()))
         .bind(Wall::now())
         .bind(head.known()?);
-    let row = pool.one(statement).await?;
+    if let Some(change) = seen {
+        let (items, hashes): (Vec<_>, Vec<_>) = change.items.into_iter().unzip();
+        statement = statement
+            .bind(change.source)
+            .bind(change.version)
+            .bind(change.note)
+            .bind(items)
+            .bind(hashes);
+    }
+    let Some(row) = pool.optional(statement).await? else {
+        return Ok(None);
+    };
     head.advance(row.try_get("head")?);
     let added = HashSet::<i64>::from_iter(row.try_get::<_, Vec<i64>>("added")?);
     let appended = |(earlier_id, place)| Appended {
         is_duplicate: !added.contains(&place),
         earlier_id,
     };
-    Ok(earlier_ids.into_iter().zip(1..).map(appended).collect())
+    Ok(Some(
+        earlier_ids.into_iter().zip(1..).map(appended).collect(),
+    ))
 }
 
 /// For each event, the other id that its identity already has, if any.

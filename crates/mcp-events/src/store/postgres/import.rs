@@ -11,7 +11,7 @@ use super::rows::bytea;
 use crate::store::{GivenKeys, OpenError, sqlite};
 
 /// The tables that are the same in both stores.
-const TABLES: [&str; 20] = [
+const TABLES: [&str; 22] = [
     "epochs",
     "event_types",
     "events",
@@ -32,6 +32,8 @@ const TABLES: [&str; 20] = [
     "envelopes",
     "refusals",
     "sources",
+    "polls",
+    "seen",
 ];
 const STEP_BYTES: usize = 4 << 20;
 
@@ -78,7 +80,7 @@ pub async fn migrate(
     }
     target
         .batch_execute("DELETE FROM epochs; DELETE FROM event_types; DELETE FROM verifications; DELETE FROM keyrings;
-             DELETE FROM refusals; DELETE FROM sources")
+             DELETE FROM refusals; DELETE FROM sources; DELETE FROM polls; DELETE FROM seen")
         .await?;
 
     let mut copied = 0;

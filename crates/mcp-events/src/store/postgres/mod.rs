@@ -11,6 +11,7 @@ mod install;
 mod log;
 mod notes;
 mod open;
+mod polling;
 mod pool;
 mod progress;
 mod rekeying;

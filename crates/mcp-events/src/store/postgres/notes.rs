@@ -111,5 +111,7 @@ fn source_record(row: &Row) -> Result<SourceRecord> {
         stored: row.try_get("stored")?,
         ignored: row.try_get("ignored")?,
         refused: row.try_get("refused")?,
+        polled_at: row.try_get("polled_at")?,
+        poll_error: row.try_get("poll_error")?,
     })
 }

@@ -57,5 +57,21 @@ CREATE TABLE sources (
     stored_at INTEGER,
     stored INTEGER NOT NULL,
     ignored INTEGER NOT NULL,
-    refused INTEGER NOT NULL
+    refused INTEGER NOT NULL,
+    polled_at INTEGER,
+    poll_error TEXT
+) STRICT;
+
+-- What each polled source has seen, as polling.rs describes it.
+CREATE TABLE polls (
+    source TEXT PRIMARY KEY,
+    version INTEGER NOT NULL,
+    note TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE seen (
+    source TEXT NOT NULL,
+    item INTEGER NOT NULL,
+    hash INTEGER NOT NULL,
+    PRIMARY KEY (source, item)
 ) STRICT;

@@ -88,7 +88,7 @@ pub(super) fn trimmed(connection: &Connection) -> Result<Position> {
         .query_row([], |row| row.get(0))
 }
 
-fn append(
+pub(super) fn append(
     connection: &Connection,
     events: Vec<Unstored>,
     tail: &Mutex<Tail>,

@@ -8,6 +8,7 @@ mod inspection;
 mod log;
 mod notes;
 pub(super) mod open;
+mod polling;
 mod progress;
 mod rekeying;
 mod retention;

@@ -55,9 +55,10 @@ fn save(connection: &Connection, notes: &Notes) -> Result<()> {
     }
     for it in &notes.sources {
         let mut add = connection.prepare_cached(
-            "INSERT INTO sources VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO UPDATE
+            "INSERT INTO sources VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT DO UPDATE
              SET heard_at = coalesce(?2, heard_at), stored_at = coalesce(?3, stored_at),
-                 stored = stored + ?4, ignored = ignored + ?5, refused = refused + ?6",
+                 stored = stored + ?4, ignored = ignored + ?5, refused = refused + ?6,
+                 polled_at = coalesce(?7, polled_at), poll_error = iif(?7 IS NULL, poll_error, ?8)",
         )?;
         add.execute(params![
             it.name,
@@ -65,7 +66,9 @@ fn save(connection: &Connection, notes: &Notes) -> Result<()> {
             it.stored_at,
             it.stored,
             it.ignored,
-            it.refused
+            it.refused,
+            it.polled_at,
+            it.poll_error
         ])?;
     }
     Ok(())
@@ -185,5 +188,7 @@ fn source_record(row: &Row<'_>) -> Result<SourceRecord> {
         stored: row.get("stored")?,
         ignored: row.get("ignored")?,
         refused: row.get("refused")?,
+        polled_at: row.get("polled_at")?,
+        poll_error: row.get("poll_error")?,
     })
 }

@@ -25,7 +25,8 @@
  *   events: KeptEvent[] }} Explanation
  * @typedef {{ id: string, at: string, firstAt: string, kind: string, cause: string, count: number,
  *   source: string | null, principal: string | null, tenant: string | null, name: string | null }} Refusal
- * @typedef {{ name: string, provider: string, url: string, setup: string[], eventTypes: string[],
+ * @typedef {{ name: string, provider: string, url: string | null, setup: string[], eventTypes: string[],
+ *   polls: string | null, polledAt: string | null, pollError: string | null,
  *   heardAt: string | null, storedAt: string | null, stored: number, ignored: number, refused: number }} Source
  * @typedef {Record<string, string | null | undefined>} Query
  */

@@ -29,7 +29,7 @@ export function sources(signal) {
       setText(error, failure instanceof Away ? "" : message(failure));
     }
   });
-  return [heading("Sources", "Other services that send events here."), error, cards];
+  return [heading("Sources", "Other services that send events here, and what is polled for them."), error, cards];
 }
 
 /** @param {Source} source */
@@ -44,7 +44,7 @@ function card(source, refusals) {
   const types = source.eventTypes.map((type) => link(code(type), "events", { name: type }));
   const activity = facts({
     Provider: source.provider,
-    "Last heard": time(heardAt) ?? "Never",
+    [source.url ? "Last heard" : "Last good poll"]: time(heardAt) ?? "Never",
     Stored: html("span", {}, count(stored, "event", "events"), storedAt && ", the latest at ", time(storedAt)),
     Ignored: count(ignored, "body that no event type takes", "bodies that no event type takes"),
     Refused: count(refused, "request", "requests"),
@@ -54,21 +54,27 @@ function card(source, refusals) {
     "section",
     { class: "card stack", "aria-label": name },
     html("h2", {}, code(name)),
-    html("div", { class: "pair" }, activity, setup(source)),
+    html("div", { class: "pair" }, activity, source.url ? setup(source.url, source.setup) : polling(source)),
     refusals.length > 0 && html("ul", { class: "reasons" }, ...refusals.map(reason)),
     refusals.length > 0 && link("All its refusals", "refusals", { source: name }),
   );
 }
 
 /** @param {Source} source */
-function setup({ url, setup }) {
+function polling({ polls, polledAt, pollError }) {
+  const outcome = pollError ? html("span", {}, badge("given_up", "Failed"), " ", pollError) : "It worked";
+  return facts({ Polls: polls, "Last poll": time(polledAt) ?? "None yet", Outcome: polledAt && outcome });
+}
+
+/** @param {string} url @param {string[]} steps */
+function setup(url, steps) {
   const isLocal = /^http:\/\/(127\.|localhost|\[::1\])/.test(url);
   return html(
     "div",
     { class: "stack" },
     block("URL", url),
     isLocal && html("small", {}, "Only this machine reaches that. For a hosted service, set public_url."),
-    html("ol", {}, ...setup.map((step) => html("li", {}, step))),
+    html("ol", {}, ...steps.map((step) => html("li", {}, step))),
   );
 }
 
@@ -79,6 +85,6 @@ function reason({ kind, cause, count: times, at }) {
 }
 
 function empty() {
-  const advice = html("p", {}, "Add a ", code("[[sources]]"), " table to the config, and send the server SIGHUP.");
+  const advice = html("p", {}, "Run ", code("mcp-events source add"), ", and send the server SIGHUP.");
   return html("div", { class: "card" }, emptyState("No sources", advice));
 }

@@ -1,0 +1,153 @@
+//! An MCP server that speaks stdio, run as our child. We are its one client, and start it again when it dies.
+
+mod link;
+
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::io::BufReader;
+use tokio::process::ChildStderr;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub(crate) use self::link::{Call, Link, Reply};
+use crate::client::Mask;
+use crate::program::{self, Program};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const MAX_PAUSE: Duration = Duration::from_secs(30);
+/// A child that lived this long was healthy, and its next pause is the first again.
+const HEALTHY: Duration = Duration::from_secs(30);
+/// `npx` and `uvx` may have to download it first.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long a request waits for a child that is starting.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// Requests do not wait through a longer pause than this.
+const SHORT_PAUSE: Duration = Duration::from_secs(1);
+/// For a child to finish by itself once its stdin has ended, and for its last words to be read.
+const FAREWELL: Duration = Duration::from_millis(500);
+const MAX_LOG_LINE: usize = 4 << 10;
+
+#[derive(Clone)]
+pub(crate) struct Child(watch::Receiver<State>);
+
+#[derive(Clone)]
+enum State {
+    Starting,
+    Up(Arc<Link>),
+    /// With the cause.
+    Down(String),
+}
+
+impl Child {
+    /// It runs until `stop`, and has gone once `tasks` are done.
+    pub(crate) fn start(program: Program, stop: &CancellationToken, tasks: &TaskTracker) -> Self {
+        let (state, receiver) = watch::channel(State::Starting);
+        tasks.spawn(keep_running(program, state, stop.clone()));
+        Self(receiver)
+    }
+
+    /// The error is the rest of a sentence about the upstream. It may be cancelled.
+    pub(crate) async fn link(&self) -> Result<Arc<Link>, String> {
+        let mut state = self.0.clone();
+        let settled = timeout(
+            PATIENCE,
+            state.wait_for(|it| !matches!(it, State::Starting)),
+        );
+        drop(settled.await);
+        match &*self.0.borrow() {
+            State::Up(link) => Ok(link.clone()),
+            State::Down(cause) => Err(cause.clone()),
+            State::Starting => Err("is still starting".into()),
+        }
+    }
+}
+
+async fn keep_running(program: Program, state: watch::Sender<State>, stop: CancellationToken) {
+    let mut pause = FIRST_PAUSE;
+    loop {
+        let began = Instant::now();
+        let cause = run(&program, &state, &stop).await;
+        if stop.is_cancelled() {
+            state.send_replace(State::Down("has been stopped".into()));
+            return;
+        }
+        if began.elapsed() >= HEALTHY {
+            pause = FIRST_PAUSE;
+        }
+        tracing::warn!("the upstream {cause}; it is started again in {pause:?}");
+        if pause > SHORT_PAUSE {
+            state.send_replace(State::Down(cause));
+        }
+        if stop.run_until_cancelled(sleep(pause)).await.is_none() {
+            return;
+        }
+        pause = MAX_PAUSE.min(pause * 2);
+    }
+}
+
+/// One life of the child. Returns how it ended.
+async fn run(program: &Program, state: &watch::Sender<State>, stop: &CancellationToken) -> String {
+    let name = program.name();
+    let mut running = match program.start(Stdio::piped()).await {
+        Ok(running) => running,
+        Err(error) => return format!("{name} cannot be started: {error}"),
+    };
+    let child = &mut running.child;
+    let (Some(stdin), Some(stdout), Some(stderr)) =
+        (child.stdin.take(), child.stdout.take(), child.stderr.take())
+    else {
+        unreachable!("all three are piped");
+    };
+    let mask = Mask::new(program.secrets(), []);
+    let logger = tokio::spawn(log_lines(stderr, mask.clone()));
+    let (link, exchange) = Link::over(stdin, stdout, mask);
+    let greet = async {
+        match timeout(HANDSHAKE_TIMEOUT, link.shake_hands()).await {
+            Ok(Ok(())) => {}
+            Ok(Err(cause)) => return cause,
+            Err(_) => return format!("did not answer initialize within {HANDSHAKE_TIMEOUT:?}"),
+        }
+        tracing::info!("the upstream {name} has started");
+        state.send_replace(State::Up(link.clone()));
+        std::future::pending().await
+    };
+    // A child of its own may keep the pipes open.
+    let exit = async {
+        drop(child.wait().await);
+        sleep(FAREWELL).await;
+    };
+    let cause = tokio::select! {
+        cause = greet => cause,
+        () = exchange => "closed its stdout".into(),
+        () = exit => "exited".into(),
+        () = stop.cancelled() => "was stopped".into(),
+    };
+    state.send_if_modified(|state| {
+        let was_up = matches!(state, State::Up(_));
+        if was_up {
+            *state = State::Starting;
+        }
+        was_up
+    });
+    link.close();
+    let status = timeout(FAREWELL, child.wait()).await;
+    running.end().await;
+    drop(timeout(FAREWELL, logger).await);
+    match status {
+        Ok(Ok(status)) if !cause.starts_with("refused") => format!("{name} ended with {status}"),
+        _ => format!("{name} {cause}"),
+    }
+}
+
+async fn log_lines(stderr: ChildStderr, mask: Mask) {
+    let mut stderr = BufReader::new(stderr);
+    while let Some(line) = program::read_line(&mut stderr, MAX_LOG_LINE).await {
+        if !line.text.is_empty() {
+            tracing::info!("upstream: {}", mask.clean(&line.text));
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! `mcp-events source add`
+
+use std::fs::{self, OpenOptions};
+use std::io::{ErrorKind, Write};
+
+use mcp_events::webhook::Secret;
+use toml::de::DeTable;
+use toml::{Table, Value};
+
+use crate::client::http_url;
+use crate::config::starter::{Starter, random_token};
+use crate::config::{Addresses, ConfigPath, Outline, is_source_name};
+use crate::exit::{Failure, Result};
+use crate::source::Provider;
+use crate::terminal::{program, say, shell_word};
+
+/// No name under `.invalid` is ever looked up as a real one.
+const NO_FEED: &str = "https://example.invalid/feed.xml";
+
+/// Add a source to the config, and print what to paste where
+///
+/// The rest of the file stays as it is. If there is no config, it writes one.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  mcp-events source add github
+  mcp-events source add linear --secret-env LINEAR_WEBHOOK_SECRET
+  mcp-events source add feed --name rust --url https://blog.rust-lang.org/feed.xml")]
+pub(crate) struct Add {
+    /// Who sends the events, or how they are fetched
+    provider: Provider,
+    /// Ends its URL, and starts the names of its event types [default: the provider]
+    #[arg(long)]
+    name: Option<String>,
+    /// Read its secret from this environment variable, and keep it out of the file
+    #[arg(long, value_name = "NAME")]
+    secret_env: Option<String>,
+    /// For a feed or a poll, the URL to ask
+    #[arg(long)]
+    url: Option<String>,
+    #[command(flatten)]
+    config: ConfigPath,
+}
+
+impl Add {
+    pub(super) fn run(self) -> Result {
+        let name = self
+            .name
+            .clone()
+            .unwrap_or_else(|| self.provider.to_string());
+        if !is_source_name(&name) {
+            return Err(Failure::usage(
+                "--name goes in a URL, so write only letters, digits, _ and -",
+            ));
+        }
+        let secret = match self.provider {
+            Provider::StandardWebhooks => Secret::generate().expose().to_owned(),
+            _ => random_token(),
+        };
+        let outline = self.write(&name, &self.table(&name, &secret)?)?;
+        self.instruct(&name, &secret, &outline);
+        Ok(())
+    }
+
+    fn table(&self, name: &str, secret: &str) -> Result<Table> {
+        let one =
+            |key: &str, value: Value| Value::from(Table::from_iter([(key.to_owned(), value)]));
+        let mut table = Table::new();
+        table.insert("name".into(), name.into());
+        table.insert("provider".into(), self.provider.to_string().into());
+        match (self.provider.is_polled(), &self.url, &self.secret_env) {
+            (true, _, Some(_)) => {
+                return Err(Failure::usage(
+                    "--secret-env is not for a source that is polled",
+                ));
+            }
+            (false, Some(_), _) => {
+                return Err(Failure::usage("--url is only for a feed or a poll"));
+            }
+            (true, url, None) => {
+                let mut poll = Table::new();
+                match (url, self.provider) {
+                    (Some(url), _) => {
+                        poll.insert("url".into(), http_url(url, "--url")?.as_str().into())
+                    }
+                    (None, Provider::Feed) => poll.insert("url".into(), NO_FEED.into()),
+                    (None, _) => poll.insert("command".into(), vec!["date", "+%F"].into()),
+                };
+                poll.insert(
+                    "every".into(),
+                    if self.provider == Provider::Feed {
+                        "5m"
+                    } else {
+                        "1m"
+                    }
+                    .into(),
+                );
+                table.insert("poll".into(), poll.into())
+            }
+            (false, None, Some(variable)) => {
+                table.insert("secret".into(), one("env", variable.as_str().into()))
+            }
+            (false, None, None) => table.insert("secret".into(), secret.into()),
+        };
+        if self.provider == Provider::Hmac {
+            table.insert("signature".into(), one("header", "X-Signature".into()));
+        }
+        table.insert("access".into(), "authenticated".into());
+        Ok(table)
+    }
+
+    /// Nothing is written unless the result is a valid config.
+    fn write(&self, name: &str, table: &Table) -> Result<Outline> {
+        let path = &self.config.path;
+        let cannot = |verb: &str, error| {
+            Failure::usage(format!("cannot {verb} {}: {error}", path.display()))
+        };
+        let old = match fs::read_to_string(path) {
+            Ok(old) => old,
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let mut starter = Starter::bare();
+                starter.text = with_source(&starter.text, table);
+                let outline = Outline::of_text(path, &starter.text)?;
+                starter
+                    .write(path)
+                    .map_err(|error| cannot("write", error))?;
+                say(format_args!("Wrote {}.", path.display()));
+                return Ok(outline);
+            }
+            Err(error) => return Err(cannot("read", error)),
+        };
+        if Outline::of_text(path, &old)
+            .is_ok_and(|old| old.sources.iter().any(|it| it.name == name))
+        {
+            return Err(Failure::usage(format!(
+                "{} has a source named {name}; choose another with --name",
+                path.display()
+            )));
+        }
+        let new = with_source(&old, table);
+        let outline = Outline::of_text(path, &new)?;
+        // In place, so that the file keeps its owner, its mode and any link to it.
+        let written = match new.strip_prefix(&old) {
+            Some(added) => OpenOptions::new()
+                .append(true)
+                .open(path)
+                .and_then(|mut file| file.write_all(added.as_bytes())),
+            None => fs::write(path, new),
+        };
+        written.map_err(|error| cannot("write", error))?;
+        Ok(outline)
+    }
+
+    fn instruct(&self, name: &str, secret: &str, outline: &Outline) {
+        let path = self.config.path.to_string_lossy();
+        let Some(source) = outline.sources.iter().find(|it| it.name == name) else {
+            return;
+        };
+        let types = Vec::from_iter(source.mappings.iter().map(|it| source.event_type(it)));
+        say(format_args!(
+            "Added the source {name} to {path}. Any signed-in caller can subscribe to its event types:"
+        ));
+        for event_type in &types {
+            say(format_args!("  {event_type}"));
+        }
+
+        let run =
+            |command: &str| format!("  {} {command} --config {}", program(), shell_word(&path));
+        if self.provider.is_polled() {
+            match (&self.url, self.provider) {
+                (Some(_), _) => say(""),
+                (None, Provider::Feed) => say("\nWrite the feed's address as its poll.url."),
+                (None, _) => say(
+                    "\nIt polls today's date. In its poll, write your own url, command, tool or resource.",
+                ),
+            };
+            say(format_args!(
+                "To see what a poll finds:\n{}",
+                run(&format!("source dry-run {name}"))
+            ));
+        } else {
+            let addresses = Addresses::load(&self.config.path).ok();
+            let public = addresses.as_ref().and_then(|it| it.public.as_ref());
+            let local = addresses.as_ref().map_or("<public_url>", |it| &it.local);
+            let url = format!(
+                "{}/sources/{name}",
+                public.map_or(local, |url| url.as_str().trim_end_matches('/'))
+            );
+            let shown = self
+                .secret_env
+                .as_ref()
+                .map_or(secret.to_owned(), |it| format!("the value of {it}"));
+            say("");
+            for (index, step) in source.description.steps(&url, &shown).iter().enumerate() {
+                say(format_args!("  {}. {step}", index + 1));
+            }
+            match (&self.secret_env, &source.description.issued_secret) {
+                (Some(variable), _) => say(format_args!(
+                    "\nThe server needs that secret in {variable}."
+                )),
+                (None, Some(variable)) => say(format_args!(
+                    "\nWrite that secret in {path}, in place of the stand-in {secret}.\n\
+                     To keep it out of the file, write secret = {{ env = \"{variable}\" }}."
+                )),
+                (None, None) => true,
+            };
+            if public.is_none() {
+                say(
+                    "\nOnly this machine reaches that URL. For a hosted service, open a tunnel to it, and set public_url.",
+                );
+            }
+        }
+        say(format_args!(
+            "\nStart the server, or send SIGHUP to one that is running:\n{}",
+            run("serve")
+        ));
+        say(format_args!(
+            "Then wake a subscriber with an example:\n{}",
+            run(&format!("trigger {}", types[0]))
+        ));
+    }
+}
+
+/// The text with one more source, and nothing else changed.
+fn with_source(text: &str, table: &Table) -> String {
+    let body = text.trim_start_matches('\u{feff}');
+    let root = DeTable::parse_recoverable(body).0;
+    let list = root.get_ref().get("sources").map(|list| list.span().start);
+    // TOML lets no [[sources]] follow a list that is written inline.
+    if let Some(start) = list.filter(|&start| !body[start..].starts_with("[[")) {
+        let (before, after) = text.split_at(text.len() - body.len() + start + 1);
+        return format!("{before}{}, {after}", Value::from(table.clone()));
+    }
+    let mut lines = vec![String::new(), "[[sources]]".into()];
+    if !text.is_empty() && !text.ends_with('\n') {
+        lines.insert(0, String::new());
+    }
+    lines.extend(table.iter().map(|(key, value)| format!("{key} = {value}")));
+    let end = if text.contains("\r\n") { "\r\n" } else { "\n" };
+    format!("{text}{}{end}", lines.join(end))
+}

@@ -1,0 +1,25 @@
+//! `mcp-events source`
+
+mod add;
+mod dry_run;
+
+use crate::exit::Result;
+
+/// Add a source to the config, or try one that is polled
+#[derive(Debug, clap::Subcommand)]
+#[command(
+    after_help = "Examples:\n  mcp-events source add github\n  mcp-events source dry-run tickets"
+)]
+pub(crate) enum Source {
+    Add(add::Add),
+    DryRun(dry_run::DryRun),
+}
+
+impl Source {
+    pub(super) async fn run(self) -> Result {
+        match self {
+            Self::Add(command) => command.run(),
+            Self::DryRun(command) => command.run().await,
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! JSON that passes through us. Its values stay text, so a number keeps its digits.
+
+use indexmap::IndexMap;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+
+/// An object's members, in their order.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Members(IndexMap<String, Box<RawValue>>);
+
+impl Members {
+    /// `None` if it is no JSON object.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        serde_json::from_str(text).ok()
+    }
+
+    pub(crate) fn raw(&self, name: &str) -> Option<&RawValue> {
+        self.0.get(name).map(AsRef::as_ref)
+    }
+
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    /// `None` if it is absent, or of another type.
+    pub(crate) fn get<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        serde_json::from_str(self.raw(name)?.get()).ok()
+    }
+
+    /// A member that should be an object. Anything else gives an empty one.
+    pub(crate) fn object(&self, name: &str) -> Self {
+        self.get(name).unwrap_or_default()
+    }
+
+    pub(crate) fn set(&mut self, name: &str, value: &(impl Serialize + ?Sized)) {
+        let value = to_raw_value(value).expect("our values have only string keys");
+        self.0.insert(name.into(), value);
+    }
+
+    pub(crate) fn remove(&mut self, name: &str) -> Option<Box<RawValue>> {
+        self.0.shift_remove(name)
+    }
+
+    pub(crate) fn retain(&mut self, is_kept: impl Fn(&str) -> bool) {
+        self.0.retain(|name, _| is_kept(name));
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// On one line.
+    pub(crate) fn line(&self) -> String {
+        one_line(&serde_json::to_string(self).expect("it has only string keys"))
+    }
+}
+
+/// In JSON these characters can only be white space.
+pub(crate) fn one_line(json: &str) -> String {
+    json.replace(['\n', '\r', '\t'], " ")
+}

@@ -1,0 +1,78 @@
+//! Running a command for its stdout.
+
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, BufReader};
+use tokio::process::Child;
+use tokio::time::timeout;
+
+use super::{MAX_ANSWER, too_large};
+use crate::program::{self, Program};
+
+/// Of the line of stderr that an error quotes.
+const MAX_QUOTE: usize = 300;
+
+/// It may be cancelled, which ends the command.
+pub(super) async fn run(program: &Program, limit: Duration) -> Result<Vec<u8>, String> {
+    let name = program.name();
+    let running = program.start(Stdio::null()).await;
+    let mut running = running.map_err(|error| format!("{name} cannot be started: {error}"))?;
+    let mut last_words = String::new();
+    let cause = match timeout(limit, finish(&mut running.child, &mut last_words)).await {
+        Ok(Ok((status, stdout))) => {
+            running.release().await;
+            if status.success() {
+                return Ok(stdout);
+            }
+            format!("{name} ended with {status}")
+        }
+        Ok(Err(cause)) => {
+            running.end().await;
+            cause
+        }
+        Err(_) => {
+            running.end().await;
+            format!("{name} did not finish within {limit:?}, and was cut off; see poll.timeout")
+        }
+    };
+    Err(if last_words.is_empty() {
+        cause
+    } else {
+        format!("{cause}; it last said: {last_words}")
+    })
+}
+
+async fn finish(
+    child: &mut Child,
+    last_words: &mut String,
+) -> Result<(ExitStatus, Vec<u8>), String> {
+    let (Some(stdout), Some(stderr)) = (child.stdout.take(), child.stderr.take()) else {
+        unreachable!("both are piped");
+    };
+    let read_stdout = async {
+        let mut bytes = Vec::new();
+        let read = stdout
+            .take(MAX_ANSWER as u64 + 1)
+            .read_to_end(&mut bytes)
+            .await;
+        match read.map_err(|error| error.to_string())? {
+            ..=MAX_ANSWER => Ok(bytes),
+            _ => Err(too_large()),
+        }
+    };
+    let read_stderr = async {
+        let mut stderr = BufReader::new(stderr);
+        while let Some(line) = program::read_line(&mut stderr, MAX_QUOTE).await {
+            if !line.text.is_empty() {
+                *last_words = line.text;
+            }
+        }
+        Ok(())
+    };
+    let (stdout, ()) = tokio::try_join!(read_stdout, read_stderr)?;
+    Ok((
+        child.wait().await.map_err(|error| error.to_string())?,
+        stdout,
+    ))
+}

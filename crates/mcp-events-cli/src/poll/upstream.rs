@@ -1,0 +1,86 @@
+//! Calling a tool of the upstream, or reading one of its resources.
+
+use mcp_events::Dialect;
+use serde_json::Value;
+use url::Url;
+
+use super::{Asker, Upstream};
+use crate::client::Client;
+use crate::json::Members;
+
+impl Asker {
+    /// A tool's structured content, or else the text of the answer.
+    pub(super) async fn ask_upstream(
+        &mut self,
+        method: &str,
+        params: Value,
+    ) -> Result<String, String> {
+        let result = match self.upstream.clone() {
+            Some(Upstream::Child(child)) => {
+                let params = Members::parse(&params.to_string()).unwrap_or_default();
+                let result = async { child.link().await?.ask(method, params).await };
+                result
+                    .await
+                    .map_err(|cause| format!("the upstream {cause}"))?
+            }
+            Some(Upstream::Url(url)) => self.call(url, method, params).await?,
+            None => return Err("the upstream was added after the start; restart the server".into()),
+        };
+        let blocks = result["content"]
+            .as_array()
+            .or(result["contents"].as_array());
+        if result["isError"] == true {
+            return Err(format!(
+                "the tool failed: {:.300}",
+                text(blocks.map_or(&[], |it| it))
+            ));
+        }
+        match (&result["structuredContent"], blocks) {
+            (Value::Null, Some(blocks)) => Ok(text(blocks)),
+            (Value::Null, None) => Err(format!(
+                "the upstream's answer has no content: {:.300}",
+                result.to_string()
+            )),
+            (structured, _) => Ok(structured.to_string()),
+        }
+    }
+
+    async fn call(&mut self, url: Url, method: &str, params: Value) -> Result<Value, String> {
+        let mut session = match self.session.take() {
+            Some(session) => session,
+            None => {
+                let mut session =
+                    Client::over(self.client(&url, false)?, url, None, Dialect::Sep3415);
+                session
+                    .connect()
+                    .await
+                    .map_err(|failure| failure.to_string())?;
+                session
+            }
+        };
+        session.timeout = self.recipe.timeout;
+        let exchange = session
+            .call(method, params)
+            .await
+            .map_err(|failure| failure.to_string())?;
+        // Otherwise the upstream may have restarted, and forgotten the session.
+        if exchange.status.is_success() {
+            self.session = Some(session);
+        }
+        exchange
+            .result()
+            .cloned()
+            .map_err(|failure| failure.to_string())
+    }
+}
+
+/// A block that is not text, such as an image, counts as its JSON.
+fn text(blocks: &[Value]) -> String {
+    let text = |block: &Value| {
+        let text = block["text"]
+            .as_str()
+            .or(block["resource"]["text"].as_str());
+        text.map_or_else(|| block.to_string(), str::to_owned)
+    };
+    Vec::from_iter(blocks.iter().map(text)).join("\n")
+}

@@ -1,0 +1,399 @@
+//! Streamable HTTP of either era, in front of a child that speaks stdio and knows only us.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use futures_util::stream;
+use http::header::{ACCEPT, ALLOW, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
+use http::request::Parts;
+use http::{Method, Request, StatusCode};
+use http_body_util::{BodyExt, Full};
+use mcp_events::Caller;
+use mcp_events::host::{Vetted, vet};
+use parking_lot::Mutex;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+use tower::util::BoxCloneSyncService;
+
+use super::{error_for, unreachable};
+use crate::child::{Call, Child, Reply};
+use crate::config::starter::random_token;
+use crate::json::Members;
+
+const SESSION: &str = "mcp-session-id";
+/// Nothing is kept for a session. It only tells apart two clients of one principal that use the same request id.
+const SESSION_PREFIX: &str = "stdio-";
+const MAX_CALLS_PER_PRINCIPAL: usize = 256;
+const METHOD_NOT_FOUND: i64 = -32601;
+/// They would change what the child does for everyone, or show one caller's work to another.
+const NOT_SHARED: [&str; 5] = [
+    "logging/",
+    "resources/subscribe",
+    "resources/unsubscribe",
+    "subscriptions/",
+    "tasks/",
+];
+/// In the stateless era their results say how long they may be kept.
+const CACHEABLE: [&str; 5] = [
+    "tools/list",
+    "prompts/list",
+    "resources/list",
+    "resources/templates/list",
+    "resources/read",
+];
+
+#[derive(Clone)]
+pub(in crate::server) struct StdioGateway {
+    child: Child,
+    calls: Arc<Mutex<HashMap<Account, Vec<Arc<Ticket>>>>>,
+}
+
+/// A principal and its tenant.
+type Account = (String, Option<String>);
+
+/// What a cancellation finds a call by.
+struct Ticket {
+    session: Option<String>,
+    id: Value,
+    cancelled: CancellationToken,
+}
+
+/// A call, from the caller's side.
+struct Passage {
+    gateway: StdioGateway,
+    account: Account,
+    ticket: Arc<Ticket>,
+    id: Box<RawValue>,
+    method: String,
+    is_stateless: bool,
+}
+
+impl StdioGateway {
+    pub(in crate::server) fn new(child: Child) -> Self {
+        Self {
+            child,
+            calls: Arc::default(),
+        }
+    }
+
+    pub(in crate::server) fn service(
+        self,
+    ) -> BoxCloneSyncService<Request<Full<Bytes>>, Response, Infallible> {
+        BoxCloneSyncService::new(tower::service_fn(move |request: Request<Full<Bytes>>| {
+            let gateway = self.clone();
+            async move {
+                let (head, body) = request.into_parts();
+                Ok(gateway
+                    .serve(&head, &body.collect().await?.to_bytes())
+                    .await)
+            }
+        }))
+    }
+
+    async fn serve(self, head: &Parts, body: &[u8]) -> Response {
+        if head.method != Method::POST {
+            return (StatusCode::METHOD_NOT_ALLOWED, [(ALLOW, "POST")]).into_response();
+        }
+        let message = serde_json::from_slice::<Members>(body).unwrap_or_default();
+        let method = message.get::<String>("method").unwrap_or_default();
+        let mut params = message.object("params");
+        if message.has("jsonrpc") && (method.is_empty() || !message.has("id")) {
+            if method == "notifications/cancelled" {
+                self.cancel(head, &params.get("requestId").unwrap_or_default());
+            }
+            return StatusCode::ACCEPTED.into_response();
+        }
+        let vetted = match vet(&head.headers, &outline(message.clone(), &params, body)) {
+            Ok(vetted) => vetted,
+            Err(refusal) => return refusal.map(Body::new),
+        };
+        let link = match self.child.link().await {
+            Ok(link) => link,
+            Err(cause) => {
+                tracing::warn!("the upstream {cause}");
+                return unreachable(body);
+            }
+        };
+        // One that was given out while the child was down. This makes the client ask again what there is.
+        if method != "initialize" && session(head).is_some_and(|it| !it.starts_with(SESSION_PREFIX))
+        {
+            return refusal(
+                StatusCode::NOT_FOUND,
+                body,
+                -32600,
+                "The session has ended; initialize again",
+            );
+        }
+        let id = message.raw("id").unwrap_or(RawValue::NULL);
+        if let Some(response) = answer_alone(&vetted, &method, id, link.greeting()) {
+            return response;
+        }
+
+        let Some(passage) = self.admit(head, id, method, vetted.is_stateless) else {
+            let cause =
+                format!("You have {MAX_CALLS_PER_PRINCIPAL} calls under way; wait for one to end");
+            return (
+                [(RETRY_AFTER, "1")],
+                refusal(StatusCode::TOO_MANY_REQUESTS, body, -32603, &cause),
+            )
+                .into_response();
+        };
+        params.remove("task");
+        let call = link.call(&passage.method, params).await;
+        let accepts = head.headers.get(ACCEPT).and_then(|it| it.to_str().ok());
+        if call.wants_progress()
+            && accepts.is_none_or(|it| it.contains("text/event-stream") || it.contains("*/*"))
+        {
+            passage.stream(call)
+        } else {
+            passage
+                .answer(call)
+                .await
+                .unwrap_or_else(|| unreachable(body))
+        }
+    }
+
+    fn admit(
+        &self,
+        head: &Parts,
+        id: &RawValue,
+        method: String,
+        is_stateless: bool,
+    ) -> Option<Passage> {
+        let (account, mut calls) = (account(head), self.calls.lock());
+        let own = calls.entry(account.clone()).or_default();
+        if own.len() >= MAX_CALLS_PER_PRINCIPAL {
+            return None;
+        }
+        let ticket = Arc::new(Ticket {
+            session: session(head).map(str::to_owned),
+            id: id.get().parse().unwrap_or_default(),
+            cancelled: CancellationToken::new(),
+        });
+        own.push(ticket.clone());
+        Some(Passage {
+            gateway: self.clone(),
+            account,
+            ticket,
+            id: id.to_owned(),
+            method,
+            is_stateless,
+        })
+    }
+
+    /// With no session, two clients of one principal may have the same id under way. Then neither is cancelled.
+    fn cancel(&self, head: &Parts, id: &Value) {
+        let calls = self.calls.lock();
+        let own = calls.get(&account(head)).into_iter().flatten();
+        let is_meant =
+            |ticket: &&Arc<Ticket>| ticket.id == *id && ticket.session.as_deref() == session(head);
+        if let [ticket] = Vec::from_iter(own.filter(is_meant))[..] {
+            ticket.cancelled.cancel();
+        }
+    }
+}
+
+impl Passage {
+    /// `None` if the child has gone.
+    async fn answer(self, mut call: Call) -> Option<Response> {
+        loop {
+            if let Reply::Answer(answer) = self.next(&mut call).await? {
+                return Some(respond(&answer, self.is_stateless));
+            }
+        }
+    }
+
+    /// Dropping its body cancels the call.
+    fn stream(self, call: Call) -> Response {
+        let frames = stream::unfold(Some((self, call)), async |state| {
+            let (passage, mut call) = state?;
+            let (message, state) = match passage.next(&mut call).await {
+                Some(Reply::Progress(message)) => (message, Some((passage, call))),
+                Some(Reply::Answer(answer)) => (answer, None),
+                None => (
+                    failure(
+                        &passage.id,
+                        -32603,
+                        "The upstream MCP server ended before it answered",
+                    ),
+                    None,
+                ),
+            };
+            Some((
+                Ok::<_, Infallible>(format!("data: {}\n\n", message.line())),
+                state,
+            ))
+        });
+        let headers = [
+            (CONTENT_TYPE, "text/event-stream"),
+            (CACHE_CONTROL, "no-cache"),
+        ];
+        (
+            headers,
+            [("x-accel-buffering", "no")],
+            Body::from_stream(frames),
+        )
+            .into_response()
+    }
+
+    async fn next(&self, call: &mut Call) -> Option<Reply> {
+        match self.ticket.cancelled.run_until_cancelled(call.next()).await {
+            Some(Some(Reply::Answer(answer))) => Some(Reply::Answer(self.translate(answer))),
+            Some(other) => other,
+            None => Some(Reply::Answer(failure(
+                &self.id,
+                -32800,
+                "The request was cancelled",
+            ))),
+        }
+    }
+
+    /// Gives an answer the caller's id, and what the caller's era wants in a result.
+    fn translate(&self, mut answer: Members) -> Members {
+        answer.set("id", &self.id);
+        let Some(mut result) = answer.get::<Members>("result") else {
+            return answer;
+        };
+        if !self.is_stateless {
+            result.remove("resultType");
+        } else if !result.has("resultType") {
+            result.set("resultType", "complete");
+            if CACHEABLE.contains(&self.method.as_str()) {
+                result.set("ttlMs", &0);
+                result.set("cacheScope", "private");
+            }
+        }
+        answer.set("result", &result);
+        answer
+    }
+}
+
+impl Drop for Passage {
+    fn drop(&mut self) {
+        let mut calls = self.gateway.calls.lock();
+        if let Some(own) = calls.get_mut(&self.account) {
+            own.retain(|ticket| !Arc::ptr_eq(ticket, &self.ticket));
+            if own.is_empty() {
+                calls.remove(&self.account);
+            }
+        }
+    }
+}
+
+/// What the child is not asked.
+fn answer_alone(
+    vetted: &Vetted,
+    method: &str,
+    id: &RawValue,
+    greeting: &Value,
+) -> Option<Response> {
+    let result = match (&vetted.introduction, method, vetted.is_stateless) {
+        (Some(ours), _, is_stateless) => introduction(ours.clone(), greeting, is_stateless),
+        (None, "ping", false) => json!({}),
+        _ if ["ping", "initialize"].contains(&method)
+            || NOT_SHARED.iter().any(|it| method.starts_with(it)) =>
+        {
+            return Some(respond(
+                &failure(id, METHOD_NOT_FOUND, "Method not found"),
+                vetted.is_stateless,
+            ));
+        }
+        _ => return None,
+    };
+    let mut answer = envelope(id);
+    answer.set("result", &result);
+    let session = (method == "initialize")
+        .then(|| [(SESSION, format!("{SESSION_PREFIX}{}", random_token()))]);
+    Some((session, respond(&answer, vetted.is_stateless)).into_response())
+}
+
+/// The child's name, instructions and capabilities, less those that need it to notify a caller.
+fn introduction(mut ours: Value, greeting: &Value, is_stateless: bool) -> Value {
+    const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
+    for name in ["tools", "prompts", "resources", "completions"] {
+        if greeting["capabilities"][name].is_object() {
+            ours["capabilities"][name] = json!({});
+        }
+    }
+    if let Some(instructions) = greeting["instructions"].as_str() {
+        ours["instructions"] = instructions.into();
+    }
+    let identity = greeting
+        .get("serverInfo")
+        .or(greeting["_meta"].get(SERVER_INFO));
+    match (identity, is_stateless) {
+        (Some(identity), true) => ours["_meta"][SERVER_INFO] = identity.clone(),
+        (Some(identity), false) => ours["serverInfo"] = identity.clone(),
+        (None, _) => {}
+    }
+    if is_stateless {
+        ours["resultType"] = "complete".into();
+    }
+    ours
+}
+
+/// The request with only what the transport's rules are about, since a tool's arguments may be large.
+fn outline(mut message: Members, params: &Members, body: &[u8]) -> Vec<u8> {
+    if params.is_empty() {
+        return body.to_vec();
+    }
+    let mut kept = Members::default();
+    for name in ["_meta", "name", "uri", "protocolVersion"] {
+        if let Some(value) = params.raw(name) {
+            kept.set(name, value);
+        }
+    }
+    message.set("params", &kept);
+    message.line().into_bytes()
+}
+
+fn respond(answer: &Members, is_stateless: bool) -> Response {
+    // To a client of the handshake era, 404 would mean that its session is gone.
+    let is_unknown = is_stateless && answer.object("error").get("code") == Some(METHOD_NOT_FOUND);
+    let status = if is_unknown {
+        StatusCode::NOT_FOUND
+    } else {
+        StatusCode::OK
+    };
+    (status, [(CONTENT_TYPE, "application/json")], answer.line()).into_response()
+}
+
+fn refusal(status: StatusCode, request: &[u8], code: i64, message: &str) -> Response {
+    (
+        status,
+        axum::Json(error_for(
+            request,
+            json!({ "code": code, "message": message }),
+        )),
+    )
+        .into_response()
+}
+
+fn failure(id: &RawValue, code: i64, message: &str) -> Members {
+    let mut answer = envelope(id);
+    answer.set("error", &json!({ "code": code, "message": message }));
+    answer
+}
+
+fn envelope(id: &RawValue) -> Members {
+    let mut message = Members::default();
+    message.set("jsonrpc", "2.0");
+    message.set("id", id);
+    message
+}
+
+fn account(head: &Parts) -> Account {
+    let caller = head.extensions.get::<Caller>();
+    caller.map_or_else(Account::default, |it| {
+        (it.principal().into(), it.tenant().map(Into::into))
+    })
+}
+
+fn session(head: &Parts) -> Option<&str> {
+    head.headers.get(SESSION)?.to_str().ok()
+}

@@ -1,0 +1,301 @@
+//! A poll's answer as a list of items, and how that differs from what was seen before.
+//!
+//! Only hashes are remembered, and they are stored, so how they are made is a released format.
+
+use std::collections::{HashMap, HashSet};
+
+use aws_lc_rs::digest::{SHA256, digest};
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
+
+use super::place::scalar;
+use super::{Item, Place, Provider, Recipe, Source, Target, feed};
+
+const MAX_ITEMS: usize = 100_000;
+/// A feed shows only its latest entries, and an old one can come back. Past this many, those that have gone are forgotten.
+const MAX_REMEMBERED_ENTRIES: usize = 10_000;
+
+/// The items of one answer.
+#[derive(Default)]
+pub(crate) struct Listing {
+    pub(crate) entries: Vec<Entry>,
+    /// Why items were left out.
+    pub(crate) problems: Vec<String>,
+}
+
+pub(crate) struct Entry {
+    pub(crate) id: Option<String>,
+    pub(crate) json: Box<RawValue>,
+    /// A hash of what names it.
+    pub(crate) key: i64,
+    /// A hash of what it says.
+    pub(crate) hash: i64,
+}
+
+pub(crate) enum Change<'a> {
+    Added(&'a Entry),
+    Changed(&'a Entry),
+    /// By its key.
+    Gone(i64),
+}
+
+/// The error says why the answer holds no list, which is not the same as an empty one.
+pub(crate) fn list(source: &Source, recipe: &Recipe, answer: &[u8]) -> Result<Listing, String> {
+    let whole = match (&recipe.target, source.provider) {
+        (Target::Url(url), Provider::Feed) => feed::entries(answer, url)?,
+        _ => json_or_text(String::from_utf8_lossy(answer).trim_start_matches('\u{feff}')),
+    };
+    let ignored = Vec::from_iter(recipe.ignore.iter().map(|it| Vec::from_iter(it.steps())));
+    if !is_list(source, recipe) {
+        let hash = content_hash(&whole, &ignored)
+            .map_err(|error| format!("the answer cannot be read: {error}"))?;
+        return Ok(Listing {
+            entries: vec![Entry {
+                id: None,
+                json: whole,
+                key: 0,
+                hash,
+            }],
+            problems: Vec::new(),
+        });
+    }
+
+    let (mut listing, mut keys) = (Listing::default(), HashSet::new());
+    let mut problems = Problems::default();
+    for json in split(source, recipe, answer, &whole)? {
+        let Ok(hash) = content_hash(&json, &ignored) else {
+            problems.unreadable += 1;
+            continue;
+        };
+        let Some((id, key)) = identify(source, &json, hash) else {
+            problems.without_id += 1;
+            continue;
+        };
+        if keys.insert(key) {
+            listing.entries.push(Entry {
+                id,
+                json,
+                key,
+                hash,
+            });
+        } else {
+            problems.repeated.push(id.unwrap_or_default());
+        }
+    }
+    listing.problems = problems.describe(source);
+    match listing.problems.first() {
+        Some(problem) if listing.entries.is_empty() => Err(problem.clone()),
+        _ => Ok(listing),
+    }
+}
+
+/// False if the whole answer is one item.
+pub(crate) fn is_list(source: &Source, recipe: &Recipe) -> bool {
+    source.description.items.is_some() || recipe.lines
+}
+
+/// `seen` has the hash of each key.
+pub(crate) fn compare<'a>(
+    source: &Source,
+    listing: &'a Listing,
+    seen: &HashMap<i64, i64>,
+) -> Vec<Change<'a>> {
+    let mut changes = Vec::new();
+    for entry in &listing.entries {
+        match seen.get(&entry.key) {
+            None => changes.push(Change::Added(entry)),
+            Some(&hash) if hash != entry.hash => changes.push(Change::Changed(entry)),
+            Some(_) => {}
+        }
+    }
+    if source.provider == Provider::Feed {
+        // Feeds put the latest first.
+        changes.reverse();
+        if seen.len() <= listing.entries.len() + MAX_REMEMBERED_ENTRIES {
+            return changes;
+        }
+    }
+    let present: HashSet<i64> = listing.entries.iter().map(|entry| entry.key).collect();
+    let gone = seen.keys().filter(|key| !present.contains(key));
+    changes.extend(gone.map(|&key| Change::Gone(key)));
+    changes
+}
+
+/// It differs once the question or the reading of its answer does. What was seen before then says nothing.
+pub(crate) fn fingerprint(source: &Source, recipe: &Recipe) -> i64 {
+    let target = match &recipe.target {
+        Target::Url(url) => json!({ "url": url }),
+        Target::Command(program) => json!({ "command": program.words() }),
+        Target::Tool { name, arguments } => json!({ "tool": name, "arguments": arguments }),
+        Target::Resource(uri) => json!({ "resource": uri }),
+    };
+    let items = source.description.items.as_ref().map(|it| it.as_str());
+    let ignore = Vec::from_iter(recipe.ignore.iter().map(|it| it.as_str()));
+    let mut all = json!([
+        source.provider,
+        target,
+        items,
+        id_pointer(source),
+        ignore,
+        recipe.lines
+    ]);
+    all.sort_all_objects();
+    hash(&all.to_string())
+}
+
+impl Entry {
+    /// `kind` is `added` or `changed`.
+    pub(crate) fn item(&self, source: &Source, kind: &str) -> serde_json::Result<Item<'_>> {
+        Ok(Item {
+            id: self.id.clone(),
+            kind: kind.into(),
+            ..source.item(&self.json)?
+        })
+    }
+}
+
+fn split(
+    source: &Source,
+    recipe: &Recipe,
+    answer: &[u8],
+    whole: &RawValue,
+) -> Result<Vec<Box<RawValue>>, String> {
+    let pointer = source.description.items.as_ref();
+    let place = pointer.map_or("", |it| it.as_str());
+    let found = pointer.and_then(|it| it.find(whole));
+    let missing = |what: &str| {
+        let start = format!("{:.100}", whole.get());
+        format!("the answer has no {what} at {place:?}, where items points; it begins {start}")
+    };
+    let too_many = || format!("the answer has more than {MAX_ITEMS} items");
+    if !recipe.lines {
+        let items = found.and_then(|it| serde_json::from_str::<Vec<&RawValue>>(it.get()).ok());
+        let items = items.ok_or_else(|| missing("list"))?;
+        if items.len() > MAX_ITEMS {
+            return Err(too_many());
+        }
+        return Ok(items.into_iter().map(ToOwned::to_owned).collect());
+    }
+    let text = if place.is_empty() {
+        String::from_utf8_lossy(answer).into_owned()
+    } else {
+        let text = found.and_then(|it| serde_json::from_str(it.get()).ok());
+        text.ok_or_else(|| missing("text"))?
+    };
+    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+    let lines = lines.filter(|line| !line.is_empty());
+    if lines.clone().count() > MAX_ITEMS {
+        return Err(too_many());
+    }
+    Ok(lines.map(json_or_text).collect())
+}
+
+fn json_or_text(text: &str) -> Box<RawValue> {
+    serde_json::from_str(text)
+        .unwrap_or_else(|_| to_raw_value(text.trim_end()).expect("a string is JSON"))
+}
+
+/// Its id, if that is a text, and its key. With no `id` in the config, an object has its id at `/id`, and
+/// anything else is its own.
+fn identify(source: &Source, json: &RawValue, content_hash: i64) -> Option<(Option<String>, i64)> {
+    let found = match source.description.id.first() {
+        Some(Place::Body(pointer)) => pointer.find(json)?,
+        _ if json.get().starts_with('{') => super::Pointer::try_from("/id".to_owned())
+            .ok()?
+            .find(json)?,
+        _ => json,
+    };
+    match scalar(found) {
+        Some(id) if id.is_empty() => None,
+        Some(id) => Some((Some(id.clone()), hash(&id))),
+        None if found.get() == "null" => None,
+        None if found.get().len() == json.get().len() => Some((None, content_hash)),
+        None => Some((None, self::content_hash(found, &[]).ok()?)),
+    }
+}
+
+fn id_pointer(source: &Source) -> &str {
+    match source.description.id.first() {
+        Some(Place::Body(pointer)) => pointer.as_str(),
+        _ => "/id",
+    }
+}
+
+fn content_hash(json: &RawValue, ignored: &[Vec<String>]) -> serde_json::Result<i64> {
+    let mut value: Value = serde_json::from_str(json.get())?;
+    for steps in ignored {
+        leave_out(&mut value, steps);
+    }
+    value.sort_all_objects();
+    Ok(hash(&value.to_string()))
+}
+
+fn leave_out(value: &mut Value, steps: &[String]) {
+    let Some((step, rest)) = steps.split_first() else {
+        return *value = Value::Null;
+    };
+    match value {
+        Value::Object(members) if rest.is_empty() => {
+            members.retain(|name, _| step != "*" && name != step)
+        }
+        Value::Object(members) => {
+            let chosen = members
+                .iter_mut()
+                .filter(|(name, _)| step == "*" || *name == step);
+            chosen.for_each(|(_, member)| leave_out(member, rest));
+        }
+        Value::Array(items) => {
+            let chosen = items
+                .iter_mut()
+                .enumerate()
+                .filter(|(index, _)| step == "*" || step.parse() == Ok(*index));
+            chosen.for_each(|(_, item)| leave_out(item, rest));
+        }
+        _ => {}
+    }
+}
+
+/// The first eight bytes of its SHA-256.
+fn hash(text: &str) -> i64 {
+    let digest = digest(&SHA256, text.as_bytes());
+    i64::from_be_bytes(*digest.as_ref().first_chunk().expect("it has 32 bytes"))
+}
+
+#[derive(Default)]
+struct Problems {
+    unreadable: usize,
+    without_id: usize,
+    repeated: Vec<String>,
+}
+
+impl Problems {
+    fn describe(&self, source: &Source) -> Vec<String> {
+        let items = |count: usize| {
+            if count == 1 {
+                "1 item is".into()
+            } else {
+                format!("{count} items are")
+            }
+        };
+        let mut problems = Vec::new();
+        if self.without_id > 0 {
+            let (items, place) = (items(self.without_id), id_pointer(source));
+            problems.push(format!(
+                "{items} left out, with no id at {place:?}; set id to what names each"
+            ));
+        }
+        if let Some(first) = self.repeated.first() {
+            let (items, first) = (items(self.repeated.len()), format!("{first:.64}"));
+            problems.push(format!(
+                "{items} left out, with the same id as an earlier one, such as {first:?}"
+            ));
+        }
+        if self.unreadable > 0 {
+            let items = items(self.unreadable);
+            problems.push(format!(
+                "{items} left out, as too deep or with a value that cannot be read"
+            ));
+        }
+        problems
+    }
+}

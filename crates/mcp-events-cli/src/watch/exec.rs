@@ -1,0 +1,126 @@
+//! The handlers of `watch`: one prints events, and one runs a command for them.
+
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::inbox::{Inbox, lines};
+use crate::exit::Result;
+use crate::program::Running;
+
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+/// A run may be a paid call of a model.
+const MAX_PAUSE: Duration = Duration::from_secs(300);
+/// For the last events to be printed after Ctrl-C, if their reader has stopped reading.
+const FAREWELL: Duration = Duration::from_secs(1);
+/// An event's text could talk an agent into showing them.
+const WITHHELD: [&str; 4] = ["MCP_TOKEN", "MCP_URL", "WEBHOOK_SECRET", "CALLBACK_URL"];
+
+/// It ends when its reader has gone.
+pub(crate) async fn print(mut inbox: Inbox, stop: &CancellationToken) -> Result {
+    let mut stdout = tokio::io::stdout();
+    loop {
+        let batch = inbox.next().await?;
+        let (count, text) = (batch.len(), lines(batch));
+        let write = async {
+            stdout.write_all(text.as_bytes()).await.is_ok() && stdout.flush().await.is_ok()
+        };
+        let given_up = async {
+            stop.cancelled().await;
+            sleep(FAREWELL).await;
+        };
+        let is_printed = tokio::select! {
+            is_printed = write => is_printed,
+            () = given_up => false,
+        };
+        if count == 0 || !is_printed {
+            return Ok(());
+        }
+        inbox.done(count)?;
+    }
+}
+
+/// `stop` ends the run under way. If the watch ends for another reason, that run may finish.
+pub(crate) async fn run(mut inbox: Inbox, script: &str, stop: &CancellationToken) -> Result {
+    let (ended, mut failures) = (inbox.ended.clone(), 0);
+    loop {
+        let batch = inbox.next().await?;
+        let (count, input) = (batch.len(), lines(batch));
+        if ended.is_cancelled() {
+            if !input.is_empty() {
+                tracing::warn!(
+                    "some events have not been handled; only with --state do they come again"
+                );
+            }
+            return Ok(());
+        }
+        if input.is_empty() {
+            inbox.done(count)?;
+            continue;
+        }
+        let events = input.lines().count();
+        tracing::info!(events, "running the command");
+        let cause = match run_once(script, input, stop).await {
+            Ok(Some(status)) if status.success() => {
+                failures = 0;
+                inbox.done(count)?;
+                continue;
+            }
+            Ok(Some(status)) => format!("failed with {status}"),
+            Ok(None) => return Ok(()),
+            Err(error) => format!("failed to start: {error}"),
+        };
+        let pause = FIRST_PAUSE
+            .saturating_mul(2_u32.saturating_pow(failures))
+            .min(MAX_PAUSE);
+        failures += 1;
+        tracing::warn!(
+            events,
+            failures,
+            "the command {cause}; its events wait, and it runs again in {pause:?}"
+        );
+        ended.run_until_cancelled(sleep(pause)).await;
+    }
+}
+
+/// `None` if it was stopped.
+async fn run_once(
+    script: &str,
+    input: String,
+    stop: &CancellationToken,
+) -> std::io::Result<Option<ExitStatus>> {
+    let (shell, flag) = if cfg!(windows) {
+        ("cmd", "/C")
+    } else {
+        ("/bin/sh", "-c")
+    };
+    let mut command = Command::new(shell);
+    command.args([flag, script]).stdin(Stdio::piped());
+    for name in WITHHELD {
+        command.env_remove(name);
+    }
+    let mut running = Running::start(command).await?;
+    let stdin = running.child.stdin.take();
+    // Only its exit counts: it may read little or nothing.
+    let feed = async {
+        if let Some(mut stdin) = stdin {
+            stdin.write_all(input.as_bytes()).await.unwrap_or_default();
+        }
+        std::future::pending().await
+    };
+    let status = tokio::select! {
+        biased;
+        status = running.child.wait() => Some(status?),
+        () = stop.cancelled() => None,
+        () = feed => None,
+    };
+    match status {
+        Some(_) => running.release().await,
+        None => running.end().await,
+    }
+    Ok(status)
+}

@@ -1,0 +1,193 @@
+//! Following event types on any MCP Events server, for `watch` and `channel`.
+//!
+//! One [`follower`] for each type puts what arrives in the [`inbox`]. A handler takes events from there, and only
+//! when it is done with them does their cursor reach the [`state`] file.
+
+pub(crate) mod channel;
+pub(crate) mod exec;
+mod follower;
+mod inbox;
+mod selection;
+mod state;
+mod webhooks;
+
+use std::time::Duration;
+
+use clap::ValueEnum;
+use futures_util::future::join_all;
+use http::StatusCode;
+use mcp_events::Dialect;
+use mcp_events::webhook::Secret;
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use self::follower::{Backoff, Break, Feed, Follower, accepted};
+pub(crate) use self::inbox::{Inbox, Outbox};
+pub(crate) use self::state::State;
+use crate::client::{CallbackFlags, Client, EXTENSION, Mask, Mode};
+use crate::exit::{Failure, Result};
+
+/// What to follow, and how.
+pub(crate) struct Watch {
+    pub(crate) client: Client,
+    /// Names and patterns.
+    pub(crate) names: Vec<String>,
+    pub(crate) arguments: Value,
+    pub(crate) mode: Option<Mode>,
+    pub(crate) cursor: Option<String>,
+    /// Whether the dialect is the user's choice, and not the server's.
+    pub(crate) has_dialect: bool,
+    pub(crate) callback: CallbackFlags,
+    pub(crate) secret: Secret,
+    pub(crate) state: State,
+    pub(crate) mask: Mask,
+}
+
+/// How events are gathered for their handler.
+#[derive(Clone, Copy)]
+pub(crate) struct Gathering {
+    pub(crate) wait: Duration,
+    pub(crate) max_events: usize,
+}
+
+impl Watch {
+    /// Runs until `stop`, a failure, or the end of the handler.
+    pub(crate) async fn run(
+        self,
+        gathering: Gathering,
+        stop: &CancellationToken,
+        handle: impl AsyncFnOnce(Inbox) -> Result,
+    ) -> Result {
+        let ended = stop.child_token();
+        let (outbox, inbox) = inbox::new(gathering, self.state.clone(), ended.clone());
+        let follow = async {
+            let _ending = ended.clone().drop_guard();
+            self.follow(outbox, &ended).await
+        };
+        let handle = async {
+            let _ending = ended.clone().drop_guard();
+            handle(inbox).await
+        };
+        let (followed, handled) = tokio::join!(follow, handle);
+        followed.and(handled)
+    }
+
+    async fn follow(mut self, outbox: Outbox, ended: &CancellationToken) -> Result {
+        let Some(listed) = ended.run_until_cancelled(self.list()).await else {
+            return Ok(());
+        };
+        listed?;
+        // A webhook is acknowledged when it arrives, so the server's cursor would pass an event that is not yet handled.
+        let modes = match (&self.mode, self.state.is_kept()) {
+            (Some(mode), _) => std::slice::from_ref(mode),
+            (None, true) => &[Mode::Push, Mode::Poll],
+            (None, false) => Mode::value_variants(),
+        };
+        let chosen = selection::choose(
+            &self.client.event_types,
+            &self.names,
+            &self.arguments,
+            modes,
+        )?;
+        if self.cursor.is_some() && chosen.len() > 1 {
+            return Err(Failure::usage(
+                "--cursor is a place in one event type; for several, use --state",
+            ));
+        }
+
+        let mut followers = Vec::new();
+        for (name, mode) in chosen {
+            let cursor = self.state.cursor(&name).or(self.cursor.clone());
+            if let Some(cursor) = &cursor {
+                self.state.begin(&name, cursor)?;
+            }
+            let mut client = self.client.clone();
+            client.event_types.retain(|it| it["name"] == name);
+            let feed = Feed::new(
+                name,
+                cursor,
+                outbox.clone(),
+                self.mask.clone(),
+                ended.clone(),
+            );
+            followers.push((
+                Follower::new(client, self.arguments.clone(), feed, self.state.clone()),
+                mode,
+            ));
+        }
+        self.client.event_types = Vec::new();
+        let by_webhook = followers.iter().filter(|(_, mode)| *mode == Mode::Webhook);
+        let feeds = Vec::from_iter(by_webhook.map(|(follower, _)| follower.feed.clone()));
+        let mut urls = webhooks::serve(&self.callback, &self.secret, feeds)
+            .await?
+            .into_iter();
+
+        let follow = |(follower, mode): (Follower, Mode)| {
+            let webhook = if mode == Mode::Webhook {
+                urls.next()
+            } else {
+                None
+            };
+            let secret = &self.secret;
+            async move {
+                let _ending = ended.clone().drop_guard();
+                match webhook {
+                    Some(url) => follower.webhook(&url, secret).await,
+                    None if mode == Mode::Poll => follower.poll().await,
+                    None => follower.push().await,
+                }
+            }
+        };
+        join_all(followers.into_iter().map(follow))
+            .await
+            .into_iter()
+            .collect()
+    }
+
+    /// A watch that has a place has worked before, so it waits for a server that is away. Any other fails at once.
+    async fn list(&mut self) -> Result {
+        let mut backoff = Backoff::default();
+        loop {
+            match self.try_to_list().await {
+                Ok(()) => return Ok(()),
+                Err(Break::Lost(failure)) if self.state.has_place() => {
+                    tracing::warn!("{}; trying again", self.mask.failure(failure));
+                    backoff.pause().await;
+                }
+                Err(Break::Lost(failure) | Break::Refused(failure)) => {
+                    return Err(self.mask.failure(failure));
+                }
+            }
+        }
+    }
+
+    async fn try_to_list(&mut self) -> std::result::Result<(), Break> {
+        let greeting = match self.client.connect().await {
+            Ok(greeting) => greeting,
+            // It does not say whether the token was refused.
+            Err(failure) => match self
+                .client
+                .call("server/discover", serde_json::json!({}))
+                .await
+            {
+                Ok(again)
+                    if matches!(
+                        again.status,
+                        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN
+                    ) =>
+                {
+                    return Err(Break::Refused(failure));
+                }
+                _ => return Err(Break::Lost(failure)),
+            },
+        };
+        if !self.has_dialect
+            && greeting.answer["result"]["capabilities"]["extensions"]
+                .get(EXTENSION)
+                .is_none()
+        {
+            self.client.dialect = Dialect::ChatGpt;
+        }
+        accepted(&self.client.list().await.map_err(Break::Lost)?).map(drop)
+    }
+}

@@ -21,7 +21,9 @@ def test_an_alert_wakes_once_when_it_fires_and_once_when_it_resolves(tmp_path: P
 
         def alert(host: str, *more: str) -> None:
             labels = ["alertname=DiskFull", f"host={host}", "severity=critical"]
-            subprocess.run(["amtool", f"--alertmanager.url=http://{address}", "alert", "add", *labels, *more], check=True)
+            subprocess.run(
+                ["amtool", f"--alertmanager.url=http://{address}", "alert", "add", *labels, *more], check=True
+            )
 
         def requests() -> int:
             counts = re.findall(r'source_requests_total{result="stored".* (\d+)', server.admin("/metrics").text)

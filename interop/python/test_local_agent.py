@@ -19,15 +19,15 @@ def test_the_guides_steps_bring_a_failed_run_to_the_command(tmp_path: Path) -> N
     (programs / "claude").write_text("#!/bin/sh\ncat > input && mv input heard\n")
     (programs / "claude").chmod(0o755)
 
-    def shell(line: str) -> list[str]:
-        setting = f"export HOME={shlex.quote(str(tmp_path))} PATH={shlex.quote(str(programs))}:$PATH; cd ~/events"
+    def shell(line: str, folder: str = "~") -> list[str]:
+        setting = f"export HOME={shlex.quote(str(tmp_path))} PATH={shlex.quote(str(programs))}:$PATH; cd {folder}"
         return ["bash", "-c", f"{setting}; exec {line.strip()}"]
 
-    subprocess.run(shell(add), check=True)
+    subprocess.run(shell(add, "~/events"), check=True)
     config = home / "mcp-events.toml"
     config.write_text(re.sub(r":808[01]", lambda _: f":{free_port()}", config.read_text()))
-    with running(shell(serve), "serving MCP"), running(shell(watch), "watching"):
+    with running(shell(serve, "~/events"), "serving MCP"), running(shell(watch), "watching"):
         subprocess.run(shell(trigger), check=True)
-        eventually("the command", (home / "heard").exists)
-    data = json.loads((home / "heard").read_text())["data"]
+        eventually("the command", (tmp_path / "heard").exists)
+    data = json.loads((tmp_path / "heard").read_text())["data"]
     assert (data["repository"], data["conclusion"]) == ("my-org/app", "failure")

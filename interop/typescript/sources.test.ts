@@ -33,7 +33,9 @@ test("what svix signs with either of two secrets is taken, and nothing else", as
 
 test("we take a Linear request just when Linear's own verifier does", async (t) => {
   const server = await serve(t, source("linear", ["lin_wh_secret"]));
-  const listed = await fetch(`${server.adminUrl}/v1/event-types`, { headers: { authorization: `Bearer ${ADMIN_TOKEN}` } });
+  const listed = await fetch(`${server.adminUrl}/v1/event-types`, {
+    headers: { authorization: `Bearer ${ADMIN_TOKEN}` },
+  });
   const { items } = (await listed.json()) as { items: { name: string; exampleRecord: object }[] };
   const example = items.find(({ name }) => name === "it.issue.created")?.exampleRecord;
   const verify = new LinearWebhookClient("lin_wh_secret").createHandler();
@@ -45,8 +47,12 @@ test("we take a Linear request just when Linear's own verifier does", async (t) 
     ["lin_wh_other", 0, "", false],
   ] as const) {
     const body = JSON.stringify({ ...example, webhookTimestamp: Date.now() - age });
-    const headers = { "linear-signature": createHmac("sha256", secret).update(body).digest("hex"), "linear-delivery": "d1" };
-    const request = () => new Request(new URL("/sources/it", server.url), { method: "POST", headers, body: body + ending });
+    const headers = {
+      "linear-signature": createHmac("sha256", secret).update(body).digest("hex"),
+      "linear-delivery": "d1",
+    };
+    const request = () =>
+      new Request(new URL("/sources/it", server.url), { method: "POST", headers, body: body + ending });
     const [theirs, ours] = [await verify(request()), await fetch(request())];
     assert.deepEqual([theirs.ok, ours.ok], [isTaken, isTaken], `${secret}, ${age} ms old`);
     if (ours.ok) assert.match(await ours.text(), /"eventId":"d1"/);

@@ -29,18 +29,23 @@ for (const mode of ["push", "poll"]) {
       const [headers, body] = [{ authorization: `Bearer ${TOKEN}` }, JSON.stringify({ data: { document_id, text } })];
       assert((await fetch(`${origin}/publish`, { method: "POST", headers, body })).ok);
     }
-    const texts = () => (existsSync(heard) ? readFileSync(heard, "utf8").split("\n").slice(0, -1) : []).map((line) => JSON.parse(line).data.text);
+    const texts = () =>
+      (existsSync(heard) ? readFileSync(heard, "utf8").split("\n").slice(0, -1) : []).map(
+        (line) => JSON.parse(line).data.text,
+      );
 
-    const first = await watch();
+    await (await watch()).kill();
     await publish("Elsewhere", "d2");
-    await publish("First");
-    await eventually("the first event", () => texts().includes("First"));
-    await first.kill();
     await publish("Meanwhile");
-    const second = await watch();
+    const watcher = await watch();
     await eventually("the missed event", () => texts().includes("Meanwhile"));
-    await second.kill();
-    assert.deepEqual(new Set(texts()), new Set(["First", "Meanwhile"]));
+    // That server asks to be polled only every 30 seconds.
+    if (mode === "push") {
+      await publish("Live");
+      await eventually("the live event", () => texts().includes("Live"));
+    }
+    await watcher.kill();
+    assert.deepEqual(texts(), mode === "push" ? ["Meanwhile", "Live"] : ["Meanwhile"]);
   });
 }
 
@@ -67,6 +72,9 @@ for (const mode of ["auto", "legacy"] as const) {
     await eventually("the message", () => heard.length > 0);
     const lines = String(heard[0]?.params?.content).split("\n");
     assert.deepEqual([heard[0]?.method, heard[0]?.params?.meta], ["notifications/claude/channel", { count: "2" }]);
-    assert.deepEqual(lines.map((line) => JSON.parse(line).data.text), ["One", "Two"]);
+    assert.deepEqual(
+      lines.map((line) => JSON.parse(line).data.text),
+      ["One", "Two"],
+    );
   });
 }

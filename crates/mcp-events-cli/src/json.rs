@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
 /// An object's members, in their order.
@@ -56,7 +57,43 @@ impl Members {
     }
 }
 
+/// Half of a surrogate pair, as JavaScript leaves when it cuts an emoji, becomes U+FFFD.
+pub(crate) fn parse(json: &str) -> serde_json::Result<Value> {
+    json.parse()
+        .or_else(|_| without_lone_surrogates(json).parse())
+}
+
+fn without_lone_surrogates(json: &str) -> String {
+    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    let (mut mended, mut rest) = (String::new(), json);
+    while let Some(at) = rest.find('\\') {
+        mended += &rest[..at];
+        rest = &rest[at..];
+        let (length, is_lone) = match (unit(rest), rest.get(6..).and_then(unit)) {
+            (Some(0xd800..=0xdbff), Some(0xdc00..=0xdfff)) => (12, false),
+            (Some(0xd800..=0xdfff), _) => (6, true),
+            _ if rest.starts_with("\\\\") => (2, false),
+            _ => (1, false),
+        };
+        mended += if is_lone { "\\ufffd" } else { &rest[..length] };
+        rest = &rest[length..];
+    }
+    mended + rest
+}
+
 /// In JSON these characters can only be white space.
 pub(crate) fn one_line(json: &str) -> String {
     json.replace(['\n', '\r', '\t'], " ")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_half_a_surrogate_pair_is_replaced() {
+        let json = r#""\ud83d \udeb4 \ud83d\ud83d\udeb4 \\ud83d \"\u00e9\ud83d""#;
+        assert_eq!(
+            super::parse(json).unwrap(),
+            "\u{fffd} \u{fffd} \u{fffd}🚴 \\ud83d \"é\u{fffd}"
+        );
+    }
 }

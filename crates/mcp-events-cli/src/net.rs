@@ -31,6 +31,8 @@ const MAX_HEAD: usize = 64 << 10;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 /// For a client to read a refusal while it is still sending the body that was refused.
 const LINGER: Duration = Duration::from_secs(2);
+/// How the error of [`read_reply`] begins for a reply that is past its limit.
+pub(crate) const TOO_LARGE: &str = "the reply is over";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
@@ -210,7 +212,7 @@ pub(crate) async fn read_reply(
     {
         Ok(body) => Ok(body.to_bytes()),
         Err(error) => Err(error.downcast().map_or_else(
-            |_| format!("the reply is over {limit} bytes"),
+            |_| format!("{TOO_LARGE} {limit} bytes"),
             |error| cause(*error),
         )),
     }

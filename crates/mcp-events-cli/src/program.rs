@@ -12,9 +12,12 @@ use tokio::process::{Child, Command};
 /// It leads the program's process group. The end of its stdin, which even our death brings, ends the group.
 /// A line lets the group be.
 #[cfg(unix)]
-const GUARD: &str = r#"trap '' TERM; echo; read -r _ || { kill -TERM 0; sleep 2; kill -KILL 0; }"#;
+const GUARD: &str = r#"trap '' TERM TTIN TTOU; echo; read -r _ || { kill -TERM 0; kill -CONT 0; sleep 2; kill -KILL 0; }"#;
 /// A little more than the guard's own two seconds.
 const GRACE: Duration = Duration::from_secs(3);
+
+/// Of a line that is too long, this much of the end is kept too.
+const ENDING: usize = 64;
 
 /// A program that the config names. It has no `Debug`, because its arguments and variables may be secret.
 #[derive(Clone)]
@@ -167,7 +170,7 @@ async fn guard(_: &mut Command) -> Option<Child> {
 /// A line of a program's output.
 pub(crate) struct Line {
     pub(crate) text: String,
-    /// Whether it was longer than the limit, so that this is only its start.
+    /// Whether it was longer than the limit, so that its middle is missing.
     pub(crate) is_cut: bool,
 }
 
@@ -185,13 +188,15 @@ pub(crate) async fn read_line(
             .ok()?;
         (count > 0).then_some(bytes)
     };
-    let bytes = read(limit).await?;
+    let mut bytes = read(limit).await?;
     let is_cut = bytes.len() == limit && !bytes.ends_with(b"\n");
-    while is_cut
-        && read(64 << 10)
-            .await
-            .is_some_and(|rest| !rest.ends_with(b"\n"))
-    {}
+    while is_cut && !bytes.ends_with(b"\n") {
+        let Some(rest) = read(64 << 10).await else {
+            break;
+        };
+        bytes.extend(rest);
+        bytes.drain(limit..limit.max(bytes.len().saturating_sub(ENDING)));
+    }
     Some(Line {
         text: String::from_utf8_lossy(bytes.trim_ascii_end()).into_owned(),
         is_cut,

@@ -67,6 +67,12 @@ pub(crate) async fn run(bench: &mut Bench) {
     })
     .await;
     let built_in = rounds(async || taken(SOURCE).await).await;
+    let described = described();
+    let pair = beside(
+        async || taken(SOURCE).await,
+        async || taken(&described).await,
+    )
+    .await;
     bench.report.row(
         "Plain publishes with no subscriber",
         plain,
@@ -82,12 +88,6 @@ pub(crate) async fn run(bench: &mut Bench) {
         "%",
         AtLeast(10.0),
     );
-    let described = described();
-    let pair = beside(
-        async || taken(SOURCE).await,
-        async || taken(&described).await,
-    )
-    .await;
     bench.report.share(
         "The same scheme and mappings as `hmac`, of the built-in rate",
         pair,

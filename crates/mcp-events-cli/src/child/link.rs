@@ -13,7 +13,7 @@ use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::client::{HANDSHAKE_VERSION, Mask, VERSION};
-use crate::json::Members;
+use crate::json::{self, Members};
 use crate::program;
 
 /// Of one message from the child.
@@ -137,9 +137,14 @@ impl Link {
         let Some(Reply::Answer(answer)) = self.call(method, params).await.next().await else {
             return Err("ended before it answered".into());
         };
-        answer
-            .get("result")
-            .ok_or_else(|| format!("answered {}", answer.raw("error").unwrap_or(RawValue::NULL)))
+        match answer.raw("result") {
+            Some(result) => json::parse(result.get())
+                .map_err(|error| format!("gave an answer that cannot be read: {error}")),
+            None => Err(format!(
+                "answered {}",
+                answer.raw("error").unwrap_or(RawValue::NULL)
+            )),
+        }
     }
 
     /// It may be cancelled.
@@ -205,7 +210,7 @@ impl Link {
         let mut stdout = BufReader::with_capacity(64 << 10, stdout);
         while let Some(line) = program::read_line(&mut stdout, MAX_LINE).await {
             if line.is_cut {
-                self.refuse_too_large();
+                self.refuse(&line.text, &format!("is over {} MiB", MAX_LINE >> 20));
                 continue;
             }
             // A banner may have no line end of its own.
@@ -217,6 +222,7 @@ impl Link {
             match messages.find(|message| message.has("jsonrpc")) {
                 Some(message) => self.receive(message),
                 None if line.text.is_empty() => {}
+                None if line.text.contains("\"jsonrpc\"") => self.refuse(&line.text, "is not JSON"),
                 None => tracing::info!("upstream, on stdout: {}", mask.clean(&line.text)),
             }
         }
@@ -255,22 +261,31 @@ impl Link {
         }
     }
 
-    /// Its id may be at the end that was not kept. So only a lone request is known to be the one.
-    fn refuse_too_large(&self) {
-        let cause = format!("The upstream sent a message of more than {MAX_LINE} bytes");
+    /// Gives the call that this line would have answered an error in its place.
+    fn refuse(&self, line: &str, problem: &str) {
+        let cause = format!("The upstream sent a message that {problem}");
         tracing::warn!("{cause}, which was dropped");
-        let mut waiting = self.waiting.lock();
-        for (_, waiter) in waiting
-            .iter_mut()
-            .filter(|it| it.len() == 1)
-            .flat_map(HashMap::drain)
-        {
-            let mut answer = Members::default();
-            answer.set("jsonrpc", "2.0");
-            answer.set("error", &json!({ "code": -32603, "message": cause }));
-            waiter.answer.send(answer).unwrap_or_default();
-        }
+        let mut answer = Members::default();
+        answer.set("jsonrpc", "2.0");
+        answer.set("id", &id_in(line));
+        answer.set("error", &json!({ "code": -32603, "message": cause }));
+        self.receive(answer);
     }
+}
+
+/// The id of an answer that cannot be parsed. It stands before the result, or at the very end.
+fn id_in(line: &str) -> Option<u64> {
+    let (before, after) = line
+        .split_once("\"result\"")
+        .or(line.split_once("\"error\""))?;
+    let (_, rest) = before
+        .split_once("\"id\"")
+        .or(after.rsplit_once("\"id\""))?;
+    rest.trim_start_matches([':', ' '])
+        .split([',', '}', ' '])
+        .next()?
+        .parse()
+        .ok()
 }
 
 impl Call {

@@ -32,7 +32,11 @@ const FAREWELL: Duration = Duration::from_millis(500);
 const MAX_LOG_LINE: usize = 4 << 10;
 
 #[derive(Clone)]
-pub(crate) struct Child(watch::Receiver<State>);
+pub(crate) struct Child {
+    state: watch::Receiver<State>,
+    /// What the config gives it, which its errors may quote.
+    pub(crate) secrets: Arc<[String]>,
+}
 
 #[derive(Clone)]
 enum State {
@@ -46,19 +50,23 @@ impl Child {
     /// It runs until `stop`, and has gone once `tasks` are done.
     pub(crate) fn start(program: Program, stop: &CancellationToken, tasks: &TaskTracker) -> Self {
         let (state, receiver) = watch::channel(State::Starting);
+        let secrets = program.secrets().collect();
         tasks.spawn(keep_running(program, state, stop.clone()));
-        Self(receiver)
+        Self {
+            state: receiver,
+            secrets,
+        }
     }
 
     /// The error is the rest of a sentence about the upstream. It may be cancelled.
     pub(crate) async fn link(&self) -> Result<Arc<Link>, String> {
-        let mut state = self.0.clone();
+        let mut state = self.state.clone();
         let settled = timeout(
             PATIENCE,
             state.wait_for(|it| !matches!(it, State::Starting)),
         );
         drop(settled.await);
-        match &*self.0.borrow() {
+        match &*self.state.borrow() {
             State::Up(link) => Ok(link.clone()),
             State::Down(cause) => Err(cause.clone()),
             State::Starting => Err("is still starting".into()),

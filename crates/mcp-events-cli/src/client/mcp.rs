@@ -18,7 +18,7 @@ use sse_stream::SseStream;
 use url::Url;
 
 use crate::exit::{Failure, Result};
-use crate::json::Members;
+use crate::json::{self, Members};
 use crate::net;
 
 pub(crate) const VERSION: &str = "2026-07-28";
@@ -89,7 +89,7 @@ pub(crate) struct Exchange {
 
 impl Exchange {
     pub(crate) fn new(request: Value, status: StatusCode, text: String) -> Self {
-        let answer = text.parse().unwrap_or_default();
+        let answer = json::parse(&text).unwrap_or_default();
         Self {
             request,
             status,

@@ -1,5 +1,6 @@
 //! `mcp-events watch`, and the flags that `channel` shares with it.
 
+use std::ffi::OsStr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -9,7 +10,7 @@ use serde_json::Value;
 
 use super::signals::stop_on_signal;
 use crate::client::{CallbackFlags, Client, Mode, ServerFlags, parse_dialect, parse_object};
-use crate::config::{Addresses, ConfigPath, Outline};
+use crate::config::{self, Addresses, ConfigPath, Outline};
 use crate::exit::{Failure, Result};
 use crate::span::Span;
 use crate::watch::{self, Gathering, State, exec};
@@ -82,8 +83,10 @@ pub(super) struct WatchFlags {
 impl Watch {
     pub(super) async fn run(self) -> Result {
         let stop = stop_on_signal()?;
+        let withheld = self.flags.secret_variables();
+        let script = self.exec.map(|text| exec::Script { text, withheld });
         let (watch, gathering) = self.flags.read()?;
-        let handle = async |inbox| match &self.exec {
+        let handle = async |inbox| match &script {
             Some(script) => exec::run(inbox, script, &stop).await,
             None => exec::print(inbox, &stop).await,
         };
@@ -134,14 +137,32 @@ impl WatchFlags {
         ))
     }
 
+    /// Ours, those that any config here reads, and any other that holds the token.
+    fn secret_variables(&self) -> Vec<String> {
+        let mut names = config::secret_variables(&self.config.path);
+        let holds_token = |value: &OsStr| {
+            self.token
+                .as_ref()
+                .is_some_and(|token| !token.is_empty() && value == token.as_str())
+        };
+        let holders = std::env::vars_os().filter(|(_, value)| holds_token(value));
+        names.extend(holders.filter_map(|(name, _)| name.into_string().ok()));
+        names
+    }
+
     /// Takes any URL from the words. The config's token goes only to the config's server.
     fn server(&mut self) -> Result<ServerFlags> {
-        let first = &self.words[0];
         // With no scheme it is still meant as one, and must not be shown as a name, since its path may be a token.
-        let is_url = first.contains("://")
-            || (self.words.len() > 1 && first.contains(':') && first.contains("/mcp"));
+        let is_url = |word: &String| {
+            word.contains("://") || word.contains("/mcp/") || word.ends_with("/mcp")
+        };
+        if self.words[1..].iter().any(is_url) {
+            return Err(Failure::usage(
+                "the server's URL must come before the event types",
+            ));
+        }
         let from_environment = || std::env::var("MCP_URL").ok().filter(|url| !url.is_empty());
-        let url = if is_url {
+        let url = if is_url(&self.words[0]) {
             Some(self.words.remove(0))
         } else {
             from_environment()

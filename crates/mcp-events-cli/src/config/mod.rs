@@ -20,7 +20,7 @@ pub(crate) use self::auth::{Hook, OAuth, Token};
 use self::document::{Document, is_one_host};
 use self::file::File;
 pub(crate) use self::outline::{Addresses, Outline};
-pub(crate) use self::programs::Upstream;
+pub(crate) use self::programs::{Upstream, secret_variables};
 pub(crate) use self::sources::is_source_name;
 use self::values::Concealed;
 use crate::exit::Result;

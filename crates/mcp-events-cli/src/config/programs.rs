@@ -1,6 +1,7 @@
 //! The programs that a config names: the upstream's, and those that sources poll.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use url::Url;
 
@@ -25,6 +26,12 @@ const OF_POSTGRES: [&str; 2] = ["PGPASSWORD", "PGPASSFILE"];
 pub(crate) enum Upstream {
     Url(Url),
     Command(Program),
+}
+
+/// The variables to keep from a program that runs beside this config, if there is one.
+pub(crate) fn secret_variables(path: &Path) -> Vec<String> {
+    let named = Document::read(path).and_then(|document| document.secret_variables());
+    named.unwrap_or_else(|_| OURS.map(str::to_owned).into())
 }
 
 impl Document {

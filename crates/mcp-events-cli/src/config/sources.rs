@@ -7,7 +7,7 @@ use super::document::Document;
 use super::file;
 use super::programs::Upstream;
 use super::values::Secrets;
-use crate::exit::Result;
+use crate::exit::{Failure, Result};
 use crate::source::{Arrival, Description, Digest, Mappings, Place, Provider, Source, Verifier};
 
 /// Each costs one more pass over the body of a request that is wrongly signed.
@@ -84,8 +84,21 @@ impl Document {
             let event_type = event_type.map_err(|problem| {
                 self.error(&key, format!("{}.{} {problem}", entry.name, mapping.name))
             })?;
+            if let Some(problem) = mapping.futility(entry.provider.is_polled()) {
+                object(
+                    entry.provider,
+                    self.error(&key, format!("{}.{} {problem}", entry.name, mapping.name)),
+                )?;
+            }
             event_types.push((key, event_type.scopes(&entry.scopes)));
             mappings.push(mapping);
+        }
+        if let Some(name) = own.unused_filter(&mappings) {
+            let problem = "is for none of the source's event types; check its field, and its only";
+            object(
+                entry.provider,
+                self.wrong(&format!("{key}.filters.{name}"), problem),
+            )?;
         }
         let source = Source {
             name: entry.name,
@@ -216,5 +229,16 @@ impl Document {
             secrets.push(secret);
         }
         Ok(secrets)
+    }
+}
+
+/// A config of the first release's providers could load with this fault, and still must.
+fn object(provider: Provider, fault: Failure) -> Result {
+    match provider {
+        Provider::Github | Provider::Slack | Provider::Stripe | Provider::StandardWebhooks => {
+            tracing::warn!("{fault}");
+            Ok(())
+        }
+        _ => Err(fault),
     }
 }

@@ -12,6 +12,8 @@ use crate::program::{self, Program};
 
 /// Of the line of stderr that an error quotes.
 const MAX_QUOTE: usize = 300;
+/// For the rest of its stderr, which a helper that it left running may hold open for good.
+const LAST_WORDS: Duration = Duration::from_millis(100);
 
 /// It may be cancelled, which ends the command.
 pub(super) async fn run(program: &Program, limit: Duration) -> Result<Vec<u8>, String> {
@@ -61,6 +63,13 @@ async fn finish(
             _ => Err(too_large()),
         }
     };
+    let exit = async {
+        let stdout = read_stdout.await?;
+        Ok((
+            child.wait().await.map_err(|error| error.to_string())?,
+            stdout,
+        ))
+    };
     let read_stderr = async {
         let mut stderr = BufReader::new(stderr);
         while let Some(line) = program::read_line(&mut stderr, MAX_QUOTE).await {
@@ -68,11 +77,13 @@ async fn finish(
                 *last_words = line.text;
             }
         }
-        Ok(())
     };
-    let (stdout, ()) = tokio::try_join!(read_stdout, read_stderr)?;
-    Ok((
-        child.wait().await.map_err(|error| error.to_string())?,
-        stdout,
-    ))
+    tokio::pin!(exit, read_stderr);
+    tokio::select! {
+        () = &mut read_stderr => exit.await,
+        outcome = &mut exit => {
+            timeout(LAST_WORDS, read_stderr).await.unwrap_or_default();
+            outcome
+        }
+    }
 }

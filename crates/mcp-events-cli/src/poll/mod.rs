@@ -94,7 +94,8 @@ impl Asker {
         match (&recipe.target, &upstream) {
             (Target::Command(program), _) => secrets.extend(program.secrets()),
             (Target::Url(url), _) | (_, Some(Upstream::Url(url))) => urls.push(url.clone()),
-            _ => {}
+            (_, Some(Upstream::Child(child))) => secrets.extend_from_slice(&child.secrets),
+            (_, None) => {}
         }
         Self {
             recipe: recipe.clone(),

@@ -36,7 +36,8 @@ impl Asker {
             ));
         }
         match (&result["structuredContent"], blocks) {
-            (Value::Null, Some(blocks)) => Ok(text(blocks)),
+            (Value::Null, Some(blocks)) if self.recipe.lines => Ok(text(blocks)),
+            (Value::Null, Some(blocks)) => Ok(list(blocks).unwrap_or_else(|| text(blocks))),
             (Value::Null, None) => Err(format!(
                 "the upstream's answer has no content: {:.300}",
                 result.to_string()
@@ -72,6 +73,19 @@ impl Asker {
             .cloned()
             .map_err(|failure| failure.to_string())
     }
+}
+
+/// Python's SDK gives each item of an untyped list a block of its own.
+fn list(blocks: &[Value]) -> Option<String> {
+    let objects = blocks.iter().map(|block| {
+        block["text"]
+            .as_str()
+            .filter(|text| Members::parse(text).is_some())
+    });
+    let objects = objects
+        .collect::<Option<Vec<_>>>()
+        .filter(|all| all.len() != 1)?;
+    Some(format!("[{}]", objects.join(",")))
 }
 
 /// A block that is not text, such as an image, counts as its JSON.

@@ -41,10 +41,14 @@ impl Asker {
             .and_then(|it| url.join(&it).ok())
             .filter(|_| status.is_redirection())
         {
+            if location.origin() == url.origin() {
+                return Err(format!("the URL redirects more than {MAX_REDIRECTS} times").into());
+            }
             let origin = location.origin().ascii_serialization();
             return Err(format!("the URL redirects to {origin}, which is not followed; write the final one as poll.url").into());
         }
-        if !status.is_success() {
+        // A 202 or a 204 says nothing of how things are.
+        if ![StatusCode::OK, StatusCode::NON_AUTHORITATIVE_INFORMATION].contains(&status) {
             return Err(Fault {
                 cause: format!("the URL answered {status}"),
                 retry_after: header(RETRY_AFTER).and_then(|it| retry_after(&it)),

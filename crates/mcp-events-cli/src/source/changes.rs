@@ -2,16 +2,18 @@
 //!
 //! Only hashes are remembered, and they are stored, so how they are made is a released format.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use aws_lc_rs::digest::{SHA256, digest};
+use serde_json::json;
 use serde_json::value::{RawValue, to_raw_value};
-use serde_json::{Value, json};
 
 use super::place::scalar;
 use super::{Item, Place, Provider, Recipe, Source, Target, feed};
 
 const MAX_ITEMS: usize = 100_000;
+/// Each level reads its text again, so what lies deeper is compared as it is written.
+const MAX_DEPTH: usize = 32;
 /// A feed shows only its latest entries, and an old one can come back. Past this many, those that have gone are forgotten.
 const MAX_REMEMBERED_ENTRIES: usize = 10_000;
 
@@ -47,8 +49,7 @@ pub(crate) fn list(source: &Source, recipe: &Recipe, answer: &[u8]) -> Result<Li
     };
     let ignored = Vec::from_iter(recipe.ignore.iter().map(|it| Vec::from_iter(it.steps())));
     if !is_list(source, recipe) {
-        let hash = content_hash(&whole, &ignored)
-            .map_err(|error| format!("the answer cannot be read: {error}"))?;
+        let hash = content_hash(&whole, &ignored);
         return Ok(Listing {
             entries: vec![Entry {
                 id: None,
@@ -63,10 +64,7 @@ pub(crate) fn list(source: &Source, recipe: &Recipe, answer: &[u8]) -> Result<Li
     let (mut listing, mut keys) = (Listing::default(), HashSet::new());
     let mut problems = Problems::default();
     for json in split(source, recipe, answer, &whole)? {
-        let Ok(hash) = content_hash(&json, &ignored) else {
-            problems.unreadable += 1;
-            continue;
-        };
+        let hash = content_hash(&json, &ignored);
         let Some((id, key)) = identify(source, &json, hash) else {
             problems.without_id += 1;
             continue;
@@ -168,6 +166,14 @@ fn split(
         format!("the answer has no {what} at {place:?}, where items points; it begins {start}")
     };
     let too_many = || format!("the answer has more than {MAX_ITEMS} items");
+    // A tool's list may come as one block for each item, and this is what a list of one then looks like.
+    if !recipe.lines
+        && place.is_empty()
+        && matches!(recipe.target, Target::Tool { .. })
+        && whole.get().starts_with('{')
+    {
+        return Ok(vec![whole.to_owned()]);
+    }
     if !recipe.lines {
         let items = found.and_then(|it| serde_json::from_str::<Vec<&RawValue>>(it.get()).ok());
         let items = items.ok_or_else(|| missing("list"))?;
@@ -210,7 +216,7 @@ fn identify(source: &Source, json: &RawValue, content_hash: i64) -> Option<(Opti
         Some(id) => Some((Some(id.clone()), hash(&id))),
         None if found.get() == "null" => None,
         None if found.get().len() == json.get().len() => Some((None, content_hash)),
-        None => Some((None, self::content_hash(found, &[]).ok()?)),
+        None => Some((None, self::content_hash(found, &[]))),
     }
 }
 
@@ -221,37 +227,59 @@ fn id_pointer(source: &Source) -> &str {
     }
 }
 
-fn content_hash(json: &RawValue, ignored: &[Vec<String>]) -> serde_json::Result<i64> {
-    let mut value: Value = serde_json::from_str(json.get())?;
-    for steps in ignored {
-        leave_out(&mut value, steps);
-    }
-    value.sort_all_objects();
-    Ok(hash(&value.to_string()))
+fn content_hash(json: &RawValue, ignored: &[Vec<String>]) -> i64 {
+    let mut text = String::new();
+    write_canonical(
+        json,
+        &Vec::from_iter(ignored.iter().map(Vec::as_slice)),
+        0,
+        &mut text,
+    );
+    hash(&text)
 }
 
-fn leave_out(value: &mut Value, steps: &[String]) {
-    let Some((step, rest)) = steps.split_first() else {
-        return *value = Value::Null;
+/// The same text for the same JSON, however it is ordered, spaced or escaped. Every digit of a number counts.
+/// `ignored` has the steps that are left of each pointer.
+fn write_canonical(json: &RawValue, ignored: &[&[String]], depth: usize, out: &mut String) {
+    let text = json.get();
+    out.push('(');
+    let mut write_part = |name: &str, part: &RawValue| {
+        let applies = |steps: &&&[String]| {
+            steps
+                .first()
+                .is_some_and(|step| step == "*" || step == name)
+        };
+        let within = Vec::from_iter(ignored.iter().filter(applies).map(|steps| &steps[1..]));
+        if within.iter().all(|steps| !steps.is_empty()) {
+            out.extend([&name.len().to_string(), ":", name]);
+            write_canonical(part, &within, depth + 1, out);
+            out.push(',');
+        }
     };
-    match value {
-        Value::Object(members) if rest.is_empty() => {
-            members.retain(|name, _| step != "*" && name != step)
+    match text.as_bytes()[0] {
+        _ if depth > MAX_DEPTH => *out += text,
+        b'{' if let Ok(members) = serde_json::from_str::<BTreeMap<String, &RawValue>>(text) => {
+            members
+                .iter()
+                .for_each(|(name, member)| write_part(name, member));
+            out.push('}');
         }
-        Value::Object(members) => {
-            let chosen = members
-                .iter_mut()
-                .filter(|(name, _)| step == "*" || *name == step);
-            chosen.for_each(|(_, member)| leave_out(member, rest));
-        }
-        Value::Array(items) => {
-            let chosen = items
-                .iter_mut()
+        b'[' if let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(text) => {
+            items
+                .iter()
                 .enumerate()
-                .filter(|(index, _)| step == "*" || step.parse() == Ok(*index));
-            chosen.for_each(|(_, item)| leave_out(item, rest));
+                .for_each(|(index, item)| write_part(&index.to_string(), item));
+            out.push(']');
         }
-        _ => {}
+        b'"' if text.contains('\\')
+            && let Ok(string) = crate::json::parse(text) =>
+        {
+            *out += &string.to_string()
+        }
+        b'-' | b'0'..=b'9' if text.contains('.') && !text.contains(['e', 'E']) => {
+            *out += text.trim_end_matches('0').trim_end_matches('.');
+        }
+        _ => *out += text,
     }
 }
 
@@ -263,7 +291,6 @@ fn hash(text: &str) -> i64 {
 
 #[derive(Default)]
 struct Problems {
-    unreadable: usize,
     without_id: usize,
     repeated: Vec<String>,
 }
@@ -288,12 +315,6 @@ impl Problems {
             let (items, first) = (items(self.repeated.len()), format!("{first:.64}"));
             problems.push(format!(
                 "{items} left out, with the same id as an earlier one, such as {first:?}"
-            ));
-        }
-        if self.unreadable > 0 {
-            let items = items(self.unreadable);
-            problems.push(format!(
-                "{items} left out, as too deep or with a value that cannot be read"
             ));
         }
         problems

@@ -12,14 +12,17 @@ const INLINE: [&str; 13] = [
 
 /// A list of the feed's entries.
 pub(super) fn entries(bytes: &[u8], url: &Url) -> Result<Box<RawValue>, String> {
-    // Relative links start from it, and subscribers must not get its credentials.
-    let base = format!("{}{}", url.origin().ascii_serialization(), url.path());
+    // Relative links start from it. The rest of the URL may be a secret, which subscribers must not get.
+    let base = url.origin().ascii_serialization();
     // The library would make up a new id at each reading, or one that an edit of the title changes.
     let parser = feed_rs::parser::Builder::new()
         .base_uri(Some(base))
         .id_generator(|_, _, _| String::new());
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    let feed = parser.build().parse(bytes.trim_ascii_start());
+    let mended = with_ids_as_text(bytes);
+    let feed = parser
+        .build()
+        .parse(mended.as_deref().unwrap_or(bytes.trim_ascii_start()));
     let feed =
         feed.map_err(|error| format!("the answer is no RSS, Atom or JSON Feed ({error})"))?;
     let title = feed.title.as_ref().map(words);
@@ -27,8 +30,23 @@ pub(super) fn entries(bytes: &[u8], url: &Url) -> Result<Box<RawValue>, String> 
     to_raw_value(&entries).map_err(|error| error.to_string())
 }
 
+/// JSON Feed asks readers to take a number for an id, and the library does not.
+fn with_ids_as_text(bytes: &[u8]) -> Option<Vec<u8>> {
+    let mut feed: Value = serde_json::from_slice(bytes).ok()?;
+    for item in feed.get_mut("items")?.as_array_mut()? {
+        if item["id"].is_number() {
+            item["id"] = item["id"].to_string().into();
+        }
+    }
+    serde_json::to_vec(&feed).ok()
+}
+
 fn entry(entry: &Entry, feed: Option<&str>) -> Value {
-    let title = entry.title.as_ref().map(words);
+    // RSS does not say whether a title is HTML. Entities in one are common, and a `<` is more often code than a tag.
+    let title = entry
+        .title
+        .as_ref()
+        .map(|it| html_escape::decode_html_entities(&words(it)).into_owned());
     let summary = entry
         .summary
         .as_ref()
@@ -61,7 +79,14 @@ fn entry(entry: &Entry, feed: Option<&str>) -> Value {
         .or(entry.updated)
         .map(|time| time.to_rfc3339());
     let id = match (entry.id.trim(), url) {
-        ("", Some(url)) => url.clone(),
+        // Some feeds give every entry the same link.
+        ("", Some(url)) => format!(
+            "{url} {}",
+            entry
+                .published
+                .map(|time| time.to_rfc3339())
+                .unwrap_or_default()
+        ),
         ("", None) => format!(
             "{} {:.200}",
             published.as_deref().unwrap_or_default(),

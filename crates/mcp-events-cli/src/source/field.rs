@@ -140,6 +140,26 @@ impl Field {
             .ok_or("must be read by JSON Pointers, which start with /")
     }
 
+    /// Its JSON Pointers, with those in its template. A brace that is not closed is given as it stands.
+    pub(super) fn pointers(&self) -> Vec<&str> {
+        let from = self
+            .from
+            .all()
+            .iter()
+            .map(String::as_str)
+            .filter(|it| ![ID, KIND].contains(it));
+        let template = self.template.as_deref().unwrap_or_default();
+        let unclosed = template
+            .rfind('{')
+            .map(|at| &template[at..])
+            .filter(|rest| !rest.contains('}'));
+        let in_braces = template.split(['{', '}']).skip(1).step_by(2);
+        from.chain([self.each.as_str()])
+            .chain(unclosed)
+            .chain(in_braces)
+            .collect()
+    }
+
     /// Null where the body has nothing. `None` where it has something of another type.
     pub(super) fn read(&self, item: &Item<'_>, scissors: &mut Scissors) -> Option<Value> {
         if let Some(template) = &self.template {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::field::Scissors;
-use super::{Description, Digest, Field, Item, OneOrMore};
+use super::{Description, Digest, Field, Item, OneOrMore, Pointer};
 use crate::sample;
 
 /// Enough for a model to see what an event is about. `get_event` has the rest.
@@ -131,6 +131,13 @@ impl Mappings {
         }
     }
 
+    /// One of its filters that none of these got, for want of its field or by its `only`.
+    pub(crate) fn unused_filter(&self, mappings: &[Mapping]) -> Option<&String> {
+        self.filters
+            .keys()
+            .find(|name| mappings.iter().all(|it| !it.filters.contains_key(*name)))
+    }
+
     /// Gives each event the shared fields and filters that it does not set itself.
     pub(crate) fn share_with(&self, mapping: &mut Mapping) {
         for (name, field) in &self.fields {
@@ -164,8 +171,9 @@ impl Mapping {
             .chain(self.identity.all())
             .find(|key| !key.starts_with('/'))
         {
+            let guess = key.trim_start_matches(['$', '.']).replace('.', "/");
             return Err(format!(
-                "has {key:?}, which is no JSON Pointer; write \"/{key}\""
+                "has {key:?}, which is no JSON Pointer; write \"/{guess}\""
             ));
         }
         let mut properties = Map::new();
@@ -229,6 +237,27 @@ impl Mapping {
             event_type = digest.apply(event_type);
         }
         Ok(event_type.input_schema(input).payload_schema(payload))
+    }
+
+    /// What loads, but can never do what was meant. It is the rest of a sentence about the event type.
+    pub(crate) fn futility(&self, is_polled: bool) -> Option<String> {
+        let own = self
+            .when
+            .keys()
+            .chain(self.unless.keys())
+            .chain(&self.timestamp)
+            .chain(self.identity.all());
+        let mut pointers = own
+            .map(String::as_str)
+            .chain(self.fields.values().flat_map(Field::pointers));
+        if let Some(problem) = pointers.find_map(|it| Pointer::try_from(it.to_owned()).err()) {
+            return Some(format!("has a pointer that cannot be read: {problem}"));
+        }
+        let mut kinds = self.kind.all().iter().filter(|_| is_polled);
+        let kind = kinds.find(|kind| !["added", "changed"].contains(&kind.as_str()))?;
+        Some(format!(
+            "has the kind {kind:?}, but a polled item is only added or changed"
+        ))
     }
 
     pub(super) fn takes(&self, item: &Item<'_>) -> bool {

@@ -67,7 +67,7 @@ pub(crate) struct Item<'a> {
 
 impl Source {
     fn item<'a>(&self, json: &'a RawValue) -> serde_json::Result<Item<'a>> {
-        let mut value = serde_json::from_str(json.get())?;
+        let mut value = crate::json::parse(json.get())?;
         derived::add(self.provider, &mut value);
         Ok(Item {
             id: None,

@@ -124,7 +124,9 @@ impl Verifier {
 /// What to call the token, and the token.
 fn authorization(headers: &HeaderMap) -> Option<(String, String)> {
     let value = std::str::from_utf8(headers.get(AUTHORIZATION)?.as_bytes()).ok()?;
-    let (scheme, token) = value.split_once(' ')?;
+    let Some((scheme, token)) = value.split_once(' ') else {
+        return Some(("its Authorization header".into(), value.into()));
+    };
     if scheme.eq_ignore_ascii_case("bearer") {
         return Some(("its bearer token".into(), token.trim().into()));
     }

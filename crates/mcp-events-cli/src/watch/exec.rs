@@ -1,5 +1,6 @@
 //! The handlers of `watch`: one prints events, and one runs a command for them.
 
+use std::io::ErrorKind;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::inbox::{Inbox, lines};
-use crate::exit::Result;
+use crate::exit::{Failure, Result};
 use crate::program::Running;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -17,8 +18,18 @@ const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const MAX_PAUSE: Duration = Duration::from_secs(300);
 /// For the last events to be printed after Ctrl-C, if their reader has stopped reading.
 const FAREWELL: Duration = Duration::from_secs(1);
-/// An event's text could talk an agent into showing them.
-const WITHHELD: [&str; 4] = ["MCP_TOKEN", "MCP_URL", "WEBHOOK_SECRET", "CALLBACK_URL"];
+/// The command is in the background of any terminal. With this, a question that it asks there fails, and does not stop it for good.
+const PRELUDE: &str = if cfg!(unix) {
+    "trap '' TTIN TTOU; "
+} else {
+    ""
+};
+
+pub(crate) struct Script {
+    pub(crate) text: String,
+    /// Variables that it does not get, since an event's text could talk an agent into showing them.
+    pub(crate) withheld: Vec<String>,
+}
 
 /// It ends when its reader has gone.
 pub(crate) async fn print(mut inbox: Inbox, stop: &CancellationToken) -> Result {
@@ -27,25 +38,30 @@ pub(crate) async fn print(mut inbox: Inbox, stop: &CancellationToken) -> Result 
         let batch = inbox.next().await?;
         let (count, text) = (batch.len(), lines(batch));
         let write = async {
-            stdout.write_all(text.as_bytes()).await.is_ok() && stdout.flush().await.is_ok()
+            stdout.write_all(text.as_bytes()).await?;
+            stdout.flush().await
         };
         let given_up = async {
             stop.cancelled().await;
             sleep(FAREWELL).await;
         };
-        let is_printed = tokio::select! {
-            is_printed = write => is_printed,
-            () = given_up => false,
+        let written = tokio::select! {
+            written = write => written,
+            () = given_up => return Ok(()),
         };
-        if count == 0 || !is_printed {
-            return Ok(());
+        match written {
+            Ok(()) if count > 0 => {}
+            Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+                return Err(Failure::failed(format!("cannot print events: {error}")));
+            }
+            _ => return Ok(()),
         }
         inbox.done(count)?;
     }
 }
 
 /// `stop` ends the run under way. If the watch ends for another reason, that run may finish.
-pub(crate) async fn run(mut inbox: Inbox, script: &str, stop: &CancellationToken) -> Result {
+pub(crate) async fn run(mut inbox: Inbox, script: &Script, stop: &CancellationToken) -> Result {
     let (ended, mut failures) = (inbox.ended.clone(), 0);
     loop {
         let batch = inbox.next().await?;
@@ -89,7 +105,7 @@ pub(crate) async fn run(mut inbox: Inbox, script: &str, stop: &CancellationToken
 
 /// `None` if it was stopped.
 async fn run_once(
-    script: &str,
+    script: &Script,
     input: String,
     stop: &CancellationToken,
 ) -> std::io::Result<Option<ExitStatus>> {
@@ -99,8 +115,10 @@ async fn run_once(
         ("/bin/sh", "-c")
     };
     let mut command = Command::new(shell);
-    command.args([flag, script]).stdin(Stdio::piped());
-    for name in WITHHELD {
+    command
+        .args([flag, &format!("{PRELUDE}{}", script.text)])
+        .stdin(Stdio::piped());
+    for name in &script.withheld {
         command.env_remove(name);
     }
     let mut running = Running::start(command).await?;

@@ -20,6 +20,7 @@ use super::inbox::{News, Outbox, Page};
 use crate::client::{Client, Exchange, Mask, TIMEOUT};
 use crate::exit::{Failure, Result};
 use crate::json::Members;
+use crate::net;
 use crate::terminal::plain;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -29,6 +30,8 @@ const MIN_POLL: Duration = Duration::from_secs(1);
 /// A server that keeps subscriptions in memory forgets them on a restart, and only a refresh mends that.
 const MAX_REFRESH: Duration = Duration::from_secs(60);
 const DEFAULT_HEARTBEAT_MS: u64 = 30_000;
+/// What servers tend to give in one poll, at most.
+const USUAL_PAGE: usize = 1000;
 /// Replay repeats only recent events.
 const REMEMBERED_IDS: NonZeroUsize = NonZeroUsize::new(10_000).unwrap();
 /// InternalError, and ResourceExhausted in both dialects.
@@ -42,6 +45,8 @@ pub(super) struct Follower {
     /// Whether the server has accepted the subscription since the start.
     has_connected: bool,
     backoff: Backoff,
+    /// The most events to ask for in a poll. `None` leaves it to the server.
+    page_size: Option<usize>,
 }
 
 /// What has arrived so far of one event type. The callback writes to it too.
@@ -77,7 +82,13 @@ impl Backoff {
 }
 
 impl Follower {
-    pub(super) fn new(client: Client, arguments: Value, feed: Feed, state: State) -> Self {
+    pub(super) fn new(
+        client: Client,
+        arguments: Value,
+        feed: Feed,
+        state: State,
+        max_events: usize,
+    ) -> Self {
         Self {
             client,
             arguments,
@@ -85,6 +96,8 @@ impl Follower {
             state,
             has_connected: false,
             backoff: Backoff::default(),
+            // Only the end of a page has a cursor, so a run should not end before it.
+            page_size: (max_events < USUAL_PAGE).then_some(max_events),
         }
     }
 
@@ -149,7 +162,9 @@ impl Follower {
                     };
                     feed.stop.run_until_cancelled(reconnect).await;
                 }
-                Err(Break::Refused(failure)) if has_place && !self.has_connected => {
+                Err(Break::Refused(failure))
+                    if has_place && failure.to_string().to_lowercase().contains("cursor") =>
+                {
                     let advice = "if the place in --state is another server's, delete that file to start from now";
                     return Err(Failure::failed(format!(
                         "{}; {advice}",
@@ -168,15 +183,26 @@ impl Follower {
     }
 
     async fn poll_once(&mut self) -> Step {
-        let (params, feed) = (self.params(), self.feed.clone());
-        let answer = accepted(
-            &self
-                .client
-                .call("events/poll", params.clone())
-                .await
-                .map_err(Break::Lost)?,
-        )?;
-        let events = answer.get::<Vec<Members>>("events").unwrap_or_default();
+        let (mut params, feed) = (self.params(), self.feed.clone());
+        if let Some(size) = self.page_size {
+            params["maxEvents"] = size.into();
+        }
+        let exchange = self.client.call("events/poll", params.clone()).await;
+        if exchange
+            .as_ref()
+            .is_err_and(|failure| failure.to_string().contains(net::TOO_LARGE))
+        {
+            self.page_size = Some(self.page_size.unwrap_or(USUAL_PAGE).div_ceil(10));
+        }
+        let answer = accepted(&exchange.map_err(Break::Lost)?)?;
+        let events = match answer.get::<Option<Vec<Box<RawValue>>>>("events") {
+            None if answer.has("events") => {
+                return Err(Break::Lost(Failure::failed(
+                    "the server's events are no list",
+                )));
+            }
+            events => events.flatten().unwrap_or_default(),
+        };
         let cursor = answer.get::<String>("cursor");
         self.connected("poll", cursor.as_deref(), events.is_empty())?;
 
@@ -185,7 +211,15 @@ impl Follower {
             page.push((feed.gap(), None));
         }
         // Only the answer's own cursor is a place to poll from.
-        page.extend(events.into_iter().map(|event| (feed.event(event), None)));
+        for event in events {
+            match Members::parse(event.get()) {
+                Some(event) => page.push((feed.event(event), None)),
+                None => tracing::warn!(
+                    "the server gave an event that is no object: {}",
+                    feed.mask.failure(event)
+                ),
+            }
+        }
         page.push((News::Nothing, cursor.clone()));
         feed.pass_on(page).await;
         if answer.get("hasMore") != Some(true) || json!(cursor) == params["cursor"] {
@@ -237,6 +271,9 @@ impl Follower {
                     self.connected("push", cursor.as_deref(), true)?;
                     if params.get("truncated") == Some(true) {
                         feed.gap()
+                    } else if feed.cursor.lock().is_some() {
+                        // A server may give its latest cursor here, and replay after it.
+                        continue;
                     } else {
                         News::Nothing
                     }

@@ -62,7 +62,7 @@ impl Watch {
         let (outbox, inbox) = inbox::new(gathering, self.state.clone(), ended.clone());
         let follow = async {
             let _ending = ended.clone().drop_guard();
-            self.follow(outbox, &ended).await
+            self.follow(outbox, gathering.max_events, &ended).await
         };
         let handle = async {
             let _ending = ended.clone().drop_guard();
@@ -72,7 +72,12 @@ impl Watch {
         followed.and(handled)
     }
 
-    async fn follow(mut self, outbox: Outbox, ended: &CancellationToken) -> Result {
+    async fn follow(
+        mut self,
+        outbox: Outbox,
+        max_events: usize,
+        ended: &CancellationToken,
+    ) -> Result {
         let Some(listed) = ended.run_until_cancelled(self.list()).await else {
             return Ok(());
         };
@@ -111,7 +116,13 @@ impl Watch {
                 ended.clone(),
             );
             followers.push((
-                Follower::new(client, self.arguments.clone(), feed, self.state.clone()),
+                Follower::new(
+                    client,
+                    self.arguments.clone(),
+                    feed,
+                    self.state.clone(),
+                    max_events,
+                ),
                 mode,
             ));
         }

@@ -42,7 +42,11 @@ impl State {
             .or_else(|_| std::path::absolute(given))
             .map_err(cannot)?;
         fs::create_dir_all(path.parent().unwrap_or(&path)).map_err(cannot)?;
-        let lock = File::create(path.with_added_extension("lock")).map_err(cannot)?;
+        let lock = File::options()
+            .append(true)
+            .create(true)
+            .open(path.with_added_extension("lock"))
+            .map_err(cannot)?;
         match lock.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => {

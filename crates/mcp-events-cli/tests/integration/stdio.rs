@@ -207,6 +207,21 @@ async fn a_cancellation_or_a_hang_up_reaches_only_the_callers_own_call() {
 }
 
 #[tokio::test]
+async fn an_answer_that_is_too_large_or_not_json_fails_its_own_call() {
+    let server = started().await;
+    let other = tokio::spawn(call(&server.client(BOB), "hang", json!({})).send());
+    file_with(&server.directory().join("heard"), "hang").await;
+    for (name, cause) in [("huge", "is over 32 MiB"), ("nan", "is not JSON")] {
+        let answer = Answer::of(call(&server.client(ALICE), name, json!({}))).await;
+        assert!(
+            answer.json["id"] == 7 && answer.text.contains(cause),
+            "{answer:?}"
+        );
+    }
+    assert!(!other.is_finished());
+}
+
+#[tokio::test]
 async fn one_principals_hanging_calls_keep_no_other_out() {
     let server = started().await;
     let _calls = Vec::from_iter(
@@ -317,7 +332,7 @@ async fn a_tools_answer_is_its_structured_content_or_else_its_text() {
         ("resource = 'file:///a'", "contents"),
     ] {
         let mut server = prepared(&format!(
-            "sources = [{{ name = 'it', provider = 'poll', access = 'authenticated', poll = {{ {target}, every = '20ms' }} }}]"
+            "upstream_env.KEY = 'key-token-0123456789'\nsources = [{{ name = 'it', provider = 'poll', access = 'authenticated', poll = {{ {target}, every = '20ms' }} }}]"
         ));
         let path = server.directory().join("answer");
         let put = |answer: Value| {
@@ -332,18 +347,25 @@ async fn a_tools_answer_is_its_structured_content_or_else_its_text() {
             json!({ key: text("{\"n\": 1}") }),
             json!({ key: text("{\"n\": 2}") }),
             json!({ key: text("Plain") }),
-            json!({ key: text("No access"), "isError": true }),
+            json!({ key: [{ "text": "{}" }, { "text": "{\"n\": 3}" }] }),
+            json!({ key: text("No access for key-token-0123456789"), "isError": true }),
         ] {
             put(answer);
             polled(&server).await;
         }
-        assert_eq!(poll_error(&server).await, "the tool failed: No access");
+        assert_eq!(
+            poll_error(&server).await,
+            "the tool failed: No access for ***"
+        );
         let bodies = Value::from_iter(
             all_events(&server)
                 .await
                 .into_iter()
                 .map(|(_, data)| data["body"].clone()),
         );
-        assert_eq!(bodies, json!([{ "n": 1 }, { "n": 2 }, "Plain"]));
+        assert_eq!(
+            bodies,
+            json!([{ "n": 1 }, { "n": 2 }, "Plain", [{}, { "n": 3 }]])
+        );
     }
 }

@@ -9,9 +9,10 @@ use tokio::io::{AsyncWriteExt, BufReader, Lines};
 use tokio::net::TcpSocket;
 use tokio::process::{Child, ChildStderr};
 
-use crate::kit::{lines, reserve};
+use crate::kit::{lines, reserve, serve};
 use crate::support::{
-    PUBLISHER, Server, command, ended, eventually, file_with, line_with, outlast, signal,
+    ADMIN, BOB, PUBLISHER, Server, command, ended, eventually, file_with, line_with, outlast,
+    signal,
 };
 
 /// Each run adds its input and an empty line to the file `runs`.
@@ -184,7 +185,11 @@ async fn an_events_text_reaches_the_command_only_on_stdin_and_keeps_its_digits()
             ],
         );
         let mut child = command
-            .env("MCP_TOKEN", crate::support::BOB)
+            .envs([
+                ("MCP_TOKEN", BOB),
+                ("COPY", BOB),
+                ("MCP_EVENTS_ADMIN_TOKEN", ADMIN),
+            ])
             .spawn()
             .unwrap();
         let mut log = lines(&mut child.stderr);
@@ -291,6 +296,50 @@ async fn a_state_file_that_is_in_use_or_damaged_stops_the_start_and_is_not_repla
 }
 
 #[tokio::test]
+async fn another_servers_odd_pages_and_early_cursor_lose_nothing() {
+    let answer = async |axum::Json(request): axum::Json<Value>| {
+        let event = |id: &str| json!({ "eventId": id, "name": "odd", "data": {}, "cursor": id });
+        let result = match request["method"].as_str().unwrap() {
+            "events/list" => json!({ "events": [{ "name": "odd", "delivery": ["push", "poll"] }] }),
+            "events/poll" if request["params"]["maxEvents"].is_null() => {
+                json!({ "events": [], "padding": "x".repeat(17 << 20) })
+            }
+            "events/poll" => json!({ "events": [event("a"), null, event("b")], "cursor": "b" }),
+            "events/stream" => {
+                let frames = [
+                    ("active", json!({ "cursor": "head" })),
+                    ("event", event("a")),
+                ];
+                let frames = frames.map(|(kind, params)| format!("data: {}\n\n", json!({ "method": format!("notifications/events/{kind}"), "params": params })));
+                return ([("content-type", "text/event-stream")], frames.concat());
+            }
+            _ => json!({}),
+        };
+        (
+            [("content-type", "application/json")],
+            json!({ "jsonrpc": "2.0", "id": request["id"], "result": result }).to_string(),
+        )
+    };
+    let (home, url) = (
+        Home::start("").await,
+        serve(axum::Router::new().fallback(answer)).await,
+    );
+    let flags = [
+        "watch", &url, "odd", "--cursor", "start", "--state", "state", "--exec",
+    ];
+    let mut failing = home.spawn(&[&flags[..], &["false"]].concat());
+    failing.said("its events wait").await;
+    failing.child.kill().await.unwrap();
+    assert!(
+        fs::read_to_string(home.path("state"))
+            .unwrap()
+            .contains("start")
+    );
+    let _watcher = home.spawn(&[&flags[..], &[RECORD, "--mode", "poll"]].concat());
+    assert_eq!(home.runs_up_to("b").await, json!([["a", "b"]]));
+}
+
+#[tokio::test]
 async fn a_gap_is_told_and_the_watch_goes_on() {
     let home = Home::start("retention = '1s'").await;
     let flags = [
@@ -327,7 +376,7 @@ async fn a_token_that_is_taken_away_ends_the_watch_with_1() {
             "--mode",
             mode,
             "--token",
-            crate::support::BOB,
+            BOB,
         ];
         let watcher = home.watch(&flags[2..]).await;
         home.server

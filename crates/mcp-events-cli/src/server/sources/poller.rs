@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mcp_events::NewEvent;
-use mcp_events::host::SeenChange;
+use mcp_events::host::{Host, SeenChange};
 use mcp_events::report::RefusalKind;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -146,7 +146,7 @@ impl Poller<'_> {
             let events = if is_baseline {
                 Vec::new()
             } else {
-                block_in_place(|| events(source, batch))?
+                block_in_place(|| events(&self.shared.host, source, batch))
             };
             let note = if batches.peek().is_some() {
                 &halfway
@@ -242,7 +242,7 @@ impl Poller<'_> {
     }
 }
 
-fn events(source: &Source, changes: &[Change<'_>]) -> Result<Vec<NewEvent>, String> {
+fn events(host: &Host, source: &Source, changes: &[Change<'_>]) -> Vec<NewEvent> {
     let mut events = Vec::new();
     for change in changes {
         let item = match change {
@@ -250,10 +250,14 @@ fn events(source: &Source, changes: &[Change<'_>]) -> Result<Vec<NewEvent>, Stri
             Change::Changed(entry) => entry.item(source, "changed"),
             Change::Gone(_) => continue,
         };
-        events.extend(
-            item.and_then(|item| source.events(&item))
-                .map_err(|error| error.to_string())?,
-        );
+        match item.and_then(|item| source.events(&item)) {
+            Ok(made) => events.extend(made),
+            Err(error) => {
+                let cause = format!("an item cannot be read, and the others were taken: {error}");
+                tracing::warn!(source = source.name, "{cause}");
+                host.source_refused(&source.name, RefusalKind::Source, &cause);
+            }
+        }
     }
-    Ok(events)
+    events
 }

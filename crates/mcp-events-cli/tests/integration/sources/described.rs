@@ -308,7 +308,7 @@ async fn a_source_with_no_mapping_takes_text_and_cuts_any_body_to_fit() {
 #[tokio::test]
 async fn a_wrong_description_stops_the_config_with_its_line() {
     let hmac = "provider = 'hmac'\nsecret = 'a secret'";
-    let poll = "provider = 'poll'";
+    let (poll, token) = ("provider = 'poll'", "provider = 'token'\nsecret = 's'");
     for (start, line, problem) in [
         (
             hmac,
@@ -342,6 +342,31 @@ async fn a_wrong_description_stops_the_config_with_its_line() {
         ),
         (hmac, "items = 'data.events'", "write \"/data/events\""),
         (hmac, "items = '/a~b'", "~0"),
+        (
+            token,
+            "events = [{ name = 'a', fields.url = { template = 'x/{id}' } }]",
+            "write \"/id\"",
+        ),
+        (
+            token,
+            "events = [{ name = 'a', fields.url = { template = 'x/{/id' } }]",
+            "cannot be read",
+        ),
+        (
+            token,
+            "events = [{ name = 'a', when = { '/a~x' = 1 } }]",
+            "~0",
+        ),
+        (
+            token,
+            "filters.status = {}",
+            "none of the source's event types",
+        ),
+        (
+            "provider = 'poll'\npoll.command = ['true']",
+            "events = [{ name = 'a', kind = 'removed' }]",
+            "only added or changed",
+        ),
         (hmac, "id = 'id'", "JSON Pointer"),
         (hmac, "kind = { heder = 'X' }", "header = "),
         (

@@ -45,7 +45,7 @@ async fn each_format_gives_the_same_fields() {
     let atom = "\u{feff}\n<feed xmlns='http://www.w3.org/2005/Atom'><title>News</title><entry><id>1</id><title>Café</title>\
         <link rel='replies' href='https://example.com/c'/><link href='https://example.com/1'/><category term='API'/>\
         <updated>2026-10-01T12:00:00Z</updated><content type='html'>&lt;p&gt;Is &lt;b&gt;down&lt;/b&gt;</content></entry></feed>";
-    let entry = json!({ "id": "1", "title": "Café", "url": "https://example.com/1", "tags": ["API"], "date_published": "2026-10-01T12:00:00Z", "content_html": "Is&nbsp;<b>down</b>" });
+    let entry = json!({ "id": 1, "title": "Café", "url": "https://example.com/1", "tags": ["API"], "date_published": "2026-10-01T12:00:00Z", "content_html": "Is&nbsp;<b>down</b>" });
     let json_feed =
         json!({ "version": "https://jsonfeed.org/version/1.1", "title": "News", "items": [entry] })
             .to_string();

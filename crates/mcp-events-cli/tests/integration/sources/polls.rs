@@ -111,6 +111,38 @@ async fn only_a_real_change_is_an_event_and_each_one_is() {
 }
 
 #[tokio::test]
+async fn every_digit_counts_and_no_spelling_does_and_an_odd_item_loses_no_other() {
+    let server = started(
+        LIST,
+        r#"{"rows":[{"key":1,"n":100000000000000000001,"p":1.50,"t":"\u00e9"}]}"#,
+    )
+    .await;
+    assert_eq!(
+        made_by(
+            &server,
+            r#"{"rows":[{"key":1,"n":100000000000000000001,"p":1.5,"t":"é"}]}"#
+        )
+        .await,
+        json!([])
+    );
+    let made = made_by(&server, r#"{"rows":[{"key":1,"n":100000000000000000002,"p":1.5,"t":"é"},{"key":2,"n":1e999},{"key":3,"t":"\ud83d"}]}"#).await;
+    assert_eq!(
+        json!([made[0][0], made[1], made[2]]),
+        json!(["changed", ["added", { "key": 3, "t": "\u{fffd}" }], null])
+    );
+    assert!(causes(&server).await.contains("an item cannot be read"));
+}
+
+#[tokio::test]
+async fn a_helper_that_a_command_leaves_running_does_not_fail_its_poll() {
+    started(
+        "poll = { command = ['sh', '-c', 'sleep 6 >/dev/null & echo 1'], timeout = '5s' }",
+        "",
+    )
+    .await;
+}
+
+#[tokio::test]
 async fn with_no_items_the_whole_answer_is_one_and_with_lines_each_line_is() {
     let whole = started(
         "poll = { command = ['cat', 'answer'], every = '20ms' }",
@@ -412,6 +444,8 @@ async fn a_url_is_asked_conditionally_and_not_before_its_retry_after() {
         assert!(headers.contains_key("user-agent") && !headers.contains_key("referer"));
     }
 
+    site.lock().refusal = Some((StatusCode::NO_CONTENT, ""));
+    server.logged("the URL answered 204").await;
     let asked = {
         let mut site = site.lock();
         site.refusal = Some((StatusCode::TOO_MANY_REQUESTS, "1"));

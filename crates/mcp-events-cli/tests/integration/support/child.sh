@@ -27,6 +27,8 @@ while IFS= read -r line; do
         ;;
     *'"name":"size"'*) answer "{\"content\":[],\"structuredContent\":{\"size\":${#line}}}" ;;
     *'"name":"file"'* | *'"method":"resources/read"'*) answer "$(cat answer)" ;;
+    *'"name":"nan"'*) answer '{"n":NaN}' ;;
+    *'"name":"huge"'*) printf '{"result":{"id":0,"text":"%033600000d"},"jsonrpc":"2.0","id":%s}\n' 0 "$id" ;;
     *'"name":"die"'*) exit 3 ;;
     esac
 done

@@ -1,7 +1,7 @@
 """What a new user types: `dev`, the commands that it prints, and the `sh` blocks of the README and the digest guide.
 
 They run as written, but for two things. Free ports stand in for the default ones, and the binary under test stands in
-for the release build.
+for cargo's.
 """
 
 import json
@@ -21,7 +21,7 @@ import pytest
 from harness import HERE, PATIENCE, binary
 
 ROOT = HERE.parents[1]
-START = "cargo run --release -- "
+START = "cargo run -- "
 # The `test` step of .ci/run is this very command.
 TEST = "cargo test --workspace"
 

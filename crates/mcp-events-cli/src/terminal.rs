@@ -2,11 +2,15 @@
 
 use std::fmt::Display;
 use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use console::{Alignment, measure_text_width, pad_str, style};
+use tracing::Level;
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{Targets, dynamic_filter_fn};
 use tracing_subscriber::prelude::*;
+
+static IS_HUSHED: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub(crate) enum LogFormat {
@@ -28,7 +32,19 @@ pub(crate) fn start_logging(format: LogFormat) {
         LogFormat::Text => lines.with_ansi(console::colors_enabled_stderr()).boxed(),
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
-    tracing_subscriber::registry().with(lines).with(ours).init();
+    let unless_hushed = dynamic_filter_fn(move |line, _| {
+        level.is_some() || *line.level() == Level::ERROR || !IS_HUSHED.load(Ordering::Relaxed)
+    });
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(unless_hushed)
+        .with(ours)
+        .init();
+}
+
+/// While hushed, only errors are logged, unless `MCP_EVENTS_LOG` asks for more.
+pub(crate) fn hush(is_hushed: bool) {
+    IS_HUSHED.store(is_hushed, Ordering::Relaxed);
 }
 
 /// Prints a line. Unlike `println!`, it does not panic when the reader has gone; it returns false.

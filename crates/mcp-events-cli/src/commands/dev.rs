@@ -19,11 +19,12 @@ use crate::exit::{Failure, Result};
 use crate::net::Listener;
 use crate::sample::sample;
 use crate::server::Server;
-use crate::terminal::{plain, program, say, shell_word};
+use crate::terminal::{hush, plain, program, say, shell_word};
 
 const PRINCIPAL: &str = "dev";
 /// It fits a field of either type.
 const TENANT: &str = "1";
+const LAST_LINES: Duration = Duration::from_millis(200);
 
 /// See the whole loop work, and keep a server up to try things on
 ///
@@ -75,7 +76,11 @@ impl Dev {
             callback_url: listener.url(),
             secret: Secret::generate(),
         };
-        let mut server = Server::start(self.load(&extras)?).await?;
+        let mut config = self.load(&extras)?;
+        move_if_taken(&mut config.listen);
+        let has_admin_moved = move_if_taken(&mut config.admin.listen);
+        hush(true);
+        let mut server = Server::start(config).await?;
         step(
             "serve",
             format_args!(
@@ -114,10 +119,14 @@ impl Dev {
             show(&delivery.ok_or_else(|| {
                 Failure::failed("the example event did not match the example arguments")
             })?);
-            self.suggest(&server, &extras, &example, &event_id);
+            self.suggest(&server, &extras, &example, &event_id, has_admin_moved);
             Result::Ok(())
         };
-        if let Err(failure) = shown.await {
+        let shown = shown.await;
+        // The example's own attempt is logged once its callback has answered.
+        tokio::time::sleep(LAST_LINES).await;
+        hush(false);
+        if let Err(failure) = shown {
             tracing::error!(
                 "the server is up, but the demonstration stopped: {}",
                 plain(&failure.to_string())
@@ -177,17 +186,27 @@ impl Dev {
         Ok(config)
     }
 
-    fn suggest(&self, server: &Server, extras: &Extras, example: &Example, event_id: &str) {
+    fn suggest(
+        &self,
+        server: &Server,
+        extras: &Extras,
+        example: &Example,
+        event_id: &str,
+        has_admin_moved: bool,
+    ) {
         let Example {
             name,
             arguments,
             data,
         } = example;
-        let config = shell_word(
+        let mut config = shell_word(
             &std::path::absolute(&self.config.path)
                 .unwrap_or_default()
                 .to_string_lossy(),
         );
+        if has_admin_moved {
+            config += &format!(" --url {}", server.admin_url);
+        }
         let publish = format!(
             "{} publish {} {} --config {config}",
             program(),
@@ -234,6 +253,20 @@ impl Dev {
         ));
         say("To connect ChatGPT, see docs/chatgpt.md.\n");
     }
+}
+
+/// Asks for any free port in place of one that is in use, and says so.
+fn move_if_taken(address: &mut String) -> bool {
+    let is_taken = std::net::TcpListener::bind(&*address)
+        .is_err_and(|error| error.kind() == ErrorKind::AddrInUse);
+    if let Some((host, _)) = address.rsplit_once(':').filter(|_| is_taken) {
+        step(
+            "ports",
+            format_args!("{address} is in use, so a free port takes its place"),
+        );
+        *address = format!("{host}:0");
+    }
+    is_taken
 }
 
 /// Does what ChatGPT and an app would, through the real listeners. Also returns the event's id.

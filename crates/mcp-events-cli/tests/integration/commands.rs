@@ -285,6 +285,31 @@ async fn dev_shows_the_whole_loop_and_its_curl_suggestion_works_when_pasted() {
 }
 
 #[tokio::test]
+async fn dev_takes_free_ports_when_its_own_are_in_use_and_logs_nothing_over_its_steps() {
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap();
+    let server = Server::prepare_on(
+        None,
+        &format!("listen = '{address}'\nadmin.listen = '{address}'"),
+    );
+    let mut dev = command(server.directory(), &["dev"]).spawn().unwrap();
+    let mut lines = BufReader::new(dev.stdout.take().unwrap()).lines();
+    line_with(&mut lines, &format!("{address} is in use")).await;
+    let publish = line_with(&mut lines, "publish comment.created").await;
+    let pasted = tokio::process::Command::new("sh")
+        .args(["-c", &publish])
+        .output();
+    assert!(pasted.await.unwrap().status.success(), "{publish}");
+    line_with(&mut lines, "signature verified").await;
+    signal(&dev, "INT");
+    let log = String::from_utf8(dev.wait_with_output().await.unwrap().stderr).unwrap();
+    assert!(
+        log.contains("stopped") && !log.contains("a subscription began"),
+        "{log}"
+    );
+}
+
+#[tokio::test]
 async fn listen_handles_a_captured_delivery_once_and_refuses_it_changed_or_stale() {
     let (server, receiver) = (Server::start("").await, Receiver::start().await);
     server

@@ -213,9 +213,15 @@ impl Add {
             "\nStart the server, or send SIGHUP to one that is running:\n{}",
             run("serve")
         ));
+        // With no `items`, a poll's answer can only change.
+        let example = if self.provider == Provider::Poll {
+            &types[types.len() - 1]
+        } else {
+            &types[0]
+        };
         say(format_args!(
             "Then wake a subscriber with an example:\n{}",
-            run(&format!("trigger {}", types[0]))
+            run(&format!("trigger {example}"))
         ));
     }
 }

@@ -163,6 +163,13 @@ fn split(
     let found = pointer.and_then(|it| it.find(whole));
     let missing = |what: &str| {
         let start = format!("{:.100}", whole.get());
+        if let Err(error) = serde_json::from_slice::<&RawValue>(answer)
+            && whole.get().starts_with('"')
+        {
+            return format!(
+                "the answer is not JSON ({error}), so it has no {what} for items; it begins {start}"
+            );
+        }
         format!("the answer has no {what} at {place:?}, where items points; it begins {start}")
     };
     let too_many = || format!("the answer has more than {MAX_ITEMS} items");

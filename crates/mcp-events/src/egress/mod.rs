@@ -10,6 +10,7 @@ mod resolve;
 use std::collections::VecDeque;
 use std::error::Error;
 use std::fmt::Display;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -27,6 +28,8 @@ use crate::protocol::{CallbackUrl, Origin, Reason};
 
 /// Shorter than the 60 seconds after which common load balancers forget a connection without a word.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+/// The same, while there are more than `max_idle`. Load comes in waves, and a handshake costs far more than a delivery.
+const SURPLUS_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Why there is no reply.
 #[derive(Clone, Debug)]
@@ -75,7 +78,26 @@ pub(crate) struct Egress {
     timeout: Duration,
     /// Idle connections over all origins. Each is a file descriptor and about 30 KiB.
     max_idle: usize,
+    /// Idle and busy ones together. Past it, a new connection takes the place of a surplus idle one.
+    max_open: usize,
+    busy: AtomicUsize,
     idle: Mutex<Idle>,
+}
+
+/// Counts a request, until it is dropped.
+struct Busy<'a>(&'a AtomicUsize);
+
+impl<'a> Busy<'a> {
+    fn new(count: &'a AtomicUsize) -> Self {
+        count.fetch_add(1, Ordering::Relaxed);
+        Self(count)
+    }
+}
+
+impl Drop for Busy<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
 }
 
 #[derive(Default)]
@@ -86,11 +108,13 @@ struct Idle {
 }
 
 impl Egress {
-    pub(crate) fn new(dialer: Dialer, timeout: Duration, max_idle: usize) -> Self {
+    pub(crate) fn new(dialer: Dialer, timeout: Duration, max_busy: usize, max_idle: usize) -> Self {
         Self {
             dialer,
             timeout,
             max_idle,
+            max_open: max_busy + max_idle,
+            busy: AtomicUsize::new(0),
             idle: Mutex::default(),
         }
     }
@@ -106,7 +130,7 @@ impl Egress {
         url: &CallbackUrl,
         mut make: impl FnMut() -> Option<Request<Bytes>>,
     ) -> Result<Option<Response<Bytes>>, Failure> {
-        let origin = &url.origin;
+        let (origin, _busy) = (&url.origin, Busy::new(&self.busy));
         let deadline = Instant::now() + self.timeout;
         let exchange = async {
             while let Some(mut connection) = self.take_idle(origin) {
@@ -123,6 +147,7 @@ impl Egress {
                     Err(_) => break,
                 }
             }
+            self.make_room();
             let stream = Box::pin(self.dialer.dial(origin)).await?;
             let mut connection = Box::pin(Connection::new(stream))
                 .await
@@ -160,8 +185,13 @@ impl Egress {
     /// Closes the connections that have been idle too long.
     pub(crate) fn sweep(&self) {
         let idle = &mut *self.idle.lock();
+        let timeout = if idle.count > self.max_idle {
+            SURPLUS_TIMEOUT
+        } else {
+            IDLE_TIMEOUT
+        };
         idle.by_origin.retain(|_, connections| {
-            connections.retain(|(_, since)| since.elapsed() < IDLE_TIMEOUT);
+            connections.retain(|(_, since)| since.elapsed() < timeout);
             !connections.is_empty()
         });
         idle.count = idle.by_origin.values().map(VecDeque::len).sum();
@@ -181,7 +211,13 @@ impl Egress {
             .or_default()
             .push_back((connection, Instant::now()));
         idle.count += 1;
-        if idle.count > self.max_idle {
+    }
+
+    fn make_room(&self) {
+        let idle = &mut *self.idle.lock();
+        if idle.count > self.max_idle
+            && idle.count + self.busy.load(Ordering::Relaxed) > self.max_open
+        {
             // The origin that holds the most gives one up, so that none can crowd out the others.
             idle.by_origin
                 .values_mut()
@@ -205,4 +241,51 @@ pub(crate) fn identify(headers: &mut HeaderMap, url: &CallbackUrl) {
         const { HeaderValue::from_static(concat!("mcp-events/", env!("CARGO_PKG_VERSION"))) },
     );
     headers.insert(HOST, url.origin.authority.clone());
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use axum::serve::ListenerExt;
+    use futures_util::future::join_all;
+    use tokio::net::TcpListener;
+    use tokio::sync::Barrier;
+
+    use super::*;
+
+    const WAVE: usize = 4;
+
+    /// It answers once a whole wave has come, and counts its connections.
+    async fn callback() -> (CallbackUrl, Arc<AtomicUsize>) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}/", listener.local_addr().unwrap());
+        let (accepted, wave) = (Arc::new(AtomicUsize::new(0)), Arc::new(Barrier::new(WAVE)));
+        let counter = accepted.clone();
+        let listener = listener.tap_io(move |_| {
+            counter.fetch_add(1, Ordering::Relaxed);
+        });
+        let router = axum::Router::new().fallback(async move || {
+            wave.wait().await;
+        });
+        tokio::spawn(axum::serve(listener, router).into_future());
+        (url.parse().unwrap(), accepted)
+    }
+
+    #[tokio::test]
+    async fn a_wave_reuses_the_last_ones_connections_which_give_way_to_another_origins() {
+        let ((first, accepted), (second, _)) = (callback().await, callback().await);
+        let dialer = Dialer::new(
+            vec![first.origin.clone(), second.origin.clone()],
+            Vec::new(),
+            None,
+        );
+        let egress = Egress::new(dialer.unwrap(), Duration::from_secs(30), WAVE, 1);
+        for url in [&first, &first, &second] {
+            let wave = (0..WAVE).map(|_| egress.send(url, || Some(Request::default())));
+            assert!(join_all(wave).await.iter().all(Result::is_ok));
+        }
+        assert_eq!(accepted.load(Ordering::Relaxed), WAVE);
+        assert_eq!(egress.idle.lock().count, WAVE + 1);
+    }
 }

@@ -67,6 +67,7 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
     let egress = Egress::new(
         dialer,
         settings.timeout,
+        slots,
         MAX_IDLE_CONNECTIONS.min(slots / 8),
     );
     let courier = Arc::new(Courier {

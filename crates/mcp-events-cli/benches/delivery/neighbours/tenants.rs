@@ -23,7 +23,8 @@ async fn start(bench: &Bench) -> Server {
 }
 
 pub(super) async fn many(bench: &mut Bench) {
-    let count = bench.amount(60_000);
+    // Many users at once open hundreds of connections, and in a shorter run those handshakes are much of the work.
+    let count = bench.amount(240_000);
     let rate = async |tenants: usize| {
         let server = start(bench).await;
         app::subscribe(&server, 0..tenants, "owned", "/ok", |_| json!({})).await;

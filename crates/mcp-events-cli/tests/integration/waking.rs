@@ -93,13 +93,12 @@ async fn one_run_at_a_time_and_what_arrives_meanwhile_goes_to_the_next() {
     let home = Home::start("").await;
     let script =
         format!("mkdir busy && {{ {RECORD}; until [ -e go ]; do sleep 0.02; done; rmdir busy; }}");
-    let _watcher = home.watch(&["--exec", &script, "--wait", "300ms"]).await;
+    let _watcher = home.watch(&["--exec", &script, "--wait", "1s"]).await;
     home.server.comment(["a", "b"]).await;
     home.runs_up_to("b").await;
-    for id in ["c", "d", "e"] {
-        home.server.comment([id]).await;
-    }
-    outlast(300).await;
+    home.server.comment(["c", "d", "e"]).await;
+    // A second run would now be due.
+    outlast(1200).await;
     fs::write(home.path("go"), "").unwrap();
     assert_eq!(
         home.runs_up_to("e").await,

@@ -82,10 +82,12 @@ export function chosen(...names) {
   return Object.fromEntries(names.map((name) => [name === "principal" ? "principalContains" : name, query[name]]));
 }
 
-/** The event type that some of its name stands for, if only one does. @param {string} typed */
+/** The event type that the start of its name stands for, or else any part, if only one does. @param {string} typed */
 function eventType(typed) {
   const names = [...byId("event-types").querySelectorAll("option")].map(({ value }) => value);
-  const alike = names.filter((name) => name.toLowerCase().includes(typed.toLowerCase()));
+  const having = names.filter((name) => name.toLowerCase().includes(typed.toLowerCase()));
+  const starting = having.filter((name) => name.toLowerCase().startsWith(typed.toLowerCase()));
+  const alike = starting.length ? starting : having;
   const [only, another] = alike.filter((name) => !alike.some((other) => name === `${other}.digest`));
   return only && !another && !names.includes(typed) ? only : typed;
 }

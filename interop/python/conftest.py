@@ -1,10 +1,14 @@
 """The harness as fixtures: each test gets a server and a callback of its own."""
 
+import subprocess
+import tempfile
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from harness import Callback, Server, listening, serving
+from harness import ROOT, Callback, Server, listening, serving
+from manual import Reader
 
 
 @pytest.fixture
@@ -17,6 +21,21 @@ def callback() -> Iterator[Callback]:
 def server(tmp_path: Path, callback: Callback) -> Iterator[Server]:
     with serving(tmp_path, callback) as server:
         yield server
+
+
+@pytest.fixture
+def reader(tmp_path: Path) -> Iterator[Reader]:
+    with ExitStack() as terminals:
+        yield Reader(tmp_path, terminals)
+
+
+@pytest.fixture
+def database() -> Iterator[str]:
+    script, folder = str(ROOT / ".ci/postgres"), tempfile.mkdtemp()
+    try:
+        yield subprocess.check_output([script, "start", folder], text=True).strip()
+    finally:
+        subprocess.run([script, "stop", folder], check=False)
 
 
 @pytest.fixture

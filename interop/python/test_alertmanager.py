@@ -4,7 +4,8 @@ import re
 import subprocess
 from pathlib import Path
 
-from harness import ROOT, Callback, eventually, free_port, running, serving
+from harness import Callback, eventually, free_port, running, serving
+from manual import blocks_in
 
 SECRET = "alertmanager-secret-0123456789"
 SOURCE = f'[[sources]]\nname = "alertmanager"\nprovider = "alertmanager"\nsecret = "{SECRET}"\naccess = "authenticated"'
@@ -12,7 +13,7 @@ ROUTE = "route: { receiver: agents, group_by: [alertname], group_wait: 0s, group
 
 
 def test_an_alert_wakes_once_when_it_fires_and_once_when_it_resolves(tmp_path: Path, callback: Callback) -> None:
-    [receivers] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/sources.md").read_text(), re.DOTALL)
+    [receivers] = blocks_in("yaml", "docs/sources.md")
     with serving(tmp_path, callback, more=SOURCE) as server:
         receivers = receivers.replace("http://127.0.0.1:8080", server.url.removesuffix("/mcp"))
         (tmp_path / "am.yml").write_text(ROUTE + receivers.replace("<the source's secret>", SECRET))

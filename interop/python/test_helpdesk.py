@@ -4,29 +4,16 @@ import base64
 import json
 import re
 import secrets
-import subprocess
 import sys
-import tempfile
-from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
 import httpx2
-import pytest
 from harness import ADMIN_TOKEN, PATIENCE, ROOT, Json, Server, binary, listening, new_secret, running
 from standardwebhooks import Webhook
 
 EXAMPLE = ROOT / "examples/helpdesk"
 CALLERS = ["ann_acme", "ann_globex", "bo_globex"]
-
-
-@pytest.fixture
-def database() -> Iterator[str]:
-    script, folder = str(ROOT / ".ci/postgres"), tempfile.mkdtemp()
-    try:
-        yield subprocess.check_output([script, "start", folder], text=True).strip()
-    finally:
-        subprocess.run([script, "stop", folder], check=False)
 
 
 def test_each_organisation_gets_its_own_tickets_and_a_rollback_wakes_nobody(database: str, tmp_path: Path) -> None:

@@ -1,0 +1,128 @@
+"""The recipe that each way in and out of the README's first table leads to."""
+
+import json
+import re
+import subprocess
+import threading
+from collections.abc import Iterator
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import httpx2
+import pytest
+from harness import ROOT, eventually
+from manual import Reader, blocks, blocks_in
+
+RECIPE = "Try it"
+FIRST_SECTIONS = {
+    "docs/publishing.md": RECIPE,
+    "docs/postgres.md": RECIPE,
+    "docs/library.md": RECIPE,
+    "docs/sources.md": RECIPE,
+    "docs/webhooks.md": RECIPE,
+    "docs/gateway.md": RECIPE,
+    "docs/polling.md": RECIPE,
+    "docs/delivery.md": RECIPE,
+    "docs/chatgpt.md": "1. Serve through a tunnel",
+    "docs/local-agent.md": "From a failed CI run to an agent that looks at it",
+}
+FEED = '<rss version="2.0"><channel><item><guid>1</guid><title>A release</title></item></channel></rss>'
+
+
+def recipe(page: str) -> list[tuple[str, str]]:
+    return blocks(page, FIRST_SECTIONS[page])
+
+
+def follow_with_a_baseline(reader: Reader, page: str) -> None:
+    """A person needs longer to reach the last command than the first poll takes."""
+    *setup, change, output = recipe(page)
+    reader.follow(setup)
+    with httpx2.Client(trust_env=False) as http:
+        eventually("the baseline", lambda: re.search(r"poll_up\S* 1", http.get(f"{reader.admin_url}/metrics").text))
+    reader.follow([change, output])
+
+
+def test_each_way_in_the_readme_leads_to_a_page_that_opens_with_its_recipe() -> None:
+    table = re.findall(r"(?m)(?:^\|.*\n)+", (ROOT / "README.md").read_text())[0]
+    assert set(re.findall(r"]\((.*?)\)", table)) == set(FIRST_SECTIONS)
+    for page, heading in FIRST_SECTIONS.items():
+        assert re.findall(r"(?m)^## (.*)", (ROOT / page).read_text())[0] == heading
+
+
+@pytest.mark.parametrize("page", ["publishing", "library", "sources", "webhooks"])
+def test_the_recipe_ends_in_the_event_that_it_shows(reader: Reader, page: str) -> None:
+    steps = recipe(f"docs/{page}.md")
+    assert steps[-1][0] == "text"
+    reader.follow(steps)
+
+
+def test_the_librarys_first_lines_are_those_of_its_doc_test() -> None:
+    doc_test = (ROOT / "crates/mcp-events/src/lib.rs").read_text()
+    lines = blocks_in("rust", "docs/library.md")[0].splitlines()
+    assert [line for line in lines if line and f"//! {line}\n" not in doc_test] == []
+
+
+def test_a_select_and_the_guides_trigger_publish_in_sql(database: str, reader: Reader) -> None:
+    reader.environment["DATABASE_URL"] = database
+    reader.follow(recipe("docs/postgres.md"))
+    grant, trigger, rejected = blocks_in("sql", "docs/postgres.md", "Publishing in SQL")
+    role = "CREATE ROLE app; GRANT CREATE ON SCHEMA public TO app;"
+    script = f"{role} {grant} SET ROLE app; {trigger} RESET ROLE; {rejected}"
+    subprocess.run(["psql", database, "--set=ON_ERROR_STOP=1"], input=script, text=True, check=True)
+    reader.sees('signature verified: {"eventId":"comment-1"')
+
+
+def test_a_commit_under_an_mcp_server_reaches_watch_and_its_tools_are_served(reader: Reader) -> None:
+    # The package is installed already.
+    reader.program("uvx", 'exec "$@"')
+    (reader.home / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.com\n")
+    follow_with_a_baseline(reader, "docs/gateway.md")
+    reader.follow(blocks("docs/gateway.md", "Point clients at it"))
+
+
+def test_a_new_file_under_a_polled_command_reaches_watch(reader: Reader) -> None:
+    follow_with_a_baseline(reader, "docs/polling.md")
+
+
+@pytest.fixture
+def blog(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
+    folder = tmp_path_factory.mktemp("blog")
+    (folder / "feed.xml").write_text(FEED)
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def test_a_feed_is_added_and_read(reader: Reader, blog: str) -> None:
+    reader.origins.add(blog)
+    reader.stand_ins["https://blog.rust-lang.org"] = blog
+    [commands] = blocks_in("sh", "docs/polling.md", "A feed")
+    printed = reader.paste(commands)
+    assert "rust.entry.added" in printed and "A release" in printed
+
+
+def test_a_bare_client_gets_an_event_by_webhook_stream_and_poll(reader: Reader) -> None:
+    reader.follow(recipe("docs/delivery.md"))
+    [watch] = blocks_in("sh", "docs/delivery.md", "Push and poll")
+    for mode in ("push", "poll"):
+        watcher = reader.start(watch.replace("--mode push", f"--mode {mode}"))
+        reader.sees(f'watching "comment.created" by {mode}')
+        event = reader.paste("mcp-events trigger comment.created --json")
+        assert json.loads(watcher.line(".+")[0])["eventId"] in event
+
+
+def test_the_steps_for_chatgpt_wake_the_test_client_in_its_dialect(reader: Reader) -> None:
+    """No tunnel is opened and ChatGPT is not asked: `watch` subscribes through the link, to a callback on loopback."""
+    page = "docs/chatgpt.md"
+    reader.stand_ins["https://events.example.com"] = reader.url
+    reader.environment["TRUST_CALLBACK"] = "yes"
+    reader.follow(recipe(page))
+    [link] = re.findall(r"(?m)^http\S+/mcp/\w+$", "".join(reader.printed))
+    flags = """--dialect chatgpt --mode webhook --arguments '{"document_id":"d1"}'"""
+    client = reader.start(f"mcp-events watch {link} comment.created {flags}")
+    reader.sees("a subscription began")
+    reader.follow(blocks(page, "3. Publish"))
+    assert json.loads(client.line(".+")[0])["eventId"] == "c1"

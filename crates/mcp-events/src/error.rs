@@ -1,4 +1,4 @@
-//! How an operator's request fails.
+//! How an operator's request fails, and what can be wrong with a setting.
 
 use crate::store::{OpenError, StoreError};
 
@@ -43,6 +43,25 @@ impl From<OperationError> for OpenError {
                 Self::Unavailable(cause)
             }
             other => Self::Unavailable(other.to_string()),
+        }
+    }
+}
+
+/// A setting that could not work.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{setting} {problem}")]
+#[non_exhaustive]
+pub struct SettingsError {
+    /// The name of the field that is at fault.
+    pub setting: &'static str,
+    problem: String,
+}
+
+impl SettingsError {
+    pub(crate) fn new(setting: &'static str, problem: &str) -> Self {
+        Self {
+            setting,
+            problem: problem.into(),
         }
     }
 }

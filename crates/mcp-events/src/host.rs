@@ -4,11 +4,11 @@
 use crate::error::OperationError;
 pub use crate::http::{Vetted, vet};
 use crate::journal::{Refusal, keepable};
-use crate::report::RefusalKind;
+use crate::report::{Loss, RefusalKind};
 use crate::store::SourceRecord;
 pub use crate::store::{Seen, SeenChange};
 use crate::time::Wall;
-use crate::{Events, NewEvent, PublishErrorKind, Published};
+use crate::{Events, NewEvent, Published};
 
 #[derive(Clone, Debug)]
 pub struct Host(Events);
@@ -31,6 +31,24 @@ pub fn to_rfc3339(text: &str) -> Option<String> {
     crate::time::to_rfc3339(text)
 }
 
+/// Whether the caller signed in with an OAuth token.
+#[cfg(feature = "oauth")]
+pub fn is_oauth(caller: &crate::Caller) -> bool {
+    caller
+        .credential()
+        .starts_with(crate::oauth::CREDENTIAL_PREFIX)
+}
+
+/// Of subscriptions to any event type, whose callers may lose their credentials.
+pub fn loss_of_credentials(detail: impl Into<String>) -> Loss {
+    Loss {
+        name: "*".into(),
+        cause: "revoked".into(),
+        detail: detail.into(),
+        subscriptions: None,
+    }
+}
+
 impl Host {
     pub fn new(events: &Events) -> Self {
         Self(events.clone())
@@ -49,33 +67,8 @@ impl Host {
         events: Vec<NewEvent>,
         seen: Option<SeenChange>,
     ) -> Result<Option<Vec<Published>>, OperationError> {
-        let engine = &self.0.0;
-        let (catalog, now, mut good) = (engine.catalog(), Wall::now(), Vec::new());
-        for event in events {
-            match event.check(&catalog, now) {
-                Ok(event) => good.push(event),
-                // Among several nodes, the catalog may be another's for now. The event must then come again.
-                Err((PublishErrorKind::Mismatch, cause)) => {
-                    return Err(OperationError::Invalid(cause));
-                }
-                Err((_, cause)) => self.source_refused(source, RefusalKind::Source, &cause),
-            }
-            tokio::task::coop::consume_budget().await;
-        }
-        let ids = Vec::from_iter(good.iter().map(|it| it.event.id.clone()));
-        let appended = match seen {
-            Some(change) => engine.store.append_seen(change, good).await?,
-            None => Some(engine.store.append(good).await?),
-        };
-        let Some(appended) = appended else {
-            return Ok(None);
-        };
-        let new = appended.iter().filter(|it| !it.is_duplicate).count();
-        engine.metrics.published.inc_by(new as u64);
-        self.source_heard(source, new);
-        Ok(Some(
-            ids.into_iter().zip(appended).map(Published::of).collect(),
-        ))
+        let publisher = &self.0.0.publisher;
+        publisher.publish_from_source(source, events, seen).await
     }
 
     /// Whether this node is the one that polls.
@@ -105,29 +98,12 @@ impl Host {
 
     /// A request had the source's secret, and made this many new events.
     pub fn source_heard(&self, source: &str, stored: usize) {
-        let now = Wall::now();
-        self.0.0.journal.heard(SourceRecord {
-            name: source.into(),
-            heard_at: Some(now),
-            stored_at: (stored > 0).then_some(now),
-            stored: stored as i64,
-            ..SourceRecord::default()
-        });
+        self.0.0.journal.source_heard(source, stored);
     }
 
     /// `kind` is `Source` or `Ignored`.
     pub fn source_refused(&self, source: &str, kind: RefusalKind, cause: &str) {
-        let journal = &self.0.0.journal;
-        journal.refused(&Refusal {
-            source: Some(source),
-            ..Refusal::new(kind, cause)
-        });
-        journal.heard(SourceRecord {
-            name: source.into(),
-            ignored: (kind == RefusalKind::Ignored).into(),
-            refused: (kind != RefusalKind::Ignored).into(),
-            ..SourceRecord::default()
-        });
+        self.0.0.journal.source_refused(source, kind, cause);
     }
 
     pub async fn source_counts(&self) -> Result<Vec<SourceCounts>, OperationError> {

@@ -59,9 +59,9 @@ pub use crate::access::{Authenticator, Authorizer, Caller, Denial, Outage, Stati
 pub use crate::catalog::{Access, Catalog, CatalogError, EventType, Filter, Match};
 pub use crate::egress::Proxy;
 pub use crate::engine::{
-    Builder, Events, NewEvent, PublishError, PublishErrorKind, Published, Settings, SettingsError,
+    Builder, Events, NewEvent, PublishError, PublishErrorKind, Published, Settings,
 };
-pub use crate::error::OperationError;
+pub use crate::error::{OperationError, SettingsError};
 pub use crate::http::{EventsLayer, EventsService};
 pub use crate::protocol::Dialect;
 pub use crate::store::{OpenError, backup};

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use mcp_events::host::loss_of_credentials;
 use mcp_events::oauth::Settings;
 use mcp_events::report::{EventType, Loss, Page, Subscription};
 use serde_json::json;
@@ -98,7 +99,7 @@ fn between(old: &Outline, new: &Outline) -> Vec<Loss> {
         .as_ref()
         .and_then(|old| issuer_change(&old.settings, new_issuer));
     let mut losses = new.catalog.plan_against(&old.catalog);
-    losses.extend(of_tokens.chain(of_issuer).map(Loss::of_credentials));
+    losses.extend(of_tokens.chain(of_issuer).map(loss_of_credentials));
     losses
 }
 

@@ -319,7 +319,8 @@ impl Document {
         settings.extra_ca = extra_ca.transpose()?.map(String::into_bytes);
         let proxy = self.optional("delivery.proxy", &delivery.proxy)?;
         let proxy = proxy.map(|text| text.parse()).transpose();
-        settings.proxy = proxy.map_err(|problem| self.wrong("delivery.proxy", problem))?;
+        settings.proxy =
+            proxy.map_err(|error| self.error("delivery.proxy", format!("delivery.{error}")))?;
         settings.receiver_documents = delivery.receiver_documents;
         settings.log_attempts = delivery.log_attempts;
         settings.check().map_err(|error| match error.setting {

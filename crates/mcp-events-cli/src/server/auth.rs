@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use mcp_events::oauth::{Issuer, is_oauth};
+use mcp_events::host::is_oauth;
+use mcp_events::oauth::Issuer;
 use mcp_events::{Authenticator, Caller, Denial, StaticTokens};
 use parking_lot::RwLock;
 

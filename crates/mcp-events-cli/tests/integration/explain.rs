@@ -398,3 +398,34 @@ async fn a_redacted_explanation_has_the_data_only_of_what_was_delivered() {
         400
     );
 }
+
+#[tokio::test]
+async fn a_type_whose_own_name_ends_in_digest_is_listed_and_keeps_its_data_when_redacted() {
+    let types = "events = [
+        { name = 'news', access = 'authenticated' },
+        { name = 'news.digest', access = 'authenticated' },
+    ]";
+    let (server, receiver) = (Server::start(types).await, Receiver::start().await);
+    let changes = json!({ "name": "news.digest", "arguments": {} });
+    let subscribed = server.client(ALICE).subscribe(&receiver, changes).await;
+    subscribed.result();
+    let events = json!([
+        { "name": "news", "eventId": "other", "data": {} },
+        { "name": "news.digest", "eventId": "own", "data": { "text": "weekly" } },
+    ]);
+    server.publish(events).await;
+
+    let listed = server.items("events?name=news.digest").await;
+    assert_eq!(each(&listed, "eventId"), ["own"]);
+    explained(&server, "own", &["delivered"]).await;
+    let arguments = [
+        "explain",
+        "own",
+        "--principal",
+        "alice",
+        "--redact",
+        "--json",
+    ];
+    let shown = server.run(&arguments, b"").await.stdout;
+    assert!(shown.contains("weekly"), "{shown}");
+}

@@ -452,3 +452,16 @@ async fn an_upstream_of_2024_is_usable_and_its_streams_answer_a_batch() {
     );
     assert_eq!(upstream.requests().pop().unwrap().json, batch[1]);
 }
+
+#[tokio::test]
+async fn a_stream_that_cannot_be_read_ends_there_and_the_log_says_why() {
+    let (server, upstream) = gateway().await;
+    upstream.on_request(|request| {
+        let answer = result(request, json!({ "tools": [{ "name": "later" }] }));
+        sse(format!("retry: soon\n\ndata: {answer}\n\n"))
+    });
+    let answer = server.client(ALICE).call("tools/list", json!({})).await;
+    assert!(!answer.text.contains("later"), "{answer:?}");
+    let line = server.logged("cannot read the rest of the upstream").await;
+    assert!(line.contains("parse error"), "{line}");
+}

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Caller;
 use crate::catalog::DIGEST_SUFFIX;
-use crate::protocol::{Event, Position, tenant};
+use crate::protocol::{Event, Position, json, tenant};
 
 /// Nodes exchange it, so it only ever gains optional members. It names at least a principal, a tenant or an event.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -77,10 +77,15 @@ impl Erasure {
         match (&self.tenant, &event.tenant) {
             (None, _) => true,
             (Some(erased), Some(own)) => erased == own,
-            (Some(erased), None) => self.tenant_fields.get(&event.name).is_some_and(|field| {
-                tenant::named_by(&event.payload()[field]).as_deref() == Some(erased)
-            }),
+            (Some(erased), None) => self.tenant_in_data(event).as_ref() == Some(erased),
         }
+    }
+
+    /// An event that was set aside may have data that cannot be parsed as a whole, so only one member is read.
+    fn tenant_in_data(&self, event: &Event) -> Option<String> {
+        let field = self.tenant_fields.get(&event.name)?;
+        let value = json::member(&event.data, field)?;
+        tenant::named_by(&value).map(Into::into)
     }
 }
 

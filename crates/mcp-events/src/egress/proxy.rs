@@ -9,10 +9,13 @@ use std::str::FromStr;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use http::StatusCode;
 use percent_encoding::percent_decode_str;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use url::Url;
+
+use crate::error::SettingsError;
 
 /// Of the head of its answer, in bytes.
 const MAX_ANSWER: u64 = 16 << 10;
@@ -60,9 +63,8 @@ impl Proxy {
         // We speak first in the tunnel, so the buffer takes nothing from beyond this head.
         let mut lines = BufReader::new((&mut stream).take(MAX_ANSWER)).lines();
         let first = lines.next_line().await?.unwrap_or_default();
-        let status = first.split(' ').nth(1).and_then(|it| it.parse().ok());
-        match status {
-            Some(status) if http::StatusCode::is_success(&status) => {}
+        match status_in(&first) {
+            Some(status) if status.is_success() => {}
             Some(status) => return Ok(Err(status.to_string())),
             None => return Ok(Err("its answer is not HTTP".into())),
         }
@@ -75,21 +77,30 @@ impl Proxy {
     }
 }
 
-impl FromStr for Proxy {
-    type Err = &'static str;
+/// `None` unless the line is like `HTTP/1.1 200 OK`.
+fn status_in(line: &str) -> Option<StatusCode> {
+    let mut words = line.split(' ');
+    if !matches!(words.next()?, "HTTP/1.0" | "HTTP/1.1") {
+        return None;
+    }
+    words.next()?.parse().ok()
+}
 
-    /// The error is the rest of a sentence about the setting.
+impl FromStr for Proxy {
+    type Err = SettingsError;
+
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const FORM: &str = "must be http://host:port or http://user:password@host:port";
-        let url = Url::parse(text).map_err(|_| FORM)?;
+        let malformed = || SettingsError::new("proxy", FORM);
+        let url = Url::parse(text).map_err(|_| malformed())?;
         let (Some(host), Some(port)) = (url.host_str(), url.port_or_known_default()) else {
-            return Err(FORM);
+            return Err(malformed());
         };
         if url.scheme() != "http" || url.path() != "/" || url.query().is_some() {
-            return Err(FORM);
+            return Err(malformed());
         }
         let mut authorization = String::new();
-        if !url.username().is_empty() {
+        if !url.username().is_empty() || url.password().is_some() {
             let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
             let pair = BASE64.encode(Vec::from_iter(percent_decode_str(&pair)));
             authorization = format!("Proxy-Authorization: Basic {pair}\r\n");
@@ -110,5 +121,34 @@ impl fmt::Display for Proxy {
 impl fmt::Debug for Proxy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Proxy({self})")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_is_sent_even_with_no_user() {
+        let authorization = |text: &str| text.parse::<Proxy>().unwrap().authorization;
+        let line = format!("Proxy-Authorization: Basic {}\r\n", BASE64.encode(":token"));
+        assert_eq!(authorization("http://:token@proxy.example"), line);
+        assert_eq!(authorization("http://proxy.example"), "");
+    }
+
+    #[test]
+    fn a_malformed_proxy_is_an_error_that_names_the_setting() {
+        let error = "socks5://proxy.example:1080".parse::<Proxy>().unwrap_err();
+        assert_eq!(error.setting, "proxy");
+    }
+
+    #[test]
+    fn only_an_http_status_line_has_a_status() {
+        for line in ["HTTP/1.1 200 Connection established", "HTTP/1.0 200"] {
+            assert_eq!(status_in(line), Some(StatusCode::OK), "{line}");
+        }
+        for line in ["junk 200", " 200", "HTTP/1.1", ""] {
+            assert_eq!(status_in(line), None, "{line}");
+        }
     }
 }

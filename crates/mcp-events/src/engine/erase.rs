@@ -231,3 +231,28 @@ fn revised(text: &str, erasure: &Erasure, erased: &mut Erased) -> Option<String>
     );
     serde_json::to_string(&members).ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tenants_rejected_event_goes_even_if_the_rest_of_its_data_cannot_be_parsed() {
+        let erasure = Erasure {
+            tenant: Some("acme".into()),
+            tenant_fields: [("t".into(), "org".into())].into(),
+            ..Erasure::default()
+        };
+        let deep = format!(r#""deep":{}{}"#, "[".repeat(500), "]".repeat(500));
+        for member in [r#""text":"\ud83d""#, r#""\ud83d":1"#, r#""n":1e999"#, &deep] {
+            let of = |org: &str| format!(r#"{{"name":"t","data":{{{member},"org":"{org}"}}}}"#);
+            let mut erased = Erased::default();
+            assert_eq!(revised(&of("acme"), &erasure, &mut erased), None);
+            assert_eq!(
+                revised(&of("other"), &erasure, &mut erased),
+                Some(of("other"))
+            );
+            assert_eq!(erased.events, 1, "{member}");
+        }
+    }
+}

@@ -37,7 +37,7 @@ pub use self::publish::{NewEvent, PublishError, PublishErrorKind, Published};
 pub(crate) use self::read::Resume;
 pub(crate) use self::recent::Recent;
 use self::review::Reviewer;
-pub use self::settings::{Settings, SettingsError};
+pub use self::settings::Settings;
 pub(crate) use self::stream::Item;
 use self::stream::StreamCounts;
 pub(crate) use self::subscribe::Subscribe;
@@ -163,7 +163,7 @@ pub(crate) struct Engine {
     keys: Arc<Keys>,
     guard: Arc<Guard>,
     locks: Arc<Locks>,
-    publisher: Arc<Publisher>,
+    pub(crate) publisher: Arc<Publisher>,
     routing: Arc<Routing>,
     delivery: Delivery,
     courier: Arc<Courier>,

@@ -10,11 +10,12 @@ use tokio::sync::watch;
 
 use crate::catalog::{Access, Catalog};
 use crate::crypto;
+use crate::error::OperationError;
 use crate::journal::{Journal, Refusal};
 use crate::metrics::Metrics;
 use crate::protocol::{CURSOR_LENGTH, Event, Position, json, safe_event_id, tenant};
 use crate::report::RefusalKind;
-use crate::store::{Appended, Log, StoreError, Unstored};
+use crate::store::{Appended, Log, Polling, SeenChange, StoreError, Unstored};
 use crate::time::{self, Wall};
 use crate::webhook::MAX_BODY;
 
@@ -265,7 +266,7 @@ pub struct Published {
 }
 
 impl Published {
-    pub(crate) fn of((id, appended): (String, Appended)) -> Self {
+    fn of((id, appended): (String, Appended)) -> Self {
         Self {
             event_id: appended.earlier_id.unwrap_or(id),
             duplicate: appended.is_duplicate,
@@ -309,8 +310,9 @@ pub enum PublishErrorKind {
     Unavailable,
 }
 
-pub(super) struct Publisher {
+pub(crate) struct Publisher {
     pub(super) log: Arc<dyn Log>,
+    pub(super) polling: Arc<dyn Polling>,
     pub(super) journal: Arc<Journal>,
     pub(super) catalog: watch::Receiver<Arc<Catalog>>,
     pub(super) metrics: Arc<Metrics>,
@@ -354,6 +356,64 @@ impl Publisher {
         })
     }
 
+    /// Stores those of a source's events that are good, with the change to what it has seen if it is polled.
+    /// Each of the others is noted as a refusal. `None` if that change is out of date, and so nothing was stored.
+    pub(crate) async fn publish_from_source(
+        &self,
+        source: &str,
+        events: Vec<NewEvent>,
+        seen: Option<SeenChange>,
+    ) -> Result<Option<Vec<Published>>, OperationError> {
+        let is_polled = seen.is_some();
+        let published = self
+            .check_and_append_from_source(source, events, seen)
+            .await;
+        // A poller notes each poll that fails, whatever the cause.
+        if let Err(error) = &published
+            && !is_polled
+        {
+            self.journal
+                .source_refused(source, RefusalKind::Source, &error.to_string());
+        }
+        published
+    }
+
+    async fn check_and_append_from_source(
+        &self,
+        source: &str,
+        events: Vec<NewEvent>,
+        seen: Option<SeenChange>,
+    ) -> Result<Option<Vec<Published>>, OperationError> {
+        let (catalog, now) = (self.catalog.borrow().clone(), Wall::now());
+        let mut good = Vec::new();
+        for event in events {
+            match event.check(&catalog, now) {
+                Ok(event) => good.push(event),
+                // Among several nodes, the catalog may be another's for now. The event must then come again.
+                Err((PublishErrorKind::Mismatch, cause)) => {
+                    return Err(OperationError::Invalid(cause));
+                }
+                Err((_, cause)) => self
+                    .journal
+                    .source_refused(source, RefusalKind::Source, &cause),
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        let ids = ids_of(&good);
+        let appended = match seen {
+            Some(change) => self.polling.append_seen(change, good).await?,
+            None => Some(self.log.append(good).await?),
+        };
+        let Some(appended) = appended else {
+            return Ok(None);
+        };
+        let new = self.count_new(&appended);
+        self.journal.source_heard(source, new);
+        Ok(Some(
+            ids.into_iter().zip(appended).map(Published::of).collect(),
+        ))
+    }
+
     async fn check_and_append(&self, batch: Vec<NewEvent>) -> Result<Vec<Published>, PublishError> {
         if batch.len() > MAX_BATCH {
             let detail = format!(
@@ -377,10 +437,7 @@ impl Publisher {
             events.push(event.check(&catalog, now).map_err(at_fault)?);
             tokio::task::coop::consume_budget().await;
         }
-        let ids: Vec<String> = events
-            .iter()
-            .map(|unstored| unstored.event.id.clone())
-            .collect();
+        let ids = ids_of(&events);
         let appended = self.append(events).await.map_err(|cause| {
             tracing::error!(%cause, "cannot store events");
             let detail = format!("the store cannot take events now: {cause}");
@@ -395,8 +452,18 @@ impl Publisher {
 
     async fn append(&self, events: Vec<Unstored>) -> Result<Vec<Appended>, StoreError> {
         let appended = self.log.append(events).await?;
-        let new = appended.iter().filter(|it| !it.is_duplicate).count();
-        self.metrics.published.inc_by(new as u64);
+        self.count_new(&appended);
         Ok(appended)
     }
+
+    /// Adds those that were not duplicates to the metric, and returns how many they are.
+    fn count_new(&self, appended: &[Appended]) -> usize {
+        let new = appended.iter().filter(|it| !it.is_duplicate).count();
+        self.metrics.published.inc_by(new as u64);
+        new
+    }
+}
+
+fn ids_of(events: &[Unstored]) -> Vec<String> {
+    events.iter().map(|it| it.event.id.clone()).collect()
 }

@@ -6,6 +6,7 @@ use ipnet::IpNet;
 
 use crate::delivery::Policy;
 use crate::egress::{Dialer, Proxy};
+use crate::error::SettingsError;
 use crate::protocol::CallbackUrl;
 use crate::time::bounded;
 
@@ -147,24 +148,5 @@ impl Settings {
             return self.max_ttl;
         };
         Some(wanted.clamp(self.min_ttl, self.max_ttl.unwrap_or(Duration::MAX)))
-    }
-}
-
-/// A setting that could not work.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{setting} {problem}")]
-#[non_exhaustive]
-pub struct SettingsError {
-    /// The name of the field that is at fault.
-    pub setting: &'static str,
-    problem: String,
-}
-
-impl SettingsError {
-    pub(crate) fn new(setting: &'static str, problem: &str) -> Self {
-        Self {
-            setting,
-            problem: problem.into(),
-        }
     }
 }

@@ -99,6 +99,7 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
 
     let publisher = Arc::new(Publisher {
         log: store.clone(),
+        polling: store.clone(),
         journal: journal.clone(),
         catalog: catalog.subscribe(),
         metrics: metrics.clone(),

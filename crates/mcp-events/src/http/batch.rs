@@ -6,10 +6,11 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH};
 use http::{Method, Request, Response, StatusCode};
+use http_body_util::LengthLimitError;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::inner::{MAX_ANSWER, collect, encode, frames, is_stream};
+use super::inner::{MAX_ANSWER, collect_within, encode, frames, is_stream};
 use super::reply::{Reply, empty_response, frame, json_response, stream_response};
 use super::request::{Message, allows_batches};
 use super::{Body, Endpoint};
@@ -53,6 +54,14 @@ pub(super) async fn serve(
                 continue;
             }
         };
+        // A notification needs no room, and could not be told to come again.
+        if answers.is_full && id.is_some() {
+            let problem = format!(
+                "The batch's answers are over {MAX_ANSWER} bytes, so this request was not carried out; send it alone"
+            );
+            answers.refuse(id, &Error::InvalidRequest(problem));
+            continue;
+        }
         let request = Request::from_parts(head.clone(), message);
         let response = endpoint.clone().serve_one(caller.clone(), request).await;
         // A token or a session that is refused is about the whole batch, and only its status tells the client.
@@ -81,6 +90,8 @@ fn split(body: &[u8]) -> Result<Vec<&RawValue>, Error> {
 struct Answers {
     whole: Vec<Box<RawValue>>,
     bytes: usize,
+    /// An answer has not fitted.
+    is_full: bool,
     streams: Vec<Body>,
 }
 
@@ -89,13 +100,18 @@ impl Answers {
         if is_stream(&response) {
             return self.streams.push(response.into_body());
         }
-        let body = collect(response.into_body()).await.unwrap_or_default();
+        let body = match collect_within(response.into_body(), MAX_ANSWER - self.bytes).await {
+            Ok(body) => body,
+            Err(error) if error.is::<LengthLimitError>() => {
+                self.is_full = true;
+                let problem = format!(
+                    "This request was carried out, but its answer does not fit in a batch's {MAX_ANSWER} bytes"
+                );
+                return self.refuse(Some(id), &Error::InvalidRequest(problem));
+            }
+            Err(_) => return self.refuse(Some(id), &Error::Unavailable("The upstream")),
+        };
         self.bytes += body.len();
-        if self.bytes > MAX_ANSWER {
-            let error =
-                format!("The batch's answers are over {MAX_ANSWER} bytes; send this request alone");
-            return self.refuse(Some(id), &Error::InvalidRequest(error));
-        }
         let has_id = Message::parse(&body).is_ok_and(|answer| answer.id.is_some());
         // Within JSON a line break is only space, and in a stream it would end the frame.
         let line = String::from_utf8_lossy(&body).replace(['\r', '\n'], " ");

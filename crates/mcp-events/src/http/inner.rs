@@ -3,13 +3,13 @@
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
-use futures_util::{FutureExt, StreamExt, future, stream};
+use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, future, stream};
 use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderValue, Request, Response, StatusCode};
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::{BodyExt, Collected, Full, Limited};
 use serde_json::{Value, json};
 use sse_stream::{Sse, SseStream};
-use tower::ServiceExt;
+use tower::{BoxError, ServiceExt};
 
 use super::reply::{Reply, empty_response, full, streamed};
 use super::request::{Call, METHOD_HEADER, NAME_HEADER};
@@ -166,6 +166,9 @@ pub(super) fn is_stream(response: &Response<Body>) -> bool {
 /// The frames of a stream, until it ends or breaks.
 pub(super) fn frames(body: Body) -> BoxStream<'static, Sse> {
     SseStream::new(body.map_err(std::io::Error::other))
+        .inspect_err(
+            |cause| tracing::warn!(%cause, "cannot read the rest of the upstream's stream"),
+        )
         .scan((), |(), frame| future::ready(frame.ok()))
         .boxed()
 }
@@ -196,8 +199,16 @@ fn answer_in(frame: &Sse) -> Option<Value> {
 }
 
 pub(super) fn collect(body: Body) -> BoxFuture<'static, Option<Bytes>> {
-    Limited::new(body, MAX_ANSWER)
+    collect_within(body, MAX_ANSWER).map(Result::ok).boxed()
+}
+
+/// A body of more than `limit` bytes fails with a [`LengthLimitError`](http_body_util::LengthLimitError).
+pub(super) fn collect_within(
+    body: Body,
+    limit: usize,
+) -> BoxFuture<'static, Result<Bytes, BoxError>> {
+    Limited::new(body, limit)
         .collect()
-        .map(|body| Some(body.ok()?.to_bytes()))
+        .map_ok(Collected::to_bytes)
         .boxed()
 }

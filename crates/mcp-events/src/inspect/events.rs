@@ -4,11 +4,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{Inspector, filters};
-use crate::catalog::{Catalog, DIGEST_SUFFIX, fold};
+use crate::catalog::{Catalog, fold};
 use crate::error::OperationError;
 use crate::protocol::{Event, Position};
 use crate::report::{self, EventFilter, EventPage, Paging};
@@ -48,9 +47,16 @@ impl Inspector {
         let period = filters::period(&filter.since, &filter.until)?;
         let head = self.store.latest().await?;
         let (after, through) = self.stretch(period, head).await?;
-        let name = filter.name.as_deref();
+        let name = filter
+            .name
+            .as_ref()
+            .map(|name| match wanted.catalog.get(name) {
+                Some(listing) => listing.source().to_owned(),
+                // An event can outlive its type.
+                None => name.clone(),
+            });
         let mut rest = Scan {
-            name: name.map(|name| name.strip_suffix(DIGEST_SUFFIX).unwrap_or(name).into()),
+            name,
             after: after.max(newer_than.unwrap_or(Position::START)),
             through: through.min(Position(before.saturating_sub(1))),
             limit: if wanted.text.is_some() {
@@ -205,22 +211,37 @@ impl Wanted {
         if is_as_written && !fold(&event.data).contains(text) {
             return false;
         }
-        // A number is found by its digits as they were written, which parsing may change.
         let has_punctuation =
             text.contains(['"', '{', '}', '[', ']', ':', ',']) || text.trim() != text;
-        (is_as_written && !has_punctuation) || has_text(&event.payload(), text)
+        (is_as_written && !has_punctuation) || has_text(&event.data, text)
     }
 }
 
-fn has_text(value: &Value, text: &str) -> bool {
-    match value {
-        Value::String(found) => fold(found).contains(text),
-        Value::Array(items) => items.iter().any(|item| has_text(item, text)),
-        Value::Object(members) => members
-            .iter()
-            .any(|(key, member)| fold(key).contains(text) || has_text(member, text)),
-        other => other.to_string().contains(text),
+/// Looks at each key and value in turn. The JSON is not parsed as a whole, because that would change how a
+/// number is written: `19.90` would become `19.9`.
+fn has_text(json: &str, text: &str) -> bool {
+    let mut rest = json;
+    while let Some((word, after)) = next_word(rest) {
+        if fold(&word).contains(text) {
+            return true;
+        }
+        rest = after;
     }
+    false
+}
+
+/// The next string with its escapes undone, or the next other value as it is written, and what follows it.
+fn next_word(json: &str) -> Option<(String, &str)> {
+    let is_between = |it: char| it.is_ascii_whitespace() || "{}[]:,".contains(it);
+    let json = json.trim_start_matches(is_between);
+    if json.starts_with('"') {
+        let mut strings = serde_json::Deserializer::from_str(json).into_iter::<String>();
+        let string = strings.next()?.ok()?;
+        return Some((string, &json[strings.byte_offset()..]));
+    }
+    // The data is an object, so at least a bracket follows each value.
+    let (word, after) = json.split_at(json.find(is_between)?);
+    Some((word.into(), after))
 }
 
 pub(super) fn describe(event: Event) -> report::Event {

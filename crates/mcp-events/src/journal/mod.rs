@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use self::attempts::{Failures, LastDeliveries};
 use self::refusals::Refusals;
 pub(crate) use self::refusals::{Refusal, keepable};
+use crate::report::RefusalKind;
 use crate::store::{FailedAttempt, Key, Notes, Noting, SourceRecord, StoreError};
 use crate::task::Tasks;
 use crate::time::Wall;
@@ -64,6 +65,32 @@ impl Journal {
     pub(crate) fn refused(&self, refusal: &Refusal<'_>) {
         let row = refusal.row(Wall::now());
         self.unsaved.lock().refusals.note(row);
+    }
+
+    /// A source has been heard, and made this many new events.
+    pub(crate) fn source_heard(&self, source: &str, stored: usize) {
+        let now = Wall::now();
+        self.heard(SourceRecord {
+            name: source.into(),
+            heard_at: Some(now),
+            stored_at: (stored > 0).then_some(now),
+            stored: stored as i64,
+            ..SourceRecord::default()
+        });
+    }
+
+    /// `kind` is `Source` or `Ignored`.
+    pub(crate) fn source_refused(&self, source: &str, kind: RefusalKind, cause: &str) {
+        self.refused(&Refusal {
+            source: Some(source),
+            ..Refusal::new(kind, cause)
+        });
+        self.heard(SourceRecord {
+            name: source.into(),
+            ignored: (kind == RefusalKind::Ignored).into(),
+            refused: (kind != RefusalKind::Ignored).into(),
+            ..SourceRecord::default()
+        });
     }
 
     /// Adds to a source's record.

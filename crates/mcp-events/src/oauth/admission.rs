@@ -13,13 +13,9 @@ use crate::catalog::items;
 use crate::crypto;
 use crate::protocol::tenant;
 
-const PREFIX: &str = "oauth:";
+/// It begins the credential of each caller that signed in with a token of an issuer.
+pub(crate) const CREDENTIAL_PREFIX: &str = "oauth:";
 const TENANT: &str = "tenant=";
-
-/// Whether the caller signed in with an OAuth token.
-pub fn is_oauth(caller: &Caller) -> bool {
-    caller.credential().starts_with(PREFIX)
-}
 
 pub(super) struct Admission {
     /// The start of each label.
@@ -37,7 +33,7 @@ struct Allow {
 impl Admission {
     pub(super) fn new(settings: &Settings) -> Self {
         let mut admission = Self {
-            issuer: format!("{PREFIX}{}", settings.issuer),
+            issuer: format!("{CREDENTIAL_PREFIX}{}", settings.issuer),
             principal_claim: settings.principal_claim.clone(),
             tenant_claim: settings.tenant_claim.clone(),
             allow: None,
@@ -101,7 +97,7 @@ impl Admission {
             .iter()
             .flat_map(|allow| allow.marks.iter().cloned());
         let marks: String = self.tenant_mark().into_iter().chain(allowed).collect();
-        format!("{}{marks}", &self.issuer[PREFIX.len()..])
+        format!("{}{marks}", &self.issuer[CREDENTIAL_PREFIX.len()..])
     }
 
     fn tenant_mark(&self) -> Option<String> {

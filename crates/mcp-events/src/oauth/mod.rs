@@ -28,12 +28,12 @@ use serde_json::{Map, Value};
 use url::form_urlencoded::byte_serialize;
 
 use self::admission::Admission;
-pub use self::admission::is_oauth;
+pub(crate) use self::admission::CREDENTIAL_PREFIX;
 use self::fetch::fetch;
 use self::jwks::Jwks;
 pub use self::settings::{Introspection, Settings};
 use crate::access::{Authenticator, Caller, Denial, Outage};
-use crate::engine::SettingsError;
+use crate::error::SettingsError;
 
 /// How far the issuer's clock may be from ours, in seconds.
 const LEEWAY: f64 = 5.0;

@@ -5,7 +5,7 @@ use std::fmt;
 
 use url::{Host, Url};
 
-use crate::engine::SettingsError;
+use crate::error::SettingsError;
 
 /// An issuer, and how its tokens are read. Start from [`Settings::new`].
 #[derive(Clone, Debug)]

@@ -4,7 +4,11 @@
 //! subscriptions to two neighbouring 64-bit ids.
 
 use std::cmp::Ordering;
+use std::collections::HashMap;
+use std::fmt;
 
+use serde::de::{self, Deserialize, Deserializer, Visitor};
+use serde_json::value::RawValue;
 use serde_json::{Number, Value};
 
 /// Above this, a double no longer tells neighbouring integers apart.
@@ -67,6 +71,38 @@ pub(crate) fn at<'a>(value: &'a Value, pointer: &str) -> Option<&'a Value> {
 /// Reads JSON text that this server wrote.
 pub(crate) fn parse(text: &str) -> Value {
     serde_json::from_str(text).unwrap_or_default()
+}
+
+/// One member of an object's text. The others are only skipped, so they may hold what a [`Value`] cannot: half
+/// a surrogate pair, a number out of range, or very deep nesting.
+pub(crate) fn member(object: &str, name: &str) -> Option<Value> {
+    let members: HashMap<MemberName, &RawValue> = serde_json::from_str(object).ok()?;
+    let member = members.get(&MemberName(name.into()))?;
+    serde_json::from_str(member.get()).ok()
+}
+
+/// It is read as bytes, because a name too can have half a surrogate pair.
+#[derive(PartialEq, Eq, Hash)]
+struct MemberName(Vec<u8>);
+
+impl<'de> Deserialize<'de> for MemberName {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_bytes(MemberNameVisitor)
+    }
+}
+
+struct MemberNameVisitor;
+
+impl Visitor<'_> for MemberNameVisitor {
+    type Value = MemberName;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the name of a member")
+    }
+
+    fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<MemberName, E> {
+        Ok(MemberName(bytes.into()))
+    }
 }
 
 /// The name that serde gives a variant with no fields.

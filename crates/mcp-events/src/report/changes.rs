@@ -61,15 +61,3 @@ pub struct Loss {
     /// How many. Null where only catalogs were compared.
     pub subscriptions: Option<usize>,
 }
-
-impl Loss {
-    /// Of subscriptions to any event type, whose callers may lose their credentials.
-    pub fn of_credentials(detail: impl Into<String>) -> Self {
-        Self {
-            name: "*".into(),
-            cause: "revoked".into(),
-            detail: detail.into(),
-            subscriptions: None,
-        }
-    }
-}

@@ -5,9 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     AttemptId, Digest, Ending, ExceptionKind, Excerpt, FailedAttempt, Key, LaneRecord, Result,
-    Retry, Scan, Stored,
+    Retry, Scan, Stored, pattern,
 };
-use crate::catalog::fold;
 use crate::protocol::{Event, Position};
 use crate::report::StateFilter;
 use crate::time::{Period, Wall};
@@ -147,7 +146,7 @@ impl Deliveries {
         let part = self.principal_contains.as_deref();
         self.period.includes(at)
             && (self.tenant.is_none() || self.tenant.as_deref() == tenant)
-            && part.is_none_or(|part| fold(principal).contains(&fold(part)))
+            && part.is_none_or(|part| pattern::contains(principal, part))
     }
 }
 

@@ -1,10 +1,28 @@
-//! Patterns that find a text in any case. Neither store's own `lower` knows more than ASCII everywhere.
+//! Finding a text in any case, with one result in memory and in either store. Neither store's own `lower` knows
+//! more than ASCII everywhere.
+//!
+//! A letter stands for exactly one letter, since `GLOB` can say no more than that. So `ss` does not find `ß`.
+
+/// For what is in memory.
+pub(super) fn contains(text: &str, part: &str) -> bool {
+    let mut rests = text.char_indices().map(|(start, _)| &text[start..]);
+    part.is_empty() || rests.any(|rest| starts_with(rest, part))
+}
+
+fn starts_with(text: &str, part: &str) -> bool {
+    let mut letters = text.chars();
+    part.chars().all(|wanted| {
+        letters
+            .next()
+            .is_some_and(|letter| cases(storable(wanted)).contains(&letter))
+    })
+}
 
 /// For SQLite's `GLOB`.
 pub(super) fn glob(text: &str) -> String {
     let letters: String = text
         .chars()
-        .map(|letter| match cases(letter) {
+        .map(|letter| match class(letter) {
             Some(class) => class,
             None if "*?[".contains(letter) => format!("[{letter}]"),
             None => storable(letter).to_string(),
@@ -17,7 +35,7 @@ pub(super) fn glob(text: &str) -> String {
 #[cfg(feature = "postgres")]
 pub(super) fn regex(text: &str) -> String {
     text.chars()
-        .map(|letter| match cases(letter) {
+        .map(|letter| match class(letter) {
             Some(class) => class,
             None if letter.is_ascii_punctuation() => format!("\\{letter}"),
             None => storable(letter).to_string(),
@@ -26,13 +44,27 @@ pub(super) fn regex(text: &str) -> String {
 }
 
 /// A class such as `[aA]`, if the letter has other cases.
-fn cases(letter: char) -> Option<String> {
-    let mut cases: Vec<char> = letter.to_lowercase().take(1).collect();
-    if letter.to_uppercase().len() == 1 {
-        cases.extend(letter.to_uppercase());
+fn class(letter: char) -> Option<String> {
+    let mut cases = cases(letter).to_vec();
+    cases.sort_unstable();
+    cases.dedup();
+    (cases.len() > 1).then(|| format!("[{}]", String::from_iter(cases)))
+}
+
+/// The letters that this one finds, itself among them. Some may be the same.
+fn cases(letter: char) -> [char; 3] {
+    // Sigma has a second lower case, for the end of a word.
+    const SIGMAS: [char; 3] = ['Σ', 'σ', 'ς'];
+    if SIGMAS.contains(&letter) {
+        return SIGMAS;
     }
-    cases.retain(|&case| case != letter);
-    (!cases.is_empty()).then(|| format!("[{letter}{}]", String::from_iter(cases)))
+    let lower = letter.to_lowercase().next().unwrap_or(letter);
+    let mut uppers = letter.to_uppercase();
+    let upper = match (uppers.next(), uppers.next()) {
+        (Some(upper), None) => upper,
+        _ => letter,
+    };
+    [letter, lower, upper]
 }
 
 /// To SQLite a NUL ends the pattern, and to PostgreSQL it is an error.
@@ -41,5 +73,41 @@ fn storable(letter: char) -> char {
         char::REPLACEMENT_CHARACTER
     } else {
         letter
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::Deliveries;
+    use crate::time::Wall;
+
+    #[test]
+    fn a_part_of_a_principal_finds_the_same_in_memory_and_in_the_store() {
+        let store = rusqlite::Connection::open_in_memory().unwrap();
+        for (principal, part, is_found) in [
+            ("auth0|Ünal", "üNAL", true),
+            ("οδος", "ΟΔΟΣ", true),
+            ("ΟΔΟΣ", "ς", true),
+            ("οδος", "σ", true),
+            ("straße", "STRAßE", true),
+            ("straße", "STRASSE", false),
+            ("STRASSE", "straße", false),
+            ("ada", "adam", false),
+        ] {
+            let filter = Deliveries {
+                principal_contains: Some(part.into()),
+                ..Deliveries::default()
+            };
+            let in_memory = filter.admits(principal, None, Wall::EPOCH);
+            let in_store: bool = store
+                .query_row("SELECT ? GLOB ?", (principal, glob(part)), |row| row.get(0))
+                .unwrap();
+            assert_eq!(
+                (in_memory, in_store),
+                (is_found, is_found),
+                "{part} in {principal}"
+            );
+        }
     }
 }

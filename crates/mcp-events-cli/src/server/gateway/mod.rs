@@ -14,7 +14,7 @@ use http::header::{
 };
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode};
 use http_body_util::{BodyExt, Full};
-use mcp_events::oauth::is_oauth;
+use mcp_events::host::is_oauth;
 use mcp_events::{Caller, EventsLayer};
 use serde_json::json;
 use serde_json::value::RawValue;

@@ -103,6 +103,17 @@ async fn a_text_is_found_anywhere_in_the_data_in_any_case_and_is_never_a_pattern
 }
 
 #[tokio::test]
+async fn a_number_is_found_as_it_was_written_even_beside_an_escape() {
+    let server = Server::start("").await;
+    let event = r#"{"name":"task.created","eventId":"e","data":{"p":19.90,"t":"a\nb","q":[1E3]}}"#;
+    assert_eq!(server.admin("/v1/events", ADMIN, event).await.status, 202);
+    for (text, found) in [("19.90", "e"), ("1e3", "e"), ("1000", ""), ("19.90,", "")] {
+        let query = format!("contains={}", encoded(text));
+        assert_eq!(ids(&server, &query).await, found, "{text}");
+    }
+}
+
+#[tokio::test]
 async fn a_tenants_events_are_found_even_from_before_the_type_had_tenants() {
     let mut server = Server::start("").await;
     let comment =

@@ -119,6 +119,18 @@ async fn each_kind_of_refusal_is_listed_with_its_cause_and_outlives_a_crash() {
 }
 
 #[tokio::test]
+async fn a_sources_request_that_the_store_cannot_take_is_noted_as_a_refusal() {
+    let server = Server::start(SOURCE).await;
+    server.fail_writes(true).await;
+    send(&server, "code", "issues", "key").await;
+    server.fail_writes(false).await;
+
+    let rows = server.items("refusals?source=code").await;
+    assert_eq!(row(&rows, "source", "the store is unavailable")["count"], 1);
+    assert_eq!(server.items("sources").await[0]["refused"], 1);
+}
+
+#[tokio::test]
 async fn a_flood_pushes_out_nothing_of_anyone_else() {
     let server = Server::start(SOURCE).await;
     send(&server, "code", "star", "key").await;

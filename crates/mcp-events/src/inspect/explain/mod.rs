@@ -14,7 +14,7 @@ use self::order::{Place, Ranked};
 use super::events::describe;
 use super::paging::MAX_LIMIT;
 use super::{Inspector, filters};
-use crate::catalog::DIGEST_SUFFIX;
+use crate::catalog::{Catalog, DIGEST_SUFFIX};
 use crate::delivery::{Recall, Recalled};
 use crate::error::OperationError;
 use crate::protocol::{Event, safe_event_id};
@@ -69,7 +69,8 @@ impl Inspector {
         let mut explanation = order::arrange(found, filter, (place, limit), next_window);
         explanation.events = events.into_iter().map(|it| describe(it.event)).collect();
         if is_redacted {
-            redact::redact(&mut explanation);
+            let catalog = self.catalog.borrow().clone();
+            redact::redact(&mut explanation, &catalog);
         }
         Ok(Some(explanation))
     }
@@ -87,7 +88,8 @@ impl Inspector {
         }
         if let Some((name, first)) = filter.name.as_ref().zip(events.first()) {
             let problem = format!("the event with that id is a {}", first.event.name);
-            events.retain(|judged| is_of(name, &judged.event));
+            let catalog = self.catalog.borrow().clone();
+            events.retain(|judged| is_of(name, &judged.event.name, &catalog));
             if events.is_empty() {
                 return Err(OperationError::Invalid(problem));
             }
@@ -266,6 +268,13 @@ impl Inspector {
 }
 
 /// Whether `name` is that of the event's type, or of its digest.
-fn is_of(name: &str, event: &Event) -> bool {
-    name == event.name || name.strip_suffix(DIGEST_SUFFIX) == Some(&event.name)
+fn is_of(name: &str, event_name: &str, catalog: &Catalog) -> bool {
+    if name == event_name {
+        return true;
+    }
+    match catalog.get(name) {
+        Some(listing) => listing.source() == event_name,
+        // A subscription's record can outlive the digest that it was to.
+        None => name.strip_suffix(DIGEST_SUFFIX) == Some(event_name),
+    }
 }

@@ -5,11 +5,12 @@
 
 use serde_json::value::RawValue;
 
-use crate::catalog::DIGEST_SUFFIX;
+use super::is_of;
+use crate::catalog::Catalog;
 use crate::report::{Event, Explanation, Finding, Outcome};
 
 /// The findings are all of one principal.
-pub(super) fn redact(explanation: &mut Explanation) {
+pub(super) fn redact(explanation: &mut Explanation, catalog: &Catalog) {
     let Explanation { events, items, .. } = explanation;
     events
         .retain(|event| event.tenant.is_none() || items.iter().any(|it| it.tenant == event.tenant));
@@ -23,7 +24,10 @@ pub(super) fn redact(explanation: &mut Explanation) {
     events.retain(|event| event.tenant.is_some() || !of_tenants.contains(&event.name));
     for event in events {
         event.audience = None;
-        if !items.iter().any(|finding| has_delivered(finding, event)) {
+        if !items
+            .iter()
+            .any(|finding| has_delivered(finding, event, catalog))
+        {
             event.data = RawValue::from_string("{}".into()).unwrap_or_default();
         }
     }
@@ -32,13 +36,9 @@ pub(super) fn redact(explanation: &mut Explanation) {
     }
 }
 
-fn has_delivered(finding: &Finding, event: &Event) -> bool {
-    let name = finding
-        .name
-        .strip_suffix(DIGEST_SUFFIX)
-        .unwrap_or(&finding.name);
+fn has_delivered(finding: &Finding, event: &Event, catalog: &Catalog) -> bool {
     finding.outcome == Outcome::Delivered
-        && name == event.name
+        && is_of(&finding.name, &event.name, catalog)
         && (event.tenant.is_none() || finding.tenant == event.tenant)
 }
 

@@ -42,7 +42,10 @@ pub(super) struct Connection {
 impl Dialer {
     /// Makes a first connection, in the first way that both satisfies the URL and works.
     pub(super) async fn start(url: &str) -> Result<(Self, Connection), OpenError> {
-        let wrong = |problem| OpenError::Settings(format!("the store's URL {problem}"));
+        let wrong = |problem| {
+            let problem = settings::without_password(url, problem);
+            OpenError::Settings(format!("the store's URL {problem}"))
+        };
         let settings = Settings::read(url, |name| std::env::var(name).ok()).map_err(wrong)?;
         let mut causes = Vec::new();
         for security in Security::choices(&settings).map_err(wrong)? {

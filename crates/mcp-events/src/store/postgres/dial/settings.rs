@@ -265,6 +265,29 @@ impl Settings {
     }
 }
 
+/// A problem with the URL, or a vaguer one if it could quote a part of a password.
+pub(super) fn without_password(url: &str, problem: String) -> String {
+    if !may_have_split_password(url) {
+        return problem;
+    }
+    "is not a valid PostgreSQL URL, and the cause is left out because it could quote the password; \
+     percent-encode each /, ?, & and @ in the user and the password"
+        .into()
+}
+
+/// A `/`, `?` or `&` that is not percent-encoded ends a password early, and its rest is read as something else.
+fn may_have_split_password(url: &str) -> bool {
+    let (_, rest) = url.split_once("://").unwrap_or(("", url));
+    let (_, after_hosts) = rest.split_once(['/', '?']).unwrap_or_default();
+    if after_hosts.contains('@') {
+        return true;
+    }
+    let (_, parameters) = rest.split_once('?').unwrap_or_default();
+    url::form_urlencoded::parse(parameters.as_bytes())
+        .skip_while(|(name, _)| name != "password")
+        .any(|(name, _)| name != "ssl" && !is_known(&name))
+}
+
 fn is_known(name: &str) -> bool {
     [FOR_THE_DRIVER, READ_HERE, FOR_OTHERS, UNMET_DEMANDS]
         .iter()
@@ -293,6 +316,7 @@ fn escaped_fields(line: &str) -> Vec<String> {
 mod tests {
     use tokio_postgres::config::Host;
 
+    use super::super::Dialer;
     use super::*;
 
     fn config(url: &str) -> Result<Config, String> {
@@ -350,6 +374,31 @@ mod tests {
                 "{refusal}"
             );
         }
+    }
+
+    #[tokio::test]
+    async fn no_part_of_a_password_that_is_not_percent_encoded_reaches_an_error() {
+        for url in [
+            "postgres://u:123?hunter2@h/d",
+            "postgres://u:p@ss?hunter2@h/d",
+            "postgres://u:123/a?hunter2=b&c@h/d",
+            "postgres://u:123?target_session_attrs=hunter2@h/d",
+            "postgres://u@h/d?password=a&hunter2",
+        ] {
+            // Each is refused before anything is dialled.
+            assert!(config(url).is_err(), "{url}");
+            let refusal = Dialer::start(url).await.err().unwrap().to_string();
+            assert!(
+                refusal.contains("percent-encode") && !refusal.contains("hunter2"),
+                "{refusal}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_parameter_may_have_an_at_sign() {
+        let config = config("postgres://h:5432/d?user=me@example").unwrap();
+        assert_eq!(config.get_user(), Some("me@example"));
     }
 
     #[test]

@@ -108,7 +108,7 @@ def test_from_init_alone_a_signed_issue_reaches_watch_through_the_link(tmp_path:
     config = tmp_path / "mcp-events.toml"
     init = [binary(), "init", "--source", "github", "--config", str(config)]
     printed = subprocess.run(init, capture_output=True, text=True, check=True).stdout
-    [(hook, secret, link)] = re.findall(r"URL +<public_url>(\S+).*Secret +(\S+).*<public_url>(\S+)", printed, re.DOTALL)
+    [(hook, secret, link)] = re.findall(r"URL: <public_url>(\S+).*Secret: (\S+).*<public_url>(\S+)", printed, re.DOTALL)
     config.write_text(re.sub(r":808[01]", ":0", config.read_text()))
     with (
         running([binary(), "serve", "--config", str(config)], r"MCP at (\S+)/mcp") as base,

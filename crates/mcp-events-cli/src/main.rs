@@ -7,6 +7,7 @@ mod commands;
 mod config;
 mod exit;
 mod json;
+mod mask;
 mod net;
 mod poll;
 mod program;

@@ -31,8 +31,6 @@ const MAX_HEAD: usize = 64 << 10;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 /// For a client to read a refusal while it is still sending the body that was refused.
 const LINGER: Duration = Duration::from_secs(2);
-/// How the error of [`read_reply`] begins for a reply that is past its limit.
-pub(crate) const TOO_LARGE: &str = "the reply is over";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
@@ -201,20 +199,30 @@ pub(crate) fn client_builder(needs_tls: bool) -> reqwest::ClientBuilder {
     }
 }
 
+/// Why a reply could not be read.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ReplyError {
+    #[error("the reply is over {limit} bytes")]
+    TooLarge { limit: usize },
+    /// With the cause.
+    #[error("{0}")]
+    Broken(String),
+}
+
 /// Reads a reply's body, up to a limit.
 pub(crate) async fn read_reply(
     reply: reqwest::Response,
     limit: usize,
-) -> std::result::Result<Bytes, String> {
+) -> std::result::Result<Bytes, ReplyError> {
     match Limited::new(reqwest::Body::from(reply), limit)
         .collect()
         .await
     {
         Ok(body) => Ok(body.to_bytes()),
-        Err(error) => Err(error.downcast().map_or_else(
-            |_| format!("{TOO_LARGE} {limit} bytes"),
-            |error| cause(*error),
-        )),
+        Err(error) => match error.downcast() {
+            Ok(error) => Err(ReplyError::Broken(cause(*error))),
+            Err(_) => Err(ReplyError::TooLarge { limit }),
+        },
     }
 }
 

@@ -18,6 +18,8 @@ const GRACE: Duration = Duration::from_secs(3);
 
 /// Of a line that is too long, this much of the end is kept too.
 const ENDING: usize = 64;
+/// Of a line that may be quoted. It is far more than is shown, since secrets are looked for in the whole line.
+const MAX_LOG_LINE: usize = 64 << 10;
 
 /// A program that the config names. It has no `Debug`, because its arguments and variables may be secret.
 #[derive(Clone)]
@@ -174,6 +176,18 @@ pub(crate) struct Line {
     pub(crate) is_cut: bool,
 }
 
+/// A line to mask and quote. One that is too long is left out, since a mask would miss a secret that was cut in two.
+pub(crate) async fn read_log_line(output: &mut (impl AsyncBufRead + Unpin)) -> Option<String> {
+    let line = read_line(output, MAX_LOG_LINE).await?;
+    if line.is_cut {
+        return Some(format!(
+            "(a line of over {} KiB, which is left out)",
+            MAX_LOG_LINE >> 10
+        ));
+    }
+    Some(line.text)
+}
+
 /// `None` at the end of the output.
 pub(crate) async fn read_line(
     output: &mut (impl AsyncBufRead + Unpin),
@@ -201,4 +215,19 @@ pub(crate) async fn read_line(
         text: String::from_utf8_lossy(bytes.trim_ascii_end()).into_owned(),
         is_cut,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_line_for_the_log_is_whole_or_left_out() {
+        let long = "x".repeat(MAX_LOG_LINE - 5);
+        let output = format!("{long}swordfish\n{long}\n");
+        let mut output = output.as_bytes();
+        let first = read_log_line(&mut output).await.unwrap();
+        assert_eq!(first, "(a line of over 64 KiB, which is left out)");
+        assert_eq!(read_log_line(&mut output).await, Some(long));
+    }
 }

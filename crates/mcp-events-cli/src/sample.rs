@@ -43,13 +43,20 @@ struct Sampler<'a> {
 
 impl Sampler<'_> {
     fn value(&self, name: &str, schema: &Value, depth: usize) -> Value {
+        let untyped = (depth == 0 && name.is_empty()).then_some("object");
+        let kind = schema["type"]
+            .as_str()
+            .or(schema["type"][0].as_str())
+            .or(untyped);
+        let is_object = kind == Some("object");
         let given = [
             &schema["const"],
             &schema["examples"][0],
             &schema["default"],
             &schema["enum"][0],
         ];
-        if let Some(value) = given.into_iter().find(|value| !value.is_null()) {
+        let fits = |value: &&Value| !value.is_null() && (value.is_object() || !is_object);
+        if let Some(value) = given.into_iter().find(fits) {
             return value.clone();
         }
         if depth > MAX_DEPTH {
@@ -62,14 +69,12 @@ impl Sampler<'_> {
             .or(schema["anyOf"].get(0))
             .or(schema["oneOf"].get(0))
         {
+            if is_object {
+                return self.value(name, &object_of_both(schema, other), depth + 1);
+            }
             return self.value(name, other, depth + 1);
         }
-        let untyped = (depth == 0 && name.is_empty()).then_some("object");
-        match schema["type"]
-            .as_str()
-            .or(schema["type"][0].as_str())
-            .or(untyped)
-        {
+        match kind {
             Some("object") => self.object(schema, depth).into(),
             Some("array") => json!([self.value(name, &schema["items"], depth + 1)]),
             Some("integer" | "number") => schema.get("minimum").cloned().unwrap_or(json!(1)),
@@ -104,6 +109,21 @@ impl Sampler<'_> {
     }
 }
 
+/// One schema for an object and the alternative that it names, which may say no more than what is required.
+fn object_of_both(schema: &Value, other: &Value) -> Value {
+    let mut required = Vec::new();
+    let mut properties = Map::new();
+    for part in [schema, other] {
+        required.extend(part["required"].as_array().cloned().unwrap_or_default());
+        properties.extend(part["properties"].as_object().cloned().unwrap_or_default());
+    }
+    let mut both = other.as_object().cloned().unwrap_or_default();
+    both.insert("type".into(), "object".into());
+    both.insert("required".into(), required.into());
+    both.insert("properties".into(), properties.into());
+    both.into()
+}
+
 fn text(name: &str, schema: &Value) -> &'static str {
     let last_word = name.rsplit(['_', '-']).next().unwrap_or_default();
     match schema["format"].as_str().unwrap_or(last_word) {
@@ -117,5 +137,35 @@ fn text(name: &str, schema: &Value) -> &'static str {
             "Pressing Pay with an empty cart gives a 500."
         }
         _ => "example",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_object_with_alternatives_has_its_own_members_and_those_of_the_first() {
+        for keyword in ["anyOf", "oneOf"] {
+            let schema = json!({
+                "type": "object",
+                "properties": { "a": { "type": "integer" }, "org": { "type": "string" } },
+                "required": ["org"],
+                keyword: [{ "required": ["a"] }, { "required": ["b"] }],
+            });
+            assert_eq!(sample(&schema), json!({ "a": 1, "org": "example" }));
+            assert_eq!(realistic(&schema), sample(&schema));
+        }
+    }
+
+    #[test]
+    fn an_object_schema_gives_an_object_whatever_else_it_says() {
+        for schema in [
+            json!({ "anyOf": [{ "required": ["a"] }] }),
+            json!({ "type": "object", "anyOf": [true] }),
+            json!({ "type": "object", "examples": ["text"] }),
+        ] {
+            assert!(sample(&schema).is_object(), "{schema}");
+        }
     }
 }

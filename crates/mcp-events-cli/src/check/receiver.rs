@@ -356,7 +356,9 @@ impl Sender {
             .timeout(TIMEOUT);
         let exchange = async {
             let reply = request.send().await.map_err(net::cause)?;
-            Ok::<_, String>((reply.status(), net::read_reply(reply, MAX_REPLY).await?))
+            let status = reply.status();
+            let body = net::read_reply(reply, MAX_REPLY).await;
+            Ok::<_, String>((status, body.map_err(|error| error.to_string())?))
         };
         let origin = self.url.origin().ascii_serialization();
         let (status, body) = exchange.await.map_err(|cause| {

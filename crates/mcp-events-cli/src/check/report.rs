@@ -11,8 +11,8 @@ use serde_json::json;
 
 use super::row::{Finding, Row, Status};
 use super::{About, Stop, Verdict, junit};
-use crate::client::Mask;
 use crate::exit::{Failure, Result};
+use crate::mask::Mask;
 use crate::terminal::say;
 
 const CONNECTION: About = About {

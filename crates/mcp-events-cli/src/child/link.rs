@@ -12,8 +12,9 @@ use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::client::{HANDSHAKE_VERSION, Mask, VERSION};
+use crate::client::{HANDSHAKE_VERSION, VERSION};
 use crate::json::{self, Members};
+use crate::mask::Mask;
 use crate::program;
 
 /// Of one message from the child.
@@ -273,14 +274,23 @@ impl Link {
     }
 }
 
-/// The id of an answer that cannot be parsed. It stands before the result, or at the very end.
+/// The id of an answer that cannot be parsed. It stands before the result, or after it at the very end.
 fn id_in(line: &str) -> Option<u64> {
-    let (before, after) = line
-        .split_once("\"result\"")
-        .or(line.split_once("\"error\""))?;
-    let (_, rest) = before
-        .split_once("\"id\"")
-        .or(after.rsplit_once("\"id\""))?;
+    let (_, members) = line.split_once('{')?;
+    // Only what lies outside every nested value is the message's own.
+    let before = members.split(['{', '[']).next()?;
+    if !before.contains("\"result\"") && !before.contains("\"error\"") {
+        return None;
+    }
+    if let Some(id) = id_among(before) {
+        return Some(id);
+    }
+    let (_, after) = members.strip_suffix('}')?.rsplit_once(['}', ']'])?;
+    id_among(after)
+}
+
+fn id_among(members: &str) -> Option<u64> {
+    let (_, rest) = members.split_once("\"id\"")?;
     rest.trim_start_matches([':', ' '])
         .split([',', '}', ' '])
         .next()?
@@ -334,4 +344,29 @@ fn stateless(mut meta: Members) -> Members {
     meta.set("io.modelcontextprotocol/clientInfo", &identity());
     meta.set("io.modelcontextprotocol/clientCapabilities", &json!({}));
     meta
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_answers_own_id_is_taken_from_a_line_that_is_not_json() {
+        for (line, id) in [
+            (
+                r#"{"jsonrpc":"2.0","id":7,"result":{"id":1,"n":NaN}}"#,
+                Some(7),
+            ),
+            (
+                r#"{"error": {"id": 1, "n": NaN}, "id": 7, "jsonrpc": "2.0"}"#,
+                Some(7),
+            ),
+            (r#"{"jsonrpc":"2.0","result":{"n":NaN,"id":1}}"#, None),
+            (r#"{"method":"log","params":{"id":1,"error":NaN}}"#, None),
+            (r#"{"params":{"result":NaN,"id":1},"method":"log"}"#, None),
+            (r#"{"id":1,"method":"ask","params":{"result":NaN}}"#, None),
+        ] {
+            assert_eq!(id_in(line), id, "{line}");
+        }
+    }
 }

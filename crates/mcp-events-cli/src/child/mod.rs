@@ -2,7 +2,7 @@
 
 mod link;
 
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub(crate) use self::link::{Call, Link, Reply};
-use crate::client::Mask;
+use crate::mask::Mask;
 use crate::program::{self, Program};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -29,7 +29,6 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const SHORT_PAUSE: Duration = Duration::from_secs(1);
 /// For a child to finish by itself once its stdin has ended, and for its last words to be read.
 const FAREWELL: Duration = Duration::from_millis(500);
-const MAX_LOG_LINE: usize = 4 << 10;
 
 #[derive(Clone)]
 pub(crate) struct Child {
@@ -44,6 +43,16 @@ enum State {
     Up(Arc<Link>),
     /// With the cause.
     Down(String),
+}
+
+/// What ended one life of the child.
+enum Ending {
+    /// With the rest of a sentence about the child.
+    HandshakeRefused(String),
+    HandshakeTimedOut,
+    ClosedStdout,
+    Exited,
+    Stopped,
 }
 
 impl Child {
@@ -116,8 +125,8 @@ async fn run(program: &Program, state: &watch::Sender<State>, stop: &Cancellatio
     let greet = async {
         match timeout(HANDSHAKE_TIMEOUT, link.shake_hands()).await {
             Ok(Ok(())) => {}
-            Ok(Err(cause)) => return cause,
-            Err(_) => return format!("did not answer initialize within {HANDSHAKE_TIMEOUT:?}"),
+            Ok(Err(cause)) => return Ending::HandshakeRefused(cause),
+            Err(_) => return Ending::HandshakeTimedOut,
         }
         tracing::info!("the upstream {name} has started");
         state.send_replace(State::Up(link.clone()));
@@ -128,11 +137,11 @@ async fn run(program: &Program, state: &watch::Sender<State>, stop: &Cancellatio
         drop(child.wait().await);
         sleep(FAREWELL).await;
     };
-    let cause = tokio::select! {
-        cause = greet => cause,
-        () = exchange => "closed its stdout".into(),
-        () = exit => "exited".into(),
-        () = stop.cancelled() => "was stopped".into(),
+    let ending = tokio::select! {
+        ending = greet => ending,
+        () = exchange => Ending::ClosedStdout,
+        () = exit => Ending::Exited,
+        () = stop.cancelled() => Ending::Stopped,
     };
     state.send_if_modified(|state| {
         let was_up = matches!(state, State::Up(_));
@@ -145,17 +154,51 @@ async fn run(program: &Program, state: &watch::Sender<State>, stop: &Cancellatio
     let status = timeout(FAREWELL, child.wait()).await;
     running.end().await;
     drop(timeout(FAREWELL, logger).await);
-    match status {
-        Ok(Ok(status)) if !cause.starts_with("refused") => format!("{name} ended with {status}"),
-        _ => format!("{name} {cause}"),
+    let status = status.ok().and_then(Result::ok);
+    format!("{name} {}", ending.describe(status))
+}
+
+impl Ending {
+    /// The rest of a sentence about the child. After a failed handshake it exits because we hang up, so its status
+    /// says nothing.
+    fn describe(self, status: Option<ExitStatus>) -> String {
+        match (self, status) {
+            (Self::HandshakeRefused(cause), _) => cause,
+            (Self::HandshakeTimedOut, _) => {
+                format!("did not answer initialize within {HANDSHAKE_TIMEOUT:?}")
+            }
+            (Self::Stopped, _) => "was stopped".into(),
+            (Self::ClosedStdout | Self::Exited, Some(status)) => format!("ended with {status}"),
+            (Self::ClosedStdout, None) => "closed its stdout".into(),
+            (Self::Exited, None) => "exited".into(),
+        }
     }
 }
 
 async fn log_lines(stderr: ChildStderr, mask: Mask) {
     let mut stderr = BufReader::new(stderr);
-    while let Some(line) = program::read_line(&mut stderr, MAX_LOG_LINE).await {
-        if !line.text.is_empty() {
-            tracing::info!("upstream: {}", mask.clean(&line.text));
+    while let Some(line) = program::read_log_line(&mut stderr).await {
+        if !line.is_empty() {
+            tracing::info!("upstream: {}", mask.clean(&line));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_handshake_that_timed_out_is_the_cause_though_the_child_then_exits_well() {
+        let success = Some(ExitStatus::default());
+        assert_eq!(
+            Ending::HandshakeTimedOut.describe(success),
+            "did not answer initialize within 120s"
+        );
+        assert!(
+            Ending::ClosedStdout
+                .describe(success)
+                .starts_with("ended with")
+        );
     }
 }

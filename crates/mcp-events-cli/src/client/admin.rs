@@ -147,7 +147,7 @@ impl AdminClient {
             reply.status(),
             net::read_reply(reply, MAX_REPLY)
                 .await
-                .map_err(unreachable)?,
+                .map_err(|error| unreachable(error.to_string()))?,
         ))
     }
 

@@ -2,8 +2,9 @@
 
 use url::Url;
 
-use super::{DEFAULT_LISTEN, Mask};
+use super::DEFAULT_LISTEN;
 use crate::exit::{Failure, Result};
+use crate::mask::Mask;
 use crate::net::Listener;
 
 #[derive(Debug, clap::Args)]

@@ -8,9 +8,13 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
 use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
 use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
 use http::{HeaderMap, StatusCode};
+use http_body_util::StreamBody;
+use hyper::body::Frame;
 use mcp_events::Dialect;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -19,7 +23,7 @@ use url::Url;
 
 use crate::exit::{Failure, Result};
 use crate::json::{self, Members};
-use crate::net;
+use crate::net::{self, ReplyError};
 
 pub(crate) const VERSION: &str = "2026-07-28";
 pub(crate) const EXTENSION: &str = "io.modelcontextprotocol/events";
@@ -27,6 +31,7 @@ pub(crate) const HANDSHAKE_VERSION: &str = "2025-11-25";
 /// Longer than a server's usual ten seconds for a challenge.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_REPLY: usize = 16 << 20;
+const TOKEN_FLAG: &str = "--token or MCP_TOKEN";
 
 pub(crate) fn parse_dialect(name: &str) -> std::result::Result<Dialect, &'static str> {
     serde_json::from_value(name.into()).map_err(|_| "write chatgpt or sep-3415")
@@ -67,6 +72,8 @@ pub(crate) struct Client {
     http: reqwest::Client,
     url: Url,
     token: Option<String>,
+    /// Where the user gives a token, for the advice after a 401.
+    pub(crate) token_setting: &'static str,
     pub(crate) dialect: Dialect,
     /// The version and session, if the server speaks only the `initialize` era.
     handshake: Option<(String, Option<String>)>,
@@ -85,6 +92,22 @@ pub(crate) struct Exchange {
     pub(crate) answer: Value,
     /// The answer as it came.
     pub(crate) text: String,
+    token_setting: &'static str,
+}
+
+/// Why a call got no answer.
+#[derive(Debug)]
+pub(crate) enum CallError {
+    /// Asking for less may help.
+    TooLarge(Failure),
+    Other(Failure),
+}
+
+impl From<CallError> for Failure {
+    fn from(error: CallError) -> Self {
+        let (CallError::TooLarge(failure) | CallError::Other(failure)) = error;
+        failure
+    }
 }
 
 impl Exchange {
@@ -95,6 +118,7 @@ impl Exchange {
             status,
             answer,
             text,
+            token_setting: TOKEN_FLAG,
         }
     }
 
@@ -104,7 +128,8 @@ impl Exchange {
             Failure::failed(match self.status {
                 StatusCode::UNAUTHORIZED => {
                     format!(
-                        "{method} was answered with 401: give a token that the server accepts, in --token or MCP_TOKEN"
+                        "{method} was answered with 401: give a token that the server accepts, in {}",
+                        self.token_setting
                     )
                 }
                 status if error.is_null() => format!("{method} was answered with {status}"),
@@ -133,6 +158,7 @@ impl Client {
             http,
             url,
             token,
+            token_setting: TOKEN_FLAG,
             dialect,
             handshake: None,
             event_types: Vec::new(),
@@ -212,6 +238,17 @@ impl Client {
         self.call_with(method, params, |_| {}).await
     }
 
+    /// Like [`call`](Self::call), for a caller that can ask for a smaller page.
+    pub(crate) async fn call_for_page(
+        &self,
+        method: &str,
+        params: Value,
+    ) -> std::result::Result<Exchange, CallError> {
+        let request = self.request(method, params);
+        let reply = self.send(&request).await.map_err(CallError::Other)?;
+        self.finish(request, reply).await
+    }
+
     /// A call whose headers `edit` may spoil.
     pub(crate) async fn call_with(
         &self,
@@ -221,7 +258,7 @@ impl Client {
     ) -> Result<Exchange> {
         let request = self.request(method, params);
         let reply = self.send_with(&request, edit).await?;
-        self.finish(request, reply).await
+        Ok(self.finish(request, reply).await?)
     }
 
     /// Opens a stream. If the server answers plainly instead, that exchange is the error.
@@ -332,7 +369,11 @@ impl Client {
         headers
     }
 
-    async fn finish(&self, request: Value, reply: reqwest::Response) -> Result<Exchange> {
+    async fn finish(
+        &self,
+        request: Value,
+        reply: reqwest::Response,
+    ) -> std::result::Result<Exchange, CallError> {
         let status = reply.status();
         let kind = reply
             .headers()
@@ -340,35 +381,31 @@ impl Client {
             .and_then(|kind| kind.to_str().ok())
             .unwrap_or("no content type")
             .to_owned();
-        let read = async {
-            if !is_stream(&reply) {
-                let body = net::read_reply(reply, MAX_REPLY)
-                    .await
-                    .map_err(|cause| self.failure(format!("failed: {cause}")))?;
-                return Ok(String::from_utf8_lossy(&body).into_owned());
+        let text = match tokio::time::timeout(self.timeout, read_answer(reply)).await {
+            Ok(Ok(text)) => text,
+            Ok(Err(error)) => {
+                let failure = self.failure(format!("failed: {error}"));
+                return Err(match error {
+                    ReplyError::TooLarge { .. } => CallError::TooLarge(failure),
+                    ReplyError::Broken(_) => CallError::Other(failure),
+                });
             }
-            let mut frames = Frames::new(Value::Null, reply);
-            while let Some(message) = frames.next_members().await {
-                if !message.has("method") {
-                    return Ok(message.line());
-                }
-            }
-            Ok(String::new())
+            Err(_) => return Err(CallError::Other(self.too_slow())),
         };
-        let text: String = tokio::time::timeout(self.timeout, read)
-            .await
-            .map_err(|_| self.too_slow())??;
         // A server of the handshake era may refuse `server/discover` in any words.
         let may_be_older =
             request["method"] == "server/discover" && status == StatusCode::BAD_REQUEST;
         let is_denied = matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
         let is_answer = Members::parse(&text).is_some_and(|it| it.has("result") || it.has("error"));
         if !is_answer && !may_be_older && !is_denied {
-            return Err(self.failure(format!(
+            return Err(CallError::Other(self.failure(format!(
                 "answered {status} with {kind:.80}, not JSON-RPC; is this its MCP endpoint?"
-            )));
+            ))));
         }
-        Ok(Exchange::new(request, status, text))
+        Ok(Exchange {
+            token_setting: self.token_setting,
+            ..Exchange::new(request, status, text)
+        })
     }
 
     fn too_slow(&self) -> Failure {
@@ -387,47 +424,81 @@ impl Client {
     }
 }
 
+/// The body, or of a stream the first message that is an answer. It is empty if there is none.
+async fn read_answer(reply: reqwest::Response) -> std::result::Result<String, ReplyError> {
+    if !is_stream(&reply) {
+        let body = net::read_reply(reply, MAX_REPLY).await?;
+        return Ok(String::from_utf8_lossy(&body).into_owned());
+    }
+    let mut frames = Frames::new(Value::Null, reply);
+    while let Some(message) = frames.next_members().await? {
+        if !message.has("method") {
+            return Ok(message.line());
+        }
+    }
+    Ok(String::new())
+}
+
 /// The messages of a stream. Dropping it hangs up.
 pub(crate) struct Frames {
     pub(crate) request: Value,
-    frames: SseStream<reqwest::Body>,
+    frames: SseStream<StreamBody<Chunks>>,
     /// Bytes read since the last frame, so that a frame with no end cannot fill the memory.
     unframed: Arc<AtomicUsize>,
 }
+
+type Chunks = BoxStream<'static, std::result::Result<Frame<Bytes>, ReplyError>>;
 
 impl Frames {
     fn new(request: Value, reply: reqwest::Response) -> Self {
         let unframed = Arc::new(AtomicUsize::new(0));
         let counter = unframed.clone();
-        let chunks = reply.bytes_stream().take_while(move |chunk| {
-            let length = chunk.as_ref().map_or(0, bytes::Bytes::len);
-            std::future::ready(counter.fetch_add(length, Ordering::Relaxed) < MAX_REPLY)
+        let chunks = reply.bytes_stream().map(move |chunk| {
+            let chunk = chunk.map_err(|error| ReplyError::Broken(net::cause(error)))?;
+            let before = counter.fetch_add(chunk.len(), Ordering::Relaxed);
+            if before + chunk.len() > MAX_REPLY {
+                return Err(ReplyError::TooLarge { limit: MAX_REPLY });
+            }
+            Ok(Frame::data(chunk))
         });
         Self {
             request,
-            frames: SseStream::new(reqwest::Body::wrap_stream(chunks)),
+            frames: SseStream::new(StreamBody::new(chunks.boxed())),
             unframed,
         }
     }
 
-    /// `None` once the stream has ended or broken. It may be cancelled.
-    pub(crate) async fn next(&mut self) -> Option<Value> {
+    /// `None` once the stream has ended. It may be cancelled.
+    pub(crate) async fn next(&mut self) -> std::result::Result<Option<Value>, ReplyError> {
         self.next_as().await
     }
 
     /// Like [`next`](Self::next), with each value as it was written.
-    pub(crate) async fn next_members(&mut self) -> Option<Members> {
+    pub(crate) async fn next_members(
+        &mut self,
+    ) -> std::result::Result<Option<Members>, ReplyError> {
         self.next_as().await
     }
 
-    async fn next_as<T: DeserializeOwned>(&mut self) -> Option<T> {
-        loop {
-            let frame = self.frames.next().await?.ok()?;
+    async fn next_as<T: DeserializeOwned>(&mut self) -> std::result::Result<Option<T>, ReplyError> {
+        while let Some(frame) = self.frames.next().await {
+            let frame = frame.map_err(reply_error)?;
             self.unframed.store(0, Ordering::Relaxed);
             if let Some(Ok(message)) = frame.data.map(|data| serde_json::from_str(&data)) {
-                return Some(message);
+                return Ok(Some(message));
             }
         }
+        Ok(None)
+    }
+}
+
+fn reply_error(error: sse_stream::Error) -> ReplyError {
+    match error {
+        sse_stream::Error::Body(error) => match error.downcast() {
+            Ok(ours) => *ours,
+            Err(other) => ReplyError::Broken(other.to_string()),
+        },
+        error => ReplyError::Broken(format!("it cannot be read as server-sent events: {error}")),
     }
 }
 
@@ -450,5 +521,39 @@ fn header_value(value: &Value) -> String {
         text
     } else {
         format!("=?base64?{}?=", STANDARD.encode(text))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn error_of(content_type: &str, body: String) -> CallError {
+        let url = "http://server.invalid/mcp".parse().unwrap();
+        let client = Client::new(url, None, Dialect::Sep3415).unwrap();
+        let reply = http::Response::builder()
+            .header(CONTENT_TYPE, content_type)
+            .body(body)
+            .unwrap();
+        client.finish(json!({}), reply.into()).await.unwrap_err()
+    }
+
+    #[tokio::test]
+    async fn a_reply_is_known_to_be_too_large_as_json_and_as_a_stream() {
+        let answer = format!(r#"{{"result":"{}"}}"#, "x".repeat(MAX_REPLY));
+        let as_stream = error_of("text/event-stream", format!("data: {answer}\n\n")).await;
+        assert!(matches!(as_stream, CallError::TooLarge(_)), "{as_stream:?}");
+        let as_json = error_of("application/json", answer).await;
+        assert!(matches!(as_json, CallError::TooLarge(_)), "{as_json:?}");
+    }
+
+    #[tokio::test]
+    async fn a_line_that_breaks_a_stream_is_given_as_the_cause() {
+        let error = error_of("text/event-stream", "Starting up\n\n".into()).await;
+        let cause = Failure::from(error).to_string();
+        assert!(
+            cause.ends_with("server-sent events: invalid line"),
+            "{cause}"
+        );
     }
 }

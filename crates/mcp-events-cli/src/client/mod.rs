@@ -3,14 +3,12 @@
 mod admin;
 mod callback;
 mod flags;
-mod mask;
 mod mcp;
 
 pub(crate) use self::admin::{AdminClient, AdminFlags};
 pub(crate) use self::callback::{Callback, DEFAULT_LISTEN};
 pub(crate) use self::flags::{CallbackFlags, ServerFlags, http_url};
-pub(crate) use self::mask::Mask;
 pub(crate) use self::mcp::{
-    Client, EXTENSION, Exchange, Frames, HANDSHAKE_VERSION, Mode, TIMEOUT, VERSION, parse_dialect,
-    parse_object,
+    CallError, Client, EXTENSION, Exchange, Frames, HANDSHAKE_VERSION, Mode, TIMEOUT, VERSION,
+    parse_dialect, parse_object,
 };

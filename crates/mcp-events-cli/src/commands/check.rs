@@ -8,10 +8,9 @@ use serde_json::Value;
 
 use super::signals::stop_on_signal;
 use crate::check::{Report, ReportFlags, TriggerFlags, receiver, server};
-use crate::client::{
-    CallbackFlags, Client, Mask, ServerFlags, http_url, parse_dialect, parse_object,
-};
+use crate::client::{CallbackFlags, Client, ServerFlags, http_url, parse_dialect, parse_object};
 use crate::exit::Result;
+use crate::mask::Mask;
 use crate::net;
 use crate::span::Span;
 

@@ -2,11 +2,14 @@
 
 use std::io::ErrorKind;
 
+use clap::ValueEnum;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use url::Url;
 
-use crate::config::ConfigPath;
 use crate::config::starter::{Starter, random_token};
+use crate::config::{self, ConfigPath};
 use crate::exit::{Failure, Result};
+use crate::source::Provider;
 use crate::terminal::{program, say, shell_word};
 
 /// Write a commented config with fresh tokens
@@ -18,10 +21,10 @@ use crate::terminal::{program, say, shell_word};
 )]
 pub(crate) struct Init {
     /// Take events from this service, and print what to paste where
-    #[arg(long, value_parser = ["github", "slack", "stripe"])]
-    source: Option<String>,
+    #[arg(long, value_parser = provider_parser())]
+    source: Option<Provider>,
     /// The address of your tunnel or TLS proxy, if you have one already
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", value_parser = config::public_url)]
     public_url: Option<Url>,
     #[command(flatten)]
     config: ConfigPath,
@@ -33,11 +36,14 @@ impl Init {
             .public_url
             .as_ref()
             .map_or("<public_url>", |url| url.as_str().trim_end_matches('/'));
-        let (mut starter, instructions) = match self.source.as_deref() {
+        let (mut starter, instructions) = match self.source {
             Some(provider) => {
                 let (secret, instructions) =
                     instructions(provider, &format!("{base}/sources/{provider}"));
-                (Starter::with_source(provider, &secret), Some(instructions))
+                (
+                    Starter::with_source(&provider.to_string(), &secret),
+                    Some(instructions),
+                )
             }
             None => (Starter::new(), None),
         };
@@ -78,31 +84,23 @@ impl Init {
     }
 }
 
-/// The source's `secret`, and what to do on the provider's settings page. Only GitHub lets us choose the secret.
-fn instructions(provider: &str, url: &str) -> (toml::Value, String) {
-    let from_environment =
-        |name: &str| toml::Value::from(toml::Table::from_iter([("env".to_owned(), name.into())]));
-    match provider {
-        "github" => {
-            let secret = random_token();
-            let text = format!(
-                "In your GitHub repository, open Settings > Webhooks > Add webhook, and fill in:\n  Payload URL   {url}\n  \
-                 Content type  application/json\n  Secret        {secret}\n  Which events  Send me everything"
-            );
-            (secret.into(), text)
-        }
-        "slack" => (
-            from_environment("SLACK_SIGNING_SECRET"),
-            format!(
-                "It needs SLACK_SIGNING_SECRET, from your Slack app's Basic Information. Then under Event Subscriptions, fill in:\n  \
-                 Request URL  {url}\n  Bot events   message.channels, app_mention, reaction_added"
-            ),
-        ),
-        _ => (
-            from_environment("STRIPE_WEBHOOK_SECRET"),
-            format!(
-                "It needs STRIPE_WEBHOOK_SECRET, which Stripe shows once you add a webhook endpoint with this URL:\n  {url}"
-            ),
-        ),
+fn provider_parser() -> impl TypedValueParser<Value = Provider> {
+    PossibleValuesParser::new(["github", "slack", "stripe"])
+        .try_map(|name| Provider::from_str(&name, false))
+}
+
+/// The source's `secret`, and what to do on the provider's settings page.
+fn instructions(provider: Provider, url: &str) -> (toml::Value, String) {
+    let description = provider.catalog().provider;
+    let secret = random_token();
+    let mut text = format!("Set up {provider}:");
+    for (index, step) in description.steps(url, &secret).iter().enumerate() {
+        text += &format!("\n  {}. {step}", index + 1);
     }
+    let Some(variable) = description.issued_secret else {
+        return (secret.into(), text);
+    };
+    text += &format!("\nThe server needs that secret in {variable}.");
+    let from_environment = toml::Table::from_iter([("env".to_owned(), variable.into())]);
+    (from_environment.into(), text)
 }

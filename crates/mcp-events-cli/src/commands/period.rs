@@ -58,6 +58,11 @@ fn moment(text: &str, end: End, now: &ZonedDateTime) -> Option<Timestamp> {
         .replace("today", &now.date().to_string())
         .replace("yesterday", &now.date().yesterday().ok()?.to_string())
         .replace("now", "0s");
+    // jiff wants two digits for the hour after a date.
+    let text = &match text.split_once(' ') {
+        Some((day, time)) if time.find(':') == Some(1) => format!("{day} 0{time}"),
+        _ => text.clone(),
+    };
     if let Ok(time) = text.parse() {
         return Some(time);
     }
@@ -166,5 +171,12 @@ mod tests {
                 .to_string()
                 .contains("after --until")
         );
+    }
+
+    #[test]
+    fn an_hour_may_have_one_digit_after_a_day_too() {
+        for since in ["yesterday 9:00", "2026-10-01 9:00", "2026-10-01 9:00:00"] {
+            assert_eq!(read(since, "").unwrap()[0], "2026-10-01T07:00:00Z");
+        }
     }
 }

@@ -10,7 +10,7 @@ use crate::terminal::say;
 
 /// Run the server
 ///
-/// SIGTERM finishes what is under way and exits. SIGHUP reloads the event types and tokens.
+/// SIGTERM finishes what is under way and exits. SIGHUP reloads the event types, sources and tokens.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  mcp-events serve --config /etc/mcp-events.toml")]
 pub(crate) struct Serve {

@@ -94,3 +94,51 @@ impl Addresses {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_concealed_key_may_name_a_variable_that_is_not_set() {
+        let common = "
+            listen = UNSET
+            public_url = UNSET
+            store = UNSET
+            secret_key = UNSET
+            previous_secret_key = UNSET
+            delivery.proxy = UNSET
+            admin = { listen = UNSET, token = UNSET, publish_token = UNSET, read_token = UNSET }
+            auth.tokens = [{ token = UNSET, principal = 'me', link = true }]
+            auth.hook = { url = UNSET, secret = UNSET }
+            sources = [
+                { name = 'a', provider = 'standard-webhooks', access = 'authenticated', secret = [UNSET, UNSET] },
+                { name = 'b', provider = 'hmac', access = 'authenticated', secret = UNSET, signature = { header = 'X', key = 'base64' } },
+                { name = 'c', provider = 'poll', access = 'authenticated', poll = { url = UNSET, headers.X = UNSET } },
+                { name = 'd', provider = 'poll', access = 'authenticated', poll = { command = ['ls'], env.X = UNSET } },
+            ]
+        ";
+        for rest in [
+            "upstream = UNSET",
+            "upstream_command = ['cat']\nupstream_env.X = UNSET",
+            "auth.oauth = { issuer = UNSET, audience = UNSET, jwks_url = UNSET }",
+            "auth.oauth = { issuer = UNSET, introspection_url = UNSET, client_id = UNSET, client_secret = UNSET }",
+        ] {
+            let mut text = format!("{common}{rest}");
+            for index in 0..text.matches("UNSET").count() {
+                let variable = format!("{{ env = 'MCP_EVENTS_NEVER_SET_{index}' }}");
+                text = text.replacen("UNSET", &variable, 1);
+            }
+            let path = Path::new("config.toml");
+            if let Err(failure) = Outline::of_text(path, &text) {
+                panic!("{rest}: {failure}");
+            }
+
+            // An outline does not read the admin's keys.
+            let mut document = Document::new(path, text);
+            document.is_needed = |_| false;
+            let file: File = document.parse().unwrap();
+            assert!(document.admin(&file.admin).is_ok());
+        }
+    }
+}

@@ -69,7 +69,7 @@ impl Concealed {
         let (Self::Inline(place) | Self::Env { env: place } | Self::File { file: place }) = self;
         let hash = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, place.as_bytes());
         let hash = crate::source::hex(hash.as_ref());
-        if key.ends_with("url") || key.ends_with("issuer") {
+        if key == "upstream" || key.ends_with("url") || key.ends_with("issuer") {
             format!("https://{hash:.32}.invalid")
         } else if key.ends_with("listen") {
             "127.0.0.1:0".into()

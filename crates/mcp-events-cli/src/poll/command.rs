@@ -7,16 +7,19 @@ use tokio::io::{AsyncReadExt, BufReader};
 use tokio::process::Child;
 use tokio::time::timeout;
 
-use super::{MAX_ANSWER, too_large};
+use super::{MAX_ANSWER, MAX_QUOTE, too_large};
+use crate::mask::Mask;
 use crate::program::{self, Program};
 
-/// Of the line of stderr that an error quotes.
-const MAX_QUOTE: usize = 300;
 /// For the rest of its stderr, which a helper that it left running may hold open for good.
 const LAST_WORDS: Duration = Duration::from_millis(100);
 
 /// It may be cancelled, which ends the command.
-pub(super) async fn run(program: &Program, limit: Duration) -> Result<Vec<u8>, String> {
+pub(super) async fn run(
+    program: &Program,
+    limit: Duration,
+    mask: &Mask,
+) -> Result<Vec<u8>, String> {
     let name = program.name();
     let running = program.start(Stdio::null()).await;
     let mut running = running.map_err(|error| format!("{name} cannot be started: {error}"))?;
@@ -41,6 +44,7 @@ pub(super) async fn run(program: &Program, limit: Duration) -> Result<Vec<u8>, S
     Err(if last_words.is_empty() {
         cause
     } else {
+        let last_words = mask.start_of(&last_words, MAX_QUOTE);
         format!("{cause}; it last said: {last_words}")
     })
 }
@@ -72,9 +76,9 @@ async fn finish(
     };
     let read_stderr = async {
         let mut stderr = BufReader::new(stderr);
-        while let Some(line) = program::read_line(&mut stderr, MAX_QUOTE).await {
-            if !line.text.is_empty() {
-                *last_words = line.text;
+        while let Some(line) = program::read_log_line(&mut stderr).await {
+            if !line.is_empty() {
+                *last_words = line;
             }
         }
     };
@@ -85,5 +89,23 @@ async fn finish(
             timeout(LAST_WORDS, read_stderr).await.unwrap_or_default();
             outcome
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[cfg(unix)]
+    #[tokio::test]
+    async fn a_secret_at_the_end_of_the_quoted_last_words_is_masked() {
+        let script = format!("echo {}swordfish >&2; exit 1", "x".repeat(MAX_QUOTE - 5));
+        let words = vec!["sh".into(), "-c".into(), script];
+        let program = Program::new(words, ".".into(), Vec::new(), Vec::new());
+        let mask = Mask::new(["swordfish".into()], []);
+        let cause = run(&program, Duration::from_secs(30), &mask)
+            .await
+            .unwrap_err();
+        assert!(cause.ends_with("x***"), "{cause}");
     }
 }

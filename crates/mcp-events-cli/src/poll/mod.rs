@@ -14,12 +14,15 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::child::Child;
-use crate::client::{Client, Mask};
+use crate::client::Client;
 use crate::config;
+use crate::mask::Mask;
 use crate::source::{Recipe, Target};
 
 /// Of one answer.
 const MAX_ANSWER: usize = 16 << 20;
+/// Of the other side's words, in an error.
+const MAX_QUOTE: usize = 300;
 
 /// The upstream, once any child has been started.
 #[derive(Clone)]
@@ -121,7 +124,7 @@ impl Asker {
                     .map_err(too_slow)?;
             }
             Target::Command(program) => {
-                return Ok(Answer::of(command::run(&program, limit).await?));
+                return Ok(Answer::of(command::run(&program, limit, &self.mask).await?));
             }
             Target::Tool { name, arguments } => (
                 "tools/call",

@@ -4,7 +4,7 @@ use mcp_events::Dialect;
 use serde_json::Value;
 use url::Url;
 
-use super::{Asker, Upstream};
+use super::{Asker, MAX_QUOTE, Upstream};
 use crate::client::Client;
 use crate::json::Members;
 
@@ -31,16 +31,17 @@ impl Asker {
             .or(result["contents"].as_array());
         if result["isError"] == true {
             return Err(format!(
-                "the tool failed: {:.300}",
-                text(blocks.map_or(&[], |it| it))
+                "the tool failed: {}",
+                self.mask
+                    .start_of(&text(blocks.map_or(&[], |it| it)), MAX_QUOTE)
             ));
         }
         match (&result["structuredContent"], blocks) {
             (Value::Null, Some(blocks)) if self.recipe.lines => Ok(text(blocks)),
             (Value::Null, Some(blocks)) => Ok(list(blocks).unwrap_or_else(|| text(blocks))),
             (Value::Null, None) => Err(format!(
-                "the upstream's answer has no content: {:.300}",
-                result.to_string()
+                "the upstream's answer has no content: {}",
+                self.mask.start_of(&result.to_string(), MAX_QUOTE)
             )),
             (structured, _) => Ok(structured.to_string()),
         }
@@ -52,6 +53,7 @@ impl Asker {
             None => {
                 let mut session =
                     Client::over(self.client(&url, false)?, url, None, Dialect::Sep3415);
+                session.token_setting = "poll.headers";
                 session
                     .connect()
                     .await
@@ -97,4 +99,59 @@ fn text(blocks: &[Value]) -> String {
         text.map_or_else(|| block.to_string(), str::to_owned)
     };
     Vec::from_iter(blocks.iter().map(text)).join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    use std::time::Duration;
+
+    use axum::Router;
+    use http::header::AUTHORIZATION;
+    use http::{HeaderMap, StatusCode};
+    use serde_json::json;
+    use tokio_util::sync::CancellationToken;
+
+    use crate::net::Listener;
+    use crate::source::{Recipe, Target};
+
+    /// Why a poll fails whose upstream gives this answer to everything.
+    async fn cause(status: StatusCode, answer: Value) -> String {
+        let listener = Listener::bind("127.0.0.1:0", "the test").await.unwrap();
+        let upstream = Upstream::Url(listener.url().parse().unwrap());
+        let router = Router::new().fallback(async move || (status, axum::Json(answer)));
+        tokio::spawn(listener.serve(router, CancellationToken::new()));
+        let recipe = Recipe {
+            target: Target::Resource("status://now".into()),
+            headers: HeaderMap::from_iter([(AUTHORIZATION, "swordfish".parse().unwrap())]),
+            every: Duration::from_secs(60),
+            timeout: Duration::from_secs(30),
+            ignore: Vec::new(),
+            lines: false,
+        };
+        let mut asker = Asker::new(&recipe, Some(upstream));
+        asker
+            .ask_upstream("resources/read", json!({}))
+            .await
+            .unwrap_err()
+    }
+
+    #[tokio::test]
+    async fn a_secret_at_the_end_of_a_quoted_answer_is_masked() {
+        let secret_at = |start: usize| format!("{}swordfish", "x".repeat(start));
+        for result in [
+            json!({ "isError": true, "content": [{ "text": secret_at(MAX_QUOTE - 5) }] }),
+            json!({ "a": secret_at(MAX_QUOTE - 5 - r#"{"a":""#.len()) }),
+        ] {
+            let cause = cause(StatusCode::OK, json!({ "result": result })).await;
+            assert!(cause.contains("x***"), "{cause}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_401_advises_the_polls_headers() {
+        let cause = cause(StatusCode::UNAUTHORIZED, json!({})).await;
+        assert!(cause.ends_with("in poll.headers"), "{cause}");
+    }
 }

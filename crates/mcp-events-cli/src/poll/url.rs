@@ -58,7 +58,9 @@ impl Asker {
             etag: header(ETAG),
             last_modified: header(LAST_MODIFIED),
         };
-        let body = net::read_reply(reply, MAX_ANSWER).await?;
+        let body = net::read_reply(reply, MAX_ANSWER)
+            .await
+            .map_err(|error| error.to_string())?;
         Ok(Answer::New { body, validators })
     }
 

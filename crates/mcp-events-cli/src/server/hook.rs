@@ -66,7 +66,7 @@ impl Hook {
         }
         let answer = net::read_reply(reply, MAX_ANSWER)
             .await
-            .map_err(Outage::new)?;
+            .map_err(|error| Outage::new(error.to_string()))?;
         let allow = serde_json::from_slice::<Value>(&answer).unwrap_or_default()["allow"].as_bool();
         allow.ok_or_else(|| {
             Outage::new(r#"its answer is neither {"allow": true} nor {"allow": false}"#)

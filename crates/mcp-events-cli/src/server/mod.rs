@@ -107,9 +107,9 @@ impl Server {
         })
     }
 
-    /// Takes the new config's event types and tokens, and logs what has changed.
+    /// Takes the new config's event types, sources and tokens, and logs what has changed.
     pub(crate) async fn reload(&mut self, config: Result<Config>) {
-        const UNCHANGED: &str = "not reloaded, so the old event types and tokens stay";
+        const UNCHANGED: &str = "not reloaded, so the old event types, sources and tokens stay";
         let config = match config {
             Ok(config) => config,
             Err(failure) => return tracing::error!("{UNCHANGED}: {failure}"),
@@ -117,7 +117,7 @@ impl Server {
         self.auth.set(&config);
         match self.events.reload(config.catalog.clone()).await {
             Ok(ended) => tracing::info!(
-                "reloaded the event types and tokens, which ended {ended} subscriptions; other keys need a restart"
+                "reloaded the event types, sources and tokens, which ended {ended} subscriptions; other keys need a restart"
             ),
             Err(unfinished @ OperationError::Unfinished { .. }) => {
                 tracing::error!("reloaded: {unfinished}")

@@ -10,6 +10,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::place::scalar;
 use super::{Item, Place, Provider, Recipe, Source, Target, feed};
+use crate::mask::Mask;
 
 const MAX_ITEMS: usize = 100_000;
 /// Each level reads its text again, so what lies deeper is compared as it is written.
@@ -42,7 +43,12 @@ pub(crate) enum Change<'a> {
 }
 
 /// The error says why the answer holds no list, which is not the same as an empty one.
-pub(crate) fn list(source: &Source, recipe: &Recipe, answer: &[u8]) -> Result<Listing, String> {
+pub(crate) fn list(
+    source: &Source,
+    recipe: &Recipe,
+    answer: &[u8],
+    mask: &Mask,
+) -> Result<Listing, String> {
     let whole = match (&recipe.target, source.provider) {
         (Target::Url(url), Provider::Feed) => feed::entries(answer, url)?,
         _ => json_or_text(String::from_utf8_lossy(answer).trim_start_matches('\u{feff}')),
@@ -63,7 +69,7 @@ pub(crate) fn list(source: &Source, recipe: &Recipe, answer: &[u8]) -> Result<Li
 
     let (mut listing, mut keys) = (Listing::default(), HashSet::new());
     let mut problems = Problems::default();
-    for json in split(source, recipe, answer, &whole)? {
+    for json in split(source, recipe, answer, &whole, mask)? {
         let hash = content_hash(&json, &ignored);
         let Some((id, key)) = identify(source, &json, hash) else {
             problems.without_id += 1;
@@ -80,7 +86,7 @@ pub(crate) fn list(source: &Source, recipe: &Recipe, answer: &[u8]) -> Result<Li
             problems.repeated.push(id.unwrap_or_default());
         }
     }
-    listing.problems = problems.describe(source);
+    listing.problems = problems.describe(source, mask);
     match listing.problems.first() {
         Some(problem) if listing.entries.is_empty() => Err(problem.clone()),
         _ => Ok(listing),
@@ -157,12 +163,13 @@ fn split(
     recipe: &Recipe,
     answer: &[u8],
     whole: &RawValue,
+    mask: &Mask,
 ) -> Result<Vec<Box<RawValue>>, String> {
     let pointer = source.description.items.as_ref();
     let place = pointer.map_or("", |it| it.as_str());
     let found = pointer.and_then(|it| it.find(whole));
     let missing = |what: &str| {
-        let start = format!("{:.100}", whole.get());
+        let start = mask.start_of(whole.get(), 100);
         if let Err(error) = serde_json::from_slice::<&RawValue>(answer)
             && whole.get().starts_with('"')
         {
@@ -303,7 +310,7 @@ struct Problems {
 }
 
 impl Problems {
-    fn describe(&self, source: &Source) -> Vec<String> {
+    fn describe(&self, source: &Source, mask: &Mask) -> Vec<String> {
         let items = |count: usize| {
             if count == 1 {
                 "1 item is".into()
@@ -319,11 +326,38 @@ impl Problems {
             ));
         }
         if let Some(first) = self.repeated.first() {
-            let (items, first) = (items(self.repeated.len()), format!("{first:.64}"));
+            let (items, first) = (items(self.repeated.len()), mask.start_of(first, 64));
             problems.push(format!(
                 "{items} left out, with the same id as an earlier one, such as {first:?}"
             ));
         }
         problems
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Outline;
+    use crate::source::Arrival;
+
+    #[test]
+    fn a_secret_at_the_end_of_a_quoted_answer_or_id_is_masked() {
+        let config = "[[sources]]\nname = 'it'\nprovider = 'poll'\naccess = 'authenticated'\nitems = ''\npoll.command = ['ls']";
+        let outline = Outline::of_text("config.toml".as_ref(), config).unwrap();
+        let source = &outline.sources[0];
+        let Arrival::Poll(recipe) = &source.arrival else {
+            panic!("it is polled");
+        };
+        let mask = Mask::new(["swordfish".into()], []);
+
+        let page = format!("{}swordfish", "x".repeat(94));
+        let cause = list(source, recipe, page.as_bytes(), &mask).err().unwrap();
+        assert!(cause.contains("x***"), "{cause}");
+
+        let id = format!("{}swordfish", "x".repeat(59));
+        let twice = json!([id, id]).to_string();
+        let listing = list(source, recipe, twice.as_bytes(), &mask).unwrap();
+        assert!(listing.problems[0].contains("x***"));
     }
 }

@@ -52,7 +52,7 @@ impl Pointer {
         for step in self.steps() {
             json = if json.get().starts_with('[') {
                 let items: Vec<&RawValue> = serde_json::from_str(json.get()).ok()?;
-                items.get(step.parse::<usize>().ok()?)?
+                items.get(index(&step)?)?
             } else {
                 let members: HashMap<String, &RawValue> = serde_json::from_str(json.get()).ok()?;
                 members.get(&step)?
@@ -60,6 +60,12 @@ impl Pointer {
         }
         Some(json)
     }
+}
+
+/// RFC 6901, section 4, allows no sign and no leading zero.
+fn index(step: &str) -> Option<usize> {
+    let index: usize = step.parse().ok()?;
+    (index.to_string() == step).then_some(index)
 }
 
 /// The name of a header.
@@ -158,5 +164,24 @@ pub(super) fn scalar(json: &RawValue) -> Option<String> {
         Some(text.into())
     } else {
         serde_json::from_str(text).ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_index_has_no_sign_and_no_leading_zero() {
+        let list: &RawValue = serde_json::from_str("[5,6]").unwrap();
+        for (pointer, found) in [
+            ("/0", Some("5")),
+            ("/1", Some("6")),
+            ("/01", None),
+            ("/+1", None),
+        ] {
+            let pointer = Pointer(pointer.into());
+            assert_eq!(pointer.find(list).map(RawValue::get), found, "{pointer:?}");
+        }
     }
 }

@@ -130,3 +130,21 @@ fn is_meant_as_json(headers: &HeaderMap, text: &str) -> bool {
         _ => text.trim_start().starts_with(['{', '[']),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Outline;
+
+    #[test]
+    fn a_gitlab_request_is_known_by_its_own_uuid_and_not_by_the_one_that_it_shares() {
+        let config =
+            "[[sources]]\nname = 'it'\nprovider = 'gitlab'\naccess = 'authenticated'\nsecret = 's'";
+        let outline = Outline::of_text("config.toml".as_ref(), config).unwrap();
+        let mut headers = HeaderMap::new();
+        headers.insert("x-gitlab-event-uuid", "shared".parse().unwrap());
+        headers.insert("x-gitlab-webhook-uuid", "own".parse().unwrap());
+        let item = identified(&outline.sources[0], &headers, RawValue::NULL, None).unwrap();
+        assert_eq!(item.id.as_deref(), Some("own"));
+    }
+}

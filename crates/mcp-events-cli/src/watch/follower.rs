@@ -17,10 +17,10 @@ use url::Url;
 
 use super::State;
 use super::inbox::{News, Outbox, Page};
-use crate::client::{Client, Exchange, Mask, TIMEOUT};
+use crate::client::{CallError, Client, Exchange, TIMEOUT};
 use crate::exit::{Failure, Result};
 use crate::json::Members;
-use crate::net;
+use crate::mask::Mask;
 use crate::terminal::plain;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -187,14 +187,18 @@ impl Follower {
         if let Some(size) = self.page_size {
             params["maxEvents"] = size.into();
         }
-        let exchange = self.client.call("events/poll", params.clone()).await;
-        if exchange
-            .as_ref()
-            .is_err_and(|failure| failure.to_string().contains(net::TOO_LARGE))
+        let answer = match self
+            .client
+            .call_for_page("events/poll", params.clone())
+            .await
         {
-            self.page_size = Some(self.page_size.unwrap_or(USUAL_PAGE).div_ceil(10));
-        }
-        let answer = accepted(&exchange.map_err(Break::Lost)?)?;
+            Ok(exchange) => accepted(&exchange)?,
+            Err(CallError::TooLarge(failure)) => {
+                self.page_size = Some(self.page_size.unwrap_or(USUAL_PAGE).div_ceil(10));
+                return Err(Break::Lost(failure));
+            }
+            Err(CallError::Other(failure)) => return Err(Break::Lost(failure)),
+        };
         let events = match answer.get::<Option<Vec<Box<RawValue>>>>("events") {
             None if answer.has("events") => {
                 return Err(Break::Lost(Failure::failed(
@@ -252,7 +256,14 @@ impl Follower {
             let message = timeout(patience, frames.next_members())
                 .await
                 .map_err(|_| lost("the stream fell silent"))?;
-            let message = message.ok_or_else(|| lost("the stream ended"))?;
+            let message = match message {
+                Ok(Some(message)) => message,
+                Ok(None) => return Err(lost("the stream ended")),
+                Err(error) => {
+                    let failure = Failure::failed(format!("the stream broke: {error}"));
+                    return Err(Break::Lost(failure));
+                }
+            };
             let Some(method) = message.get::<String>("method") else {
                 accepted(&Exchange::new(
                     frames.request,

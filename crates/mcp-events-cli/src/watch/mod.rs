@@ -24,8 +24,9 @@ use tokio_util::sync::CancellationToken;
 use self::follower::{Backoff, Break, Feed, Follower, accepted};
 pub(crate) use self::inbox::{Inbox, Outbox};
 pub(crate) use self::state::State;
-use crate::client::{CallbackFlags, Client, EXTENSION, Mask, Mode};
+use crate::client::{CallbackFlags, Client, EXTENSION, Mode};
 use crate::exit::{Failure, Result};
+use crate::mask::Mask;
 
 /// What to follow, and how.
 pub(crate) struct Watch {

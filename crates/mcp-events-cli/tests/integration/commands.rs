@@ -238,6 +238,43 @@ async fn init_writes_a_valid_config_with_fresh_tokens_and_never_overwrites() {
 }
 
 #[tokio::test]
+async fn init_refuses_a_public_url_that_serve_would() {
+    let directory = tempfile::tempdir().unwrap();
+    let arguments = ["init", "--public-url", "https://x.example/mcp"];
+    let refused = run(command(directory.path(), &arguments), b"").await;
+    assert_eq!(refused.code, Some(2));
+    assert!(refused.stderr.contains("must stop before /mcp"));
+    assert!(!directory.path().join("mcp-events.toml").exists());
+}
+
+#[tokio::test]
+async fn init_prints_the_catalogs_steps_and_where_the_secret_goes() {
+    for (provider, step, secret) in [
+        (
+            "github",
+            "2. Payload URL: <public_url>/sources/github",
+            "secret = \"",
+        ),
+        ("slack", "4. Install the app", "SLACK_SIGNING_SECRET"),
+        (
+            "stripe",
+            "3. Endpoint URL: <public_url>/sources/stripe",
+            "STRIPE_WEBHOOK_SECRET",
+        ),
+    ] {
+        let directory = tempfile::tempdir().unwrap();
+        let init = run(
+            command(directory.path(), &["init", "--source", provider]),
+            b"",
+        )
+        .await;
+        assert!(init.stdout.contains(step), "{init:?}");
+        let config = fs::read_to_string(directory.path().join("mcp-events.toml")).unwrap();
+        assert!(config.contains(secret), "{provider}");
+    }
+}
+
+#[tokio::test]
 async fn dev_shows_the_whole_loop_and_its_curl_suggestion_works_when_pasted() {
     let directory = tempfile::tempdir().unwrap();
     run(command(directory.path(), &["init"]), b"").await;

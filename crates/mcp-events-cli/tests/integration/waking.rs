@@ -571,3 +571,18 @@ async fn a_channel_waits_for_its_client_keeps_text_within_its_tag_and_ends_with_
     drop(input);
     assert_eq!(channel.code().await, Some(0));
 }
+
+#[tokio::test]
+async fn a_channel_holds_its_backlog_for_three_seconds_after_its_client_is_ready() {
+    let home = Home::start("").await;
+    let mut channel = home.spawn(&["channel", "comment.created"]);
+    let mut input = channel.child.stdin.take().unwrap();
+    let mut output = lines(&mut channel.child.stdout);
+    channel.said("watching").await;
+    home.server.comment(["c1"]).await;
+    let began = std::time::Instant::now();
+    let ready = b"{\"jsonrpc\":\"2.0\",\"method\":\"notifications/initialized\"}\n";
+    input.write_all(ready).await.unwrap();
+    line_with(&mut output, "notifications/claude/channel").await;
+    assert!(began.elapsed().as_secs() >= 3);
+}

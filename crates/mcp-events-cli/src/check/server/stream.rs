@@ -165,10 +165,16 @@ async fn open(run: &Run, more: Value) -> Verdict<(Option<Frames>, Exchange)> {
     {
         Err(plain) => Ok((None, plain)),
         Ok(mut frames) => {
-            let first = timeout(run.wait, frames.next()).await.ok().flatten();
-            let first = first.ok_or_else(|| {
-                unanswered(format!("the stream said nothing within {:?}", run.wait))
-            })?;
+            let first = match timeout(run.wait, frames.next()).await {
+                Ok(Ok(Some(first))) => first,
+                Ok(Err(error)) => return Err(unanswered(format!("the stream broke: {error}"))),
+                Ok(Ok(None)) | Err(_) => {
+                    return Err(unanswered(format!(
+                        "the stream said nothing within {:?}",
+                        run.wait
+                    )));
+                }
+            };
             let first = evidence(&frames, first);
             Ok((Some(frames), first))
         }
@@ -185,14 +191,15 @@ async fn next(
     let search = async {
         loop {
             match frames.next().await {
-                Some(message) if !is(&message, kind) => {}
+                Ok(Some(message)) if !is(&message, kind) => {}
                 found => return found,
             }
         }
     };
     match timeout(limit, search).await {
-        Ok(Some(message)) => tagged(evidence(frames, message)),
-        Ok(None) => Err(active.fault(format!("the stream ended before any {kind}"))),
+        Ok(Ok(Some(message))) => tagged(evidence(frames, message)),
+        Ok(Ok(None)) => Err(active.fault(format!("the stream ended before any {kind}"))),
+        Ok(Err(error)) => Err(active.fault(format!("the stream broke before any {kind}: {error}"))),
         Err(_) => Err(active.fault(format!("no {kind} came within {limit:?}"))),
     }
 }
@@ -207,12 +214,7 @@ fn tagged(message: Exchange) -> Verdict<Exchange> {
 }
 
 fn evidence(frames: &Frames, answer: Value) -> Exchange {
-    Exchange {
-        text: answer.to_string(),
-        request: frames.request.clone(),
-        status: StatusCode::OK,
-        answer,
-    }
+    Exchange::new(frames.request.clone(), StatusCode::OK, answer.to_string())
 }
 
 fn is(message: &Value, kind: &str) -> bool {

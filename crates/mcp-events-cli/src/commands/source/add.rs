@@ -4,7 +4,7 @@ use std::fs::{self, OpenOptions};
 use std::io::{ErrorKind, Write};
 
 use mcp_events::webhook::Secret;
-use toml::de::DeTable;
+use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
 use crate::client::http_url;
@@ -230,7 +230,11 @@ impl Add {
 fn with_source(text: &str, table: &Table) -> String {
     let body = text.trim_start_matches('\u{feff}');
     let root = DeTable::parse_recoverable(body).0;
-    let list = root.get_ref().get("sources").map(|list| list.span().start);
+    let list = root
+        .get_ref()
+        .get("sources")
+        .filter(|value| matches!(value.get_ref(), DeValue::Array(_)))
+        .map(|list| list.span().start);
     // TOML lets no [[sources]] follow a list that is written inline.
     if let Some(start) = list.filter(|&start| !body[start..].starts_with("[[")) {
         let (before, after) = text.split_at(text.len() - body.len() + start + 1);
@@ -243,4 +247,18 @@ fn with_source(text: &str, table: &Table) -> String {
     lines.extend(table.iter().map(|(key, value)| format!("{key} = {value}")));
     let end = if text.contains("\r\n") { "\r\n" } else { "\n" };
     format!("{text}{}{end}", lines.join(end))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sources_that_are_no_list_are_left_as_they_are_and_refused() {
+        for old in ["sources = é\n", "sources = 'é'\n", "sources ="] {
+            let new = with_source(old, &Table::new());
+            assert!(new.starts_with(old), "{new}");
+            assert!(Outline::of_text("config.toml".as_ref(), &new).is_err());
+        }
+    }
 }

@@ -73,7 +73,7 @@ impl DryRun {
         self.print(
             source,
             recipe,
-            &changes::list(source, recipe, &body).map_err(failed)?,
+            &changes::list(source, recipe, &body, &asker.mask).map_err(failed)?,
         )
     }
 

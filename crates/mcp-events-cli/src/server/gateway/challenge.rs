@@ -56,8 +56,27 @@ impl Challenger {
 
 /// RFC 6750 allows no quote or backslash within the values that are read here.
 fn parameter<'a>(challenge: &'a str, name: &str) -> Option<&'a str> {
-    let (_, rest) = challenge.split_once(&format!("{name}=\""))?;
+    let opening = format!("{name}=\"");
+    let is_whole_name = |at: usize| at == 0 || challenge[..at].ends_with([' ', '\t', ',']);
+    let (at, _) = challenge
+        .match_indices(&opening)
+        .find(|&(at, _)| is_whole_name(at))?;
+    let rest = &challenge[at + opening.len()..];
     rest.split_once('"')
         .map(|(value, _)| value)
         .filter(|value| !value.contains('\\'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_parameter_is_known_by_its_whole_name() {
+        assert_eq!(parameter(r#"Bearer x_scope="a""#, "scope"), None);
+        assert_eq!(
+            parameter(r#"Bearer x_scope="a",scope="b c""#, "scope"),
+            Some("b c")
+        );
+    }
 }

@@ -4,9 +4,11 @@
 //! know whether its last write landed, never makes an event twice.
 
 use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use mcp_events::NewEvent;
 use mcp_events::host::{Host, SeenChange};
 use mcp_events::report::RefusalKind;
@@ -19,7 +21,7 @@ use tokio::time::{Instant, sleep_until};
 use super::Shared;
 use crate::poll::{Answer, Asker, Fault, Validators};
 use crate::source::changes::{self, Change};
-use crate::source::{Arrival, Recipe, Source};
+use crate::source::{Arrival, Recipe, Source, Target};
 
 /// How often a node that does not poll looks whether it has become the one.
 const STANDBY: Duration = Duration::from_secs(1);
@@ -63,11 +65,21 @@ pub(super) async fn run(shared: Arc<Shared>, mut sources: watch::Receiver<Arc<So
     };
     // When the other side's `Retry-After` runs out.
     let mut quiet_until = Instant::now();
+    let mut polled_url = None;
     loop {
         let source = sources.borrow_and_update().clone();
         let Arrival::Poll(recipe) = &source.arrival else {
             return;
         };
+        // A `Retry-After` speaks only for the URL that gave it.
+        let url = match &recipe.target {
+            Target::Url(url) => Some(url.clone()),
+            _ => None,
+        };
+        if url != polled_url {
+            quiet_until = Instant::now();
+            polled_url = url;
+        }
         let mut asker = Asker::new(recipe, shared.surroundings.upstream.clone());
         // A reload polls at once, so that its effect can be seen.
         let mut due = quiet_until;
@@ -83,7 +95,10 @@ pub(super) async fn run(shared: Arc<Shared>, mut sources: watch::Receiver<Arc<So
                 continue;
             }
             due = Instant::now() + recipe.every;
-            let fault = poller.poll(&source, recipe, &mut asker).await.err();
+            let fault = poller
+                .poll_and_survive(&source, recipe, &mut asker)
+                .await
+                .err();
             if let Some(wait) = fault.as_ref().and_then(|it| it.retry_after) {
                 quiet_until = Instant::now() + wait;
                 due = due.max(quiet_until);
@@ -97,6 +112,25 @@ pub(super) async fn run(shared: Arc<Shared>, mut sources: watch::Receiver<Arc<So
 }
 
 impl Poller<'_> {
+    /// A panic is a failed poll. It would otherwise end the task, and leave the source looking healthy.
+    async fn poll_and_survive(
+        &mut self,
+        source: &Source,
+        recipe: &Recipe,
+        asker: &mut Asker,
+    ) -> Result<(), Fault> {
+        let poll = AssertUnwindSafe(self.poll(source, recipe, asker));
+        match poll.catch_unwind().await {
+            Ok(outcome) => outcome,
+            Err(_) => {
+                // It may be half changed, so the next poll reads it from the store.
+                self.memory = Memory::default();
+                let cause = "mcp-events panicked, which is a bug; its stderr says where";
+                Err(cause.to_owned().into())
+            }
+        }
+    }
+
     async fn poll(
         &mut self,
         source: &Source,
@@ -114,7 +148,7 @@ impl Poller<'_> {
         let Answer::New { body, validators } = asker.ask(known).await? else {
             return Ok(());
         };
-        let listing = block_in_place(|| changes::list(source, recipe, &body))?;
+        let listing = block_in_place(|| changes::list(source, recipe, &body, &asker.mask))?;
         drop(body);
         self.report_problems(
             &source.name,
@@ -161,7 +195,7 @@ impl Poller<'_> {
             tracing::info!(
                 source = source.name,
                 items,
-                "took the baseline, which wakes nobody"
+                "took the baseline, which wakes nobody; changes count from now on"
             );
         }
         Ok(())

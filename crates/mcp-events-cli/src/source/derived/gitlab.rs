@@ -5,9 +5,10 @@ use serde_json::{Value, json};
 use super::list;
 
 /// The accounts that GitLab itself acts through.
-const BOTS: [&str; 7] = [
+const BOTS: [&str; 8] = [
     "alert-bot",
     "automation-bot",
+    "gitlab-admin-bot",
     "gitlab-bot",
     "gitlab-security-bot",
     "gitlabduo",

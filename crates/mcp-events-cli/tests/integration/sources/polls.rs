@@ -466,6 +466,32 @@ async fn a_url_is_asked_conditionally_and_not_before_its_retry_after() {
 }
 
 #[tokio::test]
+async fn a_retry_after_does_not_hold_back_the_url_that_a_reload_brings() {
+    let (origin, site) = site("1").await;
+    site.lock().refusal = Some((StatusCode::TOO_MANY_REQUESTS, "3600"));
+    let polling = |query: &str| {
+        source(
+            "poll",
+            &format!("poll = {{ url = '{origin}/page?{query}', every = '20ms' }}"),
+        )
+    };
+    let mut server = Server::start(&polling("old")).await;
+    server.logged("the URL answered 429").await;
+    server.reload(&polling("new")).await;
+    server.logged("polls work again").await;
+}
+
+#[tokio::test]
+async fn the_log_tells_of_a_baseline_once_and_that_sources_reload() {
+    let mut server = started(LIST, r#"{"rows":[]}"#).await;
+    server.reload("").await;
+    polled(&server).await;
+    let log = server.log();
+    assert_eq!(log.matches("changes count from now on").count(), 1);
+    assert!(log.contains("reloaded the event types, sources and tokens"));
+}
+
+#[tokio::test]
 async fn a_redirect_takes_no_header_to_another_origin() {
     let (elsewhere, site) = site("1").await;
     let origin = serve(

@@ -341,6 +341,43 @@ async fn github_reviews_comments_and_alerts_are_found_as_a_person_would_ask() {
 }
 
 #[tokio::test]
+async fn an_alert_that_reaches_main_through_a_pull_request_matches_main_while_it_is_open() {
+    let github = Vendor::start("github").await;
+    let name = "code_scanning_alert.opened";
+    github
+        .send(name, "found", json!({ "/ref": "refs/pull/1/merge" }))
+        .await;
+    for state in ["dismissed", "fixed", "open"] {
+        let changes = json!({ "/action": "appeared_in_branch", "/alert/state": state });
+        github.send(name, state, changes).await;
+    }
+    github
+        .expect(name, &[(json!({ "branch": "main" }), &["open"])])
+        .await;
+}
+
+#[tokio::test]
+async fn gitlabs_work_items_are_issues_and_its_admin_bot_is_a_bot() {
+    let gitlab = Vendor::start("gitlab").await;
+    for (name, id) in [("issue.opened", "opened"), ("issue.closed", "closed")] {
+        gitlab
+            .send(name, id, json!({ "/object_kind": "work_item" }))
+            .await;
+        gitlab.expect(name, &[(json!({}), &[id])]).await;
+    }
+    let name = "comment.created";
+    gitlab
+        .send(name, "bot", json!({ "/user/username": "GitLab-Admin-Bot" }))
+        .await;
+    gitlab
+        .expect(
+            name,
+            &[(json!({}), &[]), (json!({ "skip_bots": false }), &["bot"])],
+        )
+        .await;
+}
+
+#[tokio::test]
 async fn gitlab_tells_branches_from_tags_and_forks_and_people_from_bots() {
     let gitlab = Vendor::start("gitlab").await;
     let name = "commits.pushed";

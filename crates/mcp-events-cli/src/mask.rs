@@ -40,35 +40,47 @@ impl Mask {
 
     /// Masks before it cuts, so that no half of a secret is left.
     pub(crate) fn clean(&self, text: &str) -> String {
-        let text = self
-            .0
-            .iter()
-            .fold(text.to_owned(), |text, secret| text.replace(secret, "***"));
-        let text = PREFIXES
-            .into_iter()
-            .fold(text, |text, prefix| hide_after(prefix, &text));
+        let text = self.hide(text);
         match text.char_indices().nth(MAX_CHARS) {
             Some((end, _)) => format!("{}… ({} bytes in all)", plain(&text[..end]), text.len()),
             None => plain(&text),
         }
     }
 
+    /// The start of a text, for a message to quote. It too masks before it cuts.
+    pub(crate) fn start_of(&self, text: &str, max_chars: usize) -> String {
+        self.hide(text).chars().take(max_chars).collect()
+    }
+
     pub(crate) fn failure(&self, failure: impl ToString) -> Failure {
         Failure::failed(self.clean(&failure.to_string()))
+    }
+
+    fn hide(&self, text: &str) -> String {
+        let mut text = text.to_owned();
+        for secret in &self.0 {
+            text = text.replace(secret, "***");
+        }
+        for prefix in PREFIXES {
+            text = hide_after(prefix, &text);
+        }
+        text
     }
 }
 
 fn hide_after(prefix: &str, text: &str) -> String {
     let mut pieces = text.split(prefix);
-    let first = pieces.next().unwrap_or_default().to_owned();
-    pieces.fold(first, |done, piece| {
+    let mut hidden = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
         let rest =
             piece.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || "+/=-_.~".contains(c));
-        format!(
-            "{done}{prefix}{}{rest}",
-            if rest.len() < piece.len() { "***" } else { "" }
-        )
-    })
+        hidden += prefix;
+        if rest.len() < piece.len() {
+            hidden += "***";
+        }
+        hidden += rest;
+    }
+    hidden
 }
 
 #[cfg(test)]

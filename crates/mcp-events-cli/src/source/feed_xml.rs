@@ -1,0 +1,87 @@
+//! One pass over a feed's XML before feed-rs reads it, to mend what that would refuse and note what it would not tell.
+
+use std::collections::HashSet;
+
+use quick_xml::encoding::DecodingReader;
+use quick_xml::events::{BytesStart, BytesText, Event};
+use quick_xml::{Reader, Writer};
+
+/// An item lies within `<rss>` and `<channel>` at most.
+const MAX_ITEM_DEPTH: usize = 2;
+
+#[derive(Default)]
+pub(super) struct Prepared {
+    /// In UTF-8.
+    pub(super) bytes: Vec<u8>,
+    /// How many items or entries it has.
+    pub(super) items: usize,
+    /// The items, counted from 0, whose `guid` says that it is their address.
+    pub(super) permalinks: HashSet<usize>,
+}
+
+pub(super) fn prepare(xml: &[u8]) -> quick_xml::Result<Prepared> {
+    let mut reader = Reader::from_reader(DecodingReader::new(xml));
+    reader.config_mut().expand_empty_elements = true;
+    let mut writer = Writer::new(Vec::new());
+    let mut prepared = Prepared::default();
+    let mut buffer = Vec::new();
+    let mut depth = 0;
+    loop {
+        buffer.clear();
+        match reader.read_event_into(&mut buffer)? {
+            // It is not copied, since the copy has another encoding.
+            Event::Decl(declaration) => {
+                if let Some(encoding) = declaration.encoder() {
+                    reader.get_mut().set_encoding(encoding);
+                }
+            }
+            Event::Start(mut start) => {
+                prepared.note(&start, depth);
+                // feed-rs refuses a feed for a `podcast:person` whose role or group it does not know.
+                if start.local_name().as_ref() == "person" {
+                    start.clear_attributes();
+                }
+                writer.write_event(Event::Start(start))?;
+                depth += 1;
+            }
+            Event::End(end) => {
+                // It also refuses one for an empty `media:title` or `media:description`. Readers drop the space.
+                let has_prefix = end.name().prefix().is_some();
+                if has_prefix && matches!(end.local_name().as_ref(), "title" | "description") {
+                    writer.write_event(Event::Text(BytesText::new(" ")))?;
+                }
+                writer.write_event(Event::End(end))?;
+                depth -= 1;
+                // What a web server adds after the feed does no harm.
+                if depth == 0 {
+                    break;
+                }
+            }
+            Event::Eof => break,
+            other => writer.write_event(other)?,
+        }
+    }
+    prepared.bytes = writer.into_inner();
+    Ok(prepared)
+}
+
+impl Prepared {
+    fn note(&mut self, start: &BytesStart<'_>, depth: usize) {
+        match start.name().as_ref() {
+            "item" | "entry" if depth <= MAX_ITEM_DEPTH => self.items += 1,
+            "guid" if self.items > 0 && is_permalink(start) => {
+                self.permalinks.insert(self.items - 1);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// RSS 2.0 takes a `guid` for one unless it says otherwise.
+fn is_permalink(guid: &BytesStart<'_>) -> bool {
+    match guid.try_get_attribute("isPermaLink") {
+        Ok(Some(attribute)) => attribute.value == "true",
+        Ok(None) => true,
+        Err(_) => false,
+    }
+}

@@ -1,16 +1,19 @@
 //! The `mcp-events` binary.
 
+mod backoff;
 mod check;
 mod child;
 mod client;
 mod commands;
 mod config;
 mod exit;
+mod ids;
 mod json;
 mod mask;
 mod net;
 mod poll;
 mod program;
+mod rpc;
 mod sample;
 mod server;
 mod source;

@@ -103,7 +103,15 @@ impl Listener {
     }
 }
 
-pub(crate) fn local_url(address: SocketAddr) -> String {
+/// The URL at which this machine reaches a `listen` address, which may have a name for its host.
+pub(crate) fn listen_url(listen: &str) -> String {
+    match listen.parse() {
+        Ok(address) => local_url(address),
+        Err(_) => format!("http://{listen}"),
+    }
+}
+
+fn local_url(address: SocketAddr) -> String {
     if address.ip().is_unspecified() {
         format!("http://127.0.0.1:{}", address.port())
     } else {
@@ -233,6 +241,13 @@ pub(crate) fn cause(error: reqwest::Error) -> String {
         .last()
         .unwrap_or(&error)
         .to_string()
+}
+
+/// `None` unless it is a URL that starts with `http://` or `https://`.
+pub(crate) fn web_url(text: &str) -> Option<Url> {
+    Url::parse(text)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"))
 }
 
 pub(crate) fn is_loopback(url: &Url) -> bool {

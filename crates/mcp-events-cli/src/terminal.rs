@@ -110,7 +110,7 @@ pub(crate) fn shell_word(text: &str) -> String {
 }
 
 /// How to run this binary again from any directory.
-pub(crate) fn program() -> String {
+pub(crate) fn own_command() -> String {
     let typed = std::env::args_os()
         .next()
         .map(std::path::PathBuf::from)

@@ -23,11 +23,6 @@ const TIMESTAMP: &str = "webhook-timestamp";
 const SIGNATURE: &str = "webhook-signature";
 const SUBSCRIPTION: &str = "x-mcp-subscription-id";
 
-/// A fresh `webhook-id`.
-pub(crate) fn message_id() -> String {
-    format!("msg_{}", nonce())
-}
-
 /// Sixteen random characters that are safe in a header and in a path.
 fn nonce() -> String {
     let mut bytes = [0; 12];

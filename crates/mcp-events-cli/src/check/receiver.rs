@@ -15,8 +15,9 @@ use url::Url;
 
 use super::signature::{TOLERANCE, ascii};
 use super::{About, Evidence, ID, Report, SIGNATURE, SUBSCRIPTION, Stop, TIMESTAMP, Verdict};
-use super::{describe, message_id, nonce};
+use super::{describe, nonce};
 use crate::exit::Result;
+use crate::ids::message_id;
 use crate::net;
 
 /// What servers commonly allow a receiver.

@@ -54,11 +54,7 @@ impl Signed<'_> {
         let signs = |body: &[u8]| is_there(tag(&key, &prefix, body));
         let is_key = |text: &str| is_there(tag(text.as_bytes(), &prefix, self.body));
         let right = tag(&key, &prefix, self.body);
-        let hex: String = right
-            .as_ref()
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect();
+        let hex = crate::ids::hex(right.as_ref());
 
         if is_there(right) {
             "the value is right, but each entry must read v1,<base64>, with only a space between entries"

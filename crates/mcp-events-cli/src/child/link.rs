@@ -16,6 +16,7 @@ use crate::client::{HANDSHAKE_VERSION, VERSION};
 use crate::json::{self, Members};
 use crate::mask::Mask;
 use crate::program;
+use crate::rpc;
 
 /// Of one message from the child.
 const MAX_LINE: usize = 32 << 20;
@@ -103,7 +104,8 @@ impl Link {
         params.set("clientInfo", &identity());
         let greeting = match self.ask("initialize", params).await {
             Ok(result) => {
-                self.notify(json!({ "jsonrpc": "2.0", "method": "notifications/initialized" }));
+                let ready = json!({ "jsonrpc": "2.0", "method": "notifications/initialized" });
+                self.send(ready.to_string());
                 Greeting {
                     result,
                     is_stateless: false,
@@ -200,8 +202,9 @@ impl Link {
         *self.waiting.lock() = None;
     }
 
-    fn notify(&self, message: Value) {
-        if let Err(TrySendError::Full(line)) = self.outgoing.try_send(message.to_string()) {
+    /// It does not wait for the child to read.
+    fn send(&self, line: String) {
+        if let Err(TrySendError::Full(line)) = self.outgoing.try_send(line) {
             let outgoing = self.outgoing.clone();
             tokio::spawn(async move { outgoing.send(line).await });
         }
@@ -242,14 +245,9 @@ impl Link {
                     waiter.answer.send(message).unwrap_or_default();
                 }
             }
-            (Some("ping"), Some(id)) => {
-                self.notify(json!({ "jsonrpc": "2.0", "id": id, "result": {} }))
-            }
+            (Some("ping"), Some(id)) => self.send(rpc::success(&id, &json!({})).line()),
             // Sampling, roots and elicitation. A request does not say whose call it is for.
-            (Some(_), Some(id)) => {
-                let error = json!({ "code": -32601, "message": "Method not found" });
-                self.notify(json!({ "jsonrpc": "2.0", "id": id, "error": error }));
-            }
+            (Some(_), Some(id)) => self.send(rpc::method_not_found(&id).line()),
             (Some("notifications/progress"), None) => {
                 let id = message.object("params").get::<u64>("progressToken");
                 let waiting = self.waiting.lock();
@@ -266,11 +264,7 @@ impl Link {
     fn refuse(&self, line: &str, problem: &str) {
         let cause = format!("The upstream sent a message that {problem}");
         tracing::warn!("{cause}, which was dropped");
-        let mut answer = Members::default();
-        answer.set("jsonrpc", "2.0");
-        answer.set("id", &id_in(line));
-        answer.set("error", &json!({ "code": -32603, "message": cause }));
-        self.receive(answer);
+        self.receive(rpc::failure(&id_in(line), rpc::INTERNAL_ERROR, &cause));
     }
 }
 
@@ -328,9 +322,9 @@ impl Drop for Call {
             .and_then(|it| it.remove(&self.id));
         if waiter.is_some() && self.is_sent {
             let params = json!({ "requestId": self.id });
-            self.link.notify(
-                json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": params }),
-            );
+            let cancellation =
+                json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": params });
+            self.link.send(cancellation.to_string());
         }
     }
 }

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub(crate) use self::link::{Call, Link, Reply};
+use crate::backoff::Backoff;
 use crate::mask::Mask;
 use crate::program::{self, Program};
 
@@ -84,7 +85,7 @@ impl Child {
 }
 
 async fn keep_running(program: Program, state: watch::Sender<State>, stop: CancellationToken) {
-    let mut pause = FIRST_PAUSE;
+    let mut backoff = Backoff::new(FIRST_PAUSE, MAX_PAUSE);
     loop {
         let began = Instant::now();
         let cause = run(&program, &state, &stop).await;
@@ -93,8 +94,9 @@ async fn keep_running(program: Program, state: watch::Sender<State>, stop: Cance
             return;
         }
         if began.elapsed() >= HEALTHY {
-            pause = FIRST_PAUSE;
+            backoff.reset();
         }
+        let pause = backoff.next_pause();
         tracing::warn!("the upstream {cause}; it is started again in {pause:?}");
         if pause > SHORT_PAUSE {
             state.send_replace(State::Down(cause));
@@ -102,7 +104,6 @@ async fn keep_running(program: Program, state: watch::Sender<State>, stop: Cance
         if stop.run_until_cancelled(sleep(pause)).await.is_none() {
             return;
         }
-        pause = MAX_PAUSE.min(pause * 2);
     }
 }
 

@@ -48,9 +48,7 @@ impl AdminFlags {
             Some(url) => url.to_string(),
             None => {
                 let listen = Admin::listen_in(&self.config.path)?;
-                listen
-                    .parse()
-                    .map_or_else(|_| format!("http://{listen}"), net::local_url)
+                net::listen_url(&listen)
             }
         };
         AdminClient::new(

@@ -5,7 +5,7 @@ use url::Url;
 use super::DEFAULT_LISTEN;
 use crate::exit::{Failure, Result};
 use crate::mask::Mask;
-use crate::net::Listener;
+use crate::net::{self, Listener};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct ServerFlags {
@@ -80,10 +80,7 @@ impl CallbackFlags {
 
 /// clap's own error would print the value, whose path can be a token.
 pub(crate) fn http_url(text: &str, what: &str) -> Result<Url> {
-    let url = Url::parse(text)
-        .ok()
-        .filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or_else(|| {
+    net::web_url(text).ok_or_else(|| {
         Failure::usage(format!(
             "{what} must be a URL that starts with http:// or https://"
         ))

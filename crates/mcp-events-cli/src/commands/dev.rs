@@ -16,10 +16,11 @@ use super::signals::{Signal, Signals};
 use crate::client::{AdminClient, Callback, Client, DEFAULT_LISTEN};
 use crate::config::{Config, ConfigPath, Token, starter};
 use crate::exit::{Failure, Result};
+use crate::ids::random_token;
 use crate::net::Listener;
 use crate::sample::sample;
 use crate::server::Server;
-use crate::terminal::{hush, plain, program, say, shell_word};
+use crate::terminal::{hush, own_command, plain, say, shell_word};
 
 const PRINCIPAL: &str = "dev";
 /// It fits a field of either type.
@@ -68,7 +69,7 @@ impl Dev {
             Err(error) => return Err(Failure::usage(format!("cannot write {path}: {error}"))),
         }
         let listener = Listener::bind("127.0.0.1:0", "the loopback interface").await?;
-        let [token, admin_token, publish_token] = [(); 3].map(|()| starter::random_token());
+        let [token, admin_token, publish_token] = [(); 3].map(|()| random_token());
         let extras = Extras {
             token,
             admin_token,
@@ -209,7 +210,7 @@ impl Dev {
         }
         let publish = format!(
             "{} publish {} {} --config {config}",
-            program(),
+            own_command(),
             shell_word(name),
             shell_word(&data.to_string())
         );
@@ -225,7 +226,7 @@ impl Dev {
         ));
         let check = format!(
             "{} check server {}/mcp --token {} --event {} --arguments {} --trigger {}",
-            program(),
+            own_command(),
             server.url,
             extras.token,
             shell_word(name),
@@ -237,7 +238,7 @@ impl Dev {
             ("Publish as your app would", curl),
             (
                 "Ask what became of an event",
-                format!("{} explain {event_id} --config {config}", program()),
+                format!("{} explain {event_id} --config {config}", own_command()),
             ),
             ("Grade this server", check),
         ];

@@ -7,7 +7,8 @@ use mcp_events::report::{Event, EventPage};
 use super::listing::{PageFlags, who};
 use super::period::PeriodFlags;
 use crate::exit::{Failure, Result};
-use crate::terminal::{plain, program, say, table};
+use crate::json::one_line;
+use crate::terminal::{own_command, plain, say, table};
 
 const POLL: Duration = Duration::from_millis(250);
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -63,7 +64,7 @@ fn show(page: EventPage) -> Option<String> {
             ["STORED", "EVENT", "TYPE", "DATA"],
             page.items.iter().map(row),
         );
-        eprintln!("To see who got one: {} explain EVENT", program());
+        eprintln!("To see who got one: {} explain EVENT", own_command());
     }
     if page.incomplete {
         let reached = page.searched_back_to.map(|time| format!(" at {time}"));
@@ -74,7 +75,7 @@ fn show(page: EventPage) -> Option<String> {
     } else if page.items.is_empty() {
         eprintln!(
             "There are none. For what never became an event: {} refusals",
-            program()
+            own_command()
         );
     }
     page.next
@@ -129,7 +130,7 @@ async fn follow(
 /// Its data is as it was published, where a line break can only be white space.
 fn json_line(event: &Event) -> Result<String> {
     let line = serde_json::to_string(event).map_err(Failure::failed)?;
-    Ok(line.replace(['\n', '\r', '\t'], " "))
+    Ok(one_line(&line))
 }
 
 fn row(event: &Event) -> [String; 4] {

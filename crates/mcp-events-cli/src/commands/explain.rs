@@ -5,7 +5,7 @@ use mcp_events::report::{Explanation, Finding, Outcome};
 
 use super::listing::{PageFlags, who, word};
 use crate::exit::Result;
-use crate::terminal::{plain, program, say};
+use crate::terminal::{own_command, plain, say};
 
 /// What went wrong comes first.
 const OUTCOMES: [&str; 8] = [
@@ -103,7 +103,7 @@ fn show_all(explanation: Explanation, whose: &str) -> Option<String> {
         ));
         say(format_args!(
             "Polls and streams leave no record. For a subscribe that was refused: {} refusals --kind subscribe",
-            program()
+            own_command()
         ));
     }
     explanation.items.iter().for_each(show);

@@ -6,11 +6,12 @@ use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use url::Url;
 
-use crate::config::starter::{Starter, random_token};
+use crate::config::starter::Starter;
 use crate::config::{self, ConfigPath};
 use crate::exit::{Failure, Result};
+use crate::ids::random_token;
 use crate::source::Provider;
-use crate::terminal::{program, say, shell_word};
+use crate::terminal::{own_command, say, shell_word};
 
 /// Write a commented config with fresh tokens
 ///
@@ -60,7 +61,7 @@ impl Init {
                 _ => Failure::usage(format!("cannot write {path}: {error}")),
             })?;
 
-        let serve = format!("  {} serve --config {}", program(), shell_word(&path));
+        let serve = format!("  {} serve --config {}", own_command(), shell_word(&path));
         let Some(instructions) = instructions else {
             say(format_args!(
                 "Wrote {path}. Describe your event types in it, and then run:\n\n{serve}"

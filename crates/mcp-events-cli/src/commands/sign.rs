@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use mcp_events::webhook::Secret;
 use serde_json::json;
 
-use crate::check::message_id;
 use crate::exit::{Failure, Result};
+use crate::ids::message_id;
 use crate::terminal::{plain, say};
 
 /// Far more than is ever delivered, so that a body that is too large can be signed as well.

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use crate::client::AdminFlags;
 use crate::config::Outline;
-use crate::config::starter::random_token;
 use crate::exit::{Failure, Result};
+use crate::ids::random_token;
 use crate::source;
 use crate::terminal::{plain, say};
 

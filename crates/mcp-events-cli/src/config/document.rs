@@ -11,6 +11,7 @@ use url::Url;
 
 use super::values::Concealed;
 use crate::exit::{Failure, Result};
+use crate::net;
 
 /// Keys are named as in `events.2.name`. No error quotes a line, since it could hold a secret.
 pub(super) struct Document {
@@ -124,10 +125,7 @@ impl Document {
     }
 
     pub(super) fn url(&self, key: &str, text: &str) -> Result<Url> {
-        let url = Url::parse(text)
-            .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = url
+        let url = net::web_url(text)
             .ok_or_else(|| self.wrong(key, "must be a URL that starts with https:// or http://"))?;
         if !url.host_str().is_some_and(is_one_host) {
             return Err(self.wrong(key, "must name one host, with no wildcard or placeholder"));

@@ -4,7 +4,7 @@ use mcp_events::{Access, Catalog, EventType};
 
 use super::document::Document;
 use super::file;
-use super::programs::Upstream;
+use super::programs::UpstreamConfig;
 use crate::exit::Result;
 use crate::source::Source;
 
@@ -14,7 +14,7 @@ impl Document {
         events: Vec<file::Event>,
         entries: Vec<file::Source>,
         has_hook: bool,
-        upstream: Option<&Upstream>,
+        upstream: Option<&UpstreamConfig>,
     ) -> Result<(Catalog, Vec<Source>)> {
         // Each with the key of the table that it comes from.
         let (mut event_types, mut sources) = (Vec::new(), Vec::<Source>::new());

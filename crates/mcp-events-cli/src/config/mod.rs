@@ -20,10 +20,11 @@ pub(crate) use self::auth::{Hook, OAuth, Token};
 use self::document::{Document, is_one_host};
 use self::file::File;
 pub(crate) use self::outline::{Addresses, Outline};
-pub(crate) use self::programs::{Upstream, secret_variables};
+pub(crate) use self::programs::{UpstreamConfig, secret_variables};
 pub(crate) use self::sources::is_source_name;
 use self::values::Concealed;
 use crate::exit::Result;
+use crate::net;
 use crate::source::Source;
 
 const LISTEN: &str = "127.0.0.1:8080";
@@ -54,7 +55,7 @@ pub(crate) struct Config {
     pub(crate) dialect: Option<Dialect>,
     pub(crate) client_dialects: Vec<(String, Dialect)>,
     pub(crate) request_bytes: Option<usize>,
-    pub(crate) upstream: Option<Upstream>,
+    pub(crate) upstream: Option<UpstreamConfig>,
     pub(crate) forward_authorization: bool,
     pub(crate) admin: Admin,
     pub(crate) tokens: Vec<Token>,
@@ -333,10 +334,7 @@ impl Document {
 
 /// The error is the rest of a sentence about the setting.
 pub(crate) fn public_url(text: &str) -> std::result::Result<Url, &'static str> {
-    let is_web = |url: &Url| {
-        matches!(url.scheme(), "http" | "https") && url.host_str().is_some_and(is_one_host)
-    };
-    let url = Url::parse(text).ok().filter(is_web);
+    let url = net::web_url(text).filter(|url| url.host_str().is_some_and(is_one_host));
     let url = url.ok_or("must be a URL of one host, that starts with https:// or http://")?;
     let has_more = url.query().is_some() || url.fragment().is_some() || !url.username().is_empty();
     if has_more || url.path().split('/').any(|segment| segment == "mcp") {

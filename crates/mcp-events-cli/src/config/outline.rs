@@ -7,7 +7,7 @@ use url::Url;
 
 use super::document::Document;
 use super::file::File;
-use super::{OAuth, Token, Upstream};
+use super::{OAuth, Token, UpstreamConfig};
 use crate::exit::Result;
 use crate::net;
 use crate::source::Source;
@@ -18,7 +18,7 @@ pub(crate) struct Outline {
     pub(crate) tokens: Vec<Token>,
     pub(crate) oauth: Option<OAuth>,
     pub(crate) sources: Vec<Source>,
-    pub(crate) upstream: Option<Upstream>,
+    pub(crate) upstream: Option<UpstreamConfig>,
 }
 
 impl Outline {
@@ -87,9 +87,7 @@ impl Addresses {
         let file: File = document.parse()?;
         let listen = document.address("listen", &file.listen, super::LISTEN)?;
         Ok(Self {
-            local: listen
-                .parse()
-                .map_or_else(|_| format!("http://{listen}"), net::local_url),
+            local: net::listen_url(&listen),
             public: document.public_url(&file.public_url).unwrap_or_default(),
         })
     }

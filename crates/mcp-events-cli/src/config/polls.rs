@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::document::Document;
 use super::file;
-use super::programs::Upstream;
+use super::programs::UpstreamConfig;
 use crate::exit::Result;
 use crate::source::{Provider, Recipe, Target};
 
@@ -25,7 +25,7 @@ impl Document {
         key: &str,
         provider: Provider,
         poll: &file::Poll,
-        upstream: Option<&Upstream>,
+        upstream: Option<&UpstreamConfig>,
     ) -> Result<Recipe> {
         let wrong = |part: &str, problem: &str| Err(self.wrong(&format!("{key}.{part}"), problem));
         let target = self.target(key, poll)?;
@@ -43,7 +43,7 @@ impl Document {
                 "asks the upstream, so set upstream or upstream_command",
             ));
         }
-        let is_http = is_url || (asks_upstream && matches!(upstream, Some(Upstream::Url(_))));
+        let is_http = is_url || (asks_upstream && matches!(upstream, Some(UpstreamConfig::Url(_))));
         if !poll.headers.is_empty() && !is_http {
             return wrong(
                 "headers",

@@ -23,7 +23,7 @@ const OURS: [&str; 5] = [
 const OF_POSTGRES: [&str; 2] = ["PGPASSWORD", "PGPASSFILE"];
 
 #[derive(Clone)]
-pub(crate) enum Upstream {
+pub(crate) enum UpstreamConfig {
     Url(Url),
     Command(Program),
 }
@@ -35,14 +35,14 @@ pub(crate) fn secret_variables(path: &Path) -> Vec<String> {
 }
 
 impl Document {
-    pub(super) fn upstream(&self, file: &File) -> Result<Option<Upstream>> {
+    pub(super) fn upstream(&self, file: &File) -> Result<Option<UpstreamConfig>> {
         let Some(words) = &file.upstream_command else {
             if !file.upstream_env.is_empty() {
                 return Err(self.wrong("upstream_env", "is used only with upstream_command"));
             }
             return Ok(self
                 .optional_url("upstream", &file.upstream)?
-                .map(Upstream::Url));
+                .map(UpstreamConfig::Url));
         };
         if file.upstream.is_some() {
             return Err(self.wrong(
@@ -62,7 +62,7 @@ impl Document {
             "upstream_env",
             &file.upstream_env,
         )?;
-        Ok(Some(Upstream::Command(program)))
+        Ok(Some(UpstreamConfig::Command(program)))
     }
 
     /// It runs in the config's folder.

@@ -5,7 +5,7 @@ use mcp_events::webhook::Secret;
 
 use super::document::Document;
 use super::file;
-use super::programs::Upstream;
+use super::programs::UpstreamConfig;
 use super::values::Secrets;
 use crate::exit::{Failure, Result};
 use crate::source::{Arrival, Description, Digest, Mappings, Place, Provider, Source, Verifier};
@@ -25,7 +25,7 @@ impl Document {
         key: &str,
         entry: file::Source,
         has_hook: bool,
-        upstream: Option<&Upstream>,
+        upstream: Option<&UpstreamConfig>,
     ) -> Result<(Source, Vec<(String, EventType)>)> {
         let wrong = |part: &str, problem: &str| Err(self.wrong(&format!("{key}.{part}"), problem));
         if !is_source_name(&entry.name) {
@@ -85,7 +85,7 @@ impl Document {
                 self.error(&key, format!("{}.{} {problem}", entry.name, mapping.name))
             })?;
             if let Some(problem) = mapping.futility(entry.provider.is_polled()) {
-                object(
+                warn_or_refuse(
                     entry.provider,
                     self.error(&key, format!("{}.{} {problem}", entry.name, mapping.name)),
                 )?;
@@ -95,7 +95,7 @@ impl Document {
         }
         if let Some(name) = own.unused_filter(&mappings) {
             let problem = "is for none of the source's event types; check its field, and its only";
-            object(
+            warn_or_refuse(
                 entry.provider,
                 self.wrong(&format!("{key}.filters.{name}"), problem),
             )?;
@@ -167,7 +167,7 @@ impl Document {
         key: &str,
         entry: &file::Source,
         description: &Description,
-        upstream: Option<&Upstream>,
+        upstream: Option<&UpstreamConfig>,
     ) -> Result<Arrival> {
         let wrong = |part: &str, problem: &str| Err(self.wrong(&format!("{key}.{part}"), problem));
         match (entry.provider.is_polled(), &entry.secret, &entry.poll) {
@@ -233,7 +233,7 @@ impl Document {
 }
 
 /// A config of the first release's providers could load with this fault, and still must.
-fn object(provider: Provider, fault: Failure) -> Result {
+fn warn_or_refuse(provider: Provider, fault: Failure) -> Result {
     match provider {
         Provider::Github | Provider::Slack | Provider::Stripe | Provider::StandardWebhooks => {
             tracing::warn!("{fault}");

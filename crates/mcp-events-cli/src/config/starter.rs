@@ -4,6 +4,8 @@ use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::path::Path;
 
+use crate::ids::random_token;
+
 const SERVER: &str = include_str!("starter/server.toml");
 const EVENTS: &str = include_str!("starter/events.toml");
 const SOURCE: &str = include_str!("starter/source.toml");
@@ -64,11 +66,4 @@ impl Starter {
             token,
         }
     }
-}
-
-/// 192 random bits, safe in a URL and a shell.
-pub(crate) fn random_token() -> String {
-    let mut bytes = [0; 24];
-    aws_lc_rs::rand::fill(&mut bytes).expect("the system's random number generator works");
-    crate::source::hex(&bytes)
 }

@@ -68,7 +68,7 @@ impl Concealed {
     pub(super) fn stand_in(&self, key: &str) -> String {
         let (Self::Inline(place) | Self::Env { env: place } | Self::File { file: place }) = self;
         let hash = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, place.as_bytes());
-        let hash = crate::source::hex(hash.as_ref());
+        let hash = crate::ids::hex(hash.as_ref());
         if key == "upstream" || key.ends_with("url") || key.ends_with("issuer") {
             format!("https://{hash:.32}.invalid")
         } else if key.ends_with("listen") {

@@ -15,7 +15,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::child::Child;
 use crate::client::Client;
-use crate::config;
+use crate::config::UpstreamConfig;
 use crate::mask::Mask;
 use crate::source::{Recipe, Target};
 
@@ -33,13 +33,13 @@ pub(crate) enum Upstream {
 
 impl Upstream {
     pub(crate) fn start(
-        upstream: &config::Upstream,
+        upstream: &UpstreamConfig,
         stop: &CancellationToken,
         tasks: &TaskTracker,
     ) -> Self {
         match upstream {
-            config::Upstream::Url(url) => Self::Url(url.clone()),
-            config::Upstream::Command(program) => {
+            UpstreamConfig::Url(url) => Self::Url(url.clone()),
+            UpstreamConfig::Command(program) => {
                 Self::Child(Child::start(program.clone(), stop, tasks))
             }
         }

@@ -7,6 +7,8 @@ use mcp_events::host::is_oauth;
 use mcp_events::oauth::Issuer;
 use mcp_events::{Authenticator, Caller, Denial, StaticTokens};
 use parking_lot::RwLock;
+use prometheus::core::Collector;
+use prometheus::{IntGauge, TextEncoder};
 
 use crate::config::{Admin, Config, OAuth, Token};
 use crate::exit::{self, Failure};
@@ -103,8 +105,11 @@ impl Auth {
         let Some(issuer) = &self.issuer else {
             return String::new();
         };
-        let is_up = u8::from(issuer.is_up());
-        format!("# HELP {NAME} {HELP}\n# TYPE {NAME} gauge\n{NAME} {is_up}\n")
+        let is_up = IntGauge::new(NAME, HELP).expect("the name is valid");
+        is_up.set(issuer.is_up().into());
+        TextEncoder
+            .encode_to_string(&is_up.collect())
+            .unwrap_or_default()
     }
 }
 

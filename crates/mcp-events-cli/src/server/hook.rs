@@ -6,8 +6,9 @@ use http::header::CONTENT_TYPE;
 use mcp_events::{Authorizer, Caller, Outage};
 use serde_json::{Value, json};
 
-use crate::config::{self, starter};
+use crate::config;
 use crate::exit;
+use crate::ids::message_id;
 use crate::net;
 
 const MAX_ANSWER: usize = 16 << 10;
@@ -42,7 +43,7 @@ impl Hook {
             body["tenant"] = tenant.into();
         }
         let (id, timestamp, body) = (
-            format!("msg_{}", starter::random_token()),
+            message_id(),
             jiff::Timestamp::now().as_second(),
             body.to_string(),
         );

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::feed_xml::{self, Prepared};
+use crate::net;
 
 /// Tags that can stand inside a word. Any other parts two words.
 const INLINE: [&str; 13] = [
@@ -104,8 +105,7 @@ fn entry(entry: &Entry, feed: &Feed, has_permalink: bool) -> Value {
     let is_page = |link: &&feed_rs::model::Link| {
         link.target.is_none() && link.rel.as_ref().is_none_or(|rel| rel == "alternate")
     };
-    let is_web = |url: Url| matches!(url.scheme(), "http" | "https");
-    let permalink = Some(&entry.id).filter(|id| has_permalink && Url::parse(id).is_ok_and(is_web));
+    let permalink = Some(&entry.id).filter(|id| has_permalink && net::web_url(id).is_some());
     let page = entry.links.iter().find(is_page).map(|link| &link.href);
     let any_link = entry.links.first().map(|link| &link.href);
     let url = page.or(permalink).or(any_link);

@@ -130,13 +130,6 @@ fn time(text: &str) -> Option<Timestamp> {
     Some(time).filter(|time| *time >= Timestamp::UNIX_EPOCH)
 }
 
-pub(crate) fn hex(bytes: &[u8]) -> String {
-    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    digits
-        .filter_map(|digit| char::from_digit(digit.into(), 16))
-        .collect()
-}
-
 /// Whether an event type has a digest, and what that lists.
 #[derive(Clone, Debug, serde::Deserialize, schemars::JsonSchema)]
 #[serde(

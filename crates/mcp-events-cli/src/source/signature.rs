@@ -234,7 +234,7 @@ impl Encoding {
     /// In constant time for each.
     fn any_is(self, given: &[&str], tag: hmac::Tag) -> bool {
         let expected = match self {
-            Self::Hex => super::hex(tag.as_ref()),
+            Self::Hex => crate::ids::hex(tag.as_ref()),
             Self::Base64 => STANDARD_NO_PAD.encode(tag),
         };
         given.iter().any(|given| {

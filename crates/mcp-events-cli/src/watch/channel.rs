@@ -7,11 +7,12 @@ use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::sync::{Mutex, Notify};
 use tokio::time::sleep;
 
-use super::inbox::{Arrival, Inbox, News, lines};
+use super::inbox::{Inbox, News, Queued, lines};
 use crate::client::HANDSHAKE_VERSION;
 use crate::exit::Result;
 use crate::json::Members;
 use crate::program::read_line;
+use crate::rpc;
 
 const VERSIONS: [&str; 4] = [HANDSHAKE_VERSION, "2025-06-18", "2025-03-26", "2024-11-05"];
 const MAX_LINE: usize = 1 << 20;
@@ -43,27 +44,23 @@ async fn answer(output: &Output, is_ready: &Notify) {
             continue;
         }
         let Ok(request) = line.text.parse::<Value>() else {
-            let error = json!({ "code": -32700, "message": "The line is not JSON" });
-            send(
-                output,
-                &json!({ "jsonrpc": "2.0", "id": null, "error": error }),
-            )
-            .await;
+            let answer = rpc::failure(&Value::Null, rpc::PARSE_ERROR, "The line is not JSON");
+            send(output, &answer.line()).await;
             continue;
         };
-        let mut answer = json!({ "jsonrpc": "2.0", "id": request["id"] });
-        match request["method"].as_str() {
+        let id = &request["id"];
+        let answer = match request["method"].as_str() {
             Some("notifications/initialized") => {
                 is_ready.notify_one();
                 continue;
             }
             _ if request.get("id").is_none() => continue,
             None => continue,
-            Some("initialize") => answer["result"] = introduction(&request["params"]),
-            Some("ping") => answer["result"] = json!({}),
-            Some(_) => answer["error"] = json!({ "code": -32601, "message": "Method not found" }),
-        }
-        send(output, &answer).await;
+            Some("initialize") => rpc::success(id, &introduction(&request["params"])),
+            Some("ping") => rpc::success(id, &json!({})),
+            Some(_) => rpc::method_not_found(id),
+        };
+        send(output, &answer.line()).await;
     }
 }
 
@@ -103,7 +100,11 @@ async fn pass_on(mut inbox: Inbox, output: &Output, is_ready: &Notify) -> Result
             .filter_map(events);
         for params in gaps.chain(events) {
             let message = json!({ "jsonrpc": "2.0", "method": "notifications/claude/channel", "params": params });
-            if ended.run_until_cancelled(send(output, &message)).await != Some(true) {
+            if ended
+                .run_until_cancelled(send(output, &message.to_string()))
+                .await
+                != Some(true)
+            {
                 return Ok(());
             }
         }
@@ -112,16 +113,16 @@ async fn pass_on(mut inbox: Inbox, output: &Output, is_ready: &Notify) -> Result
 }
 
 /// Nobody sees a channel's stderr, so this is how its user hears of one.
-fn gap(arrival: &Arrival) -> Value {
-    let name = attribute(&arrival.name);
+fn gap(queued: &Queued) -> Value {
+    let name = attribute(&queued.name);
     let content =
         format!("There is a gap: the server skipped some {name} events, which will not come.");
     json!({ "content": content, "meta": { "name": name, "gap": "true" } })
 }
 
-fn events(arrivals: &[Arrival]) -> Option<Value> {
-    let events = Vec::from_iter(arrivals.iter().filter_map(|arrival| match &arrival.news {
-        News::Event(line) => Some((&arrival.name, line)),
+fn events(batch: &[Queued]) -> Option<Value> {
+    let events = Vec::from_iter(batch.iter().filter_map(|queued| match &queued.news {
+        News::Event(line) => Some((&queued.name, line)),
         News::Gap | News::Nothing => None,
     }));
     let meta = match events[..] {
@@ -133,7 +134,7 @@ fn events(arrivals: &[Arrival]) -> Option<Value> {
         _ => json!({ "count": events.len().to_string() }),
     };
     // The client puts this between tags. So escaped, it is the same JSON, and cannot close them.
-    let content = lines(arrivals).trim_end().replace('<', "\\u003c");
+    let content = lines(batch).trim_end().replace('<', "\\u003c");
     Some(json!({ "content": content, "meta": meta }))
 }
 
@@ -144,7 +145,7 @@ fn attribute(text: &str) -> String {
 }
 
 /// False if the client has gone.
-async fn send(output: &Output, message: &Value) -> bool {
+async fn send(output: &Output, message: &str) -> bool {
     let mut output = output.lock().await;
     output
         .write_all(format!("{message}\n").as_bytes())

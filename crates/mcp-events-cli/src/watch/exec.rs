@@ -10,6 +10,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::inbox::{Inbox, lines};
+use crate::backoff::Backoff;
 use crate::exit::{Failure, Result};
 use crate::program::Running;
 
@@ -62,7 +63,8 @@ pub(crate) async fn print(mut inbox: Inbox, stop: &CancellationToken) -> Result 
 
 /// `stop` ends the run under way. If the watch ends for another reason, that run may finish.
 pub(crate) async fn run(mut inbox: Inbox, script: &Script, stop: &CancellationToken) -> Result {
-    let (ended, mut failures) = (inbox.ended.clone(), 0);
+    let ended = inbox.ended.clone();
+    let mut backoff = Backoff::new(FIRST_PAUSE, MAX_PAUSE);
     loop {
         let batch = inbox.next().await?;
         let (count, input) = (batch.len(), lines(batch));
@@ -82,7 +84,7 @@ pub(crate) async fn run(mut inbox: Inbox, script: &Script, stop: &CancellationTo
         tracing::info!(events, "running the command");
         let cause = match run_once(script, input, stop).await {
             Ok(Some(status)) if status.success() => {
-                failures = 0;
+                backoff.reset();
                 inbox.done(count)?;
                 continue;
             }
@@ -90,13 +92,10 @@ pub(crate) async fn run(mut inbox: Inbox, script: &Script, stop: &CancellationTo
             Ok(None) => return Ok(()),
             Err(error) => format!("failed to start: {error}"),
         };
-        let pause = FIRST_PAUSE
-            .saturating_mul(2_u32.saturating_pow(failures))
-            .min(MAX_PAUSE);
-        failures += 1;
+        let pause = backoff.next_pause();
         tracing::warn!(
             events,
-            failures,
+            failures = backoff.failures(),
             "the command {cause}; its events wait, and it runs again in {pause:?}"
         );
         ended.run_until_cancelled(sleep(pause)).await;

@@ -17,10 +17,12 @@ use url::Url;
 
 use super::State;
 use super::inbox::{News, Outbox, Page};
+use crate::backoff::Backoff;
 use crate::client::{CallError, Client, Exchange, TIMEOUT};
 use crate::exit::{Failure, Result};
 use crate::json::Members;
 use crate::mask::Mask;
+use crate::rpc;
 use crate::terminal::plain;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -35,12 +37,12 @@ const USUAL_PAGE: usize = 1000;
 /// Replay repeats only recent events.
 const REMEMBERED_IDS: NonZeroUsize = NonZeroUsize::new(10_000).unwrap();
 /// InternalError, and ResourceExhausted in both dialects.
-const PASSING_ERRORS: [i64; 3] = [-32603, -32013, -32025];
+const PASSING_ERRORS: [i64; 3] = [rpc::INTERNAL_ERROR, -32013, -32025];
 
 pub(super) struct Follower {
     client: Client,
     arguments: Value,
-    pub(super) feed: Arc<Feed>,
+    pub(super) progress: Arc<Progress>,
     state: State,
     /// Whether the server has accepted the subscription since the start.
     has_connected: bool,
@@ -50,7 +52,7 @@ pub(super) struct Follower {
 }
 
 /// What has arrived so far of one event type. The callback writes to it too.
-pub(super) struct Feed {
+pub(super) struct Progress {
     name: Arc<str>,
     cursor: Mutex<Option<String>>,
     seen: Mutex<LruCache<String, ()>>,
@@ -68,41 +70,33 @@ pub(super) enum Break {
 
 type Step<T = ()> = std::result::Result<T, Break>;
 
-/// The pause before the next try. The default has seen no failure.
-#[derive(Default)]
-pub(super) struct Backoff(Option<Duration>);
-
-impl Backoff {
-    pub(super) async fn pause(&mut self) {
-        let pause = self.0.map_or(FIRST_PAUSE, |last| MAX_PAUSE.min(last * 2));
-        self.0 = Some(pause);
-        // At random, so that a restart does not bring every client back at once.
-        sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-    }
+/// For reaching the server again.
+pub(super) fn backoff() -> Backoff {
+    Backoff::new(FIRST_PAUSE, MAX_PAUSE)
 }
 
 impl Follower {
     pub(super) fn new(
         client: Client,
         arguments: Value,
-        feed: Feed,
+        progress: Progress,
         state: State,
         max_events: usize,
     ) -> Self {
         Self {
             client,
             arguments,
-            feed: Arc::new(feed),
+            progress: Arc::new(progress),
             state,
             has_connected: false,
-            backoff: Backoff::default(),
+            backoff: backoff(),
             // Only the end of a page has a cursor, so a run should not end before it.
             page_size: (max_events < USUAL_PAGE).then_some(max_events),
         }
     }
 
     pub(super) async fn poll(mut self) -> Result {
-        let stop = self.feed.stop.clone();
+        let stop = self.progress.stop.clone();
         self.persist(async |follower| {
             stop.run_until_cancelled(follower.poll_once())
                 .await
@@ -112,7 +106,7 @@ impl Follower {
     }
 
     pub(super) async fn push(mut self) -> Result {
-        let stop = self.feed.stop.clone();
+        let stop = self.progress.stop.clone();
         self.persist(async |follower| {
             stop.run_until_cancelled(follower.read_stream())
                 .await
@@ -126,18 +120,17 @@ impl Follower {
         let result = self
             .persist(async |follower| follower.refresh(&delivery).await)
             .await;
-        if !self.has_connected || self.feed.termination.lock().is_some() {
+        if !self.has_connected || self.progress.termination.lock().is_some() {
             return result;
         }
         let delivery = json!({ "mode": "webhook", "url": url });
-        let key =
-            json!({ "name": &*self.feed.name, "arguments": self.arguments, "delivery": delivery });
+        let key = json!({ "name": &*self.progress.name, "arguments": self.arguments, "delivery": delivery });
         let unsubscribed = self.client.call("events/unsubscribe", key).await;
         match unsubscribed.and_then(|exchange| exchange.result().map(drop)) {
             Ok(()) => tracing::info!("unsubscribed"),
             Err(failure) => tracing::warn!(
                 "the subscription is left to expire: {}",
-                self.feed.mask.failure(failure)
+                self.progress.mask.failure(failure)
             ),
         }
         result
@@ -145,22 +138,25 @@ impl Follower {
 
     /// Repeats `step` until told to stop, connecting again after each loss.
     async fn persist(&mut self, mut step: impl AsyncFnMut(&mut Self) -> Step) -> Result {
-        let feed = self.feed.clone();
-        while !feed.stop.is_cancelled() {
-            let (outcome, has_place) = (step(self).await, self.state.cursor(&feed.name).is_some());
+        let progress = self.progress.clone();
+        while !progress.stop.is_cancelled() {
+            let (outcome, has_place) = (
+                step(self).await,
+                self.state.cursor(&progress.name).is_some(),
+            );
             match outcome {
                 Ok(()) => {}
                 Err(Break::Lost(failure)) if self.has_connected || has_place => {
                     tracing::warn!(
                         "{}; trying again from the last cursor",
-                        feed.mask.failure(failure)
+                        progress.mask.failure(failure)
                     );
                     let reconnect = async {
-                        self.backoff.pause().await;
+                        sleep(self.backoff.next_pause_with_jitter()).await;
                         // A session of the handshake era dies with its server. If this fails, so does the next step.
                         drop(self.client.connect().await);
                     };
-                    feed.stop.run_until_cancelled(reconnect).await;
+                    progress.stop.run_until_cancelled(reconnect).await;
                 }
                 Err(Break::Refused(failure))
                     if has_place && failure.to_string().to_lowercase().contains("cursor") =>
@@ -168,22 +164,23 @@ impl Follower {
                     let advice = "if the place in --state is another server's, delete that file to start from now";
                     return Err(Failure::failed(format!(
                         "{}; {advice}",
-                        feed.mask.failure(failure)
+                        progress.mask.failure(failure)
                     )));
                 }
                 Err(Break::Refused(failure) | Break::Lost(failure)) => {
-                    return Err(feed.mask.failure(failure));
+                    return Err(progress.mask.failure(failure));
                 }
             }
         }
-        feed.termination
+        progress
+            .termination
             .lock()
             .as_ref()
-            .map_or(Ok(()), |failure| Err(feed.mask.failure(failure)))
+            .map_or(Ok(()), |failure| Err(progress.mask.failure(failure)))
     }
 
     async fn poll_once(&mut self) -> Step {
-        let (mut params, feed) = (self.params(), self.feed.clone());
+        let (mut params, progress) = (self.params(), self.progress.clone());
         if let Some(size) = self.page_size {
             params["maxEvents"] = size.into();
         }
@@ -212,20 +209,20 @@ impl Follower {
 
         let mut page = Page::new();
         if answer.get("truncated") == Some(true) {
-            page.push((feed.gap(), None));
+            page.push((progress.gap(), None));
         }
         // Only the answer's own cursor is a place to poll from.
         for event in events {
             match Members::parse(event.get()) {
-                Some(event) => page.push((feed.event(event), None)),
+                Some(event) => page.push((progress.event(event), None)),
                 None => tracing::warn!(
                     "the server gave an event that is no object: {}",
-                    feed.mask.failure(event)
+                    progress.mask.failure(event)
                 ),
             }
         }
         page.push((News::Nothing, cursor.clone()));
-        feed.pass_on(page).await;
+        progress.pass_on(page).await;
         if answer.get("hasMore") != Some(true) || json!(cursor) == params["cursor"] {
             sleep(MIN_POLL.max(Duration::from_millis(
                 answer.get("nextPollMs").unwrap_or_default(),
@@ -236,9 +233,9 @@ impl Follower {
     }
 
     async fn read_stream(&mut self) -> Step {
-        let (lost, feed) = (
+        let (lost, progress) = (
             |cause| Break::Lost(Failure::failed(cause)),
-            self.feed.clone(),
+            self.progress.clone(),
         );
         let mut frames = match self
             .client
@@ -281,27 +278,27 @@ impl Follower {
                     patience = MIN_POLL.max(Duration::from_millis(heartbeat) * 3);
                     self.connected("push", cursor.as_deref(), true)?;
                     if params.get("truncated") == Some(true) {
-                        feed.gap()
-                    } else if feed.cursor.lock().is_some() {
+                        progress.gap()
+                    } else if progress.cursor.lock().is_some() {
                         // A server may give its latest cursor here, and replay after it.
                         continue;
                     } else {
                         News::Nothing
                     }
                 }
-                "event" => feed.event(params),
+                "event" => progress.event(params),
                 "heartbeat" => News::Nothing,
                 "error" => {
-                    tracing::warn!("the server reports {}", feed.mask.failure(error()));
+                    tracing::warn!("the server reports {}", progress.mask.failure(error()));
                     continue;
                 }
                 "terminated" => {
-                    feed.terminate(&error());
+                    progress.terminate(&error());
                     return Ok(());
                 }
                 _ => continue,
             };
-            feed.pass_on(vec![(news, cursor)]).await;
+            progress.pass_on(vec![(news, cursor)]).await;
         }
     }
 
@@ -317,11 +314,11 @@ impl Follower {
                 .map_err(Break::Lost)?,
         )?;
         if granted.get("truncated") == Some(true) {
-            self.feed
+            self.progress
                 .outbox
-                .try_put(&self.feed.name, vec![(self.feed.gap(), None)]);
+                .try_put(&self.progress.name, vec![(self.progress.gap(), None)]);
         }
-        self.feed.move_to(granted.get("cursor").as_ref());
+        self.progress.move_to(granted.get("cursor").as_ref());
         self.connected("webhook", None, false)?;
         let expiry = granted.get::<Timestamp>("refreshBefore");
         let left = expiry.map(|expiry| {
@@ -330,27 +327,28 @@ impl Follower {
         let pause = left.map_or(MAX_REFRESH, |left| {
             (left / 2).clamp(FIRST_PAUSE, MAX_REFRESH)
         });
-        self.feed.stop.run_until_cancelled(sleep(pause)).await;
+        self.progress.stop.run_until_cancelled(sleep(pause)).await;
         Ok(())
     }
 
     fn params(&self) -> Value {
-        json!({ "name": &*self.feed.name, "arguments": self.arguments, "cursor": *self.feed.cursor.lock() })
+        json!({ "name": &*self.progress.name, "arguments": self.arguments, "cursor": *self.progress.cursor.lock() })
     }
 
     /// `is_start` if no event comes before that cursor. It is then kept at once, whatever waits in the inbox.
     fn connected(&mut self, mode: &str, cursor: Option<&str>, is_start: bool) -> Step {
-        let name = plain(&format!("{:?}", self.feed.name));
-        if self.backoff.0.take().is_some() && self.has_connected {
+        let name = plain(&format!("{:?}", self.progress.name));
+        if self.backoff.failures() > 0 && self.has_connected {
             tracing::info!("resumed {name}");
         }
+        self.backoff.reset();
         if std::mem::replace(&mut self.has_connected, true) {
             return Ok(());
         }
         match cursor {
             Some(cursor) if is_start => self
                 .state
-                .begin(&self.feed.name, cursor)
+                .begin(&self.progress.name, cursor)
                 .map_err(Break::Refused)?,
             None if self.state.is_kept() => {
                 tracing::warn!(
@@ -364,7 +362,7 @@ impl Follower {
     }
 }
 
-impl Feed {
+impl Progress {
     pub(super) fn new(
         name: String,
         cursor: Option<String>,

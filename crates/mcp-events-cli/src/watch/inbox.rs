@@ -14,13 +14,13 @@ use crate::exit::Result;
 /// In bytes. While one batch is being handled, there is room for the next.
 const ROOM: usize = 2 * MAX_BATCH;
 const MAX_BATCH: usize = 4 << 20;
-/// About what an arrival takes beside its text.
+/// About what a queued item takes beside its text.
 const OVERHEAD: usize = 200;
 /// How often a batch that is being gathered is looked at, to see whether it is full.
 const GLANCE: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
-pub(crate) enum News {
+pub(super) enum News {
     /// One line of JSON.
     Event(String),
     /// The server has skipped some events.
@@ -29,10 +29,10 @@ pub(crate) enum News {
     Nothing,
 }
 
-pub(crate) struct Arrival {
+pub(super) struct Queued {
     /// The event type.
-    pub(crate) name: Arc<str>,
-    pub(crate) news: News,
+    pub(super) name: Arc<str>,
+    pub(super) news: News,
     /// Where to start again, once this and all before it have been handled.
     cursor: Option<String>,
     at: Instant,
@@ -43,18 +43,18 @@ pub(crate) struct Arrival {
 pub(super) type Page = Vec<(News, Option<String>)>;
 
 #[derive(Clone)]
-pub(crate) struct Outbox {
-    pages: mpsc::UnboundedSender<Vec<Arrival>>,
+pub(super) struct Outbox {
+    pages: mpsc::UnboundedSender<Vec<Queued>>,
     room: Arc<Semaphore>,
 }
 
 pub(crate) struct Inbox {
-    pages: mpsc::UnboundedReceiver<Vec<Arrival>>,
-    waiting: VecDeque<Arrival>,
-    pub(crate) gathering: Gathering,
+    pages: mpsc::UnboundedReceiver<Vec<Queued>>,
+    waiting: VecDeque<Queued>,
+    pub(super) gathering: Gathering,
     state: State,
     /// No more will arrive.
-    pub(crate) ended: CancellationToken,
+    pub(super) ended: CancellationToken,
 }
 
 pub(super) fn new(gathering: Gathering, state: State, ended: CancellationToken) -> (Outbox, Inbox) {
@@ -91,7 +91,7 @@ impl Outbox {
 
     fn send(&self, name: &Arc<str>, page: Page, room: OwnedSemaphorePermit) -> bool {
         let (room, at) = (Arc::new(room), Instant::now());
-        let arrival = |(news, cursor)| Arrival {
+        let queued = |(news, cursor)| Queued {
             name: name.clone(),
             news,
             cursor,
@@ -99,7 +99,7 @@ impl Outbox {
             _room: room.clone(),
         };
         self.pages
-            .send(page.into_iter().map(arrival).collect())
+            .send(page.into_iter().map(queued).collect())
             .is_ok()
     }
 }
@@ -107,7 +107,7 @@ impl Outbox {
 impl Inbox {
     /// Waits for news, and returns the oldest, which stay until [`done`](Self::done). It is empty once the watch has
     /// ended and nothing is left. It may be cancelled.
-    pub(crate) async fn next(&mut self) -> Result<&[Arrival]> {
+    pub(super) async fn next(&mut self) -> Result<&[Queued]> {
         loop {
             while let Ok(page) = self.pages.try_recv() {
                 self.waiting.extend(page);
@@ -138,7 +138,7 @@ impl Inbox {
     }
 
     /// The oldest `count` have been handled.
-    pub(crate) fn done(&mut self, count: usize) -> Result {
+    pub(super) fn done(&mut self, count: usize) -> Result {
         let cursors = self
             .waiting
             .iter()
@@ -152,13 +152,13 @@ impl Inbox {
     /// How many of those waiting make the next batch, and whether it can take no more.
     fn batch(&self) -> (usize, bool) {
         let (mut events, mut bytes) = (0, 0);
-        for (index, arrival) in self.waiting.iter().enumerate() {
-            let is_event = !matches!(arrival.news, News::Nothing);
+        for (index, queued) in self.waiting.iter().enumerate() {
+            let is_event = !matches!(queued.news, News::Nothing);
             if is_event && (events >= self.gathering.max_events || bytes >= MAX_BATCH) {
                 return (index, true);
             }
             events += usize::from(is_event);
-            bytes += size(&arrival.news);
+            bytes += size(&queued.news);
         }
         (
             self.waiting.len(),
@@ -168,10 +168,10 @@ impl Inbox {
 }
 
 /// The events among these, as JSON Lines.
-pub(crate) fn lines(arrivals: &[Arrival]) -> String {
+pub(super) fn lines(batch: &[Queued]) -> String {
     let mut lines = String::new();
-    for arrival in arrivals {
-        if let News::Event(line) = &arrival.news {
+    for queued in batch {
+        if let News::Event(line) = &queued.news {
             lines.extend([line, "\n"]);
         }
     }

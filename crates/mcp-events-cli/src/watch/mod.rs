@@ -19,10 +19,11 @@ use http::StatusCode;
 use mcp_events::Dialect;
 use mcp_events::webhook::Secret;
 use serde_json::Value;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use self::follower::{Backoff, Break, Feed, Follower, accepted};
-pub(crate) use self::inbox::{Inbox, Outbox};
+use self::follower::{Break, Follower, Progress, accepted};
+use self::inbox::{Inbox, Outbox};
 pub(crate) use self::state::State;
 use crate::client::{CallbackFlags, Client, EXTENSION, Mode};
 use crate::exit::{Failure, Result};
@@ -109,7 +110,7 @@ impl Watch {
             }
             let mut client = self.client.clone();
             client.event_types.retain(|it| it["name"] == name);
-            let feed = Feed::new(
+            let progress = Progress::new(
                 name,
                 cursor,
                 outbox.clone(),
@@ -120,7 +121,7 @@ impl Watch {
                 Follower::new(
                     client,
                     self.arguments.clone(),
-                    feed,
+                    progress,
                     self.state.clone(),
                     max_events,
                 ),
@@ -129,8 +130,8 @@ impl Watch {
         }
         self.client.event_types = Vec::new();
         let by_webhook = followers.iter().filter(|(_, mode)| *mode == Mode::Webhook);
-        let feeds = Vec::from_iter(by_webhook.map(|(follower, _)| follower.feed.clone()));
-        let mut urls = webhooks::serve(&self.callback, &self.secret, feeds)
+        let event_types = Vec::from_iter(by_webhook.map(|(follower, _)| follower.progress.clone()));
+        let mut urls = webhooks::serve(&self.callback, &self.secret, event_types)
             .await?
             .into_iter();
 
@@ -158,13 +159,13 @@ impl Watch {
 
     /// A watch that has a place has worked before, so it waits for a server that is away. Any other fails at once.
     async fn list(&mut self) -> Result {
-        let mut backoff = Backoff::default();
+        let mut backoff = follower::backoff();
         loop {
             match self.try_to_list().await {
                 Ok(()) => return Ok(()),
                 Err(Break::Lost(failure)) if self.state.has_place() => {
                     tracing::warn!("{}; trying again", self.mask.failure(failure));
-                    backoff.pause().await;
+                    sleep(backoff.next_pause_with_jitter()).await;
                 }
                 Err(Break::Lost(failure) | Break::Refused(failure)) => {
                     return Err(self.mask.failure(failure));

@@ -9,27 +9,30 @@ use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 use url::Url;
 
-use super::follower::Feed;
+use super::follower::Progress;
 use crate::client::{Callback, CallbackFlags};
 use crate::exit::Result;
 
-/// Returns each feed's URL. A `gap` or a `terminated` does not name its event type, so each has a path of its own.
+/// Returns each event type's URL. A `gap` or a `terminated` does not name its event type, so each has a path of its own.
 pub(super) async fn serve(
     flags: &CallbackFlags,
     secret: &Secret,
-    feeds: Vec<Arc<Feed>>,
+    event_types: Vec<Arc<Progress>>,
 ) -> Result<Vec<Url>> {
-    if feeds.is_empty() {
+    if event_types.is_empty() {
         return Ok(Vec::new());
     }
     let (listener, url) = flags.bind().await?;
-    let mut urls = vec![url; feeds.len()];
-    if feeds.len() > 1 {
+    let mut urls = vec![url; event_types.len()];
+    if event_types.len() > 1 {
         for (index, url) in urls.iter_mut().enumerate() {
             url.set_path(&format!("{}/{index}", url.path().trim_end_matches('/')));
         }
     }
-    let routers: Arc<[Router]> = feeds.into_iter().map(|feed| router(secret, feed)).collect();
+    let routers: Arc<[Router]> = event_types
+        .into_iter()
+        .map(|progress| router(secret, progress))
+        .collect();
     let by_path = async move |request: Request| {
         let index = request
             .uri()
@@ -46,13 +49,13 @@ pub(super) async fn serve(
     Ok(urls)
 }
 
-fn router(secret: &Secret, feed: Arc<Feed>) -> Router {
+fn router(secret: &Secret, progress: Arc<Progress>) -> Router {
     let callback = Callback {
         secret: secret.clone(),
         wrong_echo: false,
     };
     callback.router(move |received, line| match received {
-        Received::Message(message) => feed.take_webhook(message, line),
+        Received::Message(message) => progress.take_webhook(message, line),
         Received::Challenge(_) | Received::Duplicate => true,
     })
 }

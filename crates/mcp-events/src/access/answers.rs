@@ -163,7 +163,12 @@ impl Answers {
             Question::Subscribe(arguments) => ("subscribe", arguments),
             Question::See(resource) => ("see", resource),
         };
-        let hash = crypto::derived_id(&[kind, listing.source(), about, &caller.scopes().join(" ")]);
+        let hash = crypto::derived_id(&[
+            kind,
+            listing.published_name(),
+            about,
+            &caller.scopes().join(" "),
+        ]);
 
         let Cache {
             answers,
@@ -199,7 +204,7 @@ fn consult(
     // The app is asked about a digest as about the event type that it sums up.
     let (caller, name) = (
         selection.caller.clone(),
-        selection.listing.source().to_owned(),
+        selection.listing.published_name().to_owned(),
     );
     let (about, is_subscribe) = match question {
         Question::Subscribe(arguments) => {

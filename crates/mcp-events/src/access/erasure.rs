@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Caller;
-use crate::catalog::DIGEST_SUFFIX;
+use crate::catalog::{DIGEST_SUFFIX, digest_entry_start};
 use crate::protocol::{Event, Position, json, tenant};
 
 /// Nodes exchange it, so it only ever gains optional members. It names at least a principal, a tenant or an event.
@@ -47,20 +47,17 @@ impl Erasure {
 
     /// Whether a copy in memory, of an event or of a digest, holds something that is erased.
     pub(crate) fn voids(&self, copy: &Event) -> bool {
-        let Some(source) = copy.name.strip_suffix(DIGEST_SUFFIX) else {
+        let Some(published_name) = copy.name.strip_suffix(DIGEST_SUFFIX) else {
             return self.blanks(copy);
         };
         let is_meant = match &self.event {
             Some((name, id)) => {
-                name == source
-                    && copy
-                        .data
-                        .contains(&format!(r#"{{"eventId":"{id}","timestamp":"#))
+                name == published_name && copy.data.contains(&digest_entry_start(id))
             }
             None => self.principal.is_none(),
         };
         // One from before its type had tenants may list anyone's events.
-        let is_mixed = copy.tenant.is_none() && self.tenant_fields.contains_key(source);
+        let is_mixed = copy.tenant.is_none() && self.tenant_fields.contains_key(published_name);
         let is_of_tenant = self.tenant.is_none() || self.tenant == copy.tenant || is_mixed;
         (is_meant && is_of_tenant && copy.position <= self.through) || self.blanks(copy)
     }

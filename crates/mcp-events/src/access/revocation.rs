@@ -39,12 +39,12 @@ impl Revocation {
                 .any(|held| revoked.iter().any(|revoked| json::same(held, revoked)))
         };
         // Whoever loses an event type loses its digest too.
-        let source = listing.map_or(name, Listing::source);
+        let published_name = listing.map_or(name, Listing::published_name);
         caller.is_among(self.principal.as_deref(), self.tenant.as_deref())
             && self
                 .name
                 .as_ref()
-                .is_none_or(|revoked| revoked == name || revoked == source)
+                .is_none_or(|revoked| revoked == name || revoked == published_name)
             && self.arguments.iter().flatten().all(has)
     }
 

@@ -98,7 +98,7 @@ impl Selection {
             None => self.listing.access != Access::Audience,
         };
         addressed
-            && event.name == self.listing.source()
+            && event.name == self.listing.published_name()
             && self.is_of_tenant(event, payload)
             && self.conditions.hold_for(payload)
     }

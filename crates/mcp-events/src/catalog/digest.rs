@@ -90,20 +90,25 @@ pub(super) fn is_time(argument: &str) -> bool {
     argument == WAIT.argument || argument == INTERVAL.argument
 }
 
+/// How an event's entry in a digest begins, up to the value of its timestamp. An erasure knows it by this.
+pub(crate) fn digest_entry_start(event_id: &str) -> String {
+    format!(r#"{{"eventId":"{event_id}","timestamp":"#)
+}
+
 /// The digest of an event type that has been checked.
-pub(super) fn digest_of(source: &EventType) -> Result<EventType, Problem> {
-    let name = format!("{}{DIGEST_SUFFIX}", source.name);
+pub(super) fn digest_of(published: &EventType) -> Result<EventType, Problem> {
+    let name = format!("{}{DIGEST_SUFFIX}", published.name);
     if name.len() > MAX_NAME {
         let problem = format!("would have a name of over {MAX_NAME} characters; shorten the name");
         return Err(("digest", problem));
     }
-    let arguments = schema::properties(&source.input_schema, &source.input_schema);
+    let arguments = schema::properties(&published.input_schema, &published.input_schema);
     if let Some(argument) = arguments.into_keys().find(|argument| is_time(argument)) {
         let problem = format!("needs the argument {argument:?} for itself; rename the type's own");
         return Err(("digest", problem));
     }
-    let fields = schema::properties(&source.payload_schema, &source.payload_schema);
-    let latest_by = source.latest_by_fields();
+    let fields = schema::properties(&published.payload_schema, &published.payload_schema);
+    let latest_by = published.latest_by_fields();
     if let Some(field) = latest_by
         .iter()
         .find(|it| !fields.contains_key(it.as_str()))
@@ -115,20 +120,20 @@ pub(super) fn digest_of(source: &EventType) -> Result<EventType, Problem> {
         return Err(("digest", problem));
     }
 
-    let mut input_schema = source.input_schema.clone();
+    let mut input_schema = published.input_schema.clone();
     add_times(&mut input_schema);
     Ok(EventType {
         name,
-        description: description(source),
+        description: description(published),
         input_schema,
-        payload_schema: payload_schema(&source.payload_schema),
-        ..source.clone()
+        payload_schema: payload_schema(&published.payload_schema),
+        ..published.clone()
     })
 }
 
-fn description(source: &EventType) -> String {
-    let name = &source.name;
-    let latest = match source.latest_by_fields() {
+fn description(published: &EventType) -> String {
+    let name = &published.name;
+    let latest = match published.latest_by_fields() {
         [] => String::new(),
         fields => format!(
             " It lists only the latest for each {}.",
@@ -140,7 +145,7 @@ fn description(source: &EventType) -> String {
          wants to hear only so often, since each wake costs a run. It takes the same filters. A digest is sent \
          wait_seconds after its first event, and no sooner than interval_seconds after the one before. With no \
          event, none is sent.{latest} {}",
-        source.description
+        published.description
     );
     text.trim_end().to_owned()
 }

@@ -126,7 +126,7 @@ impl Listing {
     }
 
     /// The name of the events in the log that it selects from.
-    pub(crate) fn source(&self) -> &str {
+    pub(crate) fn published_name(&self) -> &str {
         self.digest_of.as_ref().unwrap_or(&self.name)
     }
 

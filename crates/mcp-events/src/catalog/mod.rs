@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 pub(crate) use conditions::{Conditions, items};
-pub(crate) use digest::{DIGEST_SUFFIX, MAX_LISTED, Timing};
+pub(crate) use digest::{DIGEST_SUFFIX, MAX_LISTED, Timing, digest_entry_start};
 pub use event_type::{Access, EventType, Filter, Match};
 pub(crate) use field::{Field, fold};
 pub(crate) use listing::{Listing, Scrutiny};
@@ -63,12 +63,14 @@ impl Catalog {
     /// By the name of each event type that has tenants, the payload field that names them.
     pub(crate) fn tenant_fields(&self) -> BTreeMap<String, String> {
         let field = |it: &Arc<Listing>| Some((it.name.clone(), it.tenant.clone()?));
-        self.sources().filter_map(field).collect()
+        self.published().filter_map(field).collect()
     }
 
     /// The form that nodes share.
     pub(crate) fn to_json(&self) -> serde_json::Value {
-        self.sources().map(|listing| listing.to_shared()).collect()
+        self.published()
+            .map(|listing| listing.to_shared())
+            .collect()
     }
 
     pub(crate) fn from_json(json: serde_json::Value) -> Result<Self, String> {
@@ -88,7 +90,7 @@ impl Catalog {
     }
 
     /// The event types that are published, which is all but the digests.
-    pub(crate) fn sources(&self) -> impl Iterator<Item = &Arc<Listing>> {
+    pub(crate) fn published(&self) -> impl Iterator<Item = &Arc<Listing>> {
         self.iter().filter(|listing| !listing.is_digest())
     }
 
@@ -97,7 +99,7 @@ impl Catalog {
             let problem = if other.is_digest() {
                 format!(
                     "is that of the digest of {}; choose another",
-                    other.source()
+                    other.published_name()
                 )
             } else {
                 "is used twice; give each event type a name of its own".into()

@@ -27,7 +27,7 @@ pub(crate) struct Member {
     renew_at: Instant,
     /// When the latest renewal that succeeded was sent.
     renewed_at: Instant,
-    /// The questions that are being answered.
+    /// The queries that are being answered.
     answering: HashSet<MessageId>,
     has_first_shard: watch::Sender<bool>,
 }
@@ -95,7 +95,7 @@ impl Member {
             .await?;
         let (ids, changes): (Vec<_>, Vec<_>) = inbox.changes.into_iter().unzip();
         self.apply(&changes).await?;
-        self.answer(inbox.questions);
+        self.answer(inbox.queries);
         if !inbox.cut {
             self.node
                 .delivery
@@ -192,18 +192,18 @@ impl Member {
         Ok(())
     }
 
-    /// A newer node's question that this one cannot read is left to time out.
-    fn answer(&mut self, questions: Vec<(MessageId, Value)>) {
-        let open = questions.iter().map(|(id, _)| *id).collect();
+    /// A newer node's query that this one cannot read is left to time out.
+    fn answer(&mut self, queries: Vec<(MessageId, Value)>) {
+        let open = queries.iter().map(|(id, _)| *id).collect();
         let answering = std::mem::replace(&mut self.answering, open);
-        for (id, question) in questions
+        for (id, query) in queries
             .into_iter()
             .filter(|(id, _)| !answering.contains(id))
         {
-            let Ok(message) = serde_json::from_value(question) else {
+            let Ok(query) = serde_json::from_value(query) else {
                 continue;
             };
-            let (answer, shared) = (self.node.clone().answer(message), self.shared.clone());
+            let (answer, shared) = (self.node.clone().answer(query), self.shared.clone());
             self.tasks.spawn("an answer to another node", async move {
                 if let Err(cause) = shared.answer(id, &answer.await).await {
                     tracing::error!(%cause, "cannot answer another node");

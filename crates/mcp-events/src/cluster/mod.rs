@@ -4,9 +4,9 @@
 //! [`Peers`] asks. The [`Member`] keeps the leases, reads this node's messages, and has the [`Node`] answer.
 
 mod member;
-mod message;
 mod node;
 mod peers;
+mod query;
 
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ pub(crate) const POLL: Duration = Duration::from_millis(50);
 pub(crate) const PAUSE: Duration = Duration::from_millis(500);
 /// A node that has not read its messages for this long starts no attempt.
 const IN_TOUCH: Duration = Duration::from_millis(1500);
-/// How long a question waits. Being longer than [`IN_TOUCH`], it ends only once the node that was asked has
+/// How long a query waits. Being longer than [`IN_TOUCH`], it ends only once the node that was asked has
 /// either heard it or stopped sending.
 pub(crate) const ANSWER_LIMIT: Duration = Duration::from_secs(2);
 

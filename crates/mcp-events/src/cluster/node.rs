@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 
-use super::message::{Cancel, Ended, HealthOf, Message, Query, Refresh, Resend};
+use super::query::{AnyQuery, Cancel, Ended, HealthOf, Query, Refresh, Resend};
 use crate::access::{Erasure, Guard, Locks, Revocation, Selection};
 use crate::delivery::{Delivery, Recall, Status};
 use crate::protocol::Position;
@@ -35,23 +35,27 @@ pub(super) struct Revoked {
 
 impl Node {
     /// A revocation or an erasure is in effect by the time that this returns. Only its answer may have to wait.
-    pub(super) fn answer(self: Arc<Self>, message: Message) -> BoxFuture<'static, Value> {
-        match message {
-            Message::Refresh(Refresh(key)) => reply::<Refresh>(async move { self.refresh(key) }),
-            Message::Ended(Ended(keys)) => reply::<Ended>(async move { self.drained(&keys).await }),
-            Message::Revoke(revocation) => {
+    pub(super) fn answer(self: Arc<Self>, query: AnyQuery) -> BoxFuture<'static, Value> {
+        match query {
+            AnyQuery::Refresh(Refresh(key)) => reply::<Refresh>(async move { self.refresh(key) }),
+            AnyQuery::Ended(Ended(keys)) => {
+                reply::<Ended>(async move { self.drained(&keys).await })
+            }
+            AnyQuery::Revoke(revocation) => {
                 let revoked = self.revoke(&revocation);
                 reply::<Revocation>(async move { self.settle(revoked).await })
             }
-            Message::Cancel(Cancel(id)) => reply::<Cancel>(async move { self.cancel(&id).await }),
-            Message::Health(HealthOf(keys)) => reply::<HealthOf>(async move { self.health(&keys) }),
-            Message::Recall(recall) => {
+            AnyQuery::Cancel(Cancel(id)) => reply::<Cancel>(async move { self.cancel(&id).await }),
+            AnyQuery::Health(HealthOf(keys)) => {
+                reply::<HealthOf>(async move { self.health(&keys) })
+            }
+            AnyQuery::Recall(recall) => {
                 reply::<Recall>(async move { self.delivery.history.recall(&recall) })
             }
-            Message::Resend(Resend(deliveries)) => {
+            AnyQuery::Resend(Resend(deliveries)) => {
                 reply::<Resend>(async move { self.resend(&deliveries).await.ok() })
             }
-            Message::Erased(erasure) => {
+            AnyQuery::Erased(erasure) => {
                 self.delivery.forget(erasure);
                 reply::<Erasure>(async {})
             }

@@ -1,4 +1,4 @@
-//! Operations on all nodes at once: on this one directly, and on the others by message.
+//! Operations on all nodes at once: on this one directly, and on the others by a query.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use tokio::sync::Notify;
 
-use super::message::{Cancel, Ended, HealthOf, Message, Query, Refresh, Resend};
+use super::query::{AnyQuery, Cancel, Ended, HealthOf, Query, Refresh, Resend};
 use super::{ANSWER_LIMIT, Node};
 use crate::access::{Erasure, Revocation};
 use crate::catalog::Catalog;
@@ -138,8 +138,8 @@ impl Peers {
         let Some(shared) = &self.shared else {
             return Ok(Vec::new());
         };
-        let message: Message = query.clone().into();
-        let ids = shared.ask(query.addressees(), &json!(message)).await?;
+        let any_query: AnyQuery = query.clone().into();
+        let ids = shared.ask(query.addressees(), &json!(any_query)).await?;
         self.asked.notify_one();
 
         let (deadline, mut answers) = (Instant::now() + ANSWER_LIMIT, Vec::new());
@@ -148,7 +148,7 @@ impl Peers {
             answers.extend(shared.take_answers(&ids).await?);
         }
         // A late answer to a refresh would count as having told the subscriber of a gap.
-        if answers.len() < ids.len() && matches!(message, Message::Refresh(_)) {
+        if answers.len() < ids.len() && matches!(any_query, AnyQuery::Refresh(_)) {
             shared.dismiss(&ids).await?;
         }
         Ok(answers

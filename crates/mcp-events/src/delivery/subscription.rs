@@ -2,8 +2,8 @@
 
 use crate::access::Selection;
 use crate::fair::Owner;
-use crate::protocol::{CallbackUrl, Dialect, Error, Event, Missing, Position};
-use crate::store::{Ending, Key, Keys, Terms};
+use crate::protocol::{CallbackUrl, Dialect, Event, Position};
+use crate::store::{Key, Keys, Terms};
 use crate::time::Wall;
 use crate::webhook::Secret;
 
@@ -68,20 +68,6 @@ impl Target {
             event.id.clone()
         } else {
             keys.webhook_id(&self.id, event)
-        }
-    }
-}
-
-impl Ending {
-    /// What the subscriber is told, unless the ending was its own doing.
-    pub(crate) fn error(self) -> Option<Error> {
-        match self {
-            Self::Unsubscribed | Self::Expired => None,
-            Self::Revoked => Some(Error::REVOKED),
-            Self::EventTypeRemoved => Some(Error::NotFound(Missing::Event)),
-            Self::InputSchemaChanged => Some(Error::SchemaChanged("inputSchema")),
-            Self::PayloadSchemaChanged => Some(Error::SchemaChanged("payloadSchema")),
-            Self::Abandoned => Some(Error::NotFound(Missing::Subscription)),
         }
     }
 }

@@ -49,7 +49,7 @@ impl Incoming {
                 Some(old) => {
                     change::payload_break(old, &listing.payload_schema).map(Breakage::Reshaped)
                 }
-                None if listing.is_digest() => broken.get(listing.source()).cloned(),
+                None if listing.is_digest() => broken.get(listing.published_name()).cloned(),
                 // If it has subscriptions, they were made while it was a digest.
                 None => listing
                     .name
@@ -63,7 +63,7 @@ impl Incoming {
 
     pub(super) fn after(old: &Catalog, catalog: Arc<Catalog>) -> Self {
         let schema = |it: &Arc<Listing>| (it.name.clone(), it.payload_schema.clone());
-        Self::new(catalog, &old.sources().map(schema).collect())
+        Self::new(catalog, &old.published().map(schema).collect())
     }
 
     /// The caller as it is now, unless it has lost the event type, or that type's payload has changed too much.
@@ -89,10 +89,15 @@ impl Incoming {
         };
         // If the input schema has changed too, that is what the subscriber is told.
         let selection = select(&self.catalog, &caller, basis.name, basis.arguments)?;
-        let source = self.catalog.get(listing.source()).unwrap_or(listing);
+        let published = self
+            .catalog
+            .get(listing.published_name())
+            .unwrap_or(listing);
         let goes_on = matches!(breakage, Breakage::Reshaped(_))
             && !basis.ends_on_a_new_payload
-            && selection.conditions.make_sense_for(&source.payload_schema);
+            && selection
+                .conditions
+                .make_sense_for(&published.payload_schema);
         goes_on
             .then_some(caller)
             .ok_or(Ending::PayloadSchemaChanged)

@@ -8,6 +8,7 @@ mod config;
 mod endings;
 mod erase;
 mod errands;
+mod new_event;
 mod operate;
 mod publish;
 mod read;
@@ -32,8 +33,9 @@ use tokio_util::sync::DropGuard;
 
 pub use self::builder::Builder;
 use self::endings::Endings;
+pub use self::new_event::NewEvent;
 use self::publish::Publisher;
-pub use self::publish::{NewEvent, PublishError, PublishErrorKind, Published};
+pub use self::publish::{PublishError, PublishErrorKind, Published};
 pub(crate) use self::read::Resume;
 pub(crate) use self::recent::Recent;
 use self::review::Reviewer;

@@ -58,7 +58,7 @@ impl Engine {
         let passed = self
             .store
             .read(Scan::forward(
-                Some(selection.listing.source()),
+                Some(selection.listing.published_name()),
                 asked,
                 floor,
                 SCAN,
@@ -132,7 +132,7 @@ impl Engine {
         let Ok(selection) = self.select(caller, name, None) else {
             return Ok(None);
         };
-        let (name, id) = (selection.listing.source(), safe_event_id(id.into()));
+        let (name, id) = (selection.listing.published_name(), safe_event_id(id.into()));
         let Some((event, record)) = self.store.find(name, &id, caller.tenant()).await? else {
             return Ok(None);
         };

@@ -1,7 +1,7 @@
 //! The newest events that a caller may see, for the `recent_events` tool.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde_json::Value;
 
@@ -10,7 +10,7 @@ use super::read::TIME_BUDGET;
 use crate::access::{Asker, Caller, Selection, Verdict};
 use crate::protocol::{Error, Event, Position};
 use crate::store::{Excerpt, Scan};
-use crate::time::Wall;
+use crate::time::{Period, Wall};
 
 const PAGE: usize = 500;
 /// Pages are also cut by size, so this bounds the bytes read as well as the events.
@@ -38,7 +38,7 @@ impl Engine {
     ) -> Result<(Vec<Event>, Option<String>), Error> {
         let selections = self.selections(caller, wanted).await?;
         let name = wanted.name.as_ref().and(selections.keys().next());
-        let (after, through) = self.stretch(wanted).await?;
+        let (after, through) = self.left_to_search(wanted).await?;
         let mut scan = Scan {
             newest_first: true,
             ..Scan::forward(name.map(String::as_str), after, through, PAGE)
@@ -80,10 +80,10 @@ impl Engine {
         if let Some(name) = &wanted.name {
             let selection = Selection::new(&catalog, caller, name, arguments)?;
             self.guard.admit(&selection).await?;
-            return Ok([(selection.listing.source().to_owned(), selection)].into());
+            return Ok([(selection.listing.published_name().to_owned(), selection)].into());
         }
         let mut selections = HashMap::new();
-        for listing in catalog.sources() {
+        for listing in catalog.published() {
             if let Ok(selection) = Selection::new(&catalog, caller, &listing.name, arguments) {
                 selections.insert(listing.name.clone(), selection);
             }
@@ -97,15 +97,13 @@ impl Engine {
     }
 
     /// The position after which to search, and the last one.
-    async fn stretch(&self, wanted: &Recent) -> Result<(Position, Position), Error> {
-        let (mut after, mut through) = (Position::START, self.store.latest().await?);
-        if let Some(since) = wanted.since {
-            after = self.store.position_before(since).await?;
-        }
-        if let Some(until) = wanted.until {
-            let next = until + Duration::from_millis(1);
-            through = through.min(self.store.position_before(next).await?);
-        }
+    async fn left_to_search(&self, wanted: &Recent) -> Result<(Position, Position), Error> {
+        let period = Period {
+            since: wanted.since,
+            until: wanted.until,
+        };
+        let head = self.store.latest().await?;
+        let (after, mut through) = self.store.stretch(period, head).await?;
         if let Some(cursor) = &wanted.cursor {
             let invalid = "The cursor is not valid; give the nextCursor of an earlier answer";
             let position = self.keys.position(cursor);

@@ -13,7 +13,7 @@ use super::{Engine, Resume};
 use crate::access::{Account, Asker, Caller, Verdict};
 use crate::delivery::Loaded;
 use crate::protocol::{Error, Event, Position};
-use crate::routing::{Feed, Next, OpenStream, Standing};
+use crate::routing::{Feed, Next, OpenStream, StreamState};
 
 /// The server then closes the stream, so that its client must show a valid token again.
 const LIFETIME: Duration = Duration::from_secs(24 * 3600);
@@ -86,7 +86,7 @@ impl Engine {
             .routing
             .table
             .open_stream(self.renewed(&selection, arguments)?, position);
-        let first = if let Standing::Open(open) = feed.standing() {
+        let first = if let StreamState::Open(open) = feed.stream_state() {
             Some(open)
         } else {
             None
@@ -162,10 +162,10 @@ impl Stream {
         engine: &Engine,
         heartbeat_at: Instant,
     ) -> Result<Option<Item>, Error> {
-        let open = match self.feed.standing() {
-            Standing::Open(open) => open,
-            Standing::Ended(error) => return Err(error),
-            Standing::Closed => {
+        let open = match self.feed.stream_state() {
+            StreamState::Open(open) => open,
+            StreamState::Ended(error) => return Err(error),
+            StreamState::Closed => {
                 self.state = State::Over;
                 return Ok(None);
             }
@@ -275,8 +275,7 @@ impl Stream {
         if !engine.is_in_touch() {
             return Err(STORE_IS_AWAY);
         }
-        let is_open =
-            matches!(self.feed.standing(), Standing::Open(still) if Arc::ptr_eq(&still, open));
+        let is_open = matches!(self.feed.stream_state(), StreamState::Open(still) if Arc::ptr_eq(&still, open));
         if !is_open || engine.delivery.erased.voids(&event) {
             return Ok(None);
         }

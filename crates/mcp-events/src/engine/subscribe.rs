@@ -117,15 +117,15 @@ impl Engine {
         let target = self.target(id, request)?;
 
         let now = Wall::now();
-        let standing = self
+        let allowance = self
             .store
-            .standing(caller.principal(), caller.tenant(), &request.url)
+            .allowance(caller.principal(), caller.tenant(), &request.url)
             .await?;
-        let is_full = standing.count >= self.settings.subscriptions_per_principal;
+        let is_full = allowance.count >= self.settings.subscriptions_per_principal;
         if is_full && self.store.live(&target.id, now).await?.is_none() {
             return Err(self.over_cap());
         }
-        let must_verify = standing
+        let must_verify = allowance
             .verified_at
             .is_none_or(|at| now.since(at) >= PASS_LIFETIME);
         if must_verify {

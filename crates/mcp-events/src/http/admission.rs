@@ -8,26 +8,26 @@ use http::request::Parts;
 use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use tower::BoxError;
-use url::{Host, Url};
+use url::Url;
 
 use super::reply::Reply;
 use super::{Body, EventsLayer};
 use crate::access::{Caller, Denial};
 use crate::engine::Engine;
 use crate::journal;
-use crate::protocol::Error;
+use crate::protocol::{Error, is_loopback};
 use crate::report::RefusalKind;
 
 /// Bounds how long a client that trickles its body can hold a connection and a buffer.
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(super) struct Refusal {
+pub(super) struct Unadmitted {
     status: StatusCode,
     error: Error,
     challenge: Option<String>,
 }
 
-impl Refusal {
+impl Unadmitted {
     fn new(status: StatusCode, message: impl Into<String>) -> Self {
         Self {
             status,
@@ -54,7 +54,7 @@ pub(super) async fn admit<B>(
     base: &Url,
     mut head: Parts,
     body: B,
-) -> Result<(Caller, Request<Bytes>), Refusal>
+) -> Result<(Caller, Request<Bytes>), Unadmitted>
 where
     B: http_body::Body<Error: Into<BoxError>>,
 {
@@ -65,7 +65,7 @@ where
     head.extensions.insert(caller.clone());
 
     let too_large = || {
-        Refusal::new(
+        Unadmitted::new(
             StatusCode::PAYLOAD_TOO_LARGE,
             format!("The body is over {} bytes", layer.max_body),
         )
@@ -76,11 +76,11 @@ where
     match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, layer.max_body).collect()).await {
         Ok(Ok(body)) => Ok((caller, Request::from_parts(head, body.to_bytes()))),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        Ok(Err(_)) => Err(Refusal::new(
+        Ok(Err(_)) => Err(Unadmitted::new(
             StatusCode::BAD_REQUEST,
             "The body was cut short",
         )),
-        Err(_) => Err(Refusal::new(
+        Err(_) => Err(Unadmitted::new(
             StatusCode::REQUEST_TIMEOUT,
             "The body did not arrive in time",
         )),
@@ -88,20 +88,20 @@ where
 }
 
 /// Refuses other sites' pages and rebound names. Returns the URL by which the client knows the server.
-pub(super) fn check_site(layer: &EventsLayer, head: &Parts) -> Result<Url, Refusal> {
-    site(layer, head).inspect_err(|refusal| {
+pub(super) fn check_site(layer: &EventsLayer, head: &Parts) -> Result<Url, Unadmitted> {
+    site(layer, head).inspect_err(|unadmitted| {
         // The likeliest first mistake with a tunnel, and the client may not show the reply.
         let (host, origin) = (head.headers.get(HOST), head.headers.get(ORIGIN));
-        tracing::warn!(?host, ?origin, "refused a request: {}", refusal.error);
+        tracing::warn!(?host, ?origin, "refused a request: {}", unadmitted.error);
         let sent = [("Host", host), ("Origin", origin)].map(|(name, value)| {
             value.map_or_else(String::new, |value| format!("; {name} was {value:?}"))
         });
-        let cause = format!("{}{}", refusal.error, sent.concat());
+        let cause = format!("{}{}", unadmitted.error, sent.concat());
         note(&layer.events.0, None, &cause);
     })
 }
 
-fn site(layer: &EventsLayer, head: &Parts) -> Result<Url, Refusal> {
+fn site(layer: &EventsLayer, head: &Parts) -> Result<Url, Unadmitted> {
     let public_url = layer.public_url.as_ref();
     let host = head.headers.get(HOST).and_then(|host| host.to_str().ok());
     let host = host.or(head.uri.authority().map(|authority| authority.as_str()));
@@ -112,7 +112,7 @@ fn site(layer: &EventsLayer, head: &Parts) -> Result<Url, Refusal> {
         .and_then(|host| Url::parse(&format!("http://{host}")).ok())
         .filter(is_ours)
     else {
-        return Err(Refusal::new(
+        return Err(Unadmitted::new(
             StatusCode::FORBIDDEN,
             "The Host header is neither loopback nor the host of public_url",
         ));
@@ -127,7 +127,7 @@ fn site(layer: &EventsLayer, head: &Parts) -> Result<Url, Refusal> {
             is_loopback(&url) || allowed.any(|allowed| allowed.origin() == url.origin())
         };
         if !origin.is_some_and(is_ours) {
-            return Err(Refusal::new(
+            return Err(Unadmitted::new(
                 StatusCode::FORBIDDEN,
                 "The Origin is neither loopback, that of public_url, nor in allowed_origins",
             ));
@@ -136,16 +136,7 @@ fn site(layer: &EventsLayer, head: &Parts) -> Result<Url, Refusal> {
     Ok(public_url.cloned().unwrap_or(url))
 }
 
-fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
-    }
-}
-
-async fn authenticate(layer: &EventsLayer, head: &Parts, base: &Url) -> Result<Caller, Refusal> {
+async fn authenticate(layer: &EventsLayer, head: &Parts, base: &Url) -> Result<Caller, Unadmitted> {
     let credentials = head
         .headers
         .get(AUTHORIZATION)
@@ -185,13 +176,13 @@ async fn authenticate(layer: &EventsLayer, head: &Parts, base: &Url) -> Result<C
         ),
         // Signing in again would not help, so there is no challenge.
         Some(Denial::NotAllowed { .. }) => {
-            return Err(Refusal::new(
+            return Err(Unadmitted::new(
                 StatusCode::FORBIDDEN,
                 "This account may not use this server",
             ));
         }
         Some(Denial::Outage(cause)) => {
-            return Err(Refusal {
+            return Err(Unadmitted {
                 status: StatusCode::SERVICE_UNAVAILABLE,
                 error: cause.into(),
                 challenge: None,
@@ -206,9 +197,9 @@ async fn authenticate(layer: &EventsLayer, head: &Parts, base: &Url) -> Result<C
     let challenge = format!(
         r#"Bearer resource_metadata="{base}/.well-known/oauth-protected-resource/mcp"{error}{scope}"#
     );
-    Err(Refusal {
+    Err(Unadmitted {
         challenge: Some(challenge),
-        ..Refusal::new(status, message)
+        ..Unadmitted::new(status, message)
     })
 }
 

@@ -15,6 +15,7 @@ mod reply;
 mod request;
 mod standalone;
 mod tools;
+mod vet;
 
 use std::convert::Infallible;
 use std::pin::Pin;
@@ -33,8 +34,8 @@ use self::inner::Inner;
 pub use self::layer::EventsLayer;
 use self::request::{Call, Message};
 use self::standalone::Standalone;
-pub use self::standalone::{Vetted, vet};
 use self::tools::Clashes;
+pub use self::vet::{Vetted, vet};
 use crate::access::Caller;
 use crate::protocol::Error;
 
@@ -78,7 +79,7 @@ impl Endpoint {
         let (head, body) = request.into_parts();
         let base = match admission::check_site(&self.layer, &head) {
             Ok(base) => base,
-            Err(refusal) => return refusal.into_response(),
+            Err(unadmitted) => return unadmitted.into_response(),
         };
         let origin = head.headers.get(ORIGIN).cloned();
         let mut response = match cors::preflight(&head) {
@@ -88,7 +89,7 @@ impl Endpoint {
                     Box::pin(batch::serve(self, caller, request)).await
                 }
                 Ok((caller, request)) => self.serve_one(caller, request).await,
-                Err(refusal) => refusal.into_response(),
+                Err(unadmitted) => unadmitted.into_response(),
             },
         };
         if let Some(origin) = origin {

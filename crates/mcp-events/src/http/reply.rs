@@ -20,9 +20,7 @@ pub(super) struct Reply {
 }
 
 /// The response to a request that is refused.
-pub(super) type Refused = Box<Refusal>;
-
-pub(super) struct Refusal {
+pub(super) struct ErrorResponse {
     pub(super) response: Response<Body>,
     pub(super) error: Error,
 }
@@ -59,8 +57,8 @@ impl Reply {
         json_response(StatusCode::OK, &self.message(result))
     }
 
-    pub(super) fn refuse(&self, error: Error) -> Refused {
-        Box::new(Refusal {
+    pub(super) fn refuse(&self, error: Error) -> Box<ErrorResponse> {
+        Box::new(ErrorResponse {
             response: self.error(&error),
             error,
         })

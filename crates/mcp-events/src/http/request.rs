@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::reply::{Refused, Reply};
+use super::reply::{ErrorResponse, Reply};
 use crate::protocol::{ClientHints, DialectChoice, EXTENSION, Error, json};
 
 /// The versions with no handshake, where each request carries its own `_meta`.
@@ -96,7 +96,7 @@ impl Call {
         message: &Message<'_>,
         headers: &HeaderMap,
         dialects: &DialectChoice,
-    ) -> Result<Self, Refused> {
+    ) -> Result<Self, Box<ErrorResponse>> {
         let reply = Reply {
             id: message.id.clone(),
             ..Reply::anonymous()

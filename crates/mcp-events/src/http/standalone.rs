@@ -11,7 +11,7 @@ use http_body_util::{BodyExt, Full};
 use serde_json::{Value, json};
 
 use super::Body;
-use super::reply::{Refused, Reply, empty_response, merged};
+use super::reply::{ErrorResponse, Reply, empty_response, merged};
 use super::request::{
     Call, HANDSHAKE_VERSIONS, Message, NAME_HEADER, STATELESS_VERSIONS, check_header,
 };
@@ -48,8 +48,11 @@ impl tower::Service<Request<Full<Bytes>>> for Standalone {
     }
 }
 
-pub(super) fn respond(headers: &HeaderMap, body: &[u8]) -> Result<Response<Body>, Refused> {
-    let message = Message::parse(body).map_err(|error| Reply::anonymous().refuse(error))?;
+pub(super) fn respond(
+    headers: &HeaderMap,
+    body: &[u8],
+) -> Result<Response<Body>, Box<ErrorResponse>> {
+    let message = read_message(body)?;
     if message.method.is_empty() {
         let reply = Reply {
             id: message.id,
@@ -87,44 +90,9 @@ pub(super) fn respond(headers: &HeaderMap, body: &[u8]) -> Result<Response<Body>
         .map_err(|error| reply.refuse(error))
 }
 
-/// A request that has met the transport's rules.
-#[derive(Debug)]
-pub struct Vetted {
-    /// Whether it is of a version with no handshake.
-    pub is_stateless: bool,
-    /// For `server/discover` and `initialize`, the result of a server with no capabilities.
-    pub introduction: Option<Value>,
-}
-
-/// Holds a request to the rules of Streamable HTTP, for an inner service that knows nothing of them.
-/// The error is the response that refuses it.
-pub fn vet(headers: &HeaderMap, body: &[u8]) -> Result<Vetted, Box<Response<Body>>> {
-    let vetted = || {
-        let message = Message::parse(body).map_err(|error| Reply::anonymous().refuse(error))?;
-        let Call {
-            method,
-            params,
-            reply,
-        } = Call::new(&message, headers, &DialectChoice::default())?;
-        let name = match method.as_str() {
-            "tools/call" | "prompts/get" => Some(&params["name"]),
-            "resources/read" => Some(&params["uri"]),
-            _ => None,
-        };
-        if let Some(name) = name {
-            check_header(headers, NAME_HEADER, name, reply.stateless)
-                .map_err(|error| reply.refuse(error))?;
-        }
-        Ok(Vetted {
-            is_stateless: reply.stateless,
-            introduction: match (method.as_str(), reply.stateless) {
-                ("server/discover", _) => Some(discovery(0)),
-                ("initialize", false) => Some(handshake(&params)),
-                _ => None,
-            },
-        })
-    };
-    vetted().map_err(|refused: Refused| Box::new(refused.response))
+/// A body that is no message has no id, so its refusal has none either.
+pub(super) fn read_message(body: &[u8]) -> Result<Message<'_>, Box<ErrorResponse>> {
+    Message::parse(body).map_err(|error| Reply::anonymous().refuse(error))
 }
 
 pub(super) fn discovery(ttl_ms: u32) -> Value {

@@ -12,7 +12,7 @@ use crate::error::OperationError;
 use crate::protocol::{Event, Position};
 use crate::report::{self, EventFilter, EventPage, Paging};
 use crate::store::{Scan, Sieve, StoreError};
-use crate::time::{Period, Wall};
+use crate::time::Wall;
 
 /// One request's budget.
 const MAX_READS: usize = 100;
@@ -44,14 +44,17 @@ impl Inspector {
             tenant: filter.tenant.clone(),
             catalog: self.catalog.borrow().clone(),
         });
-        let period = filters::period(&filter.since, &filter.until)?;
+        let mut period = filters::period(&filter.since, &filter.until)?;
+        // What has outstayed retention is left out.
+        let oldest = Wall::now() - self.retention;
+        period.since = Some(period.since.unwrap_or_default().max(oldest));
         let head = self.store.latest().await?;
-        let (after, through) = self.stretch(period, head).await?;
+        let (after, through) = self.store.stretch(period, head).await?;
         let name = filter
             .name
             .as_ref()
             .map(|name| match wanted.catalog.get(name) {
-                Some(listing) => listing.source().to_owned(),
+                Some(listing) => listing.published_name().to_owned(),
                 // An event can outlive its type.
                 None => name.clone(),
             });
@@ -87,24 +90,6 @@ impl Inspector {
             page.latest = rest.after.0.to_string();
         }
         Ok(page)
-    }
-
-    /// The position after which the period begins, and its last. What has outstayed retention is left out.
-    async fn stretch(
-        &self,
-        period: Period,
-        head: Position,
-    ) -> Result<(Position, Position), StoreError> {
-        let since = period
-            .since
-            .unwrap_or_default()
-            .max(Wall::now() - self.retention);
-        let after = self.store.position_before(since).await?;
-        let Some(until) = period.until else {
-            return Ok((after, head));
-        };
-        let through = self.store.position_before(until + Duration::from_millis(1));
-        Ok((after, head.min(through.await?)))
     }
 
     /// Leaves in `rest` what is still to be looked at. True if it was the budget that stopped it.

@@ -78,7 +78,9 @@ fn describe_type(listing: &Listing) -> report::EventType {
         input_schema,
         payload_schema,
         tenant,
-        digest_of: listing.is_digest().then(|| listing.source().to_owned()),
+        digest_of: listing
+            .is_digest()
+            .then(|| listing.published_name().to_owned()),
     }
 }
 

@@ -4,7 +4,7 @@ use super::paging::page;
 use super::{Inspector, filters};
 use crate::error::OperationError;
 use crate::report::{Page, Paging, Refusal, RefusalFilter};
-use crate::store::{RefusalQuery, Refused, SourceRecord};
+use crate::store::{RefusalQuery, RefusalRow, SourceRecord};
 use crate::time::Wall;
 
 impl Inspector {
@@ -39,7 +39,7 @@ impl Inspector {
     }
 }
 
-fn describe(row: Refused) -> Refusal {
+fn describe(row: RefusalRow) -> Refusal {
     Refusal {
         id: row.id.to_string(),
         at: row.at.rfc3339(),

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::crypto;
 use crate::protocol::json;
 use crate::report::RefusalKind;
-use crate::store::Refused;
+use crate::store::RefusalRow;
 use crate::time::Wall;
 
 /// In characters.
@@ -40,7 +40,7 @@ impl<'a> Refusal<'a> {
         }
     }
 
-    pub(super) fn row(&self, at: Wall) -> Refused {
+    pub(super) fn row(&self, at: Wall) -> RefusalRow {
         let cause = keepable(self.cause);
         let name = self
             .name
@@ -50,7 +50,7 @@ impl<'a> Refusal<'a> {
             [self.source, self.principal, self.tenant].map(Option::unwrap_or_default);
         let owner = [&kind, source, principal, tenant];
         let likeness = [name.as_deref().unwrap_or_default(), &self.likeness(&cause)];
-        Refused {
+        RefusalRow {
             id: hash(&[&owner[..], &likeness].concat()),
             owner: hash(&owner),
             kind: self.kind,
@@ -81,10 +81,10 @@ impl<'a> Refusal<'a> {
 
 /// The rows that wait to be saved, by owner.
 #[derive(Default)]
-pub(super) struct Refusals(HashMap<i64, Vec<Refused>>);
+pub(super) struct Refusals(HashMap<i64, Vec<RefusalRow>>);
 
 impl Refusals {
-    pub(super) fn note(&mut self, new: Refused) {
+    pub(super) fn note(&mut self, new: RefusalRow) {
         let is_crowded = new.principal.is_some() && self.0.len() >= MAX_OWNERS;
         if is_crowded && !self.0.contains_key(&new.owner) {
             return;
@@ -96,12 +96,12 @@ impl Refusals {
             if new.at >= row.at {
                 (row.at, row.cause) = (new.at, new.cause);
             }
-        } else if rows.len() < Refused::KEPT_OF_OWNER {
+        } else if rows.len() < RefusalRow::KEPT_OF_OWNER {
             rows.push(new);
         }
     }
 
-    pub(super) fn take(&mut self) -> Vec<Refused> {
+    pub(super) fn take(&mut self) -> Vec<RefusalRow> {
         self.0.drain().flat_map(|(_, rows)| rows).collect()
     }
 }

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use url::{Host, Url};
+use url::Url;
 
 use crate::error::SettingsError;
+use crate::protocol::is_loopback;
 
 /// An issuer, and how its tokens are read. Start from [`Settings::new`].
 #[derive(Clone, Debug)]
@@ -118,11 +119,5 @@ impl fmt::Debug for Introspection {
 const INSECURE: &str = "must use https, unless it is on loopback";
 
 pub(super) fn is_secure(url: &Url) -> bool {
-    let is_loopback = match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
-    };
-    url.scheme() == "https" || (url.scheme() == "http" && is_loopback)
+    url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url))
 }

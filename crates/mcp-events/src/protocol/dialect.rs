@@ -23,6 +23,9 @@ pub enum Dialect {
 }
 
 impl Dialect {
+    #[cfg(feature = "postgres")]
+    pub(crate) const ALL: [Self; 2] = [Self::ChatGpt, Self::Sep3415];
+
     pub(crate) fn code(self, error: &Error) -> i32 {
         let (chatgpt, sep) = match error {
             Error::Parse(_) => return -32700,

@@ -56,13 +56,14 @@ pub(super) struct CatchUp {
 /// The readers of one event type that are behind.
 struct Pass {
     name: String,
-    members: HashMap<ReaderId, Member>,
+    readers: HashMap<ReaderId, Behind>,
     index: Index,
     /// Counts the pages that have been read.
     pages: u64,
 }
 
-struct Member {
+/// A reader that is behind.
+struct Behind {
     request: Request,
     /// What is left of its request.
     unread: Unread,
@@ -98,7 +99,7 @@ impl CatchUp {
                 continue;
             };
             self.serve_page(&mut pass).await;
-            if !pass.members.is_empty() {
+            if !pass.readers.is_empty() {
                 passes.push_back(pass);
             }
             tokio::task::yield_now().await;
@@ -107,27 +108,27 @@ impl CatchUp {
 
     fn admit(&self, passes: &mut VecDeque<Pass>, request: Request) {
         let reader = request.reader();
-        let name = reader.selection().listing.source();
+        let name = reader.selection().listing.published_name();
         let place = passes
             .iter()
             .position(|pass| pass.name == name)
             .unwrap_or_else(|| {
                 passes.push_back(Pass {
                     name: name.into(),
-                    members: HashMap::default(),
+                    readers: HashMap::default(),
                     index: Index::default(),
                     pages: 0,
                 });
                 passes.len() - 1
             });
         let pass = &mut passes[place];
-        let member = Member {
+        let behind = Behind {
             unread: request.unread(),
             request,
             served: pass.pages,
             matches: Vec::new(),
         };
-        if let Some(earlier) = pass.members.insert(reader.id(), member) {
+        if let Some(earlier) = pass.readers.insert(reader.id(), behind) {
             // It is from a lane that has closed since, as its shard left this node and came back.
             pass.index.remove(&earlier.request.reader());
             self.table.read_failed(&earlier.request);
@@ -144,9 +145,9 @@ impl CatchUp {
             Err(cause) => {
                 tracing::error!(%cause, "cannot read the log");
                 return pass
-                    .members
+                    .readers
                     .drain()
-                    .for_each(|(_, member)| self.table.read_failed(&member.request));
+                    .for_each(|(_, behind)| self.table.read_failed(&behind.request));
             }
         };
         for event in pass.match_page(&page).await {
@@ -154,32 +155,32 @@ impl CatchUp {
         }
 
         let mut leavers = Vec::new();
-        for (&id, member) in pass
-            .members
+        for (&id, behind) in pass
+            .readers
             .iter_mut()
-            .filter(|(_, member)| page.serves(member))
+            .filter(|(_, behind)| page.serves(behind))
         {
-            let reached = page.reached.min(member.unread.through);
-            let has_gap = member.unread.after < page.trimmed;
-            member.unread.after = reached;
-            member.served = pass.pages;
+            let reached = page.reached.min(behind.unread.through);
+            let has_gap = behind.unread.after < page.trimmed;
+            behind.unread.after = reached;
+            behind.served = pass.pages;
             // Most pages hold nothing for most readers, who are then not troubled.
-            if member.matches.is_empty() && reached < member.unread.through && !has_gap {
+            if behind.matches.is_empty() && reached < behind.unread.through && !has_gap {
                 continue;
             }
             let found = Found {
-                first_stored_at: member.matches.first().and_then(|&it| page.stored_at(it)),
-                matches: std::mem::take(&mut member.matches),
+                first_stored_at: behind.matches.first().and_then(|&it| page.stored_at(it)),
+                matches: std::mem::take(&mut behind.matches),
                 reached,
                 trimmed: page.trimmed,
             };
-            if !self.table.catch_up(&member.request, &found) {
+            if !self.table.catch_up(&behind.request, &found) {
                 leavers.push(id);
             }
             tokio::task::coop::consume_budget().await;
         }
-        for member in leavers.iter().filter_map(|id| pass.members.remove(id)) {
-            pass.index.remove(&member.request.reader());
+        for behind in leavers.iter().filter_map(|id| pass.readers.remove(id)) {
+            pass.index.remove(&behind.request.reader());
         }
     }
 
@@ -191,7 +192,7 @@ impl CatchUp {
     ) -> Result<Page, StoreError> {
         let mut events = self.cache.run(after, through.min(after.plus(READ_SIZE)));
         let reached = events.last().map_or(after, |last| last.position);
-        // A few cached events are not worth a round of all the members.
+        // A few cached events are not worth a round of all the readers.
         if reached >= through || events.len() >= READ_SIZE / 8 {
             events.retain(|event| event.name == name);
             return Ok(Page {
@@ -222,14 +223,14 @@ impl Pass {
     /// rest go to whoever is nearly done and whoever has waited longest, so that nobody waits for a long replay.
     fn next_stretch(&mut self) -> Option<(Position, Position)> {
         self.pages += 1;
-        let members = self.members.values();
+        let readers = self.readers.values();
         let chosen = match self.pages % 4 {
-            0 => members.min_by_key(|member| member.served),
-            2 => members.min_by_key(|member| member.unread.through.since(member.unread.after)),
-            _ => members.min_by_key(|member| member.unread.after),
+            0 => readers.min_by_key(|behind| behind.served),
+            2 => readers.min_by_key(|behind| behind.unread.through.since(behind.unread.after)),
+            _ => readers.min_by_key(|behind| behind.unread.after),
         };
         let Unread { after, through, .. } = chosen?.unread;
-        let others = self.members.values().map(|member| member.unread);
+        let others = self.readers.values().map(|behind| behind.unread);
         let met_on_the_way = others.filter(|other| (after..=through).contains(&other.after));
         Some((
             after,
@@ -239,21 +240,21 @@ impl Pass {
         ))
     }
 
-    /// Notes each member's matches, and returns the events that anyone matched.
+    /// Notes each reader's matches, and returns the events that anyone matched.
     async fn match_page(&mut self, page: &Page) -> Vec<Arc<Event>> {
         if self
-            .members
+            .readers
             .values()
-            .all(|member| member.unread.all_match || !page.serves(member))
+            .all(|behind| behind.unread.all_match || !page.serves(behind))
         {
-            for member in self
-                .members
+            for behind in self
+                .readers
                 .values_mut()
-                .filter(|member| page.serves(member))
+                .filter(|behind| page.serves(behind))
             {
                 let positions = page.events.iter().map(|event| event.position);
-                member.matches = positions
-                    .filter(|&position| member.wants(position))
+                behind.matches = positions
+                    .filter(|&position| behind.wants(position))
                     .collect();
             }
             return page.events.clone();
@@ -263,14 +264,14 @@ impl Pass {
         for event in &page.events {
             let (payload, mut is_wanted) = (event.payload(), false);
             for reader in self.index.candidates(event, &payload) {
-                let Some(member) = self.members.get_mut(&reader.id()) else {
+                let Some(behind) = self.readers.get_mut(&reader.id()) else {
                     continue;
                 };
-                if !page.serves(member) || !member.wants(event.position) {
+                if !page.serves(behind) || !behind.wants(event.position) {
                     continue;
                 }
                 if reader.selection().matches(event, &payload) {
-                    member.matches.push(event.position);
+                    behind.matches.push(event.position);
                     is_wanted = true;
                 }
                 work += reader.selection().conditions.cost(event.size());
@@ -285,7 +286,7 @@ impl Pass {
     }
 }
 
-impl Member {
+impl Behind {
     fn wants(&self, position: Position) -> bool {
         self.unread.after < position && position <= self.unread.through
     }
@@ -299,8 +300,8 @@ impl Page {
         Some(self.events[place.ok()?].received_at)
     }
 
-    /// Whether it goes on from where a member stands.
-    fn serves(&self, member: &Member) -> bool {
-        (self.after..=self.reached).contains(&member.unread.after)
+    /// Whether it goes on from where a reader stands.
+    fn serves(&self, behind: &Behind) -> bool {
+        (self.after..=self.reached).contains(&behind.unread.after)
     }
 }

@@ -35,7 +35,7 @@ impl<'a> Stock<'a> {
         }: &'a Selection,
     ) -> Self {
         Self {
-            name: listing.source(),
+            name: listing.published_name(),
             tenant: caller.tenant().filter(|_| listing.tenant.is_some()),
         }
     }
@@ -77,7 +77,7 @@ enum Requirement<'a> {
 impl Index {
     pub(super) fn insert(&mut self, reader: Reader) {
         let selection = reader.selection();
-        let (name, stock) = (selection.listing.source(), Stock::of(selection));
+        let (name, stock) = (selection.listing.published_name(), Stock::of(selection));
         self.note_type(selection);
         let threshold = self.threshold(selection);
         let crowd = |choice: &Vec<Requirement<'_>>| {
@@ -119,7 +119,7 @@ impl Index {
     /// Which condition it was filed under is not kept, so this looks under each.
     pub(super) fn remove(&mut self, reader: &Reader) {
         let selection = reader.selection();
-        let (name, stock) = (selection.listing.source(), Stock::of(selection));
+        let (name, stock) = (selection.listing.published_name(), Stock::of(selection));
         let threshold = self.threshold(selection);
         let fragments = selection
             .conditions
@@ -184,16 +184,19 @@ impl Index {
     }
 
     fn note_type(&mut self, Selection { listing, .. }: &Selection) {
-        let known = self.fields.get(listing.source());
+        let known = self.fields.get(listing.published_name());
         if known.is_none_or(|fields| !fields.tenant.contains(&listing.tenant)) {
-            let fields = self.fields.entry(listing.source().into()).or_default();
+            let fields = self
+                .fields
+                .entry(listing.published_name().into())
+                .or_default();
             fields.tenant.push(listing.tenant.clone());
         }
     }
 
     /// A selection's filter on a number, if it has one. It notes the axis as being in use.
     fn threshold(&mut self, selection: &Selection) -> Option<(AxisId, Threshold)> {
-        let name = selection.listing.source();
+        let name = selection.listing.published_name();
         let (axis, least) = Axis::of(&selection.conditions)?;
         let axes = &mut self.fields.get_mut(name)?.axes;
         if !axes.contains(&axis) {
@@ -258,7 +261,7 @@ impl Index {
         let choice = |(field, words): (&'a Field, &[Value])| {
             let in_use = self
                 .fields
-                .get(selection.listing.source())
+                .get(selection.listing.published_name())
                 .and_then(|fields| fields.text.get(field));
             let least_used = |word: &Value| {
                 let fragments = Fragment::of_word(word.as_str()?).into_iter();

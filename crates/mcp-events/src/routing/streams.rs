@@ -30,7 +30,7 @@ pub(crate) struct Feed {
 
 #[derive(Debug, Default)]
 struct State {
-    standing: Standing,
+    stream_state: StreamState,
     matches: Matches,
     read: ReadState,
     /// Retention has removed matches through this position, and the client has yet to be told.
@@ -38,7 +38,7 @@ struct State {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) enum Standing {
+pub(crate) enum StreamState {
     /// Its feed is held by this, and this by its feed, until the stream is closed.
     Open(Arc<OpenStream>),
     Ended(Error),
@@ -81,8 +81,8 @@ impl Feed {
         }
     }
 
-    pub(crate) fn standing(&self) -> Standing {
-        self.state.lock().standing.clone()
+    pub(crate) fn stream_state(&self) -> StreamState {
+        self.state.lock().stream_state.clone()
     }
 
     pub(crate) fn next(&self) -> Next {
@@ -129,8 +129,8 @@ impl Feed {
         })
     }
 
-    pub(super) fn set_standing(&self, standing: Standing) {
-        self.state.lock().standing = standing;
+    pub(super) fn set_stream_state(&self, stream_state: StreamState) {
+        self.state.lock().stream_state = stream_state;
         self.notify();
     }
 
@@ -176,7 +176,7 @@ impl Feed {
     ) -> bool {
         let mut state = self.state.lock();
         let is_current =
-            matches!(&state.standing, Standing::Open(open) if Arc::ptr_eq(open, reader));
+            matches!(&state.stream_state, StreamState::Open(open) if Arc::ptr_eq(open, reader));
         if is_current {
             // What is queued already is checked when it is fetched, so that the gap comes in its place.
             if state

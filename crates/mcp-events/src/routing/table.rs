@@ -13,7 +13,7 @@ use super::budget::Budget;
 use super::catch_up::Request;
 use super::index::Index;
 use super::reader::Reader;
-use super::streams::{Feed, OpenStream, Standing};
+use super::streams::{Feed, OpenStream, StreamState};
 use crate::access::Selection;
 use crate::delivery::{Cache, Dispatcher, Found, Subscription};
 use crate::protocol::{Event, Position};
@@ -213,7 +213,7 @@ impl Table {
 
     pub(crate) fn close_stream(&self, feed: &Feed) {
         self.readers.lock().remove_stream(feed.number);
-        feed.set_standing(Standing::Closed);
+        feed.set_stream_state(StreamState::Closed);
     }
 
     /// Closes every stream as a shutdown would, so that its client opens it again.
@@ -221,7 +221,7 @@ impl Table {
         let readers = &mut *self.readers.lock();
         for stream in Vec::from_iter(readers.streams.values().cloned()) {
             readers.remove_stream(stream.feed.number);
-            stream.feed.set_standing(Standing::Closed);
+            stream.feed.set_stream_state(StreamState::Closed);
         }
     }
 
@@ -244,7 +244,11 @@ impl Table {
             match change {
                 Ok(selection) => readers.add_stream(selection, feed),
                 Err(ending) => {
-                    feed.set_standing(ending.error().map_or(Standing::Closed, Standing::Ended));
+                    feed.set_stream_state(
+                        ending
+                            .error()
+                            .map_or(StreamState::Closed, StreamState::Ended),
+                    );
                     ended += 1;
                 }
             }
@@ -320,7 +324,9 @@ impl Table {
 impl Readers {
     fn add_stream(&mut self, selection: Selection, feed: Arc<Feed>) {
         let stream = Arc::new(OpenStream { selection, feed });
-        stream.feed.set_standing(Standing::Open(stream.clone()));
+        stream
+            .feed
+            .set_stream_state(StreamState::Open(stream.clone()));
         self.index.insert(Reader::Stream(stream.clone()));
         self.streams.insert(stream.feed.number, stream);
     }

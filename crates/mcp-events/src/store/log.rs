@@ -1,11 +1,13 @@
 //! The log: every event, at consecutive positions, until retention removes the oldest.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use tokio::sync::watch;
 
 use super::Result;
 use crate::protocol::{Event, Position};
-use crate::time::Wall;
+use crate::time::{Period, Wall};
 
 #[async_trait]
 pub(crate) trait Log: Send + Sync + 'static {
@@ -33,6 +35,21 @@ pub(crate) trait Log: Send + Sync + 'static {
     ///
     /// An event that was stamped by a clock that ran ahead counts as no younger than the next one.
     async fn position_before(&self, time: Wall) -> Result<Position>;
+    /// The position after which a period begins, and its last, which is at most `head`.
+    async fn stretch(&self, period: Period, head: Position) -> Result<(Position, Position)> {
+        let after = match period.since {
+            Some(since) => self.position_before(since).await?,
+            None => Position::START,
+        };
+        let through = match period.until {
+            Some(until) => {
+                self.position_before(until + Duration::from_millis(1))
+                    .await?
+            }
+            None => head,
+        };
+        Ok((after, through.min(head)))
+    }
     /// One small step of retention.
     async fn trim(&self, before: Wall) -> Result<Trimmed>;
 }

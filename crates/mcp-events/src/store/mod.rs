@@ -47,7 +47,7 @@ use self::keys::MasterKey;
 pub(crate) use self::lane::{Health, LaneRecord, Retry, Shelf};
 pub(crate) use self::log::{Appended, Excerpt, Log, Scan, Trimmed, Unstored};
 pub(crate) use self::notes::{
-    AttemptId, FailedAttempt, Notes, Noting, RefusalQuery, Refused, SourceRecord,
+    AttemptId, FailedAttempt, Notes, Noting, RefusalQuery, RefusalRow, SourceRecord,
 };
 pub(crate) use self::polling::Polling;
 pub use self::polling::{Seen, SeenChange};
@@ -59,7 +59,7 @@ pub(crate) use self::progress::{
 pub(crate) use self::shared::{Addressees, LEASE, Lease, MessageId, Shared};
 pub use self::sqlite::backup;
 pub(crate) use self::subscriptions::{
-    Change, Ending, Grant, Granted, InForce, Key, RequestNumber, Saved, Shard, Standing, Stored,
+    Allowance, Change, Ending, Grant, Granted, InForce, Key, RequestNumber, Saved, Shard, Stored,
     Subscriptions, Terms, Whose,
 };
 

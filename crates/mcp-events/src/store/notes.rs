@@ -18,7 +18,7 @@ pub(crate) trait Noting: Send + Sync + 'static {
     async fn save_notes(&self, notes: Arc<Notes>) -> Result<()>;
     async fn last_delivery(&self, key: Key) -> Result<Option<Wall>>;
     /// The latest first.
-    async fn refusals(&self, query: RefusalQuery) -> Result<Vec<Refused>>;
+    async fn refusals(&self, query: RefusalQuery) -> Result<Vec<RefusalRow>>;
     async fn source_records(&self) -> Result<Vec<SourceRecord>>;
 }
 
@@ -27,7 +27,7 @@ pub(crate) struct Notes {
     pub(crate) failures: Vec<FailedAttempt>,
     pub(crate) last_deliveries: Vec<(Key, Wall)>,
     /// Each is added to the row with its id.
-    pub(crate) refusals: Vec<Refused>,
+    pub(crate) refusals: Vec<RefusalRow>,
     /// Each is added to its source's row.
     pub(crate) sources: Vec<SourceRecord>,
     /// The subscriptions whose `terminated` envelope needs no further attempt.
@@ -93,7 +93,7 @@ impl FailedAttempt {
 
 /// Refusals that are alike.
 #[derive(Clone, Debug, Serialize)]
-pub(crate) struct Refused {
+pub(crate) struct RefusalRow {
     /// A hash of what makes them alike.
     pub(crate) id: i64,
     /// A hash of their kind and their source or principal. Rows push out only those of the same owner.
@@ -109,7 +109,7 @@ pub(crate) struct Refused {
     pub(crate) at: Wall,
 }
 
-impl Refused {
+impl RefusalRow {
     pub(crate) const KEPT_OF_OWNER: usize = 50;
     /// Of each kind. Anyone may have a great many accounts at a public issuer.
     pub(crate) const KEPT_OF_PRINCIPALS: usize = 1000;

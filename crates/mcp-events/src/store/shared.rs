@@ -25,12 +25,12 @@ pub(crate) trait Shared: Send + Sync + 'static {
 
     /// The oldest messages for this node and these shards. It also brings the store's `head` up to date.
     async fn inbox(&self, shards: &[Shard]) -> Result<Inbox>;
-    /// Takes changes out of the inbox, or withdraws questions.
+    /// Takes changes out of the inbox, or withdraws queries.
     async fn dismiss(&self, ids: &[MessageId]) -> Result<()>;
-    /// Leaves a copy of a question for each addressee.
-    async fn ask(&self, addressees: Addressees<'_>, question: &Value) -> Result<Vec<MessageId>>;
+    /// Leaves a copy of a query for each addressee.
+    async fn ask(&self, addressees: Addressees<'_>, query: &Value) -> Result<Vec<MessageId>>;
     async fn answer(&self, id: MessageId, answer: &Value) -> Result<()>;
-    /// Takes the answers that have come to these questions.
+    /// Takes the answers that have come to these queries.
     async fn take_answers(&self, ids: &[MessageId]) -> Result<Vec<Value>>;
 
     /// Makes a config the cluster's, unless it is an earlier one and a live node runs the present one.
@@ -94,7 +94,7 @@ pub(crate) struct Lease {
 #[derive(Debug, Default)]
 pub(crate) struct Inbox {
     pub(crate) changes: Vec<(MessageId, Change)>,
-    pub(crate) questions: Vec<(MessageId, Value)>,
+    pub(crate) queries: Vec<(MessageId, Value)>,
     /// Whether more messages wait.
     pub(crate) cut: bool,
 }

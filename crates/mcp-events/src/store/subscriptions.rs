@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{LaneRecord, Result};
 use crate::catalog::Catalog;
-use crate::protocol::{Dialect, Position};
+use crate::protocol::{Dialect, Error, Missing, Position};
 use crate::time::Wall;
 
 #[async_trait]
@@ -16,7 +16,12 @@ pub(crate) trait Subscriptions: Send + Sync + 'static {
     /// A number that is higher than that of every subscribe request that has begun, on any node.
     async fn number_request(&self) -> Result<RequestNumber>;
     async fn live(&self, id: &str, now: Wall) -> Result<Option<Stored>>;
-    async fn standing(&self, principal: &str, tenant: Option<&str>, url: &str) -> Result<Standing>;
+    async fn allowance(
+        &self,
+        principal: &str,
+        tenant: Option<&str>,
+        url: &str,
+    ) -> Result<Allowance>;
     /// Refreshes the live subscription with this id, or else starts one if the principal has fewer than `cap`
     /// in its tenant.
     async fn grant(&self, grant: Grant, cap: usize, now: Wall) -> Result<Granted>;
@@ -126,7 +131,7 @@ pub(crate) enum Change {
 
 /// What a subscribe request needs to know before it troubles the callback.
 #[derive(Debug)]
-pub(crate) struct Standing {
+pub(crate) struct Allowance {
     /// How many live subscriptions the principal has in this tenant.
     pub(crate) count: usize,
     /// When this principal's callback last passed verification.
@@ -173,7 +178,19 @@ pub(crate) enum Ending {
 impl Ending {
     /// Whether a subscriber that knows envelopes gets one. It knows of the others by itself.
     pub(crate) fn is_announced(self) -> bool {
-        !matches!(self, Self::Unsubscribed | Self::Expired)
+        self.error().is_some()
+    }
+
+    /// What the subscriber is told, unless the ending was its own doing.
+    pub(crate) fn error(self) -> Option<Error> {
+        match self {
+            Self::Unsubscribed | Self::Expired => None,
+            Self::Revoked => Some(Error::REVOKED),
+            Self::EventTypeRemoved => Some(Error::NotFound(Missing::Event)),
+            Self::InputSchemaChanged => Some(Error::SchemaChanged("inputSchema")),
+            Self::PayloadSchemaChanged => Some(Error::SchemaChanged("payloadSchema")),
+            Self::Abandoned => Some(Error::NotFound(Missing::Subscription)),
+        }
     }
 }
 
@@ -195,7 +212,7 @@ pub(crate) struct InForce {
 
 impl InForce {
     pub(crate) fn all_of(catalog: &Catalog) -> Vec<Self> {
-        let in_force = catalog.sources().map(|listing| Self {
+        let in_force = catalog.published().map(|listing| Self {
             name: listing.name.clone(),
             payload_schema: listing.payload_schema.to_string(),
             rules: listing.rules_hash(),

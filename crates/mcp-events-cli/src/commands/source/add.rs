@@ -8,11 +8,12 @@ use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
 use crate::client::http_url;
-use crate::config::starter::{Starter, random_token};
+use crate::config::starter::Starter;
 use crate::config::{Addresses, ConfigPath, Outline, is_source_name};
 use crate::exit::{Failure, Result};
+use crate::ids::random_token;
 use crate::source::Provider;
-use crate::terminal::{program, say, shell_word};
+use crate::terminal::{own_command, say, shell_word};
 
 /// No name under `.invalid` is ever looked up as a real one.
 const NO_FEED: &str = "https://example.invalid/feed.xml";
@@ -163,8 +164,13 @@ impl Add {
             say(format_args!("  {event_type}"));
         }
 
-        let run =
-            |command: &str| format!("  {} {command} --config {}", program(), shell_word(&path));
+        let run = |command: &str| {
+            format!(
+                "  {} {command} --config {}",
+                own_command(),
+                shell_word(&path)
+            )
+        };
         if self.provider.is_polled() {
             match (&self.url, self.provider) {
                 (Some(_), _) => say(""),

@@ -3,7 +3,6 @@
 mod challenge;
 mod stdio;
 
-use std::collections::HashMap;
 use std::convert::Infallible;
 
 use axum::body::Body;
@@ -17,7 +16,6 @@ use http_body_util::{BodyExt, Full};
 use mcp_events::host::is_oauth;
 use mcp_events::{Caller, EventsLayer};
 use serde_json::json;
-use serde_json::value::RawValue;
 use tower::util::BoxCloneSyncService;
 use url::Url;
 
@@ -26,6 +24,7 @@ pub(super) use self::stdio::StdioGateway;
 use crate::config::Config;
 use crate::exit::Result;
 use crate::net;
+use crate::rpc;
 
 const MAX_REDIRECTS: usize = 5;
 /// Of a refusal's body, which is read for the log.
@@ -198,9 +197,11 @@ impl Gateway {
         if challenge.is_none() && status == StatusCode::FORBIDDEN {
             return (status, headers, Body::from(said)).into_response();
         }
-        let error =
-            json!({ "code": -32600, "message": "The upstream MCP server refused this caller" });
-        let response = (status, axum::Json(error_for(body, error))).into_response();
+        let error = rpc::error(
+            rpc::INVALID_REQUEST,
+            "The upstream MCP server refused this caller",
+        );
+        let response = (status, axum::Json(rpc::failure_for(body, &error))).into_response();
         self.challenger
             .rewrite(&challenge.unwrap_or_default(), request, response)
     }
@@ -245,24 +246,12 @@ fn header_safe(name: &str) -> HeaderValue {
 
 fn unreachable(request: &[u8]) -> Response {
     let message = "The upstream MCP server cannot be reached; try again shortly. Subscriptions are not affected";
-    let error = json!({ "code": -32603, "message": message, "data": { "retryable": true } });
+    let mut error = rpc::error(rpc::INTERNAL_ERROR, message);
+    error["data"] = json!({ "retryable": true });
     (
         StatusCode::BAD_GATEWAY,
         [(RETRY_AFTER, "1")],
-        axum::Json(error_for(request, error)),
+        axum::Json(rpc::failure_for(request, &error)),
     )
         .into_response()
-}
-
-/// The JSON-RPC response to a request that has not been parsed.
-fn error_for(request: &[u8], error: serde_json::Value) -> serde_json::Value {
-    let mut answer = json!({ "jsonrpc": "2.0", "error": error });
-    let members = serde_json::from_slice::<HashMap<&str, &RawValue>>(request).unwrap_or_default();
-    if let Some(id) = members
-        .get("id")
-        .filter(|id| !id.get().starts_with(['[', '{']))
-    {
-        answer["id"] = json!(id);
-    }
-    answer
 }

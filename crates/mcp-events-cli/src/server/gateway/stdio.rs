@@ -20,16 +20,16 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use tower::util::BoxCloneSyncService;
 
-use super::{error_for, unreachable};
+use super::unreachable;
 use crate::child::{Call, Child, Reply};
-use crate::config::starter::random_token;
+use crate::ids::random_token;
 use crate::json::Members;
+use crate::rpc;
 
 const SESSION: &str = "mcp-session-id";
 /// Nothing is kept for a session. It only tells apart two clients of one principal that use the same request id.
 const SESSION_PREFIX: &str = "stdio-";
 const MAX_CALLS_PER_PRINCIPAL: usize = 256;
-const METHOD_NOT_FOUND: i64 = -32601;
 /// They would change what the child does for everyone, or show one caller's work to another.
 const NOT_SHARED: [&str; 5] = [
     "logging/",
@@ -108,7 +108,10 @@ impl StdioGateway {
             }
             return StatusCode::ACCEPTED.into_response();
         }
-        let vetted = match vet(&head.headers, &outline(message.clone(), &params, body)) {
+        let vetted = match vet(
+            &head.headers,
+            &without_arguments(message.clone(), &params, body),
+        ) {
             Ok(vetted) => vetted,
             Err(refusal) => return refusal.map(Body::new),
         };
@@ -125,7 +128,7 @@ impl StdioGateway {
             return refusal(
                 StatusCode::NOT_FOUND,
                 body,
-                -32600,
+                rpc::INVALID_REQUEST,
                 "The session has ended; initialize again",
             );
         }
@@ -139,7 +142,12 @@ impl StdioGateway {
                 format!("You have {MAX_CALLS_PER_PRINCIPAL} calls under way; wait for one to end");
             return (
                 [(RETRY_AFTER, "1")],
-                refusal(StatusCode::TOO_MANY_REQUESTS, body, -32603, &cause),
+                refusal(
+                    StatusCode::TOO_MANY_REQUESTS,
+                    body,
+                    rpc::INTERNAL_ERROR,
+                    &cause,
+                ),
             )
                 .into_response();
         };
@@ -216,9 +224,9 @@ impl Passage {
                 Some(Reply::Progress(message)) => (message, Some((passage, call))),
                 Some(Reply::Answer(answer)) => (answer, None),
                 None => (
-                    failure(
+                    rpc::failure(
                         &passage.id,
-                        -32603,
+                        rpc::INTERNAL_ERROR,
                         "The upstream MCP server ended before it answered",
                     ),
                     None,
@@ -245,9 +253,9 @@ impl Passage {
         match self.ticket.cancelled.run_until_cancelled(call.next()).await {
             Some(Some(Reply::Answer(answer))) => Some(Reply::Answer(self.translate(answer))),
             Some(other) => other,
-            None => Some(Reply::Answer(failure(
+            None => Some(Reply::Answer(rpc::failure(
                 &self.id,
-                -32800,
+                rpc::REQUEST_CANCELLED,
                 "The request was cancelled",
             ))),
         }
@@ -298,15 +306,11 @@ fn answer_alone(
         _ if ["ping", "initialize"].contains(&method)
             || NOT_SHARED.iter().any(|it| method.starts_with(it)) =>
         {
-            return Some(respond(
-                &failure(id, METHOD_NOT_FOUND, "Method not found"),
-                vetted.is_stateless,
-            ));
+            return Some(respond(&rpc::method_not_found(id), vetted.is_stateless));
         }
         _ => return None,
     };
-    let mut answer = envelope(id);
-    answer.set("result", &result);
+    let answer = rpc::success(id, &result);
     let session = (method == "initialize")
         .then(|| [(SESSION, format!("{SESSION_PREFIX}{}", random_token()))]);
     Some((session, respond(&answer, vetted.is_stateless)).into_response())
@@ -338,7 +342,7 @@ fn introduction(mut ours: Value, greeting: &Value, is_stateless: bool) -> Value 
 }
 
 /// The request with only what the transport's rules are about, since a tool's arguments may be large.
-fn outline(mut message: Members, params: &Members, body: &[u8]) -> Vec<u8> {
+fn without_arguments(mut message: Members, params: &Members, body: &[u8]) -> Vec<u8> {
     if params.is_empty() {
         return body.to_vec();
     }
@@ -354,7 +358,8 @@ fn outline(mut message: Members, params: &Members, body: &[u8]) -> Vec<u8> {
 
 fn respond(answer: &Members, is_stateless: bool) -> Response {
     // To a client of the handshake era, 404 would mean that its session is gone.
-    let is_unknown = is_stateless && answer.object("error").get("code") == Some(METHOD_NOT_FOUND);
+    let is_unknown =
+        is_stateless && answer.object("error").get("code") == Some(rpc::METHOD_NOT_FOUND);
     let status = if is_unknown {
         StatusCode::NOT_FOUND
     } else {
@@ -364,27 +369,8 @@ fn respond(answer: &Members, is_stateless: bool) -> Response {
 }
 
 fn refusal(status: StatusCode, request: &[u8], code: i64, message: &str) -> Response {
-    (
-        status,
-        axum::Json(error_for(
-            request,
-            json!({ "code": code, "message": message }),
-        )),
-    )
-        .into_response()
-}
-
-fn failure(id: &RawValue, code: i64, message: &str) -> Members {
-    let mut answer = envelope(id);
-    answer.set("error", &json!({ "code": code, "message": message }));
-    answer
-}
-
-fn envelope(id: &RawValue) -> Members {
-    let mut message = Members::default();
-    message.set("jsonrpc", "2.0");
-    message.set("id", id);
-    message
+    let answer = rpc::failure_for(request, &rpc::error(code, message));
+    (status, axum::Json(answer)).into_response()
 }
 
 fn account(head: &Parts) -> Account {

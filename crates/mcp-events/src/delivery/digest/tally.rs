@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::catalog::{Listing, MAX_LISTED};
+use crate::catalog::{Listing, MAX_LISTED, digest_entry_start};
 use crate::crypto;
 use crate::protocol::{Event, Position, json};
 use crate::store::Digest;
@@ -159,7 +159,8 @@ pub(super) fn entry(event: &Event) -> String {
         data,
         ..
     } = event;
-    format!(r#"{{"eventId":"{id}","timestamp":"{timestamp}","data":{data}}}"#)
+    let start = digest_entry_start(id);
+    format!(r#"{start}"{timestamp}","data":{data}}}"#)
 }
 
 #[cfg(test)]

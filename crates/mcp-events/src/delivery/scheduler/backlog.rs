@@ -49,7 +49,7 @@ struct Begun {
 
 /// Where a lane's next delivery comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Source {
+pub(super) enum Pick {
     Cleared,
     Retry,
     Oldest,
@@ -129,13 +129,13 @@ impl Backlog {
         begun.into_iter().chain(self.untried.resume_after()).min()
     }
 
-    pub(super) fn has(&self, source: Source, now: Instant) -> bool {
+    pub(super) fn has(&self, pick: Pick, now: Instant) -> bool {
         let has_room = self.begun.len() < MAX_BEGUN;
-        match source {
-            Source::Cleared => !self.cleared.is_empty(),
-            Source::Retry => self.next_retry().is_some_and(|due| due <= now),
-            Source::Oldest => has_room && self.untried.oldest().is_some(),
-            Source::Newest => has_room && self.untried.has_newest() && self.ahead.len() < MAX_AHEAD,
+        match pick {
+            Pick::Cleared => !self.cleared.is_empty(),
+            Pick::Retry => self.next_retry().is_some_and(|due| due <= now),
+            Pick::Oldest => has_room && self.untried.oldest().is_some(),
+            Pick::Newest => has_room && self.untried.has_newest() && self.ahead.len() < MAX_AHEAD,
         }
     }
 
@@ -143,17 +143,17 @@ impl Backlog {
         self.retries.first().map(|&(due, _)| due)
     }
 
-    pub(super) fn begin(&mut self, source: Source) -> Option<Turn> {
-        let (position, cleared_at) = match source {
-            Source::Cleared => self
+    pub(super) fn begin(&mut self, pick: Pick) -> Option<Turn> {
+        let (position, cleared_at) = match pick {
+            Pick::Cleared => self
                 .cleared
                 .pop_front()
                 .map(|(position, at)| (position, Some(at)))?,
-            Source::Retry => (self.retries.pop_first()?.1, None),
-            Source::Oldest => (self.untried.pop_oldest()?, None),
-            Source::Newest => (self.untried.pop_newest()?, None),
+            Pick::Retry => (self.retries.pop_first()?.1, None),
+            Pick::Oldest => (self.untried.pop_oldest()?, None),
+            Pick::Newest => (self.untried.pop_newest()?, None),
         };
-        if source == Source::Newest {
+        if pick == Pick::Newest {
             self.ahead.insert(position);
         }
         self.forget_passed();

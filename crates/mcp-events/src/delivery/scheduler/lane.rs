@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::backlog::{Backlog, Source, Turn};
+use super::backlog::{Backlog, Pick, Turn};
 use super::digests::Digests;
 use super::flight::{Flight, Speed};
 use super::gap::Gap;
@@ -17,14 +17,9 @@ use crate::store::{Health, LaneRecord};
 use crate::time::Now;
 
 /// Retries and new events take turns, so that neither can hold up the other.
-const USUAL_TURNS: &[Source] = &[Source::Retry, Source::Oldest];
+const USUAL_TURNS: &[Pick] = &[Pick::Retry, Pick::Oldest];
 /// After a run of failures, the oldest events may all fail for a reason of their own.
-const WARY_TURNS: &[Source] = &[
-    Source::Retry,
-    Source::Newest,
-    Source::Oldest,
-    Source::Newest,
-];
+const WARY_TURNS: &[Pick] = &[Pick::Retry, Pick::Newest, Pick::Oldest, Pick::Newest];
 
 /// What is kept of a lane once it has closed.
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,7 +42,7 @@ pub(super) struct Lane {
     is_reading: bool,
 }
 
-/// Whose turn it is among the sources of deliveries.
+/// Whose turn it is among the picks of a backlog.
 #[derive(Debug, Default)]
 struct Rota {
     next: usize,
@@ -212,9 +207,9 @@ impl Lane {
     }
 
     pub(super) fn begin(&mut self, now: Instant) -> Option<Turn> {
-        let source = self.next_source(now)?;
-        let turn = self.backlog.begin(source)?;
-        self.rota.has_new_event &= source != Source::Newest;
+        let pick = self.next_pick(now)?;
+        let turn = self.backlog.begin(pick)?;
+        self.rota.has_new_event &= pick != Pick::Newest;
         self.flight.begin(now);
         Some(turn)
     }
@@ -333,14 +328,14 @@ impl Lane {
         if self.standing.is_suspended() || self.flight.under_way() >= limit {
             return None;
         }
-        if self.backlog.has(Source::Cleared, now) && self.pace.is_in_trouble() {
+        if self.backlog.has(Pick::Cleared, now) && self.pace.is_in_trouble() {
             // It is the probe itself, back from the hook.
             return self.pace.asked_until().max(Some(now));
         }
-        let has_newest = self.rota.is_wary && self.backlog.has(Source::Newest, now);
+        let has_newest = self.rota.is_wary && self.backlog.has(Pick::Newest, now);
         let has_more = has_newest
-            || self.backlog.has(Source::Oldest, now)
-            || self.backlog.has(Source::Cleared, now);
+            || self.backlog.has(Pick::Oldest, now)
+            || self.backlog.has(Pick::Cleared, now);
         let earliest = if has_more {
             now
         } else {
@@ -351,13 +346,13 @@ impl Lane {
             .max(Some(earliest))
     }
 
-    fn next_source(&mut self, now: Instant) -> Option<Source> {
-        if self.backlog.has(Source::Cleared, now) {
-            return Some(Source::Cleared);
+    fn next_pick(&mut self, now: Instant) -> Option<Pick> {
+        if self.backlog.has(Pick::Cleared, now) {
+            return Some(Pick::Cleared);
         }
         let is_for_new_event = self.pace.begin(now);
         if is_for_new_event {
-            return Some(Source::Newest);
+            return Some(Pick::Newest);
         }
         let turns = if self.rota.is_wary {
             WARY_TURNS
@@ -365,10 +360,10 @@ impl Lane {
             USUAL_TURNS
         };
         for _ in turns {
-            let source = turns[self.rota.next % turns.len()];
+            let pick = turns[self.rota.next % turns.len()];
             self.rota.next = self.rota.next.wrapping_add(1);
-            if self.backlog.has(source, now) {
-                return Some(source);
+            if self.backlog.has(pick, now) {
+                return Some(pick);
             }
         }
         None

@@ -273,7 +273,7 @@ fn is_of(name: &str, event_name: &str, catalog: &Catalog) -> bool {
         return true;
     }
     match catalog.get(name) {
-        Some(listing) => listing.source() == event_name,
+        Some(listing) => listing.published_name() == event_name,
         // A subscription's record can outlive the digest that it was to.
         None => name.strip_suffix(DIGEST_SUFFIX) == Some(event_name),
     }

@@ -11,7 +11,7 @@ use super::rows::{self, array, searchable};
 use super::statement::query;
 use crate::protocol::json::word;
 use crate::store::{
-    FailedAttempt, Key, Notes, Noting, RefusalQuery, Refused, Result, SourceRecord, pattern,
+    FailedAttempt, Key, Notes, Noting, RefusalQuery, RefusalRow, Result, SourceRecord, pattern,
 };
 use crate::time::Wall;
 
@@ -29,8 +29,8 @@ impl Noting for Postgres {
         .bind(json!(notes.sources).to_string())
         .bind(&notes.settled_envelopes)
         .bind(FailedAttempt::KEPT as i64)
-        .bind(Refused::KEPT_OF_OWNER as i64)
-        .bind(Refused::KEPT_OF_PRINCIPALS as i64);
+        .bind(RefusalRow::KEPT_OF_OWNER as i64)
+        .bind(RefusalRow::KEPT_OF_PRINCIPALS as i64);
         self.pool.run(statement).await
     }
 
@@ -40,7 +40,7 @@ impl Noting for Postgres {
         Ok(row.map(|row| row.try_get(0)).transpose()?)
     }
 
-    async fn refusals(&self, wanted: RefusalQuery) -> Result<Vec<Refused>> {
+    async fn refusals(&self, wanted: RefusalQuery) -> Result<Vec<RefusalRow>> {
         let statement = query(
             "SELECT * FROM mcp_events.refusals WHERE (at, id) < ($1, $2)
                  AND ($3 IS NULL OR kind = $3) AND ($4 IS NULL OR source = $4) AND ($5 IS NULL OR principal = $5)
@@ -63,7 +63,7 @@ impl Noting for Postgres {
             .all(statement)
             .await?
             .iter()
-            .map(refused)
+            .map(refusal_row)
             .collect()
     }
 
@@ -87,8 +87,8 @@ fn failure_row(failure: &FailedAttempt) -> Value {
     })
 }
 
-fn refused(row: &Row) -> Result<Refused> {
-    Ok(Refused {
+fn refusal_row(row: &Row) -> Result<RefusalRow> {
+    Ok(RefusalRow {
         id: row.try_get("id")?,
         owner: row.try_get("owner")?,
         kind: rows::word(row, "kind")?,

@@ -120,7 +120,7 @@ impl Shared for Postgres {
                 Some(_) if is_live => inbox.changes.push((id, Change::Saved(saved(row)?))),
                 Some(key) => inbox.changes.push((id, Change::Ended(key))),
                 None => inbox
-                    .questions
+                    .queries
                     .push((id, rows::json(row, "question").unwrap_or_default())),
             }
         }
@@ -133,7 +133,7 @@ impl Shared for Postgres {
             .await
     }
 
-    async fn ask(&self, addressees: Addressees<'_>, question: &Value) -> Result<Vec<MessageId>> {
+    async fn ask(&self, addressees: Addressees<'_>, asked: &Value) -> Result<Vec<MessageId>> {
         let statement = match addressees {
             Addressees::HoldersOf(keys) => query(
                 "INSERT INTO mcp_events.messages (shard, question)
@@ -151,8 +151,8 @@ impl Shared for Postgres {
             )
             .bind(&self.node),
         };
-        let asked = self.pool.all(statement.bind(question.to_string())).await?;
-        asked.iter().map(|row| Ok(row.try_get(0)?)).collect()
+        let copies = self.pool.all(statement.bind(asked.to_string())).await?;
+        copies.iter().map(|row| Ok(row.try_get(0)?)).collect()
     }
 
     async fn answer(&self, id: MessageId, answer: &Value) -> Result<()> {

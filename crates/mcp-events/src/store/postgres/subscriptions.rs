@@ -13,7 +13,7 @@ use crate::protocol::Dialect;
 use crate::protocol::json::word;
 use crate::store::subscriptions::verified_url;
 use crate::store::{
-    Ending, Grant, Granted, InForce, Key, RequestNumber, Result, Standing, Stored, Subscriptions,
+    Allowance, Ending, Grant, Granted, InForce, Key, RequestNumber, Result, Stored, Subscriptions,
     Whose,
 };
 use crate::time::Wall;
@@ -38,7 +38,12 @@ impl Subscriptions for Postgres {
         row.as_ref().map(rows::stored).transpose()
     }
 
-    async fn standing(&self, principal: &str, tenant: Option<&str>, url: &str) -> Result<Standing> {
+    async fn allowance(
+        &self,
+        principal: &str,
+        tenant: Option<&str>,
+        url: &str,
+    ) -> Result<Allowance> {
         let statement = "SELECT mcp_events.count_live($1, $3),
                                 (SELECT verified_at FROM mcp_events.verifications WHERE principal = $1 AND url = $2)";
         let row = self
@@ -50,7 +55,7 @@ impl Subscriptions for Postgres {
                     .bind(tenant),
             )
             .await?;
-        Ok(Standing {
+        Ok(Allowance {
             count: row.try_get::<_, i64>(0)? as usize,
             verified_at: row.try_get(1)?,
         })
@@ -152,6 +157,8 @@ impl Subscriptions for Postgres {
     async fn end(&self, endings: Vec<(Key, Ending)>, now: Wall) -> Result<Vec<(Stored, Ending)>> {
         let announced = endings.iter().filter(|(_, ending)| ending.is_announced());
         let announced = Vec::from_iter(announced.map(|&(key, _)| key));
+        let dialects = Dialect::ALL.into_iter().filter(|it| it.knows_envelopes());
+        let dialects = Vec::from_iter(dialects.map(word));
         let (keys, endings): (Vec<_>, Vec<_>) = endings
             .into_iter()
             .map(|(key, ending)| (key, word(ending)))
@@ -159,7 +166,7 @@ impl Subscriptions for Postgres {
         let statement = query(
             "WITH ended AS (SELECT * FROM mcp_events.end_subscriptions($1, $2, $3)), kept AS (
                  INSERT INTO mcp_events.envelopes
-                 SELECT key, secret, previous_secret, $5 FROM ended WHERE key = ANY ($4) AND dialect = $6
+                 SELECT key, secret, previous_secret, $5 FROM ended WHERE key = ANY ($4) AND dialect = ANY ($6)
              )
              SELECT s.*, (SELECT tenant FROM mcp_events.tenants WHERE subscription = s.key) FROM ended s",
         );
@@ -169,7 +176,7 @@ impl Subscriptions for Postgres {
             .bind(now)
             .bind(announced)
             .bind(&self.node)
-            .bind(word(Dialect::Sep3415));
+            .bind(dialects);
         self.pool.all(statement).await?.iter().map(ended).collect()
     }
 

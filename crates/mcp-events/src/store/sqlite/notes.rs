@@ -9,7 +9,7 @@ use rusqlite::{Connection, OptionalExtension, Result, Row, named_params, params}
 use super::Sqlite;
 use super::columns::Word;
 use crate::store::{
-    self, FailedAttempt, Key, Notes, Noting, RefusalQuery, Refused, SourceRecord, pattern,
+    self, FailedAttempt, Key, Notes, Noting, RefusalQuery, RefusalRow, SourceRecord, pattern,
 };
 use crate::time::Wall;
 
@@ -28,7 +28,7 @@ impl Noting for Sqlite {
         self.threads.read(read).await
     }
 
-    async fn refusals(&self, query: RefusalQuery) -> store::Result<Vec<Refused>> {
+    async fn refusals(&self, query: RefusalQuery) -> store::Result<Vec<RefusalRow>> {
         self.threads.inspect(move |db| refusals(db, &query)).await
     }
 
@@ -102,7 +102,7 @@ fn save_failures(connection: &Connection, failures: &[FailedAttempt]) -> Result<
     Ok(())
 }
 
-fn save_refusals(connection: &Connection, refusals: &[Refused]) -> Result<()> {
+fn save_refusals(connection: &Connection, refusals: &[RefusalRow]) -> Result<()> {
     for it in refusals {
         let mut add = connection.prepare_cached(
             "INSERT INTO refusals VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
@@ -128,17 +128,17 @@ fn save_refusals(connection: &Connection, refusals: &[Refused]) -> Result<()> {
         ))
     };
     for owner in refusals.iter().map(|it| it.owner).collect::<HashSet<_>>() {
-        prune("owner = ?")?.execute([owner, Refused::KEPT_OF_OWNER as i64])?;
+        prune("owner = ?")?.execute([owner, RefusalRow::KEPT_OF_OWNER as i64])?;
     }
     let of_principals = refusals.iter().filter(|it| it.principal.is_some());
     for kind in of_principals.map(|it| it.kind).collect::<HashSet<_>>() {
         prune("kind = ? AND principal IS NOT NULL")?
-            .execute(params![Word(kind), Refused::KEPT_OF_PRINCIPALS as i64])?;
+            .execute(params![Word(kind), RefusalRow::KEPT_OF_PRINCIPALS as i64])?;
     }
     Ok(())
 }
 
-fn refusals(connection: &Connection, query: &RefusalQuery) -> Result<Vec<Refused>> {
+fn refusals(connection: &Connection, query: &RefusalQuery) -> Result<Vec<RefusalRow>> {
     let mut select = connection.prepare_cached(
         "SELECT * FROM refusals WHERE (at, id) < (:at, :id)
              AND (:kind IS NULL OR kind = :kind) AND (:source IS NULL OR source = :source)
@@ -159,13 +159,13 @@ fn refusals(connection: &Connection, query: &RefusalQuery) -> Result<Vec<Refused
         ":until": query.period.until,
     };
     select
-        .query_map(values, refused)?
+        .query_map(values, refusal_row)?
         .take(query.limit)
         .collect()
 }
 
-fn refused(row: &Row<'_>) -> Result<Refused> {
-    Ok(Refused {
+fn refusal_row(row: &Row<'_>) -> Result<RefusalRow> {
+    Ok(RefusalRow {
         id: row.get("id")?,
         owner: row.get("owner")?,
         kind: row.get::<_, Word<_>>("kind")?.0,

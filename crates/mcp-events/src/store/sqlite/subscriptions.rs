@@ -12,7 +12,7 @@ use super::progress::save_lane;
 use super::{Sqlite, log};
 use crate::store::subscriptions::verified_url;
 use crate::store::{
-    self, Ending, Grant, Granted, InForce, Key, LaneRecord, RequestNumber, Standing, Stored,
+    self, Allowance, Ending, Grant, Granted, InForce, Key, LaneRecord, RequestNumber, Stored,
     Subscriptions, Terms, Whose,
 };
 use crate::time::Wall;
@@ -34,16 +34,16 @@ impl Subscriptions for Sqlite {
         Ok(found.filter(|stored| !stored.terms.has_expired(now)))
     }
 
-    async fn standing(
+    async fn allowance(
         &self,
         principal: &str,
         tenant: Option<&str>,
         url: &str,
-    ) -> store::Result<Standing> {
+    ) -> store::Result<Allowance> {
         let (principal, url) = (principal.to_owned(), verified_url(url, tenant));
         let tenant = tenant.map(str::to_owned);
         self.threads
-            .read(move |db| standing(db, &principal, tenant.as_deref(), &url))
+            .read(move |db| allowance(db, &principal, tenant.as_deref(), &url))
             .await
     }
 
@@ -105,14 +105,14 @@ pub(super) fn latest_request(connection: &Connection) -> Result<RequestNumber> {
     )
 }
 
-fn standing(
+fn allowance(
     connection: &Connection,
     principal: &str,
     tenant: Option<&str>,
     url: &str,
-) -> Result<Standing> {
+) -> Result<Allowance> {
     let verified = "SELECT verified_at FROM verifications WHERE principal = ? AND url = ?";
-    Ok(Standing {
+    Ok(Allowance {
         count: count(connection, principal, tenant)?,
         verified_at: connection
             .prepare_cached(verified)?

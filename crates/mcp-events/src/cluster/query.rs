@@ -10,8 +10,8 @@ use crate::delivery::{Recall, Recalled, Status};
 use crate::protocol::Position;
 use crate::store::{Addressees, Health, Key};
 
-/// A question, with who gets it and the type of its answer.
-pub(super) trait Query: Into<Message> + Clone + Send {
+/// Something to ask, with who gets it and the type of its answer.
+pub(super) trait Query: Into<AnyQuery> + Clone + Send {
     type Answer: Serialize + DeserializeOwned + Send;
 
     fn addressees(&self) -> Addressees<'_> {
@@ -19,10 +19,10 @@ pub(super) trait Query: Into<Message> + Clone + Send {
     }
 }
 
-/// Any question, as it travels.
+/// Any query, as it travels.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Message {
+pub(super) enum AnyQuery {
     Refresh(Refresh),
     Ended(Ended),
     Revoke(Revocation),
@@ -104,7 +104,7 @@ impl Query for Erasure {
 
 macro_rules! variants {
     ($($variant:ident($query:ty)),*) => {$(
-        impl From<$query> for Message {
+        impl From<$query> for AnyQuery {
             fn from(query: $query) -> Self {
                 Self::$variant(query)
             }

@@ -1,0 +1,248 @@
+//! An event as its publisher gives it, and the checks that it must pass to be stored.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::PublishErrorKind;
+use crate::catalog::{Access, Catalog};
+use crate::crypto;
+use crate::protocol::{CURSOR_LENGTH, Event, Position, json, safe_event_id, tenant};
+use crate::store::Unstored;
+use crate::time::{self, Wall};
+use crate::webhook::MAX_BODY;
+
+const MAX_RECORD: usize = 4 << 20;
+/// Well inside what JSON parsers take, even once `data` is wrapped in a notification or a tool result.
+const MAX_DEPTH: usize = 64;
+/// The total length of an audience's principals, in bytes.
+const MAX_AUDIENCE: usize = 256 << 10;
+
+/// An event to publish. It deserializes from the JSON that `POST /v1/events` takes.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(
+    deny_unknown_fields,
+    rename_all = "camelCase",
+    expecting = "an event: an object with name and data"
+)]
+pub struct NewEvent {
+    /// Its event type.
+    name: String,
+    /// Its payload, which must fit the type's payload schema.
+    #[schemars(with = "serde_json::Map<String, Value>")]
+    data: Box<RawValue>,
+    /// The same type and id again, within its tenant and retention, is a duplicate.
+    event_id: Option<String>,
+    /// When it happened, in RFC 3339 with a zone.
+    timestamp: Option<String>,
+    /// The principals that it is limited to.
+    audience: Option<Vec<String>>,
+    /// The full thing behind it, up to 4 MiB, for the `get_event` tool.
+    #[schemars(with = "Option<Value>")]
+    record: Option<Box<RawValue>>,
+    #[serde(skip)]
+    identity: Option<String>,
+}
+
+impl NewEvent {
+    /// An event of the named type. `data` must serialize to an object that fits the payload schema.
+    pub fn new(
+        name: impl Into<String>,
+        data: &(impl Serialize + ?Sized),
+    ) -> serde_json::Result<Self> {
+        let data = serde_json::value::to_raw_value(data)?;
+        Ok(Self {
+            name: name.into(),
+            data,
+            event_id: None,
+            timestamp: None,
+            audience: None,
+            record: None,
+            identity: None,
+        })
+    }
+
+    /// Your own id for it. The same type and id again, within its tenant and retention, is a duplicate.
+    pub fn id(self, id: impl Into<String>) -> Self {
+        Self {
+            event_id: Some(id.into()),
+            ..self
+        }
+    }
+
+    /// Names the thing that happened, for a sender that can tell of it under several ids. The same type
+    /// and identity again, within retention, is a duplicate of the first, and is answered with its id.
+    pub fn identity(self, identity: impl Into<String>) -> Self {
+        Self {
+            identity: Some(identity.into()),
+            ..self
+        }
+    }
+
+    /// When it happened, in RFC 3339 with a zone. The default is when it is published.
+    pub fn timestamp(self, timestamp: impl Into<String>) -> Self {
+        Self {
+            timestamp: Some(timestamp.into()),
+            ..self
+        }
+    }
+
+    /// Limits it to these principals.
+    pub fn audience(self, principals: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            audience: Some(principals.into_iter().map(Into::into).collect()),
+            ..self
+        }
+    }
+
+    /// The full thing behind it, up to 4 MiB. It is never delivered; the `get_event` tool reads it.
+    pub fn record(self, record: &(impl Serialize + ?Sized)) -> serde_json::Result<Self> {
+        Ok(Self {
+            record: Some(serde_json::value::to_raw_value(record)?),
+            ..self
+        })
+    }
+
+    pub(super) fn check(
+        self,
+        catalog: &Catalog,
+        now: Wall,
+    ) -> Result<Unstored, (PublishErrorKind, String)> {
+        use PublishErrorKind::{Malformed, Mismatch, TooLarge};
+
+        let Some(listing) = catalog.get(&self.name) else {
+            let known: Vec<_> = catalog
+                .published()
+                .map(|listing| listing.name.as_str())
+                .take(50)
+                .collect();
+            return Err((
+                Mismatch,
+                format!(
+                    "there is no event type {:.128?}; there are {known:?}",
+                    self.name
+                ),
+            ));
+        };
+        if listing.is_digest() {
+            let (name, published_name) = (&self.name, listing.published_name());
+            return Err((
+                Mismatch,
+                format!("{name} is made from {published_name} events; publish those"),
+            ));
+        }
+        let timestamp = match &self.timestamp {
+            Some(text) => time::to_rfc3339(text).ok_or_else(|| {
+                let advice =
+                    "must be a date and a time with a zone, as in RFC 3339: 2026-10-01T12:05:00Z";
+                (
+                    Malformed,
+                    format!("timestamp {advice}, and it is {:?}", format!("{text:.64}")),
+                )
+            })?,
+            None => now.rfc3339(),
+        };
+        if listing.access == Access::Audience && self.audience.is_none() {
+            return Err((
+                Mismatch,
+                format!(
+                    "{} needs an audience: the principals who may see the event",
+                    self.name
+                ),
+            ));
+        }
+        if self
+            .audience
+            .iter()
+            .flatten()
+            .map(|principal| principal.len() + 1)
+            .sum::<usize>()
+            > MAX_AUDIENCE
+        {
+            return Err((
+                TooLarge,
+                format!("the audience is over {MAX_AUDIENCE} bytes; use hook access instead"),
+            ));
+        }
+        let record = self
+            .record
+            .map(|record| Box::<str>::from(record).into_string());
+        if let Some(size) = record
+            .as_ref()
+            .map(String::len)
+            .filter(|&size| size > MAX_RECORD)
+        {
+            return Err((
+                TooLarge,
+                format!("the record is {size} bytes, and the limit is {MAX_RECORD}"),
+            ));
+        }
+
+        let mut event = Event {
+            position: Position::START,
+            id: event_id(self.event_id, now),
+            name: self.name,
+            tenant: None,
+            timestamp,
+            data: String::new(),
+            audience: self.audience,
+            received_at: now,
+        };
+        let cursor = "c".repeat(CURSOR_LENGTH);
+        let size =
+            event.webhook_body(listing.replay.then_some(&cursor)).len() + self.data.get().len();
+        if size > MAX_BODY {
+            let advice = "send a summary in data, and the whole in record";
+            return Err((
+                TooLarge,
+                format!("its webhook would be {size} bytes, and the limit is {MAX_BODY}; {advice}"),
+            ));
+        }
+        event.data = Box::<str>::from(self.data).into_string();
+        let data: Value = serde_json::from_str(&event.data)
+            .map_err(|error| (Malformed, format!("in data: {error}")))?;
+        if json::depth(&data) > MAX_DEPTH {
+            return Err((
+                Malformed,
+                format!("data is nested more than {MAX_DEPTH} deep"),
+            ));
+        }
+        event.tenant = listing.tenant_in(&data).map(Into::into);
+        if let (Some(field), None) = (&listing.tenant, &event.tenant) {
+            let (name, form) = (&event.name, tenant::FORM);
+            return Err((
+                Mismatch,
+                format!("{name} needs its tenant in data.{field}, as {form}"),
+            ));
+        }
+        let mismatch = |problem| {
+            (
+                Mismatch,
+                format!(
+                    "data does not fit the payload schema of {}: {problem}",
+                    event.name
+                ),
+            )
+        };
+        listing.check_payload(&data).map_err(mismatch)?;
+        let identity = self.identity.map(|identity| match &event.tenant {
+            Some(tenant) => crypto::derived_id(&[&event.name, &identity, tenant]),
+            None => crypto::derived_id(&[&event.name, &identity]),
+        });
+        Ok(Unstored {
+            event,
+            record,
+            identity,
+        })
+    }
+}
+
+fn event_id(given: Option<String>, now: Wall) -> String {
+    // An empty id is how some languages leave a field unset. As an id, it would make every event a duplicate.
+    match given.filter(|id| !id.is_empty()) {
+        Some(id) => safe_event_id(id),
+        // Time comes first so that the store's index grows at one end.
+        None => format!("evt_{:012x}{}", now.0, &crypto::random_id()[..20]),
+    }
+}

@@ -1,0 +1,13 @@
+//! Which URLs stay on this machine.
+
+use url::{Host, Url};
+
+/// It goes by how the host is written, and resolves no name.
+pub(crate) fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    }
+}

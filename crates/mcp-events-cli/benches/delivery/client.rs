@@ -83,7 +83,7 @@ impl Connection {
     }
 }
 
-/// Writes a request that was made once, as load testers do. The ceiling has no publisher to share the cores with.
+/// Writes a request that was made once, as load testers do. The bare sender has no publisher to share the cores with.
 pub(crate) struct Publisher(BufReader<TcpStream>);
 
 impl Publisher {

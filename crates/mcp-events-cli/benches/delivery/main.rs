@@ -1,6 +1,6 @@
-//! The benchmark: the release binary as its own process, with real TLS, fsync on and 1 KB events.
+//! The benchmark: the binary as its own process, with real TLS, fsync on and 1 KB events.
 //!
-//! `cargo bench -- [--quick] [GROUP...]` prints a Markdown table. The groups are in [`GROUPS`].
+//! `cargo bench --profile dist -- [--quick] [GROUP...]` prints a Markdown table. The groups are in [`GROUPS`].
 //! `--quick` does a hundredth of the work, to show that the benchmark runs; its figures mean nothing.
 //! `MCP_EVENTS` names another binary to measure, such as an earlier release.
 
@@ -9,8 +9,11 @@
     reason = "a benchmark that cannot run should say where it stopped"
 )]
 
-mod ceiling;
+mod app;
+mod bare;
+mod baseline;
 mod client;
+mod distant;
 mod isolation;
 mod neighbours;
 mod polls;
@@ -30,7 +33,8 @@ use std::time::Duration;
 use crate::receiver::Receiver;
 use crate::report::{Pair, Report};
 
-const GROUPS: [&str; 10] = [
+const GROUPS: [&str; 11] = [
+    "distant",
     "rates",
     "isolation",
     "neighbours",
@@ -44,6 +48,10 @@ const GROUPS: [&str; 10] = [
 ];
 const SECRET: &str = "whsec_AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=";
 const ROUNDS: usize = 5;
+
+/// The server's, so that the bare sender has it too.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 struct Bench {
     receiver: Receiver,
@@ -70,8 +78,8 @@ async fn main() {
     rlimit::increase_nofile_limit(1 << 20).unwrap();
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let has = |word: &str| arguments.iter().any(|argument| argument == word);
-    if has(ceiling::ROLE) {
-        return ceiling::send(&arguments[1..]).await;
+    if has(bare::ROLE) {
+        return bare::send(&arguments[1..]).await;
     }
     if has(stdio::ROLE) {
         return stdio::answer();
@@ -90,6 +98,7 @@ async fn main() {
         .filter(|group| has(group) || !GROUPS.into_iter().any(has))
     {
         match group {
+            "distant" => distant::run(&mut bench).await,
             "rates" => rates::run(&mut bench).await,
             "isolation" => isolation::run(&mut bench).await,
             "neighbours" => neighbours::run(&mut bench, &arguments).await,
@@ -127,8 +136,7 @@ async fn beside(
             rate: measure().await,
         });
     }
-    pairs.sort_by(|one, other| one.percent().total_cmp(&other.percent()));
-    pairs[ROUNDS / 2]
+    Pair::median(pairs)
 }
 
 fn percentile(mut figures: Vec<f64>, percent: usize) -> f64 {

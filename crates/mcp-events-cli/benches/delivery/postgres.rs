@@ -2,7 +2,7 @@
 
 use tokio_postgres::NoTls;
 
-use crate::rates::once;
+use crate::rates::{BATCHES, once};
 use crate::report::Target::{self, AtMost};
 use crate::server::Server;
 use crate::{Bench, SECRET, beside, rounds};
@@ -20,7 +20,11 @@ pub(crate) async fn run(bench: &mut Bench) {
         ("100 subscriptions", 100, count / 50, 60.0),
         ("one subscription, batches of 100", 1, count, 30.0),
     ] {
-        let on = async |store: &str| once(bench, store, "/ok", fan_out, events, (100, 2)).await;
+        let on = async |store: &str| {
+            once(bench, store, "/ok", fan_out, events, BATCHES)
+                .await
+                .rate
+        };
         let pair = beside(
             async || on("").await,
             async || on(&fresh_store(&url).await).await,

@@ -5,6 +5,7 @@
 //! | Path | Answer |
 //! |---|---|
 //! | `/ok`, `/slow` | 200, at once or after 50 ms |
+//! | `/distant` | 200, after 100 to 500 ms |
 //! | `/hang` | None |
 //! | `/dead`, `/limited` | 503; 429 with `Retry-After: 30` |
 //! | `/picky` | 400 to an event whose id starts with `bad` |
@@ -46,6 +47,10 @@ struct Shared {
     reached: Notify,
     refused: AtomicUsize,
     digested: AtomicUsize,
+    connections: AtomicUsize,
+    /// Requests to `/distant` that wait for their answers, and the most that have.
+    in_flight: AtomicUsize,
+    most_in_flight: AtomicUsize,
     is_tired: AtomicBool,
     /// When each of the bystander's events arrived, by id.
     bystander: Mutex<HashMap<String, Instant>>,
@@ -93,12 +98,16 @@ impl Receiver {
             reached: Notify::new(),
             refused: AtomicUsize::new(0),
             digested: AtomicUsize::new(0),
+            connections: AtomicUsize::new(0),
+            in_flight: AtomicUsize::new(0),
+            most_in_flight: AtomicUsize::new(0),
             is_tired: AtomicBool::new(false),
             bystander: Mutex::default(),
         });
         let state = shared.clone();
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
+                state.connections.fetch_add(1, Ordering::Relaxed);
                 let (tls, state) = (tls.clone(), state.clone());
                 tokio::spawn(async move {
                     stream.set_nodelay(true).ok()?;
@@ -175,6 +184,16 @@ impl Receiver {
         self.shared.digested.swap(0, Ordering::Relaxed)
     }
 
+    /// The connections that have been made since the last call.
+    pub(crate) fn take_connections(&self) -> usize {
+        self.shared.connections.swap(0, Ordering::Relaxed)
+    }
+
+    /// The most requests to `/distant` at once since the last call.
+    pub(crate) fn take_most_in_flight(&self) -> usize {
+        self.shared.most_in_flight.swap(0, Ordering::Relaxed)
+    }
+
     pub(crate) fn set_tired(&self, is_tired: bool) {
         self.shared.is_tired.store(is_tired, Ordering::Relaxed);
     }
@@ -195,6 +214,13 @@ impl Drop for Receiver {
 }
 
 impl Shared {
+    async fn be_distant(&self) {
+        let in_flight = self.in_flight.fetch_add(1, Ordering::Relaxed) + 1;
+        self.most_in_flight.fetch_max(in_flight, Ordering::Relaxed);
+        tokio::time::sleep(Duration::from_millis(fastrand::u64(100..=500))).await;
+        self.in_flight.fetch_sub(1, Ordering::Relaxed);
+    }
+
     async fn answer(
         self: Arc<Self>,
         request: Request<Incoming>,
@@ -216,6 +242,7 @@ impl Shared {
         let mut response = Response::default();
         match head.uri.path() {
             "/slow" => tokio::time::sleep(Duration::from_millis(50)).await,
+            "/distant" => self.be_distant().await,
             "/hang" => std::future::pending().await,
             "/dead" => {
                 self.refused.fetch_add(1, Ordering::Relaxed);

@@ -16,6 +16,12 @@ pub(crate) struct Pair {
 }
 
 impl Pair {
+    /// The one whose ratio is the median.
+    pub(crate) fn median(mut pairs: Vec<Self>) -> Self {
+        pairs.sort_by(|one, other| one.percent().total_cmp(&other.percent()));
+        pairs[pairs.len() / 2]
+    }
+
     pub(crate) fn percent(self) -> f64 {
         100.0 * self.rate / self.baseline
     }
@@ -89,7 +95,7 @@ impl Report {
         );
         for (row, (work, rate)) in self.rates.iter().enumerate() {
             let (y, width) = (34 + 26 * row, (420.0 * rate / most).ceil());
-            let colour = if work.starts_with("Ceiling") || work.contains("SDK") {
+            let colour = if work.starts_with("Bare sender") {
                 "darkgray"
             } else {
                 "steelblue"

@@ -125,20 +125,7 @@ impl Server {
 
     /// The processor time that it has used, in seconds.
     pub(crate) fn cpu(&self) -> f64 {
-        const TICKS_A_SECOND: f64 = 100.0;
-        let stat =
-            std::fs::read_to_string(format!("/proc/{}/stat", self.child.id().unwrap())).unwrap();
-        let user_and_system = stat
-            .rsplit_once(')')
-            .unwrap()
-            .1
-            .split_whitespace()
-            .skip(11)
-            .take(2);
-        user_and_system
-            .map(|ticks| ticks.parse::<f64>().unwrap())
-            .sum::<f64>()
-            / TICKS_A_SECOND
+        cpu(&self.child)
     }
 
     /// The bytes that it has logged since it began to serve.
@@ -181,6 +168,23 @@ impl Server {
 
 pub(crate) fn binary() -> Command {
     Command::new(std::env::var_os("MCP_EVENTS").unwrap_or(env!("CARGO_BIN_EXE_mcp-events").into()))
+}
+
+/// The processor time that a process has used, in seconds.
+pub(crate) fn cpu(child: &Child) -> f64 {
+    const TICKS_A_SECOND: f64 = 100.0;
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", child.id().unwrap())).unwrap();
+    let user_and_system = stat
+        .rsplit_once(')')
+        .unwrap()
+        .1
+        .split_whitespace()
+        .skip(11)
+        .take(2);
+    user_and_system
+        .map(|ticks| ticks.parse::<f64>().unwrap())
+        .sum::<f64>()
+        / TICKS_A_SECOND
 }
 
 /// The most memory that a process has held, in MiB.

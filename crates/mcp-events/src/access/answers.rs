@@ -113,7 +113,7 @@ impl Answers {
                 None => Ok((
                     asking,
                     self.gate
-                        .enter(Owner::new(&selection.caller.account, ()))
+                        .enter(Owner::new(selection.caller.account(), ()))
                         .await,
                 )),
             }
@@ -176,7 +176,7 @@ impl Answers {
                 ..Answer::default()
             })
         };
-        let answer = answers.get_or_insert_mut((caller.account.clone(), hash), empty);
+        let answer = answers.get_or_insert_mut((caller.account().clone(), hash), empty);
         let is_void = revoked
             .get(caller.principal())
             .is_some_and(|&since| answer.generation < since);

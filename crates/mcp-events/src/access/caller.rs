@@ -11,8 +11,12 @@ use crate::protocol::tenant;
 
 /// An authenticated principal, with the scopes of the credential that it used.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Caller {
-    pub(crate) account: Account,
+pub struct Caller(Arc<Identity>);
+
+/// It is shared, since every subscription holds its caller.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Identity {
+    account: Account,
     scopes: Arc<[String]>,
     credential: Arc<str>,
 }
@@ -27,57 +31,57 @@ pub(crate) struct Account {
 impl Caller {
     /// A caller with no scopes.
     pub fn new(principal: &str) -> Self {
-        Self {
+        Self(Arc::new(Identity {
             account: Account {
                 principal: principal.into(),
                 tenant: None,
             },
             scopes: Arc::default(),
             credential: Arc::default(),
-        }
+        }))
     }
 
     /// The same caller with these scopes.
-    pub fn with_scopes(self, scopes: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self {
-            scopes: scopes.into_iter().map(Into::into).collect(),
-            ..self
-        }
+    pub fn with_scopes(mut self, scopes: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Arc::make_mut(&mut self.0).scopes = scopes.into_iter().map(Into::into).collect();
+        self
     }
 
     /// The same principal in this tenant, which makes it another caller. A name that no event could
     /// have, such as an empty one, leaves it with no tenant.
     pub fn with_tenant(mut self, tenant: &str) -> Self {
-        self.account.tenant = tenant::is_name(tenant).then(|| tenant.into());
+        Arc::make_mut(&mut self.0).account.tenant = tenant::is_name(tenant).then(|| tenant.into());
         self
     }
 
     /// Labels the credential, for [`Authenticator::recheck`]. The label is stored in the clear.
-    pub fn with_credential(self, label: &str) -> Self {
-        Self {
-            credential: label.into(),
-            ..self
-        }
+    pub fn with_credential(mut self, label: &str) -> Self {
+        Arc::make_mut(&mut self.0).credential = label.into();
+        self
     }
 
     /// Who it is: the name that subscriptions belong to and that audiences list.
     pub fn principal(&self) -> &str {
-        &self.account.principal
+        &self.0.account.principal
     }
 
     /// Whose events it sees, among those of a type with a [`tenant`](crate::EventType::tenant).
     pub fn tenant(&self) -> Option<&str> {
-        self.account.tenant.as_deref()
+        self.0.account.tenant.as_deref()
     }
 
     /// What the credential grants.
     pub fn scopes(&self) -> &[String] {
-        &self.scopes
+        &self.0.scopes
     }
 
     /// The credential's label.
     pub fn credential(&self) -> &str {
-        &self.credential
+        &self.0.credential
+    }
+
+    pub(crate) fn account(&self) -> &Account {
+        &self.0.account
     }
 
     /// As it stands now. In another tenant it is another caller, whose subscriptions have other ids.
@@ -175,7 +179,7 @@ impl Authenticator for StaticTokens {
         }
         self.0
             .get(caller.credential())
-            .filter(|now| now.account == caller.account)
+            .filter(|now| now.account() == caller.account())
             .cloned()
     }
 
@@ -184,7 +188,7 @@ impl Authenticator for StaticTokens {
             .0
             .values()
             .map(|it| {
-                let described = serde_json::json!([it.credential, it.principal(), it.scopes]);
+                let described = serde_json::json!([it.credential(), it.principal(), it.scopes()]);
                 described.to_string() + it.tenant().unwrap_or_default()
             })
             .collect();

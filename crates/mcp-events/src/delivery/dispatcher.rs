@@ -123,11 +123,13 @@ impl Dispatcher {
         let Some(this) = self.this.upgrade() else {
             return;
         };
-        self.tasks.spawn("an attempt", async move {
+        let attempts = async move {
             let mut next = Some(first);
             while let Some(job) = next {
                 next = this.sender.attempt(&this, job).await;
             }
-        });
+        };
+        // Each wrapper on the way to the runtime would copy its kilobytes, and hold room for them twice.
+        self.tasks.spawn("an attempt", Box::pin(attempts));
     }
 }

@@ -50,7 +50,7 @@ impl Envelopes {
         let body = json!({ "type": "terminated", "error": error.to_json(target.dialect) });
         // A sealed secret begins with a random nonce, and is the same after a restart.
         let id = crypto::derived_id(&[&terms.id, &BASE64_STANDARD.encode(&terms.secret)]);
-        let owner = Owner::new(&terms.caller().account, &target.callback.origin);
+        let owner = Owner::new(terms.caller().account(), &target.callback.origin);
         let this = self.clone();
         self.tasks.spawn("an envelope", async move {
             let message = async || {

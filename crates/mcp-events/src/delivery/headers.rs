@@ -17,7 +17,7 @@ pub(super) fn signed_headers(
     let mut signatures = target.secret.sign(webhook_id, timestamp, body);
     if let Some((previous, _)) = target
         .previous_secret
-        .as_ref()
+        .as_deref()
         .filter(|(_, until)| now < *until)
     {
         signatures = format!(

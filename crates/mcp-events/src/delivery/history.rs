@@ -181,7 +181,7 @@ impl History {
         });
         let attempt = Attempt {
             id: id.0.to_string(),
-            subscription: target.id.clone(),
+            subscription: target.id.to_string(),
             principal: subscription.selection.caller.principal().into(),
             tenant: subscription.selection.caller.tenant().map(Into::into),
             name: event.name.clone(),

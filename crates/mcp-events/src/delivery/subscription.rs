@@ -20,7 +20,7 @@ pub(crate) struct Subscription {
 impl Subscription {
     pub(super) fn owner(&self) -> Owner {
         Owner::new(
-            &self.selection.caller.account,
+            self.selection.caller.account(),
             self.target.as_ref().map(|target| &target.callback.origin),
         )
     }
@@ -39,23 +39,23 @@ impl Subscription {
 /// Where a subscription's messages go, and how they are signed.
 #[derive(Clone, Debug)]
 pub(crate) struct Target {
-    pub(crate) id: String,
+    pub(crate) id: Box<str>,
     pub(crate) callback: CallbackUrl,
     pub(crate) dialect: Dialect,
     pub(crate) secret: Secret,
     /// The secret that was replaced, and until when it signs too.
-    pub(crate) previous_secret: Option<(Secret, Wall)>,
+    pub(crate) previous_secret: Option<Box<(Secret, Wall)>>,
 }
 
 impl Target {
     /// `None` if the row is damaged.
     pub(crate) fn unseal(terms: &Terms, keys: &Keys) -> Option<Self> {
         let previous_secret = match &terms.previous_secret {
-            Some((sealed, until)) => Some((keys.unseal(&terms.id, sealed)?, *until)),
+            Some((sealed, until)) => Some(Box::new((keys.unseal(&terms.id, sealed)?, *until))),
             None => None,
         };
         Some(Self {
-            id: terms.id.clone(),
+            id: terms.id.as_str().into(),
             callback: terms.url.parse().ok()?,
             dialect: terms.dialect,
             secret: keys.unseal(&terms.id, &terms.secret)?,

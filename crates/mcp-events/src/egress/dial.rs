@@ -173,7 +173,7 @@ mod tests {
     fn dialer(trusted: &[&str], answers: &[&'static str]) -> Dialer {
         let trusted = trusted
             .iter()
-            .map(|url| url.parse::<CallbackUrl>().unwrap().origin)
+            .map(|url| Origin::clone(&url.parse::<CallbackUrl>().unwrap().origin))
             .collect();
         let answers = Mutex::new(answers.to_vec());
         let resolver = Resolver::new(move |_| {

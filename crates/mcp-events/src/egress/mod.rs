@@ -10,6 +10,7 @@ mod resolve;
 use std::collections::VecDeque;
 use std::error::Error;
 use std::fmt::Display;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
@@ -103,7 +104,7 @@ impl Drop for Busy<'_> {
 #[derive(Default)]
 struct Idle {
     /// Oldest first.
-    by_origin: HashMap<Origin, VecDeque<(Connection, Instant)>>,
+    by_origin: HashMap<Arc<Origin>, VecDeque<(Connection, Instant)>>,
     count: usize,
 }
 
@@ -204,7 +205,7 @@ impl Egress {
         Some(connection)
     }
 
-    fn keep_idle(&self, origin: &Origin, connection: Connection) {
+    fn keep_idle(&self, origin: &Arc<Origin>, connection: Connection) {
         let idle = &mut *self.idle.lock();
         idle.by_origin
             .entry(origin.clone())
@@ -229,7 +230,7 @@ impl Egress {
 }
 
 fn addressed(mut request: Request<Bytes>, url: &CallbackUrl) -> Request<Full<Bytes>> {
-    *request.uri_mut() = url.target.clone();
+    *request.uri_mut() = url.target.clone().into();
     identify(request.headers_mut(), url);
     request.map(Full::new)
 }
@@ -245,8 +246,6 @@ pub(crate) fn identify(headers: &mut HeaderMap, url: &CallbackUrl) {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use axum::serve::ListenerExt;
     use futures_util::future::join_all;
     use tokio::net::TcpListener;
@@ -276,7 +275,7 @@ mod tests {
     async fn a_wave_reuses_the_last_ones_connections_which_give_way_to_another_origins() {
         let ((first, accepted), (second, _)) = (callback().await, callback().await);
         let dialer = Dialer::new(
-            vec![first.origin.clone(), second.origin.clone()],
+            vec![Origin::clone(&first.origin), Origin::clone(&second.origin)],
             Vec::new(),
             None,
         );

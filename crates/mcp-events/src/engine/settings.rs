@@ -1,5 +1,6 @@
 //! What an operator can tune.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -120,7 +121,7 @@ impl Settings {
                     "has {text:?}; write one exact origin with no path, such as \"http://127.0.0.1:8787\""
                 )
             };
-            url.map(|url| url.origin)
+            url.map(|url| Arc::unwrap_or_clone(url.origin))
                 .ok_or_else(|| SettingsError::new("trusted_origins", &problem()))
         });
         Dialer::new(

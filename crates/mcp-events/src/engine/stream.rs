@@ -113,17 +113,17 @@ impl Engine {
     /// Counts a long-lived response against its principal's cap.
     pub(crate) fn stream_permit(self: &Arc<Self>, caller: &Caller) -> Result<StreamPermit, Error> {
         let (max, mut counts) = (self.settings.streams_per_principal, self.streams.0.lock());
-        if counts.get(&caller.account).copied().unwrap_or(0) >= max {
+        if counts.get(caller.account()).copied().unwrap_or(0) >= max {
             return Err(Error::Exhausted {
                 limit: "streams",
                 max,
                 retry_after: None,
             });
         }
-        *counts.entry(caller.account.clone()).or_default() += 1;
+        *counts.entry(caller.account().clone()).or_default() += 1;
         Ok(StreamPermit {
             engine: self.clone(),
-            account: caller.account.clone(),
+            account: caller.account().clone(),
         })
     }
 }

@@ -196,7 +196,7 @@ impl Engine {
             return Err(invalid_url("must use https"));
         }
         Ok(Target {
-            id,
+            id: id.into(),
             callback,
             dialect: request.dialect,
             secret,
@@ -300,13 +300,14 @@ impl Engine {
         let live = self.store.live(&target.id, now).await?;
         let previous_secret = match live.and_then(|live| Target::unseal(&live.terms, &self.keys)) {
             Some(live) if live.secret == target.secret => {
-                live.previous_secret.filter(|&(_, until)| now < until)
+                let previous = live.previous_secret.map(|boxed| *boxed);
+                previous.filter(|&(_, until)| now < until)
             }
             Some(live) => Some((live.secret, now + self.settings.rotation_grace)),
             None => None,
         };
         Ok(Terms {
-            id: target.id.clone(),
+            id: target.id.to_string(),
             principal: caller.principal().into(),
             tenant: caller.tenant().map(Into::into),
             scopes: caller.scopes().into(),

@@ -33,7 +33,7 @@ impl Engine {
         name: &str,
         target: &Target,
     ) -> Result<(), Error> {
-        let (principal, host) = (&caller.account, &target.callback.origin.host);
+        let (principal, host) = (caller.account(), &target.callback.origin.host);
         self.challenges.admit(
             principal,
             host,
@@ -91,7 +91,7 @@ impl Engine {
 
     /// Whether the callback's origin has published that this path takes deliveries.
     async fn is_declared(&self, callback: &CallbackUrl) -> bool {
-        let target = http::Uri::from_static("/.well-known/mcp-webhook-receiver.json");
+        let target = http::uri::PathAndQuery::from_static("/.well-known/mcp-webhook-receiver.json");
         let url = &CallbackUrl {
             origin: callback.origin.clone(),
             target,
@@ -210,7 +210,7 @@ mod tests {
     fn a_principal_waits_out_the_rest_of_its_minute() {
         let (limits, alice, host) = (
             ChallengeLimits::default(),
-            Caller::new("alice").account,
+            Caller::new("alice").account().clone(),
             Host::Domain("a.example".into()),
         );
         let start = Instant::now();
@@ -231,8 +231,8 @@ mod tests {
     fn failures_close_a_host_only_to_those_who_have_failed() {
         let (limits, host) = (ChallengeLimits::default(), Host::Domain("a.example".into()));
         let (failing, innocent) = (
-            Caller::new("failing").account,
-            Caller::new("innocent").account,
+            Caller::new("failing").account().clone(),
+            Caller::new("innocent").account().clone(),
         );
         let now = Instant::now();
         (0..FAILURES_PER_HOST).for_each(|_| limits.failed(&failing, &host, now));

@@ -1,21 +1,28 @@
 //! The URL that a subscriber asks to be called at.
 
 use std::fmt;
+use std::num::NonZeroUsize;
 use std::str::FromStr;
+use std::sync::{Arc, LazyLock};
 
+use http::uri::PathAndQuery;
 use http::{HeaderValue, Uri};
+use lru::LruCache;
+use parking_lot::Mutex;
 use url::Host;
 
 const MAX_LENGTH: usize = 2048;
+/// Most callbacks are on a few hosts. One on any other only has an origin of its own.
+const SHARED_ORIGINS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
 /// An absolute HTTP or HTTPS URL with no credentials or fragment.
 ///
 /// It has no `Display`, because its path can be a capability. Logs name the origin.
 #[derive(Clone, Debug)]
 pub(crate) struct CallbackUrl {
-    pub(crate) origin: Origin,
+    pub(crate) origin: Arc<Origin>,
     /// The path and query exactly as given. `url::Url` would resolve `..` and encode them anew.
-    pub(crate) target: Uri,
+    pub(crate) target: PathAndQuery,
 }
 
 impl CallbackUrl {
@@ -54,22 +61,12 @@ impl FromStr for CallbackUrl {
         if authority.as_str().contains('@') {
             return Err("must not have credentials".into());
         }
-        // `Url` reads hosts such as `0x7f.1` as the addresses that a resolver would make of them.
-        let url = url::Url::parse(&format!("{scheme}://{authority}")).map_err(|_| malformed())?;
-        let (Some(host), Some(port)) = (url.host(), url.port_or_known_default()) else {
-            return Err(malformed());
-        };
         let query = uri
             .query()
             .map(|query| format!("?{query}"))
             .unwrap_or_default();
         Ok(Self {
-            origin: Origin {
-                https: scheme == "https",
-                host: host.to_owned(),
-                port,
-                authority: url.authority().parse().map_err(|_| malformed())?,
-            },
+            origin: Origin::shared(format!("{scheme}://{authority}")).ok_or_else(malformed)?,
             target: format!("{}{query}", uri.path())
                 .parse()
                 .map_err(|_| malformed())?,
@@ -84,6 +81,31 @@ pub(crate) struct Origin {
     pub(crate) port: u16,
     /// The value of the `Host` header.
     pub(crate) authority: HeaderValue,
+}
+
+impl Origin {
+    /// The one that other callbacks have, if it was read lately.
+    fn shared(text: String) -> Option<Arc<Self>> {
+        static RECENT: LazyLock<Mutex<LruCache<String, Arc<Origin>>>> =
+            LazyLock::new(|| Mutex::new(LruCache::new(SHARED_ORIGINS)));
+        if let Some(origin) = RECENT.lock().get(&text) {
+            return Some(origin.clone());
+        }
+        let origin = Arc::new(Self::read(&text)?);
+        RECENT.lock().put(text, origin.clone());
+        Some(origin)
+    }
+
+    fn read(text: &str) -> Option<Self> {
+        // `Url` reads hosts such as `0x7f.1` as the addresses that a resolver would make of them.
+        let url = url::Url::parse(text).ok()?;
+        Some(Self {
+            https: url.scheme() == "https",
+            host: url.host()?.to_owned(),
+            port: url.port_or_known_default()?,
+            authority: url.authority().parse().ok()?,
+        })
+    }
 }
 
 impl fmt::Display for Origin {

@@ -47,13 +47,13 @@ impl Budget {
         let mut by_principal = HashMap::<&Account, usize>::default();
         for reader in candidates.iter() {
             *by_principal
-                .entry(&reader.selection().caller.account)
+                .entry(reader.selection().caller.account())
                 .or_default() += cost_of(reader);
         }
         by_principal.retain(|_, own| *own >= cost / LARGE_PART);
         if !by_principal.is_empty() {
             let is_costly = |reader: &mut &Reader| {
-                by_principal.contains_key(&reader.selection().caller.account)
+                by_principal.contains_key(reader.selection().caller.account())
             };
             return candidates.extract_if(.., is_costly).collect();
         }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
-use super::app::{self, BYSTANDER};
+use crate::app::{self, BYSTANDER};
 use crate::client::Connection;
 use crate::report::Target::AtMost;
 use crate::server::Server;

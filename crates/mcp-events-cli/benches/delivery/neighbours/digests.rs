@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::app::{self, USERS};
 use super::bystander::Bystander;
+use crate::app::{self, USERS};
 use crate::report::Target::{self, AtLeast, AtMost};
 use crate::server::Server;
 use crate::{Bench, SECRET};

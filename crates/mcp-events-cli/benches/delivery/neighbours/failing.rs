@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::app;
 use super::bystander::Bystander;
 use crate::Bench;
+use crate::app;
 use crate::report::Target::{AtLeast, AtMost};
 
 const MINUTE: Duration = Duration::from_secs(60);

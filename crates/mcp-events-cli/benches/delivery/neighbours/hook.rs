@@ -9,7 +9,7 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::app::BYSTANDER;
+use crate::app::BYSTANDER;
 
 #[derive(Clone, Copy, Default)]
 pub(super) enum Manner {

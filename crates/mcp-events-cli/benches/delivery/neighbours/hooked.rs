@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::app::{self, USERS};
 use super::bystander::Bystander;
 use super::hook::{Hook, Manner};
 use crate::Bench;
+use crate::app::{self, USERS};
 use crate::report::Target::AtMost;
 
 pub(super) async fn hook_hangs(bench: &mut Bench) {

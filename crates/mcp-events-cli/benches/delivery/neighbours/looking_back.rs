@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use super::app;
 use super::bystander::Bystander;
+use crate::app;
 use crate::client::Connection;
 use crate::report::Target::{self, AtMost};
 use crate::{Bench, beside, milliseconds, percentile};

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use http_body_util::BodyExt;
 use serde_json::json;
 
-use super::app::{self, USERS};
 use super::bystander::Bystander;
 use crate::Bench;
+use crate::app::{self, USERS};
 use crate::report::Target::{self, AtLeast, AtMost};
 
 const LIMIT: Duration = Duration::from_secs(45);

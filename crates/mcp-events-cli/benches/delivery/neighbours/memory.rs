@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::app;
 use super::bystander::Bystander;
 use crate::Bench;
+use crate::app;
 use crate::client::{Connection, spread};
 use crate::report::Target::AtMost;
 

@@ -3,7 +3,6 @@
 //! Each load runs once, on a server of its own with the default retry schedule. Name loads after the
 //! group to run only those, as in `neighbours hanging memory`.
 
-mod app;
 mod bystander;
 mod digests;
 mod failing;

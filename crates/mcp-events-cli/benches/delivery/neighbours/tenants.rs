@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use super::app;
 use super::bystander::Bystander;
+use crate::app;
 use crate::client::Connection;
 use crate::report::Target;
 use crate::server::Server;

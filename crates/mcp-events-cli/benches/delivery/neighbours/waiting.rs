@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::app::{self, USERS};
 use super::bystander::Bystander;
 use crate::Bench;
+use crate::app::{self, USERS};
 use crate::report::Target;
 
 pub(super) async fn callbacks_hang(bench: &mut Bench) {

@@ -208,7 +208,7 @@ impl Scheduler {
             && !open.lane.is_awaited()
             && let Some((lane, entry)) = self.lanes.close(key).zip(self.entries.get_mut(&key))
         {
-            entry.reputation = lane.reputation();
+            **entry.reputation.get_or_insert_default() = lane.reputation();
         }
         if record.is_some() || was_recorded {
             checkpoint.lanes.push((key, record));

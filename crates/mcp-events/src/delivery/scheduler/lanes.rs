@@ -22,7 +22,8 @@ pub(crate) struct LaneId {
 /// Only subscriptions that are busy, or were a moment ago, have a lane.
 #[derive(Default)]
 pub(super) struct Lanes {
-    open: HashMap<Key, Open>,
+    /// Boxed, so that the table stays small enough for the processor's cache.
+    open: HashMap<Key, Box<Open>>,
     timers: BTreeSet<(Instant, Key)>,
     /// Those that have changed since the last checkpoint.
     changed: HashSet<Key>,
@@ -49,7 +50,7 @@ impl Lanes {
         let key = subscription.key;
         self.open.entry(key).or_insert_with(|| {
             self.opened += 1;
-            Open {
+            Box::new(Open {
                 lane: Lane::new(subscription.clone(), reputation),
                 id: LaneId {
                     key,
@@ -59,7 +60,7 @@ impl Lanes {
                 owner: subscription.owner(),
                 queued: Default::default(),
                 timer: None,
-            }
+            })
         })
     }
 
@@ -72,11 +73,11 @@ impl Lanes {
     }
 
     pub(super) fn get(&self, key: Key) -> Option<&Open> {
-        self.open.get(&key)
+        self.open.get(&key).map(Box::as_ref)
     }
 
     pub(super) fn get_mut(&mut self, key: Key) -> Option<&mut Open> {
-        self.open.get_mut(&key)
+        self.open.get_mut(&key).map(Box::as_mut)
     }
 
     /// `None` if that lane has closed, even if its subscription has another.

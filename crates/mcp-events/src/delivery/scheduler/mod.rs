@@ -95,10 +95,16 @@ pub(crate) struct Scheduler {
 
 struct Entry {
     subscription: Arc<Subscription>,
-    /// As it was when its last lane closed.
-    reputation: Reputation,
+    /// As it was when its last lane closed. It is boxed, since over half of the table's places can be empty.
+    reputation: Option<Box<Reputation>>,
     /// Positions after this one were matched under its present selection.
     selected_at: Position,
+}
+
+impl Entry {
+    fn reputation(&self) -> Reputation {
+        self.reputation.as_deref().copied().unwrap_or_default()
+    }
 }
 
 impl Scheduler {
@@ -157,7 +163,7 @@ impl Scheduler {
                 key,
                 Entry {
                     subscription,
-                    reputation: Reputation::default(),
+                    reputation: None,
                     selected_at: routed,
                 },
             );
@@ -237,7 +243,7 @@ impl Scheduler {
     pub(crate) fn status(&self, key: Key) -> Option<Status> {
         let level = Status {
             watermark: self.routed(key)?,
-            health: self.entries.get(&key)?.reputation.health,
+            health: self.entries.get(&key)?.reputation().health,
             ..Status::default()
         };
         let Some(Open { lane, .. }) = self.lanes.get(key) else {
@@ -287,7 +293,7 @@ impl Scheduler {
 
     fn open_lane(&mut self, key: Key) -> Option<&mut Open> {
         let entry = self.entries.get(&key)?;
-        Some(self.lanes.open(&entry.subscription, entry.reputation))
+        Some(self.lanes.open(&entry.subscription, entry.reputation()))
     }
 
     /// Follows any change to a lane, and asks for whatever it now wants.

@@ -37,7 +37,10 @@ impl Scheduler {
             else {
                 continue;
             };
-            let lane = &mut self.lanes.open(&entry.subscription, entry.reputation).lane;
+            let lane = &mut self
+                .lanes
+                .open(&entry.subscription, entry.reputation())
+                .lane;
             match &mut lane.digests {
                 None => wanted += usize::from(lane.offer(position, now.steady)),
                 // This changes nothing that is saved, or that the lane waits for.

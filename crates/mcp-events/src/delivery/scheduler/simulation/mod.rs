@@ -33,7 +33,7 @@ fn subscription(catalog: &Catalog, key: Key, principal: &str, start: Position) -
         Selection::new(catalog, &Caller::new(principal), "t", Some(&json!({}))).unwrap();
     let (callback, secret) = ("https://a.example/".parse().unwrap(), Secret::generate());
     let target = Target {
-        id: String::new(),
+        id: Box::default(),
         callback,
         dialect: Dialect::Sep3415,
         secret,

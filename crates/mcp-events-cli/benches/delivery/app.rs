@@ -12,21 +12,21 @@ use crate::client::{Connection, TOKEN, message, spread};
 use crate::server::Server;
 use crate::{Bench, SECRET};
 
-pub(super) const USERS: usize = 5000;
+pub(crate) const USERS: usize = 5000;
 /// The user after all the others.
-pub(super) const BYSTANDER: usize = USERS;
+pub(crate) const BYSTANDER: usize = USERS;
 
-pub(super) async fn start(bench: &Bench, top: &str, hook: Option<&str>) -> Server {
+pub(crate) async fn start(bench: &Bench, top: &str, hook: Option<&str>) -> Server {
     Server::with_config(&bench.receiver, &config(bench, top, hook)).await
 }
 
 /// It has the event type `open`, and with a hook also `hooked`. `top` is further top-level keys.
-pub(super) fn config(bench: &Bench, top: &str, hook: Option<&str>) -> String {
+pub(crate) fn config(bench: &Bench, top: &str, hook: Option<&str>) -> String {
     config_of(bench, top, hook, BYSTANDER + 1, |_| String::new())
 }
 
 /// `more` gives the further keys of a user's token.
-pub(super) fn config_of(
+pub(crate) fn config_of(
     bench: &Bench,
     top: &str,
     hook: Option<&str>,
@@ -70,7 +70,7 @@ fn token(user: usize) -> String {
 }
 
 /// One subscription for each of `users`.
-pub(super) async fn subscribe(
+pub(crate) async fn subscribe(
     server: &Server,
     users: Range<usize>,
     name: &str,
@@ -95,7 +95,7 @@ pub(super) async fn subscribe(
 }
 
 /// A stream of `open` that has said that it is active.
-pub(super) async fn stream(server: &Server, user: usize, arguments: Value) -> Response<Incoming> {
+pub(crate) async fn stream(server: &Server, user: usize, arguments: Value) -> Response<Incoming> {
     let mut connection = signed_in(server, user).await;
     let request = message(
         "events/stream",
@@ -106,18 +106,18 @@ pub(super) async fn stream(server: &Server, user: usize, arguments: Value) -> Re
     stream
 }
 
-pub(super) async fn signed_in(server: &Server, user: usize) -> Connection {
+pub(crate) async fn signed_in(server: &Server, user: usize) -> Connection {
     let mut connection = Connection::open(&server.address).await;
     connection.token = token(user);
     connection
 }
 
-pub(super) fn on(topic: impl ToString) -> Value {
+pub(crate) fn on(topic: impl ToString) -> Value {
     json!({ "topic": topic.to_string() })
 }
 
 /// An event whose text is `text`, padded to `size` bytes. The hook is asked about each by its id.
-pub(super) fn event(name: &str, id: &str, topic: &str, text: &str, size: usize) -> String {
+pub(crate) fn event(name: &str, id: &str, topic: &str, text: &str, size: usize) -> String {
     let padding = "the quick brown fox ".repeat(size / 20);
     format!(
         r#"{{"name":"{name}","eventId":"{id}","data":{{"topic":"{topic}","item":"{id}","text":"{text} {padding}"}}}}"#
@@ -125,16 +125,16 @@ pub(super) fn event(name: &str, id: &str, topic: &str, text: &str, size: usize) 
 }
 
 /// A 1 KB event of `open`.
-pub(super) fn usual_event(id: &str, topic: impl ToString) -> String {
+pub(crate) fn usual_event(id: &str, topic: impl ToString) -> String {
     event("open", id, &topic.to_string(), "", 1000)
 }
 
-pub(super) fn batch(events: impl Iterator<Item = String>) -> Bytes {
+pub(crate) fn batch(events: impl Iterator<Item = String>) -> Bytes {
     format!("[{}]", events.collect::<Vec<_>>().join(",")).into()
 }
 
 /// Publishes in batches of 100, in order.
-pub(super) async fn publish(server: &Server, count: usize, event: impl Fn(usize) -> String) {
+pub(crate) async fn publish(server: &Server, count: usize, event: impl Fn(usize) -> String) {
     let mut connection = Connection::open(&server.admin_address).await;
     for first in (0..count).step_by(100) {
         connection

@@ -8,16 +8,22 @@ use crate::server::Server;
 use crate::{Bench, ROUNDS, app, baseline};
 
 /// For each user, in a round.
-const EVENTS: usize = 40;
+const EVENTS: usize = 32;
 
 pub(crate) async fn run(bench: &mut Bench) {
-    crowd(bench).await;
+    crowd(
+        bench,
+        app::USERS,
+        "5,000 users on one host that takes 100 to 500 ms",
+    )
+    .await;
+    crowd(bench, 2000, "2,000 such users").await;
     waves(bench).await;
 }
 
 /// The server goes first in each round, since the bare sender gets as many in flight as it had at most.
-async fn crowd(bench: &mut Bench) {
-    let users = bench.amount(app::USERS);
+async fn crowd(bench: &mut Bench, users: usize, work: &str) {
+    let users = bench.amount(users);
     let mut rounds = Vec::new();
     for _ in 0..ROUNDS {
         let server = with_users(bench, users).await;
@@ -33,7 +39,6 @@ async fn crowd(bench: &mut Bench) {
     rounds.sort_by(|(one, _), (other, _)| one.percent().total_cmp(&other.percent()));
     let (pair, in_flight) = rounds[ROUNDS / 2];
 
-    let work = "5,000 users on one host that takes 100 to 500 ms";
     bench.report.rate(work, pair.rate);
     let work = format!("… of the bare sender, with {in_flight} in flight");
     bench.report.share(&work, pair, 90.0);
@@ -55,7 +60,7 @@ async fn waves(bench: &mut Bench) {
         }
     };
     bench.receiver.time(users * seconds, publish).await;
-    let work = "2,000 such users, and an event a second for all for 8 s; connections";
+    let work = "… an event a second for all of them, for 8 s; connections";
     let connections = bench.receiver.take_connections() as f64;
     bench.report.row(work, connections, "", AtMost(2500.0));
 }

@@ -16,7 +16,7 @@ mod waiting;
 
 use crate::Bench;
 
-const LOADS: [&str; 18] = [
+const LOADS: [&str; 19] = [
     "picky",
     "behind",
     "flaky",
@@ -27,6 +27,7 @@ const LOADS: [&str; 18] = [
     "contains",
     "refusing",
     "outage",
+    "publishes",
     "memory",
     "wal",
     "digests",
@@ -55,9 +56,11 @@ pub(crate) async fn run(bench: &mut Bench, arguments: &[String]) {
             "contains" => matching::costly_filters(bench).await,
             "refusing" => failing::crowd_refuses(bench).await,
             "outage" => hooked::outage(bench).await,
-            "memory" => {
+            "publishes" => {
                 memory::large_publishes(bench).await;
                 let_the_disk_settle().await;
+            }
+            "memory" => {
                 memory::large_events(bench).await;
                 memory::unread_streams(bench).await;
             }

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::dial::Dialer;
 use super::open::{claim, prepare, scalar};
 use super::rows::bytea;
+use crate::store::sqlite::parts::{DATA, RECORD};
 use crate::store::{GivenKeys, OpenError, sqlite};
 
 /// The tables that are the same in both stores.
@@ -55,10 +56,14 @@ pub async fn migrate(
         )));
     }
     let source = sqlite::open::open(from, GivenKeys::parse(secret_key, None)?)?;
-    source.writer.execute_batch(
+    // The views stand before the tables of their names.
+    source.writer.execute_batch(&format!(
         "CREATE TEMP VIEW tenants AS
-         SELECT key AS rowid, key AS subscription, principal, tenant FROM subscriptions WHERE tenant IS NOT NULL",
-    )?;
+         SELECT key AS rowid, key AS subscription, principal, tenant FROM subscriptions WHERE tenant IS NOT NULL;
+         CREATE TEMP VIEW events AS
+         SELECT position AS rowid, position, id, name, timestamp, received_at, audience, {DATA} AS data FROM main.events;
+         CREATE TEMP VIEW records AS SELECT position AS rowid, position, {RECORD} AS record FROM main.records"
+    ))?;
     let number = |query: &str| {
         source
             .writer

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use rusqlite::{Connection, OptionalExtension, Result, params};
 
-use super::Sqlite;
 use super::columns::Json;
 use super::subscriptions::is_whose;
+use super::{Sqlite, parts};
 use crate::protocol::Event;
 use crate::store::{self, Erasing, Key, StoreError, Whose};
 use crate::time::CLOCK_JUMP;
@@ -86,7 +86,7 @@ fn blank(connection: &Connection, events: &[Event]) -> Result<usize> {
         let record: Option<i64> = delete
             .query_row([event.position], |row| row.get(0))
             .optional()?;
-        bytes += record.unwrap_or(0);
+        bytes += record.unwrap_or(0) + parts::erase(connection, event.position)?;
         ids.push(&event.id);
         if bytes > STEP_BYTES {
             break;

@@ -77,7 +77,7 @@ fn with_id(connection: &Connection, sought: &Sought) -> Result<Vec<Judged>> {
     let mut select = connection.prepare_cached(&format!(
         "SELECT {}, iif(position > rules_since, rules, NULL) FROM events LEFT JOIN event_types USING (name)
          WHERE {has_id} AND (?3 IS NULL OR name = ?3)",
-        log::COLUMNS
+        *log::COLUMNS
     ))?;
     select
         .query_map(params![sought.id, sought.tenant, sought.name], |row| {
@@ -104,7 +104,7 @@ fn sift(connection: &Connection, scan: &Scan, sieve: &Sieve) -> Result<Excerpt> 
              ))
              AND (?6 IS NULL OR instr(audience, ?6))
          ORDER BY position {order}",
-        log::COLUMNS
+        *log::COLUMNS
     ))?;
     let (types, principal) = (Json(&sieve.tenant_types), sieve.in_audience());
     let values = params![

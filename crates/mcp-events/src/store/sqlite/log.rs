@@ -1,31 +1,41 @@
 //! The statements on the log.
 
+use std::sync::{Arc, LazyLock};
+
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, Result, Row, Rows, params};
 use tokio::sync::watch;
 
 use super::columns::Json;
+use super::parts::{self, Parts};
 use super::tail::Tail;
+use super::threads::Threads;
 use super::{Sqlite, retention};
 use crate::protocol::{Event, Position};
-use crate::store::{self, Appended, Excerpt, Log, Scan, Trimmed, Unstored, event_id};
+use crate::store::{self, Appended, Excerpt, Log, Scan, StoreError, Trimmed, Unstored, event_id};
 use crate::time::{CLOCK_JUMP, Wall};
 
-pub(super) const COLUMNS: &str = "position, id, name, timestamp, received_at, audience, data";
+/// What [`event`] reads.
+pub(super) static COLUMNS: LazyLock<String> = LazyLock::new(|| {
+    let data = parts::DATA;
+    format!("position, id, name, timestamp, received_at, audience, {data}")
+});
 
-/// In bytes. A smaller write is over before a copy of the write-ahead log would be.
+/// In bytes. A larger write would keep the others waiting for more than some tens of milliseconds.
 const LARGE_APPEND: usize = 8 << 20;
 
 #[async_trait]
 impl Log for Sqlite {
     async fn append(&self, events: Vec<Unstored>) -> store::Result<Vec<Appended>> {
-        if events.iter().map(Unstored::size).sum::<usize>() > LARGE_APPEND {
-            self.threads.make_room().await?;
-        }
         let tail = self.tail.clone();
+        if events.iter().map(Unstored::size).sum::<usize>() > LARGE_APPEND {
+            // In a task of its own, so that a publisher who hangs up leaves no parts behind.
+            let task = tokio::spawn(append_in_parts(self.threads.clone(), events, tail));
+            return task.await.map_err(|_| StoreError::closed())?;
+        }
         self.threads
-            .write(move |db| append(db, events, &tail))
+            .write(move |db| append(db, events, &[], &tail))
             .await
     }
 
@@ -75,6 +85,33 @@ impl Log for Sqlite {
     }
 }
 
+async fn append_in_parts(
+    threads: Arc<Threads>,
+    mut events: Vec<Unstored>,
+    tail: Arc<Mutex<Tail>>,
+) -> store::Result<Vec<Appended>> {
+    threads.make_room().await?;
+    let mut written = Vec::new();
+    let outcome = match parts::write_ahead(&threads, &mut events, &mut written).await {
+        Ok(()) => {
+            let parts = written.clone();
+            let last = move |db: &Connection| append(db, events, &parts, &tail);
+            threads.write(last).await
+        }
+        Err(error) => Err(error),
+    };
+    let unplaced = match &outcome {
+        Ok(appended) => std::iter::zip(written, appended)
+            .filter_map(|(parts, it)| it.is_duplicate.then_some(parts))
+            .collect(),
+        Err(_) => written,
+    };
+    if let Err(cause) = parts::discard(&threads, unplaced).await {
+        tracing::warn!(%cause, "what a large publish left over stays in the store until the next start");
+    }
+    outcome
+}
+
 pub(super) fn head(connection: &Connection) -> Result<Position> {
     let query = "SELECT coalesce((SELECT max(position) FROM events), trimmed) FROM store";
     connection
@@ -88,9 +125,11 @@ pub(super) fn trimmed(connection: &Connection) -> Result<Position> {
         .query_row([], |row| row.get(0))
 }
 
+/// `parts` has those of each event, if they were written ahead. Otherwise it is empty.
 pub(super) fn append(
     connection: &Connection,
     events: Vec<Unstored>,
+    parts: &[Parts],
     tail: &Mutex<Tail>,
 ) -> Result<Vec<Appended>> {
     let last = "SELECT position, received_at FROM events ORDER BY position DESC LIMIT 1";
@@ -107,12 +146,12 @@ pub(super) fn append(
          VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id, name) DO NOTHING",
     )?;
     let mut appended = Vec::with_capacity(events.len());
-    for Unstored {
-        mut event,
-        record,
-        identity,
-    } in events
-    {
+    for (index, unstored) in events.into_iter().enumerate() {
+        let Unstored {
+            mut event,
+            record,
+            identity,
+        } = unstored;
         let earlier_id = match identity {
             Some(identity) => claim(connection, &identity, &event)?,
             None => None,
@@ -154,11 +193,16 @@ pub(super) fn append(
                 .prepare_cached("INSERT INTO records VALUES (?, ?)")?
                 .execute(params![position, record])?;
         }
-        tail.lock().push(Event {
-            position,
-            received_at,
-            ..event
-        });
+        if let Some(&parts) = parts.get(index) {
+            parts::place(connection, parts, position)?;
+            tail.lock().clear();
+        } else {
+            tail.lock().push(Event {
+                position,
+                received_at,
+                ..event
+            });
+        }
         (head, latest) = (position, received_at);
     }
     Ok(appended)
@@ -183,7 +227,8 @@ fn read(connection: &Connection, scan: &Scan) -> Result<Excerpt> {
     };
     let order = if scan.newest_first { "DESC" } else { "ASC" };
     let mut select = connection.prepare_cached(&format!(
-        "SELECT {COLUMNS} FROM events WHERE position > ?1 AND position <= ?2 AND {of_type} ORDER BY position {order}"
+        "SELECT {} FROM events WHERE position > ?1 AND position <= ?2 AND {of_type} ORDER BY position {order}",
+        *COLUMNS
     ))?;
     excerpt(
         connection,
@@ -194,7 +239,8 @@ fn read(connection: &Connection, scan: &Scan) -> Result<Excerpt> {
 
 fn pick(connection: &Connection, positions: &[Position]) -> Result<Excerpt> {
     let mut select = connection.prepare_cached(&format!(
-        "SELECT {COLUMNS} FROM events WHERE position IN (SELECT value FROM json_each(?)) ORDER BY position"
+        "SELECT {} FROM events WHERE position IN (SELECT value FROM json_each(?)) ORDER BY position",
+        *COLUMNS
     ))?;
     excerpt(
         connection,
@@ -232,8 +278,10 @@ fn find(
     ids: &[String; 2],
 ) -> Result<Option<(Event, Option<String>)>> {
     let query = format!(
-        "SELECT {COLUMNS}, record FROM events LEFT JOIN records USING (position)
-         WHERE id IN (?, ?) AND +name = ? ORDER BY id DESC"
+        "SELECT {}, {} AS record FROM events LEFT JOIN records USING (position)
+         WHERE id IN (?, ?) AND +name = ? ORDER BY id DESC",
+        *COLUMNS,
+        parts::RECORD
     );
     connection
         .prepare_cached(&query)?

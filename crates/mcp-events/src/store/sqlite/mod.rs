@@ -8,6 +8,7 @@ mod inspection;
 mod log;
 mod notes;
 pub(super) mod open;
+pub(super) mod parts;
 mod polling;
 mod progress;
 mod rekeying;
@@ -35,7 +36,7 @@ use crate::crypto;
 const READERS: usize = 2;
 
 pub(super) struct Sqlite {
-    threads: Threads,
+    threads: Arc<Threads>,
     tail: Arc<Mutex<Tail>>,
     next_request: AtomicI64,
     /// Tells this run of the server from earlier ones.
@@ -60,7 +61,7 @@ impl Sqlite {
             let wal = Wal::take_over(&path, &writer)?;
             let threads = Threads::start(writer, readers, open::reader(&path)?, wal, lock)?;
             let store = Arc::new(Self {
-                threads,
+                threads: Arc::new(threads),
                 tail: Arc::default(),
                 next_request,
                 node: crypto::random_id().into(),

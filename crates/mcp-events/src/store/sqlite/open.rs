@@ -18,6 +18,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("2.sql"),
     include_str!("3.sql"),
     include_str!("4.sql"),
+    include_str!("5.sql"),
 ];
 /// "MCPE", so that another program's database is never migrated by mistake.
 const APPLICATION_ID: i32 = 0x4d43_5045;
@@ -168,6 +169,8 @@ fn begin_epoch(connection: &mut Connection, ring: &Keyring) -> rusqlite::Result<
     }
     // An erasure that was cut short may have left some.
     transaction.execute("DELETE FROM zeros", [])?;
+    // So may a large publish.
+    transaction.execute("DELETE FROM places WHERE position IS NULL", [])?;
     let head = log::head(&transaction)?;
     transaction.execute(
         "UPDATE epochs SET last_position = ? WHERE last_position IS NULL",

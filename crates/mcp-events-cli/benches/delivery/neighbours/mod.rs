@@ -3,7 +3,6 @@
 //! Each load runs once, on a server of its own with the default retry schedule. Name loads after the
 //! group to run only those, as in `neighbours hanging memory`.
 
-mod app;
 mod bystander;
 mod digests;
 mod failing;
@@ -17,7 +16,7 @@ mod waiting;
 
 use crate::Bench;
 
-const LOADS: [&str; 18] = [
+const LOADS: [&str; 19] = [
     "picky",
     "behind",
     "flaky",
@@ -28,6 +27,7 @@ const LOADS: [&str; 18] = [
     "contains",
     "refusing",
     "outage",
+    "publishes",
     "memory",
     "wal",
     "digests",
@@ -56,9 +56,11 @@ pub(crate) async fn run(bench: &mut Bench, arguments: &[String]) {
             "contains" => matching::costly_filters(bench).await,
             "refusing" => failing::crowd_refuses(bench).await,
             "outage" => hooked::outage(bench).await,
-            "memory" => {
+            "publishes" => {
                 memory::large_publishes(bench).await;
                 let_the_disk_settle().await;
+            }
+            "memory" => {
                 memory::large_events(bench).await;
                 memory::unread_streams(bench).await;
             }

@@ -6,4 +6,4 @@ use std::sync::LazyLock;
 
 static PARSER: LazyLock<String> = LazyLock::new(|| std::env::var("PARSER").unwrap_or_default());
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| mcp_events::fuzzing::parse(&PARSER, input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| mcp_events_cli::fuzzing::parse(&PARSER, input));

@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 
 use crate::access::Selection;
 use crate::protocol::{CallbackUrl, json};
+use crate::time::Wall;
 use crate::webhook::{Receiver, Secret};
-use crate::{Access, Caller, Catalog, EventType, Filter, Match};
+use crate::{Access, Caller, Catalog, EventType, Filter, Match, NewEvent};
 
 /// A parser that has several inputs takes one from each line.
 pub fn parse(parser: &str, bytes: &[u8]) {
@@ -34,6 +35,12 @@ pub fn parse(parser: &str, bytes: &[u8]) {
             );
         }),
         "filters" => filters(lines),
+        "event" => event(&text),
+        "url" => {
+            #[cfg(feature = "postgres")]
+            crate::store::fuzz_url(&text);
+            crate::egress::fuzz_proxy(&text);
+        }
         "envelope" => crate::http::fuzzing::envelope(lines),
         "sse" => crate::http::fuzzing::stream(bytes),
         _ => {
@@ -60,6 +67,23 @@ fn signature([timestamp, signatures, body]: [&str; 3]) {
             .is_err(),
         "a signature cannot be made up"
     );
+}
+
+/// What is taken makes a webhook that is JSON.
+fn event(text: &str) {
+    static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
+        let schema = json!({ "type": "object", "properties": { "org": {} } });
+        let event_type = EventType::new("t", Access::Authenticated).payload_schema(schema);
+        Catalog::new([event_type.tenant("org")]).expect("it is valid")
+    });
+    json::member(text, "data");
+    let Ok(event) = serde_json::from_str::<NewEvent>(text) else {
+        return;
+    };
+    if let Ok(unstored) = event.check(&CATALOG, Wall::now()) {
+        let body = unstored.event.webhook_body(None).parse::<Value>();
+        assert_eq!(body.expect("it is JSON")["eventId"], unstored.event.id);
+    }
 }
 
 fn filters([arguments, payload, _]: [&str; 3]) {

@@ -269,7 +269,7 @@ impl Link {
 }
 
 /// The id of an answer that cannot be parsed. It stands before the result, or after it at the very end.
-fn id_in(line: &str) -> Option<u64> {
+pub(crate) fn id_in(line: &str) -> Option<u64> {
     let (_, members) = line.split_once('{')?;
     // Only what lies outside every nested value is the message's own.
     let before = members.split(['{', '[']).next()?;

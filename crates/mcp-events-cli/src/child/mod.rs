@@ -2,6 +2,9 @@
 
 mod link;
 
+#[cfg(fuzzing)]
+pub(crate) use self::link::id_in;
+
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -20,12 +20,7 @@ impl Completions {
     pub(super) fn run(self) -> Result {
         // Written straight to a closed pipe, it would panic.
         let mut script = Vec::new();
-        clap_complete::generate(
-            self.shell,
-            &mut Cli::command(),
-            env!("CARGO_BIN_NAME"),
-            &mut script,
-        );
+        clap_complete::generate(self.shell, &mut Cli::command(), "mcp-events", &mut script);
         // For bash, clap_complete 4.6 spells a hyphenated name in two ways, and so completes no flag of any command.
         say(String::from_utf8_lossy(&script)
             .replace("mcp__subcmd__events", "mcp__events")

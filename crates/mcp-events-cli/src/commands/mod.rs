@@ -9,6 +9,8 @@ mod dev;
 mod erase;
 mod events;
 mod explain;
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 mod init;
 mod listen;
 mod listing;

@@ -10,6 +10,9 @@ mod problem;
 mod public;
 mod sources;
 
+#[cfg(fuzzing)]
+pub(crate) use self::gateway::challenge::parameter as challenge_parameter;
+
 use mcp_events::{Events, OperationError};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio_util::sync::CancellationToken;

@@ -16,6 +16,7 @@ mod explain;
 mod gateway;
 mod install;
 mod kit;
+mod large_publishes;
 mod limits;
 mod looking_back;
 mod neighbours;

@@ -7,6 +7,9 @@ mod dial;
 mod proxy;
 mod resolve;
 
+#[cfg(fuzzing)]
+pub(crate) use self::proxy::fuzz as fuzz_proxy;
+
 use std::collections::VecDeque;
 use std::error::Error;
 use std::fmt::Display;

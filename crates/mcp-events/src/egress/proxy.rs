@@ -124,6 +124,16 @@ impl fmt::Debug for Proxy {
     }
 }
 
+/// A proxy's URL, or its answer. Nothing in a URL can end a line of the request.
+#[cfg(fuzzing)]
+pub(crate) fn fuzz(text: &str) {
+    status_in(text);
+    if let Ok(proxy) = text.parse::<Proxy>() {
+        assert!(!proxy.address.contains(['\r', '\n', ' ']));
+        assert!(proxy.authorization.lines().count() <= 1);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

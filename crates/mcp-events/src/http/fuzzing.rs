@@ -17,6 +17,9 @@ pub(crate) fn envelope([version, method, body]: [&str; 3]) {
     let response =
         standalone::respond(&headers, body.as_bytes()).unwrap_or_else(|refused| refused.response);
     assert!(!response.status().is_server_error());
+    if let Err(refusal) = super::vet(&headers, body.as_bytes()) {
+        assert!(!refusal.status().is_server_error());
+    }
 }
 
 /// A change that changes nothing must leave the same messages.

@@ -51,6 +51,8 @@ pub(crate) use self::notes::{
 };
 pub(crate) use self::polling::Polling;
 pub use self::polling::{Seen, SeenChange};
+#[cfg(all(fuzzing, feature = "postgres"))]
+pub(crate) use self::postgres::fuzz_url;
 #[cfg(feature = "postgres")]
 pub use self::postgres::{install_schema, migrate};
 pub(crate) use self::progress::{

@@ -55,7 +55,7 @@ impl Challenger {
 }
 
 /// RFC 6750 allows no quote or backslash within the values that are read here.
-fn parameter<'a>(challenge: &'a str, name: &str) -> Option<&'a str> {
+pub(crate) fn parameter<'a>(challenge: &'a str, name: &str) -> Option<&'a str> {
     let opening = format!("{name}=\"");
     let is_whole_name = |at: usize| at == 0 || challenge[..at].ends_with([' ', '\t', ',']);
     let (at, _) = challenge

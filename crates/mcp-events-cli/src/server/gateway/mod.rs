@@ -1,6 +1,6 @@
 //! The reverse proxy to an upstream MCP server, for the library's layer to wrap. [`stdio`] is the same for a child.
 
-mod challenge;
+pub(super) mod challenge;
 mod stdio;
 
 use std::convert::Infallible;

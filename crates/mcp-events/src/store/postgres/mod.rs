@@ -28,6 +28,8 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use self::append::Appender;
+#[cfg(fuzzing)]
+pub(crate) use self::dial::settings::fuzz as fuzz_url;
 use self::head::Head;
 pub use self::import::migrate;
 pub use self::install::install_schema;

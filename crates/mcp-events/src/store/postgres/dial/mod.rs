@@ -1,6 +1,6 @@
 //! From a store's URL to a connection. Each setting means what it does to libpq, or is refused.
 
-mod settings;
+pub(super) mod settings;
 mod tls;
 
 use std::borrow::Cow;

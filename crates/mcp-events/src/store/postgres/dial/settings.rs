@@ -312,6 +312,18 @@ fn escaped_fields(line: &str) -> Vec<String> {
     fields
 }
 
+/// A store's URL, or a line of a password file.
+#[cfg(fuzzing)]
+pub(crate) fn fuzz(text: &str) {
+    escaped_fields(text);
+    // It would read the file that the input names.
+    match Settings::read(text, |_| None) {
+        Ok(settings) if settings.get("passfile").is_none() => drop(settings.driver_config()),
+        Ok(_) => {}
+        Err(problem) => drop(without_password(text, problem)),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use tokio_postgres::config::Host;

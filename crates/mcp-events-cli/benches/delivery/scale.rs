@@ -31,7 +31,7 @@ pub(crate) async fn run(bench: &mut Bench) {
     );
     bench
         .report
-        .row("… memory", server.peak_memory(), " MiB", AtMost(1024.0));
+        .row("… memory", server.peak_memory(), " MiB", AtMost(450.0));
     let mut running = Some(server);
     let ready = rounds(async || {
         let began = Instant::now();

@@ -4,10 +4,10 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked --package mcp-events-cli && mkdir /data
+RUN cargo build --profile dist --locked --package mcp-events-cli && mkdir /data
 
 FROM gcr.io/distroless/cc-debian12:nonroot
-COPY --from=build /source/target/release/mcp-events /usr/local/bin/
+COPY --from=build /source/target/dist/mcp-events /usr/local/bin/
 COPY --from=build --chown=65532:65532 /data /data
 USER 65532:65532
 WORKDIR /data

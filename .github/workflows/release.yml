@@ -28,7 +28,7 @@ jobs:
           target: ${{ matrix.target }}
           rust-toolchain: "1.95"
           manylinux: "2_28"
-          args: --release --out wheels
+          args: --profile dist --out wheels
       # The archive takes the wheel's binary, which is linked against an old glibc.
       - name: Install the wheel, check its version, and archive its binary
         env:

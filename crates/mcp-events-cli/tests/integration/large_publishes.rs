@@ -36,7 +36,7 @@ async fn it_is_delivered_found_and_read_back_between_small_ones() {
     server.comment(["before"]).await;
     server.publish(batch()).await;
     server.comment(["after"]).await;
-    assert_eq!(receiver.event("e9").await.json()["data"]["doc"], "word-9.");
+    assert_eq!(receiver.event("e9").await.json["data"]["doc"], "word-9.");
     receiver.event("after").await;
 
     server.crash_and_restart().await;

@@ -104,7 +104,7 @@ impl NewEvent {
         })
     }
 
-    pub(super) fn check(
+    pub(crate) fn check(
         self,
         catalog: &Catalog,
         now: Wall,

@@ -69,7 +69,7 @@ async fn whatever_is_no_mcp_server_gets_one_clear_line() {
         ),
         (
             endless("text/event-stream", &[b'x'; 1 << 16], usize::MAX),
-            "text/event-stream",
+            "the reply is over",
         ),
     ];
     let run =

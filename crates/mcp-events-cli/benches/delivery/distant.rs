@@ -36,8 +36,7 @@ async fn crowd(bench: &mut Bench, users: usize, work: &str) {
         let baseline = bare(bench, "http/1.1", in_flight, users).await;
         rounds.push((Pair { rate, baseline }, in_flight));
     }
-    rounds.sort_by(|(one, _), (other, _)| one.percent().total_cmp(&other.percent()));
-    let (pair, in_flight) = rounds[ROUNDS / 2];
+    let (pair, in_flight) = Pair::median_round(rounds, |(pair, _)| pair);
 
     bench.report.rate(work, pair.rate);
     let work = format!("… of the bare sender, with {in_flight} in flight");

@@ -16,10 +16,15 @@ pub(crate) struct Pair {
 }
 
 impl Pair {
+    /// The round whose pair has the median ratio.
+    pub(crate) fn median_round<R: Copy>(mut rounds: Vec<R>, pair: impl Fn(R) -> Self) -> R {
+        rounds.sort_by(|&one, &other| pair(one).percent().total_cmp(&pair(other).percent()));
+        rounds[rounds.len() / 2]
+    }
+
     /// The one whose ratio is the median.
-    pub(crate) fn median(mut pairs: Vec<Self>) -> Self {
-        pairs.sort_by(|one, other| one.percent().total_cmp(&other.percent()));
-        pairs[pairs.len() / 2]
+    pub(crate) fn median(pairs: Vec<Self>) -> Self {
+        Self::median_round(pairs, |pair| pair)
     }
 
     pub(crate) fn percent(self) -> f64 {

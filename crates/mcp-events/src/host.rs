@@ -4,6 +4,7 @@
 use crate::error::OperationError;
 pub use crate::http::{Vetted, vet};
 use crate::journal::{Refusal, keepable};
+pub use crate::protocol::is_loopback;
 use crate::report::{Loss, RefusalKind};
 use crate::store::SourceRecord;
 pub use crate::store::{Seen, SeenChange};

@@ -103,7 +103,7 @@ impl Server {
             wait: self.wait,
             slow: self.slow,
             has_token: self.server.token().is_some(),
-            is_local: net::is_loopback(&url),
+            is_local: mcp_events::host::is_loopback(&url),
             triggers: self.triggers,
         };
         let client = Client::new(url, self.server.token(), self.dialect)?;

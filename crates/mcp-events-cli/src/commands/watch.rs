@@ -13,8 +13,8 @@ use crate::client::{CallbackFlags, Client, Mode, ServerFlags, parse_dialect, par
 use crate::config::{self, Addresses, ConfigPath, Outline};
 use crate::exit::{Failure, Result};
 use crate::span::Span;
+use crate::terminal;
 use crate::watch::{self, Gathering, State, exec};
-use crate::{net, terminal};
 
 /// Follow events on any MCP Events server, and print them or run a command for them
 ///
@@ -191,7 +191,9 @@ impl WatchFlags {
         }
         let Addresses { local, public } = Addresses::load(path)?;
         // The server refuses a request for any host but loopback and its public one.
-        let is_loopback = local.parse().is_ok_and(|url| net::is_loopback(&url));
+        let is_loopback = local
+            .parse()
+            .is_ok_and(|url| mcp_events::host::is_loopback(&url));
         let base = public.filter(|_| !is_loopback).map_or(local, String::from);
         let url = format!("{}/mcp", base.trim_end_matches('/'));
         if self.principal.is_none()

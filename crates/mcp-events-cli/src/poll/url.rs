@@ -81,7 +81,7 @@ impl Asker {
             }
         });
         let is_target = matches!(self.recipe.target, crate::source::Target::Url(_));
-        let is_outside = is_target && !net::is_loopback(url);
+        let is_outside = is_target && !mcp_events::host::is_loopback(url);
         let mut builder = net::client_builder(is_outside || url.scheme() == "https");
         if !is_outside {
             builder = builder.no_proxy();

@@ -3,7 +3,7 @@
 use url::{Host, Url};
 
 /// It goes by how the host is written, and resolves no name.
-pub(crate) fn is_loopback(url: &Url) -> bool {
+pub fn is_loopback(url: &Url) -> bool {
     match url.host() {
         Some(Host::Domain(name)) => name == "localhost",
         Some(Host::Ipv4(address)) => address.is_loopback(),

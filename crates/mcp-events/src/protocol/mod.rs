@@ -13,7 +13,7 @@ pub use dialect::Dialect;
 pub(crate) use dialect::{ClientHints, DialectChoice, EXTENSION};
 pub(crate) use error::{Error, Missing, Reason};
 pub(crate) use event::{CURSOR_LENGTH, Event, Position, safe_event_id};
-pub(crate) use loopback::is_loopback;
+pub use loopback::is_loopback;
 
 /// A way for events to reach a client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]

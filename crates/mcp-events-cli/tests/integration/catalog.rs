@@ -274,6 +274,25 @@ async fn a_reload_that_the_store_interrupts_says_what_is_in_force_and_finishes_b
 }
 
 #[tokio::test]
+async fn undoing_an_interrupted_reload_leaves_no_subscription_alive_but_silent() {
+    let (mut server, receiver) = (Server::start("").await, Receiver::start().await);
+    let client = server.client(ALICE).sep();
+    client.subscribe(&receiver, json!({})).await.result();
+    server.fail_writes(true).await;
+    for (token, principal) in [(BOB, "bob"), (ALICE, "alice")] {
+        let tokens = format!("auth.tokens = [{{ token = '{token}', principal = '{principal}' }}]");
+        server.reload(&tokens).await;
+    }
+    assert_eq!(client.poll(json!({})).await.status, 200);
+
+    server.fail_writes(false).await;
+    assert_eq!(
+        receiver.envelope("terminated").await.json["error"]["code"],
+        -32024
+    );
+}
+
+#[tokio::test]
 async fn a_filter_on_numbers_is_exact_and_explain_says_what_is_no_number() {
     let server = Server::start(
         "[[events]]

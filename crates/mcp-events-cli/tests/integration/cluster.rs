@@ -377,6 +377,30 @@ async fn a_node_with_an_old_config_ends_nothing_and_serves_the_new_event_types()
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL"]
+async fn no_node_delivers_what_a_reload_breaks_while_the_store_cannot_end_it() {
+    let mut cluster = Cluster::start("").await;
+    let reloading = &mut cluster.nodes[0];
+    reloading.fail_writes(true).await;
+    reloading
+        .reload(&format!(
+            "auth.tokens = [{{ token = '{BOB}', principal = 'bob' }}]"
+        ))
+        .await;
+    reloading.logged("will end once the store works").await;
+    for node in &cluster.nodes {
+        assert_eq!(node.metric("subscriptions").await, 0.0);
+    }
+
+    cluster.nodes[0].fail_writes(false).await;
+    let ended = "SELECT count(ended_at) FROM mcp_events.subscriptions";
+    eventually("the store to end them", async || {
+        (cluster.database.number(ended).await == SUBSCRIPTIONS as i64).then_some(())
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
 async fn the_later_of_two_requests_wins_on_whichever_node() {
     let Cluster {
         nodes: [first, second, _],

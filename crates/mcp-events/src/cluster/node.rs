@@ -39,6 +39,9 @@ impl Node {
         match query {
             AnyQuery::Refresh(Refresh(key)) => reply::<Refresh>(async move { self.refresh(key) }),
             AnyQuery::Ended(Ended(keys)) => {
+                for &key in &keys {
+                    self.routing.table.remove(key);
+                }
                 reply::<Ended>(async move { self.drained(&keys).await })
             }
             AnyQuery::Revoke(revocation) => {

@@ -67,7 +67,7 @@ impl Peers {
         Ok(lane.suspended_at.is_none().then_some(status))
     }
 
-    /// Once it returns, no attempt starts for these subscriptions, which the store has ended.
+    /// Once it returns, no attempt starts for these subscriptions, which the store has ended or is to end.
     pub(crate) async fn ended(&self, keys: Vec<Key>) -> Result<(), StoreError> {
         if self.shared.is_none() {
             self.node.drained(&keys).await;

@@ -46,7 +46,7 @@ impl Query for Refresh {
     }
 }
 
-/// Answer once nothing more will be sent to these.
+/// Stop delivering to these, and answer once nothing more will be sent to them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Ended(pub(super) Vec<Key>);
 

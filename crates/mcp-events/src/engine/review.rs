@@ -42,6 +42,9 @@ pub(super) struct Reviewer {
     /// When to review again: to finish a review that the store interrupted, or for what other nodes have
     /// granted before they heard of the last one.
     pub(super) due: Mutex<Option<Instant>>,
+    /// Endings that the store has yet to take. Delivery to them has stopped, so they stand even if a later
+    /// reload undoes their cause.
+    pub(super) owed: Mutex<HashMap<Key, Ending>>,
 }
 
 /// What a review has found to do.
@@ -172,6 +175,10 @@ impl Reviewer {
             let now = Wall::now();
             for mut stored in page {
                 let (key, terms) = (stored.key, &mut stored.terms);
+                if let Some(&ending) = self.owed.lock().get(&key) {
+                    endings.push((key, ending));
+                    continue;
+                }
                 let has_expired = terms.has_expired(now);
                 let basis = Basis {
                     caller: &terms.caller(),
@@ -200,12 +207,17 @@ impl Reviewer {
     async fn enforce(&self, mut review: Review) -> Result<usize, OperationError> {
         let outcome = self.carry_out(&mut review).await;
         // What the store has yet to end must get nothing more meanwhile.
-        let unended: Vec<Key> = review.endings[review.ended..]
-            .iter()
-            .map(|&(key, _)| key)
-            .collect();
+        let owed = &review.endings[review.ended..];
+        *self.owed.lock() = owed.iter().copied().collect();
+        let unended: Vec<Key> = owed.iter().map(|&(key, _)| key).collect();
         self.endings.stop_delivering(&unended);
         let ended = review.ended + self.install(&review.incoming);
+        for page in unended.chunks(PAGE) {
+            // A store that cannot carry this either is tried again with the endings.
+            if self.peers.ended(page.to_vec()).await.is_err() {
+                break;
+            }
+        }
         outcome.map(|()| ended).map_err(|cause| {
             self.review_again(AFTER_FAILURE);
             OperationError::Unfinished {

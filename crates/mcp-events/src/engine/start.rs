@@ -138,6 +138,7 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
         peers: peers.clone(),
         endings: endings.clone(),
         due: Default::default(),
+        owed: Default::default(),
     });
     let inspector = Inspector {
         store: store.clone(),

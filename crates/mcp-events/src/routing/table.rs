@@ -166,7 +166,7 @@ impl Table {
         self.dispatcher.read(|scheduler| scheduler.keys())
     }
 
-    pub(super) fn remove(&self, key: Key) {
+    pub(crate) fn remove(&self, key: Key) {
         let index = &mut self.readers.lock().index;
         if let Some(subscription) = self.dispatcher.update(|scheduler, _| scheduler.remove(key)) {
             index.remove(&Reader::Lane(subscription));

@@ -90,7 +90,6 @@ async fn append_in_parts(
     mut events: Vec<Unstored>,
     tail: Arc<Mutex<Tail>>,
 ) -> store::Result<Vec<Appended>> {
-    threads.make_room().await?;
     let mut written = Vec::new();
     let outcome = match parts::write_ahead(&threads, &mut events, &mut written).await {
         Ok(()) => {

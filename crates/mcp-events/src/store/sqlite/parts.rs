@@ -55,6 +55,7 @@ pub(super) async fn write_ahead(
         let write = move |db: &Connection| step.iter().map(|texts| insert(db, texts)).collect();
         let parts: Vec<Parts> = threads.write(write).await?;
         written.extend(parts);
+        threads.copy_wal().await?;
     }
     Ok(())
 }

@@ -110,12 +110,11 @@ impl Threads {
         })
     }
 
-    /// Has the write-ahead log start again, so that a large write will not take it past its limit. The writer
-    /// would then have to copy it, while everyone waits.
-    pub(super) async fn make_room(&self) -> Result<()> {
+    /// Copies what the write-ahead log holds into the store. A large write does so after each step, since
+    /// every commit would wait behind a sync of all its steps at once.
+    pub(super) async fn copy_wal(&self) -> Result<()> {
         self.copier()?.copy().await;
-        // After any commit, the writer copies the last few pages.
-        self.write(|_| Ok(())).await
+        Ok(())
     }
 
     /// Cuts the write-ahead log to nothing. False if someone was reading it.

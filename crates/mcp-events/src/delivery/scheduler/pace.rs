@@ -8,6 +8,9 @@ use super::policy::{Fault, Policy};
 /// to what keeps a 50 ms receiver above 1,000 deliveries a second.
 const FIRST_WINDOW: usize = 4;
 const MAX_WINDOW: usize = 64;
+/// What a success adds to the window until an attempt fails, so that a lane which opens on a backlog has all
+/// of it after two round trips. From then on a success adds one, as a failure takes one away.
+const FIRST_GROWTH: usize = 3;
 /// After this many failures in a row, the lane sends only spaced probes.
 const RUN_BEFORE_PROBES: usize = FIRST_WINDOW;
 /// After this many events are rejected in a row, it is no longer believed that the events are at fault.
@@ -24,6 +27,7 @@ pub(super) const PAUSE: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 pub(super) struct Pace {
     window: usize,
+    has_failed: bool,
     /// Failures in a row that may be the callback's fault.
     failures: usize,
     /// Failures in a row that the callback blamed on the event.
@@ -51,6 +55,7 @@ impl Pace {
     pub(super) fn new() -> Self {
         Self {
             window: FIRST_WINDOW,
+            has_failed: false,
             failures: 0,
             rejections: 0,
             postponements: 0,
@@ -63,6 +68,7 @@ impl Pace {
     /// A lane that was failing begins with a single attempt.
     pub(super) fn restored(was_failing: bool, asked_until: Option<Instant>) -> Self {
         Self {
+            has_failed: was_failing,
             failures: if was_failing {
                 RUN_BEFORE_PROBES - 1
             } else {
@@ -119,7 +125,8 @@ impl Pace {
     }
 
     pub(super) fn delivered(&mut self) {
-        self.window = MAX_WINDOW.min(self.window + 1);
+        let growth = if self.has_failed { 1 } else { FIRST_GROWTH };
+        self.window = MAX_WINDOW.min(self.window + growth);
         self.forgive();
     }
 
@@ -140,6 +147,7 @@ impl Pace {
         now: Instant,
     ) {
         self.window = FIRST_WINDOW.max(self.window - 1);
+        self.has_failed = true;
         self.postponements = 0;
         if fault == Fault::Event && self.rejections < MAX_REJECTIONS {
             // An event that is rejected again says nothing new about the callback.
@@ -200,6 +208,20 @@ mod tests {
         let mut pace = Pace::new();
         (0..count).for_each(|_| pace.failed(fault, true, &Policy::example(), NO_JITTER, now));
         pace
+    }
+
+    #[test]
+    fn the_window_opens_in_two_round_trips_unless_the_callback_has_failed() {
+        let limits = |mut pace: Pace| {
+            [(); 3].map(|()| {
+                (0..pace.limit()).for_each(|_| pace.delivered());
+                pace.limit()
+            })
+        };
+        assert_eq!(limits(Pace::new()), [16, 64, 64]);
+        let failed_once = after_failures(Fault::Event, 1, Instant::now());
+        assert_eq!(limits(failed_once), [8, 16, 32]);
+        assert_eq!(limits(Pace::restored(true, None)), [5, 10, 20]);
     }
 
     #[test]

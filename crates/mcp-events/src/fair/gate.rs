@@ -31,6 +31,7 @@ pub(crate) struct Pass {
     /// `None` once the place has been given back.
     gate: Option<Gate>,
     owner: Owner,
+    since: std::time::Instant,
     loan: Option<Loan>,
 }
 
@@ -69,10 +70,11 @@ impl Gate {
             if let Err(mut unwanted) = admit.send(Pass {
                 gate: Some(self.clone()),
                 owner,
+                since: now,
                 loan,
             }) {
                 unwanted.gate = None;
-                state.leave(owner, unwanted.loan.take(), None, now);
+                state.leave(&mut unwanted, None, now);
             }
         }
         // A pass can be dropped outside a runtime, as the runtime shuts down.
@@ -106,19 +108,16 @@ impl State {
         Some((owner, admit, Some(loan)))
     }
 
-    fn leave(
-        &mut self,
-        owner: Owner,
-        loan: Option<Loan>,
-        succeeded: Option<bool>,
-        now: std::time::Instant,
-    ) {
+    fn leave(&mut self, pass: &mut Pass, succeeded: Option<bool>, now: std::time::Instant) {
+        let (owner, is_success) = (pass.owner, succeeded == Some(true));
         self.queue.release(owner, 1);
-        match loan {
-            Some(loan) => self
-                .reserve
-                .repay(loan, owner, succeeded == Some(true), now),
-            None => self.used -= 1,
+        if let Some(loan) = pass.loan.take() {
+            self.reserve.repay(loan, owner, is_success, now);
+        } else {
+            self.used -= 1;
+            if is_success {
+                self.reserve.vouch(owner, pass.since, now);
+            }
         }
         match succeeded {
             Some(true) => self.open = self.size.min(self.open + 1),
@@ -136,14 +135,7 @@ impl Pass {
 
     fn give_back(&mut self, succeeded: Option<bool>) {
         if let Some(gate) = self.gate.take() {
-            gate.change(|state| {
-                state.leave(
-                    self.owner,
-                    self.loan.take(),
-                    succeeded,
-                    Instant::now().into_std(),
-                )
-            });
+            gate.change(|state| state.leave(self, succeeded, Instant::now().into_std()));
         }
     }
 }
@@ -159,6 +151,7 @@ mod tests {
     use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
     use futures_util::FutureExt;
+    use futures_util::future::join_all;
     use tokio::time::{sleep, timeout};
 
     use super::*;
@@ -226,6 +219,19 @@ mod tests {
             .unwrap()
             .leave(true);
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_busy_caller_is_not_lost_in_a_crowd_that_is_still_arriving() {
+        let (gate, service) = (Gate::new(384, LONGEST), Arc::<Service>::default());
+        let call = || async { gate.enter(Owner::new("healthy", ())).await.leave(true) };
+        call().await;
+        service.is_away.store(true, Relaxed);
+        let _early = crowd(&gate, &service, LONGEST);
+        sleep(Duration::from_millis(1)).await;
+        let calls = join_all((0..64).map(|_| call()));
+        let _late = crowd(&gate, &service, LONGEST);
+        timeout(Duration::from_millis(200), calls).await.unwrap();
     }
 
     #[tokio::test(start_paused = true)]

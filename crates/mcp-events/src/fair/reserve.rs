@@ -3,6 +3,7 @@
 //! Until it has tried, nothing tells a healthy newcomer from the crowd, except that it came later. So half
 //! of the reserve is lent to the latest to arrive, too slowly to run out even if every loan hangs. Whoever
 //! returns a loan quickly is trusted for a moment, and may borrow from the other half with no wait.
+//! Whoever was served quickly just before the crowd came may borrow one slot so, to earn that trust.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -27,9 +28,15 @@ pub(crate) struct Reserve {
     paid_until: Option<Instant>,
     /// The latest last.
     newcomers: VecDeque<Owner>,
-    /// Each with the end of its trust.
-    trusted: VecDeque<(Owner, Instant)>,
+    /// Those that returned a loan quickly.
+    trusted: Recent,
+    /// Those that returned another slot quickly. They are many, and must not push the trusted out.
+    vouched_for: Recent,
 }
+
+/// The last few owners that did something within [`TRUST`], each with the end of that time.
+#[derive(Default)]
+struct Recent(VecDeque<(Owner, Instant)>);
 
 /// A slot from the reserve.
 #[derive(Debug)]
@@ -47,7 +54,8 @@ impl Reserve {
             pace,
             paid_until: None,
             newcomers: VecDeque::new(),
-            trusted: VecDeque::new(),
+            trusted: Recent::default(),
+            vouched_for: Recent::default(),
         }
     }
 
@@ -80,13 +88,20 @@ impl Reserve {
 
     pub(crate) fn repay(&mut self, loan: Loan, owner: Owner, succeeded: bool, now: Instant) {
         self.lent -= 1;
-        self.trusted
-            .retain(|&(trusted, until)| trusted != owner && now < until);
-        if succeeded && now < loan.since + QUICK {
-            if self.trusted.len() == TRUSTED {
-                self.trusted.pop_front();
-            }
-            self.trusted.push_back((owner, now + TRUST));
+        // After a slow success, trust runs out by itself. A pause of this process makes any return slow.
+        if !succeeded {
+            self.trusted.remove(owner);
+            self.vouched_for.remove(owner);
+        } else if now < loan.since + QUICK {
+            self.trusted.add(owner, now);
+        }
+    }
+
+    /// Notes a success in a slot that was no loan. A busy owner may have all its requests waiting while a
+    /// crowd is still arriving, and would then never be the latest newcomer.
+    pub(super) fn vouch(&mut self, owner: Owner, since: Instant, now: Instant) {
+        if now < since + QUICK {
+            self.vouched_for.add(owner, now);
         }
     }
 
@@ -99,8 +114,11 @@ impl Reserve {
         if self.lent + self.size / 4 >= self.size {
             return None;
         }
-        let mut trusted = self.trusted.iter().filter(|(_, until)| now < *until);
-        trusted.find_map(|&(owner, _)| Some((owner, queue.pop_for(owner, self.share())?)))
+        let mut next_of = |recent: &Recent, limit| {
+            let mut owners = recent.at(now);
+            owners.find_map(|owner| Some((owner, queue.pop_for(owner, limit)?)))
+        };
+        next_of(&self.trusted, self.share()).or_else(|| next_of(&self.vouched_for, 1))
     }
 
     fn next_untried<T>(&mut self, queue: &mut Queue<T>, now: Instant) -> Option<(Owner, T)> {
@@ -119,6 +137,25 @@ impl Reserve {
     /// Nothing is lent to a principal that holds this much.
     fn share(&self) -> usize {
         (self.size / 4).max(1)
+    }
+}
+
+impl Recent {
+    fn add(&mut self, owner: Owner, now: Instant) {
+        self.remove(owner);
+        if self.0.len() == TRUSTED {
+            self.0.pop_front();
+        }
+        self.0.push_back((owner, now + TRUST));
+    }
+
+    fn remove(&mut self, owner: Owner) {
+        self.0.retain(|&(it, _)| it != owner);
+    }
+
+    fn at(&self, now: Instant) -> impl Iterator<Item = Owner> {
+        let current = self.0.iter().filter(move |(_, until)| now < *until);
+        current.map(|&(owner, _)| owner)
     }
 }
 
@@ -159,6 +196,31 @@ mod tests {
     }
 
     #[test]
+    fn trust_outlasts_a_slow_success_and_not_a_failure() {
+        for succeeded in [true, false] {
+            let (mut queue, mut reserve, start) =
+                (Queue::default(), Reserve::new(64, LONGEST), Instant::now());
+            (0..2).for_each(|_| arrive(&mut queue, &mut reserve, "a"));
+            let (owner, _, first) = reserve.lend(&mut queue, start).unwrap();
+            let (_, _, second) = reserve.lend(&mut queue, start).unwrap();
+            reserve.repay(first, owner, true, start);
+            reserve.repay(second, owner, succeeded, start + QUICK);
+            assert_eq!(reserve.trusted.0.len(), usize::from(succeeded));
+        }
+    }
+
+    #[test]
+    fn an_owner_that_is_vouched_for_gets_one_loan_with_no_wait() {
+        let (mut queue, mut reserve, now) =
+            (Queue::default(), Reserve::new(64, LONGEST), Instant::now());
+        reserve.vouch(Owner::new("a", ()), now, now);
+        (0..8).for_each(|_| arrive(&mut queue, &mut reserve, "a"));
+        (0..100).for_each(|user| arrive(&mut queue, &mut reserve, &user.to_string()));
+        let lent = std::iter::from_fn(|| reserve.lend(&mut queue, now));
+        assert_eq!(lent.filter(|(_, name, _)| name == "a").count(), 1);
+    }
+
+    #[test]
     fn a_failed_or_slow_return_earns_no_trust() {
         for (succeeded, took) in [(false, Duration::ZERO), (true, QUICK)] {
             let (mut queue, mut reserve, start) =
@@ -166,7 +228,7 @@ mod tests {
             arrive(&mut queue, &mut reserve, "a");
             let (owner, _, loan) = reserve.lend(&mut queue, start).unwrap();
             reserve.repay(loan, owner, succeeded, start + took);
-            assert!(reserve.trusted.is_empty());
+            assert!(reserve.trusted.0.is_empty());
         }
     }
 }

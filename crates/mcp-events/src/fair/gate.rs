@@ -229,6 +229,7 @@ mod tests {
         service.is_away.store(true, Relaxed);
         let _early = crowd(&gate, &service, LONGEST);
         sleep(Duration::from_millis(1)).await;
+        let _last_paced_loan = gate.enter(Owner::new("another", ())).await;
         let calls = join_all((0..64).map(|_| call()));
         let _late = crowd(&gate, &service, LONGEST);
         timeout(Duration::from_millis(200), calls).await.unwrap();

@@ -8,9 +8,9 @@ use super::policy::{Fault, Policy};
 /// to what keeps a 50 ms receiver above 1,000 deliveries a second.
 const FIRST_WINDOW: usize = 4;
 const MAX_WINDOW: usize = 64;
-/// What a success adds to the window until an attempt fails, so that a lane which opens on a backlog has all
-/// of it after two round trips. From then on a success adds one, as a failure takes one away.
-const FIRST_GROWTH: usize = 3;
+/// What a success adds to the window until an attempt fails. A lane that opens on a backlog has all of it after
+/// two round trips, even if a crowd leaves it one slot for the first. After a failure, a success adds one.
+const FIRST_GROWTH: usize = 7;
 /// After this many failures in a row, the lane sends only spaced probes.
 const RUN_BEFORE_PROBES: usize = FIRST_WINDOW;
 /// After this many events are rejected in a row, it is no longer believed that the events are at fault.
@@ -218,7 +218,10 @@ mod tests {
                 pace.limit()
             })
         };
-        assert_eq!(limits(Pace::new()), [16, 64, 64]);
+        assert_eq!(limits(Pace::new()), [32, 64, 64]);
+        let mut delivered_one = Pace::new();
+        delivered_one.delivered();
+        assert_eq!(limits(delivered_one), [64, 64, 64]);
         let failed_once = after_failures(Fault::Event, 1, Instant::now());
         assert_eq!(limits(failed_once), [8, 16, 32]);
         assert_eq!(limits(Pace::restored(true, None)), [5, 10, 20]);

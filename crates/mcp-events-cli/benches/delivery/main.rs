@@ -2,7 +2,7 @@
 //!
 //! `cargo bench --profile dist -- [--quick] [GROUP...]` prints a Markdown table. The groups are in [`GROUPS`].
 //! `--quick` does a hundredth of the work, to show that the benchmark runs; its figures mean nothing.
-//! `MCP_EVENTS` names another binary to measure, such as an earlier release.
+//! `MCP_EVENTS` names another binary to measure, and `MCP_EVENTS_EARLIER` one to compare it with.
 
 #![expect(
     clippy::unwrap_used,
@@ -14,6 +14,7 @@ mod bare;
 mod baseline;
 mod client;
 mod distant;
+mod earlier;
 mod isolation;
 mod neighbours;
 mod polls;
@@ -33,7 +34,7 @@ use std::time::Duration;
 use crate::receiver::Receiver;
 use crate::report::{Pair, Report};
 
-const GROUPS: [&str; 11] = [
+const GROUPS: [&str; 12] = [
     "distant",
     "rates",
     "isolation",
@@ -45,6 +46,7 @@ const GROUPS: [&str; 11] = [
     "watching",
     "postgres",
     "scale",
+    "earlier",
 ];
 const SECRET: &str = "whsec_AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=";
 const ROUNDS: usize = 5;
@@ -108,6 +110,7 @@ async fn main() {
             "polls" => polls::run(&mut bench).await,
             "watching" => watching::run(&mut bench).await,
             "postgres" => postgres::run(&mut bench).await,
+            "earlier" => earlier::run(&mut bench, &arguments).await,
             _ => scale::run(&mut bench).await,
         }
     }

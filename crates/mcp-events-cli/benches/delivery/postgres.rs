@@ -70,7 +70,7 @@ pub(crate) async fn run(bench: &mut Bench) {
 }
 
 /// Makes the benchmark's database anew, and returns the config keys that select it.
-async fn fresh_store(server: &str) -> String {
+pub(crate) async fn fresh_store(server: &str) -> String {
     let address = server.split('?').next().unwrap();
     let (client, driver) = tokio_postgres::connect(address, NoTls).await.unwrap();
     tokio::spawn(driver);

@@ -17,7 +17,7 @@ pub(crate) const BATCHES: Publishing = Publishing {
     batch: 100,
     connections: 2,
 };
-const SINGLY: Publishing = Publishing {
+pub(crate) const SINGLY: Publishing = Publishing {
     batch: 1,
     connections: 64,
 };
@@ -103,7 +103,7 @@ async fn bare(bench: &Bench, setting: Setting) -> Round {
 }
 
 /// Our figure and theirs, from the round in which their ratio was the median.
-fn median(rounds: &[(Round, Round)], figure: fn(&Round) -> f64) -> Pair {
+pub(crate) fn median(rounds: &[(Round, Round)], figure: fn(&Round) -> f64) -> Pair {
     let pair = |(ours, theirs): &(Round, Round)| Pair {
         rate: figure(ours),
         baseline: figure(theirs),
@@ -134,9 +134,20 @@ pub(crate) async fn once(
     path: &str,
     fan_out: usize,
     events: usize,
-    Publishing { batch, connections }: Publishing,
+    publishing: Publishing,
 ) -> Round {
     let server = Server::start(&bench.receiver, store).await;
+    deliver(bench, &server, path, fan_out, events, publishing).await
+}
+
+pub(crate) async fn deliver(
+    bench: &Bench,
+    server: &Server,
+    path: &str,
+    fan_out: usize,
+    events: usize,
+    Publishing { batch, connections }: Publishing,
+) -> Round {
     server.subscribe(path, fan_out, |_| "t".into()).await;
     let (deliveries, before) = (events * fan_out, server.cpu());
     let publish = server.publish("t", events, batch, connections);

@@ -1,5 +1,6 @@
 //! The server under test, as a process with a fresh store on the disk that holds `target`.
 
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -19,6 +20,7 @@ pub(crate) struct Server {
     pub(crate) admin_address: String,
     pub(crate) origin: String,
     logged: Arc<AtomicUsize>,
+    program: PathBuf,
     child: Child,
     pub(crate) directory: TempDir,
 }
@@ -26,6 +28,10 @@ pub(crate) struct Server {
 impl Server {
     /// `top` is further top-level keys for the config.
     pub(crate) async fn start(receiver: &Receiver, top: &str) -> Self {
+        Self::start_program(program(), receiver, top).await
+    }
+
+    pub(crate) async fn start_program(program: PathBuf, receiver: &Receiver, top: &str) -> Self {
         let config = format!(
             r#"{top}
             listen = "127.0.0.1:0"
@@ -43,13 +49,17 @@ impl Server {
             payload_schema.properties = {{ topic = {{ type = "string" }}, text = {{ type = "string" }} }}"#,
             receiver.certificate,
         );
-        Self::with_config(receiver, &config).await
+        Self::configure(program, receiver, &config).await
     }
 
     pub(crate) async fn with_config(receiver: &Receiver, config: &str) -> Self {
+        Self::configure(program(), receiver, config).await
+    }
+
+    async fn configure(program: PathBuf, receiver: &Receiver, config: &str) -> Self {
         let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         std::fs::write(directory.path().join("mcp-events.toml"), config).unwrap();
-        Self::launch(directory, receiver.origin.clone()).await
+        Self::launch(program, directory, receiver.origin.clone()).await
     }
 
     pub(crate) async fn kill(mut self) {
@@ -63,7 +73,7 @@ impl Server {
     pub(crate) async fn crash_and_restart_after(mut self, meanwhile: impl FnOnce()) -> Self {
         self.child.kill().await.unwrap();
         meanwhile();
-        Self::launch(self.directory, self.origin).await
+        Self::launch(self.program, self.directory, self.origin).await
     }
 
     /// Makes `count` subscriptions to the receiver's `path`, each to the topic that `topic` gives it.
@@ -133,8 +143,8 @@ impl Server {
         self.logged.load(Ordering::Relaxed)
     }
 
-    async fn launch(directory: TempDir, origin: String) -> Self {
-        let mut child = binary()
+    async fn launch(program: PathBuf, directory: TempDir, origin: String) -> Self {
+        let mut child = Command::new(&program)
             .arg("serve")
             .current_dir(&directory)
             .stderr(Stdio::piped())
@@ -160,14 +170,15 @@ impl Server {
             address: addresses.next().unwrap(),
             origin,
             logged,
+            program,
             child,
             directory,
         }
     }
 }
 
-pub(crate) fn binary() -> Command {
-    Command::new(std::env::var_os("MCP_EVENTS").unwrap_or(env!("CARGO_BIN_EXE_mcp-events").into()))
+pub(crate) fn program() -> PathBuf {
+    std::env::var_os("MCP_EVENTS").map_or(env!("CARGO_BIN_EXE_mcp-events").into(), PathBuf::from)
 }
 
 /// The processor time that a process has used, in seconds.

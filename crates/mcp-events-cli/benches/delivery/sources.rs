@@ -5,56 +5,18 @@ use std::time::Instant;
 use aws_lc_rs::hmac;
 use serde_json::{Value, json};
 
+use crate::baseline::Round;
 use crate::client::spread;
 use crate::report::Target::{self, AtLeast};
 use crate::server::Server;
 use crate::{Bench, beside, rounds};
 
-const SOURCE: &str = "sources = [{ name = 'github', provider = 'github', secret = 'key', access = 'authenticated' }]";
+pub(crate) const SOURCE: &str = "sources = [{ name = 'github', provider = 'github', secret = 'key', access = 'authenticated' }]";
 
 pub(crate) async fn run(bench: &mut Bench) {
-    // As GitHub's do, it owes its size to hundreds of short members.
-    let links = |count| {
-        Value::from_iter((0..count).map(|n| {
-            (
-                format!("link_{n}_url"),
-                format!("https://api.example/repos/o/r/{n}"),
-            )
-        }))
-    };
-    let issue = json!({ "number": 1, "title": "Crash", "body": "It crashes.", "labels": [{ "name": "bug" }], "user": links(100) });
-    let body = bytes::Bytes::from(
-        json!({ "action": "opened", "issue": issue, "repository": links(205) }).to_string(),
-    );
-    assert!(body.len() >= 15_000, "{}", body.len());
-    let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, b"key"), &body);
-    let signature = tag
-        .as_ref()
-        .iter()
-        .fold("sha256=".to_owned(), |text, byte| {
-            text + &format!("{byte:02x}")
-        });
-
     let taken = async |source: &str| {
-        let (server, began, count) = (
-            Server::start(&bench.receiver, source).await,
-            Instant::now(),
-            bench.amount(10_000),
-        );
-        spread(&server.address, 64, count, async |connection, number| {
-            let id = format!("{:032x}", fastrand::Rng::with_seed(number as u64).u128(..));
-            let headers = [
-                ("x-github-event", "issues"),
-                ("x-github-delivery", &id),
-                ("x-hub-signature-256", &signature),
-            ];
-            let answer = connection
-                .post("/sources/github", &headers, body.clone())
-                .await;
-            assert!(answer.ends_with(br#""duplicate":false}]}"#), "{answer:?}");
-        })
-        .await;
-        count as f64 / began.elapsed().as_secs_f64()
+        let server = Server::start(&bench.receiver, source).await;
+        take_in(&server, bench.amount(10_000)).await.rate
     };
     let plain = rounds(async || {
         let (server, began, count) = (
@@ -93,6 +55,48 @@ pub(crate) async fn run(bench: &mut Bench) {
         pair,
         90.0,
     );
+}
+
+/// Posts `count` signed bodies to the source.
+pub(crate) async fn take_in(server: &Server, count: usize) -> Round {
+    // As GitHub's do, it owes its size to hundreds of short members.
+    let links = |count| {
+        Value::from_iter((0..count).map(|n| {
+            (
+                format!("link_{n}_url"),
+                format!("https://api.example/repos/o/r/{n}"),
+            )
+        }))
+    };
+    let issue = json!({ "number": 1, "title": "Crash", "body": "It crashes.", "labels": [{ "name": "bug" }], "user": links(100) });
+    let body = bytes::Bytes::from(
+        json!({ "action": "opened", "issue": issue, "repository": links(205) }).to_string(),
+    );
+    assert!(body.len() >= 15_000, "{}", body.len());
+    let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, b"key"), &body);
+    let signature = tag
+        .as_ref()
+        .iter()
+        .fold("sha256=".to_owned(), |text, byte| {
+            text + &format!("{byte:02x}")
+        });
+
+    let (began, before) = (Instant::now(), server.cpu());
+    spread(&server.address, 64, count, async |connection, number| {
+        let id = format!("{:032x}", fastrand::Rng::with_seed(number as u64).u128(..));
+        let headers = [
+            ("x-github-event", "issues"),
+            ("x-github-delivery", &id),
+            ("x-hub-signature-256", &signature),
+        ];
+        let answer = connection
+            .post("/sources/github", &headers, body.clone())
+            .await;
+        assert!(answer.ends_with(br#""duplicate":false}]}"#), "{answer:?}");
+    })
+    .await;
+    let rate = count as f64 / began.elapsed().as_secs_f64();
+    Round::new(rate, server.cpu() - before, count)
 }
 
 /// GitHub's source, as a user would have to write it if it were not built in.

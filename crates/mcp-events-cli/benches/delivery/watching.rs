@@ -4,12 +4,14 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
-use tokio::process::{Child, ChildStdout};
+use tokio::process::{
+    Command, {Child, ChildStdout},
+};
 use tokio::time::sleep;
 
 use crate::client::{Publisher, TOKEN};
 use crate::report::Target::{self, AtMost};
-use crate::server::{Server, binary, events, peak_memory};
+use crate::server::{Server, events, peak_memory, program};
 use crate::{Bench, milliseconds, percentile};
 
 pub(crate) async fn run(bench: &mut Bench) {
@@ -71,7 +73,7 @@ pub(crate) async fn run(bench: &mut Bench) {
 }
 
 async fn watch(server: &Server, script: &str) -> (Child, Lines<BufReader<ChildStdout>>) {
-    let mut command = binary();
+    let mut command = Command::new(program());
     command.args([
         "watch",
         &format!("http://{}/mcp", server.address),

@@ -20,6 +20,7 @@ use crate::protocol::Event;
 use crate::report::Status;
 use crate::store::{Ending, FailedAttempt, Keys};
 use crate::task::Tasks;
+use crate::time::Now;
 
 /// How long the hook's yes holds while its delivery waits for a slot, whatever the hook's cache allows.
 const CLEARANCE: Duration = Duration::from_secs(1);
@@ -229,10 +230,7 @@ impl Sender {
         }
         let webhook_id = target.webhook_id(&event, &self.keys);
         let body = || subscription.body(&event, *watermark, &self.keys);
-        let is_wanted = || {
-            dispatcher.update(|scheduler, now| scheduler.connected(ticket, now))
-                && !self.erased.voids(&event)
-        };
+        let is_wanted = || connected(dispatcher, ticket) && !self.erased.voids(&event);
         let began = Instant::now();
         let Posted { signed_at, reply } = self
             .courier
@@ -306,6 +304,15 @@ impl Sender {
             });
         }
     }
+}
+
+/// True if the attempt may still be sent. Most are spared the search for further work that an update makes.
+fn connected(dispatcher: &Dispatcher, ticket: &Ticket) -> bool {
+    if ticket.limits_connecting() {
+        return dispatcher.update(|scheduler, now| scheduler.connected(ticket, now));
+    }
+    let key = ticket.subscription.key;
+    dispatcher.read(|scheduler| scheduler.live(key, Now::read()).is_some())
 }
 
 fn is_cleared(ticket: &Ticket) -> bool {

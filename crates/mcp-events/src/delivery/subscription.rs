@@ -1,5 +1,7 @@
 //! A live subscription, ready to be delivered to.
 
+use std::borrow::Cow;
+
 use crate::access::Selection;
 use crate::fair::Owner;
 use crate::protocol::{CallbackUrl, Dialect, Event, Position};
@@ -63,11 +65,11 @@ impl Target {
         })
     }
 
-    pub(super) fn webhook_id(&self, event: &Event, keys: &Keys) -> String {
+    pub(super) fn webhook_id<'a>(&self, event: &'a Event, keys: &Keys) -> Cow<'a, str> {
         if self.dialect.webhook_id_is_event_id() {
-            event.id.clone()
+            Cow::Borrowed(&event.id)
         } else {
-            keys.webhook_id(&self.id, event)
+            Cow::Owned(keys.webhook_id(&self.id, event))
         }
     }
 }

@@ -70,7 +70,11 @@ struct Place {
 
 impl<T> Queue<T> {
     pub(crate) fn push(&mut self, owner: Owner, item: T) {
-        self.change(owner, |principal| principal.waiting.push_back(item));
+        match self.principals.get_mut(&owner.principal) {
+            // It has its place in line already.
+            Some(principal) if !principal.waiting.is_empty() => principal.waiting.push_back(item),
+            _ => self.change(owner, |principal| principal.waiting.push_back(item)),
+        }
     }
 
     /// Gives one unit to whoever is next, if that is within its share. A principal may hold as much as is

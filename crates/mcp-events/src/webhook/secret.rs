@@ -36,7 +36,9 @@ impl Secret {
     /// One `v1,` entry for the `webhook-signature` header. `timestamp` is in Unix seconds.
     pub fn sign(&self, id: &str, timestamp: i64, body: &[u8]) -> String {
         let mut context = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, &self.0));
-        context.update(format!("{id}.{timestamp}.").as_bytes());
+        for part in [id, ".", itoa::Buffer::new().format(timestamp), "."] {
+            context.update(part.as_bytes());
+        }
         context.update(body);
         let mut signature = String::with_capacity(48) + "v1,";
         STANDARD.encode_string(context.sign(), &mut signature);

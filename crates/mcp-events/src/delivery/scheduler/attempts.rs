@@ -31,6 +31,13 @@ pub(crate) struct Ticket {
     lane: LaneId,
 }
 
+impl Ticket {
+    /// If not, [`Scheduler::connected`] changes nothing, and says what [`Scheduler::live`] does.
+    pub(crate) fn limits_connecting(&self) -> bool {
+        self.slot.as_ref().is_some_and(Slot::limits_connecting)
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct DigestTicket {
     /// If the lane remembers them.

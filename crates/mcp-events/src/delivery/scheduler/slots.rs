@@ -4,7 +4,7 @@
 //! what is known of their callbacks. Each class stops at a different share of the whole, so those that are
 //! likely to hang can never take the last slots. Within a class, a [`Queue`] shares them out.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use crate::fair::{Loan, Owner, Queue, Reserve};
@@ -92,6 +92,13 @@ pub(super) struct Slot {
     loan: Option<Loan>,
 }
 
+impl Slot {
+    /// Whether [`Slots::connected`] may make room for another attempt.
+    pub(super) fn limits_connecting(&self) -> bool {
+        matches!(self.class.rule().limit, Limit::Starting(_))
+    }
+}
+
 pub(super) struct Slots {
     size: usize,
     used: usize,
@@ -102,13 +109,14 @@ pub(super) struct Slots {
 
 struct Pool {
     queue: Queue<Key>,
-    /// The slots that count against the class's limit, oldest first.
-    counted: BTreeMap<u64, Counted>,
+    /// The slots that count against the class's limit, oldest first. The limits keep them few.
+    counted: VecDeque<Counted>,
     counted_weight: usize,
     reserve: Option<Reserve>,
 }
 
 struct Counted {
+    id: u64,
     owner: Owner,
     weight: usize,
     since: Instant,
@@ -123,7 +131,7 @@ impl Slots {
             let reserve = has_reserve.then(|| Reserve::new(size / 32, longest));
             Pool {
                 queue: Queue::default(),
-                counted: BTreeMap::new(),
+                counted: VecDeque::new(),
                 counted_weight: 0,
                 reserve,
             }
@@ -161,7 +169,7 @@ impl Slots {
         slot.weight += extra;
         self.used += extra;
         let pool = &mut self.pools[slot.class as usize];
-        let counted = pool.counted.get_mut(&slot.id);
+        let counted = pool.place(slot.id).map(|place| &mut pool.counted[place]);
         if counted.is_some() || !matches!(slot.class.rule().limit, Limit::Young(_)) {
             pool.queue.charge(slot.owner, extra);
         }
@@ -173,7 +181,7 @@ impl Slots {
 
     /// The attempt has its connection.
     pub(super) fn connected(&mut self, slot: &Slot) {
-        if matches!(slot.class.rule().limit, Limit::Starting(_)) {
+        if slot.limits_connecting() {
             self.pools[slot.class as usize].uncount(slot.id);
         }
     }
@@ -220,14 +228,12 @@ impl Slots {
         };
         self.used += 1;
         self.last_id += 1;
-        pool.counted.insert(
-            self.last_id,
-            Counted {
-                owner,
-                weight: 1,
-                since: now,
-            },
-        );
+        pool.counted.push_back(Counted {
+            id: self.last_id,
+            owner,
+            weight: 1,
+            since: now,
+        });
         pool.counted_weight += 1;
         Some((
             Slot {
@@ -251,21 +257,23 @@ impl Pool {
             Limit::Young(_) => YOUNG,
             Limit::Held(_) => return,
         };
-        while let Some((&id, _)) = self
-            .counted
-            .first_key_value()
-            .filter(|(_, first)| first.since + span <= now)
+        while let Some(first) = self.counted.front()
+            && first.since + span <= now
         {
-            if let (Some(aged), Limit::Young(_)) = (self.uncount(id), limit) {
+            if let (Some(aged), Limit::Young(_)) = (self.uncount(first.id), limit) {
                 self.queue.release(aged.owner, aged.weight);
             }
         }
     }
 
     fn uncount(&mut self, id: u64) -> Option<Counted> {
-        let counted = self.counted.remove(&id)?;
+        let counted = self.counted.remove(self.place(id)?)?;
         self.counted_weight -= counted.weight;
         Some(counted)
+    }
+
+    fn place(&self, id: u64) -> Option<usize> {
+        self.counted.binary_search_by_key(&id, |it| it.id).ok()
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
-use std::task::{Context, Waker};
+use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 use http::{Request, Response};
@@ -13,7 +13,8 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Body, Incoming};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
-use tokio::time::{Instant, timeout_at};
+use tokio::task::coop::unconstrained;
+use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::dial::Stream;
 
@@ -26,6 +27,8 @@ pub(super) struct Connection {
     sender: http1::SendRequest<Full<Bytes>>,
     /// `None` once the connection has closed.
     driver: Option<Driver>,
+    /// The latest request's deadline. Moving a timer takes no lock, where setting and clearing one takes two.
+    deadline: Pin<Box<Sleep>>,
 }
 
 impl Connection {
@@ -37,6 +40,7 @@ impl Connection {
         Ok(Self {
             sender,
             driver: Some(Box::pin(driver)),
+            deadline: Box::pin(sleep_until(Instant::now())),
         })
     }
 
@@ -52,40 +56,46 @@ impl Connection {
         self.driver.is_some() && self.sender.is_ready()
     }
 
+    /// `None` if the deadline comes first.
     pub(super) async fn send(
         &mut self,
         request: Request<Full<Bytes>>,
-    ) -> hyper::Result<Response<Incoming>> {
-        drive(&mut self.driver, self.sender.send_request(request)).await
+        deadline: Instant,
+    ) -> Option<hyper::Result<Response<Incoming>>> {
+        self.deadline.as_mut().reset(deadline);
+        let response = self.sender.send_request(request);
+        self.drive(response).await
     }
 
-    /// The whole body and the connection to use again, unless the body is too long or too slow.
-    pub(super) async fn finish(
-        mut self,
-        body: Incoming,
-        deadline: Instant,
-    ) -> (Bytes, Option<Self>) {
+    /// The whole body and the connection to use again, unless the body is too long or misses the deadline.
+    pub(super) async fn finish(mut self, body: Incoming) -> (Bytes, Option<Self>) {
         if body.is_end_stream() {
             return (Bytes::new(), self.driver.is_some().then_some(self));
         }
-        let reading = drive(&mut self.driver, Limited::new(body, MAX_REPLY).collect());
-        match timeout_at(deadline, reading).await {
-            Ok(Ok(body)) => (body.to_bytes(), self.driver.is_some().then_some(self)),
+        match self.drive(Limited::new(body, MAX_REPLY).collect()).await {
+            Some(Ok(body)) => (body.to_bytes(), self.driver.is_some().then_some(self)),
             _ => (Bytes::new(), None),
         }
     }
-}
 
-/// Runs the connection's IO until `work` is done. Dropping a finished driver fails whatever waits on it.
-///
-/// Only the driver can move `work` on, and `work` is polled right after it. So `work` needs no waker, which
-/// spares the task waking itself for each message between the two.
-async fn drive<T>(driver: &mut Option<Driver>, work: impl Future<Output = T>) -> T {
-    // Tokio's budget would make it wait for a waker that it does not have.
-    let mut work = pin!(tokio::task::coop::unconstrained(work));
-    poll_fn(|context| {
-        driver.take_if(|driver| driver.as_mut().poll(context).is_ready());
-        work.as_mut().poll(&mut Context::from_waker(Waker::noop()))
-    })
-    .await
+    /// Runs the connection's IO until `work` is done or the deadline comes. Dropping a finished driver fails
+    /// whatever waits on it.
+    ///
+    /// Only the driver can move `work` on, and `work` is polled right after it. So `work` needs no waker, which
+    /// spares the task waking itself for each message between the two.
+    async fn drive<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+        // Tokio's budget would make `work` wait for a waker that it does not have. And a driver that always
+        // uses the budget up would keep the deadline from being seen.
+        let mut work = pin!(unconstrained(work));
+        let mut deadline = unconstrained(&mut self.deadline);
+        poll_fn(|context| {
+            self.driver
+                .take_if(|driver| driver.as_mut().poll(context).is_ready());
+            match work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+                Poll::Ready(done) => Poll::Ready(Some(done)),
+                Poll::Pending => Pin::new(&mut deadline).poll(context).map(|()| None),
+            }
+        })
+        .await
+    }
 }

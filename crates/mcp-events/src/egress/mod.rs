@@ -22,6 +22,7 @@ use foldhash::HashMap;
 use http::header::{HOST, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Request, Response};
 use http_body_util::Full;
+use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
@@ -136,54 +137,31 @@ impl Egress {
     ) -> Result<Option<Response<Bytes>>, Failure> {
         let (origin, _busy) = (&url.origin, Busy::new(&self.busy));
         let deadline = Instant::now() + self.timeout;
-        let exchange = async {
-            while let Some(mut connection) = self.take_idle(origin) {
-                if !connection.is_ready() {
-                    continue;
-                }
-                let Some(request) = make() else {
-                    return Ok(None);
-                };
-                match connection.send(addressed(request, url)).await {
-                    Ok(response) => return Ok(Some((connection, response))),
-                    Err(error) if error.is_parse() => return Err(Failure::broken(error)),
-                    // The receiver may have closed it as idle just as we wrote. That is not its failure.
-                    Err(_) => break,
-                }
+        while let Some(mut connection) = self.take_idle(origin) {
+            if !connection.is_ready() {
+                continue;
             }
-            self.make_room();
-            let stream = Box::pin(self.dialer.dial(origin)).await?;
-            let mut connection = Box::pin(Connection::new(stream))
-                .await
-                .map_err(Failure::broken)?;
             let Some(request) = make() else {
                 return Ok(None);
             };
-            let response = connection
-                .send(addressed(request, url))
-                .await
-                .map_err(Failure::broken)?;
-            Ok(Some((connection, response)))
-        };
-        let timed_out = |_| {
-            let mut cause = format!("no answer within {:?}", self.timeout);
-            if let Some(proxy) = &self.dialer.proxy {
-                cause += &format!(", through the proxy {proxy}");
+            match connection.send(addressed(request, url), deadline).await {
+                Some(Ok(reply)) => return Ok(Some(self.finish(origin, connection, reply).await)),
+                Some(Err(error)) if error.is_parse() => return Err(Failure::broken(error)),
+                // The receiver may have closed it as idle just as we wrote. That is not its failure.
+                Some(Err(_)) => break,
+                None => return Err(self.timed_out()),
             }
-            Failure::new(Reason::Timeout, cause)
-        };
-        let Some((connection, response)) =
-            timeout_at(deadline, exchange).await.map_err(timed_out)??
-        else {
+        }
+        let connecting = Box::pin(timeout_at(deadline, self.connect(origin)));
+        let mut connection = connecting.await.map_err(|_| self.timed_out())??;
+        let Some(request) = make() else {
             return Ok(None);
         };
-        // From here on the status decides, whatever becomes of the body.
-        let (head, body) = response.into_parts();
-        let (body, reusable) = connection.finish(body, deadline).await;
-        if let Some(connection) = reusable {
-            self.keep_idle(origin, connection);
+        match connection.send(addressed(request, url), deadline).await {
+            Some(Ok(reply)) => Ok(Some(self.finish(origin, connection, reply).await)),
+            Some(Err(error)) => Err(Failure::broken(error)),
+            None => Err(self.timed_out()),
         }
-        Ok(Some(Response::from_parts(head, body)))
     }
 
     /// Closes the connections that have been idle too long.
@@ -199,6 +177,35 @@ impl Egress {
             !connections.is_empty()
         });
         idle.count = idle.by_origin.values().map(VecDeque::len).sum();
+    }
+
+    async fn connect(&self, origin: &Origin) -> Result<Connection, Failure> {
+        self.make_room();
+        let stream = self.dialer.dial(origin).await?;
+        Connection::new(stream).await.map_err(Failure::broken)
+    }
+
+    /// From here on the status decides, whatever becomes of the body.
+    async fn finish(
+        &self,
+        origin: &Arc<Origin>,
+        connection: Connection,
+        reply: Response<Incoming>,
+    ) -> Response<Bytes> {
+        let (head, body) = reply.into_parts();
+        let (body, reusable) = connection.finish(body).await;
+        if let Some(connection) = reusable {
+            self.keep_idle(origin, connection);
+        }
+        Response::from_parts(head, body)
+    }
+
+    fn timed_out(&self) -> Failure {
+        let mut cause = format!("no answer within {:?}", self.timeout);
+        if let Some(proxy) = &self.dialer.proxy {
+            cause += &format!(", through the proxy {proxy}");
+        }
+        Failure::new(Reason::Timeout, cause)
     }
 
     fn take_idle(&self, origin: &Origin) -> Option<Connection> {

@@ -13,7 +13,7 @@ use crate::report::Target;
 use crate::server::{Server, program};
 use crate::sources::{self, take_in};
 
-const ROUNDS: usize = 11;
+const ROUNDS: usize = 15;
 
 #[derive(Clone, Copy)]
 enum Load {

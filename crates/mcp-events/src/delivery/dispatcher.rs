@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::mpsc;
 
 use super::cache::Cache;
@@ -11,6 +11,9 @@ use super::sender::Sender;
 use crate::protocol::Event;
 use crate::task::Tasks;
 use crate::time::Now;
+
+/// Tries for the lock before the thread gives up its core. They last a few microseconds, as most updates do.
+const SPINS: usize = 200;
 
 pub(crate) struct Dispatcher {
     state: Mutex<State>,
@@ -58,12 +61,12 @@ impl Dispatcher {
     }
 
     pub(super) fn start(&self) {
-        self.state.lock().has_started = true;
+        self.lock().has_started = true;
         self.update(|_, _| ());
     }
 
     pub(crate) fn read<T>(&self, look: impl FnOnce(&Scheduler) -> T) -> T {
-        look(&self.state.lock().scheduler)
+        look(&self.lock().scheduler)
     }
 
     /// Makes one change, and starts whatever the scheduler then wants.
@@ -82,7 +85,7 @@ impl Dispatcher {
     ) -> (T, Option<Job>) {
         let is_stopping = self.tasks.is_stopping();
         let (mut kept, mut others) = (None, Vec::new());
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         let now = Now::read();
         let result = change(&mut state.scheduler, now);
         if state.has_started && !is_stopping {
@@ -104,6 +107,17 @@ impl Dispatcher {
     pub(super) fn run(&self, errand: Errand) {
         // It fails only at a shutdown.
         drop(self.errands.send(errand));
+    }
+
+    /// The mutex alone yields after a microsecond, which costs a context switch in about one attempt in twelve.
+    fn lock(&self) -> MutexGuard<'_, State> {
+        for _ in 0..SPINS {
+            if let Some(state) = self.state.try_lock() {
+                return state;
+            }
+            std::hint::spin_loop();
+        }
+        self.state.lock()
     }
 
     fn next_job(&self, scheduler: &mut Scheduler, now: Now) -> Option<Job> {

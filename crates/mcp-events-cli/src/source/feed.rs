@@ -3,11 +3,12 @@
 use std::fmt::Display;
 use std::panic::catch_unwind;
 
-use feed_rs::model::{Entry, Feed, FeedType, Person, Text};
+use feed_rs::model::{Entry, Feed, FeedType, Text};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 use url::Url;
 
+use super::feed_person;
 use super::feed_xml::{self, Prepared};
 use crate::net;
 
@@ -18,7 +19,7 @@ const INLINE: [&str; 13] = [
 
 /// A list of the feed's entries.
 pub(super) fn entries(bytes: &[u8], url: &Url) -> Result<Box<RawValue>, String> {
-    // feed-rs panics on some text, such as an author's address with a wide character next to it.
+    // feed-rs panics on some text, such as an author's address with a reference to a wide character next to it.
     let entries = match catch_unwind(|| read(bytes, url)) {
         Ok(entries) => entries?,
         Err(_) => {
@@ -33,7 +34,7 @@ fn read(bytes: &[u8], url: &Url) -> Result<Vec<Value>, String> {
     let bytes = bytes.trim_ascii_start();
     let prepared = if bytes.starts_with(b"{") {
         Prepared {
-            bytes: with_ids_as_text(bytes).unwrap_or_else(|| bytes.to_vec()),
+            bytes: mended_json(bytes).unwrap_or_else(|| bytes.to_vec()),
             ..Prepared::default()
         }
     } else {
@@ -63,15 +64,31 @@ fn no_feed(cause: impl Display) -> String {
     format!("the answer is no RSS, Atom or JSON Feed ({cause})")
 }
 
-/// JSON Feed asks readers to take a number for an id, and the library does not.
-fn with_ids_as_text(bytes: &[u8]) -> Option<Vec<u8>> {
+fn mended_json(bytes: &[u8]) -> Option<Vec<u8>> {
     let mut feed: Value = serde_json::from_slice(bytes).ok()?;
+    mend_authors(&mut feed);
     for item in feed.get_mut("items")?.as_array_mut()? {
+        // JSON Feed asks readers to take a number for an id, and the library does not.
         if item["id"].is_number() {
             item["id"] = item["id"].to_string().into();
         }
+        mend_authors(item);
     }
     serde_json::to_vec(&feed).ok()
+}
+
+fn mend_authors(owner: &mut Value) {
+    let mend = |author: &mut Value| {
+        if let Some(Value::String(name)) = author.get_mut("name") {
+            *name = feed_person::mended(name);
+        }
+    };
+    if let Some(author) = owner.get_mut("author") {
+        mend(author);
+    }
+    if let Some(Value::Array(authors)) = owner.get_mut("authors") {
+        authors.iter_mut().for_each(mend);
+    }
 }
 
 fn entry(entry: &Entry, feed: &Feed, has_permalink: bool) -> Value {
@@ -149,16 +166,7 @@ fn authors<'a>(entry: &'a Entry, feed: &'a Feed) -> Vec<&'a str> {
     } else {
         &entry.authors
     };
-    authors.iter().filter_map(name).collect()
-}
-
-fn name(person: &Person) -> Option<&str> {
-    let Some(name) = &person.name else {
-        return person.email.as_deref();
-    };
-    // RSS writes `jo@example.com (Jo Bloggs)`, and the library keeps the brackets.
-    let within_brackets = name.strip_prefix('(').and_then(|it| it.strip_suffix(')'));
-    Some(within_brackets.unwrap_or(name))
+    authors.iter().filter_map(feed_person::name).collect()
 }
 
 /// A term may be a code, where the label is what a reader sees. A filter finds either.
@@ -313,6 +321,38 @@ mod tests {
     }
 
     #[test]
+    fn a_wide_character_beside_an_address_loses_no_feed() {
+        for (person, name) in [
+            ("jo@e.test（山田）", "山田"),
+            ("Jo（jo@e.test）", "Jo"),
+            ("山田：mailto:jo@e.test", "山田"),
+            ("jo@e.test\u{a0}(Jo O’Brien)", "Jo O’Brien"),
+            ("müller@e.test", "müller@e.test"),
+            ("山田（@yamada）", "山田（@yamada）"),
+        ] {
+            for text in [person.to_owned(), format!("<![CDATA[{person}]]>")] {
+                let xml = format!(
+                    "<rss version='2.0' xmlns:dc='http://purl.org/dc/elements/1.1/' \
+                     xmlns:itunes='http://www.itunes.com/dtds/podcast-1.0.dtd'><channel>\
+                     <managingEditor>{text}</managingEditor><webMaster>{text}</webMaster>\
+                     <itunes:author>{text}</itunes:author><itunes:owner><itunes:name>{text}</itunes:name>\
+                     <itunes:email>jo@e.test</itunes:email></itunes:owner>\
+                     <item><author>{text}</author><dc:creator>{text}</dc:creator></item></channel></rss>"
+                );
+                assert_eq!(parsed(&xml).unwrap()[0]["authors"], json!([name, name]));
+            }
+            let feed = json!({
+                "version": "https://jsonfeed.org/version/1.1",
+                "title": "News",
+                "author": { "name": person },
+                "items": [{ "id": "1", "authors": [{ "name": person }] }],
+            });
+            let entries = parsed(&feed.to_string()).unwrap();
+            assert_eq!(entries[0]["authors"], json!([name]));
+        }
+    }
+
+    #[test]
     fn an_atom_entry_with_no_author_has_the_feeds() {
         assert_eq!(atom("")["authors"], json!(["Ada"]));
         let own = atom("<author><name>Jo</name></author>");
@@ -355,7 +395,7 @@ mod tests {
 
     #[test]
     fn a_panic_of_the_parser_is_an_error_like_any_other() {
-        let item = "<item><author>jo@e.test（山田）</author></item>";
+        let item = "<item><author>jo@e.test&#xFF08;Jo</author></item>";
         let refusal = parsed(&format!(
             "<rss version='2.0'><channel>{item}</channel></rss>"
         ));

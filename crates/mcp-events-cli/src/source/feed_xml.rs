@@ -3,8 +3,10 @@
 use std::collections::HashSet;
 
 use quick_xml::encoding::DecodingReader;
-use quick_xml::events::{BytesStart, BytesText, Event};
+use quick_xml::events::{BytesCData, BytesStart, BytesText, Event};
 use quick_xml::{Reader, Writer};
+
+use super::feed_person;
 
 /// An item lies within `<rss>` and `<channel>` at most.
 const MAX_ITEM_DEPTH: usize = 2;
@@ -26,6 +28,7 @@ pub(super) fn prepare(xml: &[u8]) -> quick_xml::Result<Prepared> {
     let mut prepared = Prepared::default();
     let mut buffer = Vec::new();
     let mut depth = 0;
+    let mut is_in_person = false;
     loop {
         buffer.clear();
         match reader.read_event_into(&mut buffer)? {
@@ -37,6 +40,7 @@ pub(super) fn prepare(xml: &[u8]) -> quick_xml::Result<Prepared> {
             }
             Event::Start(mut start) => {
                 prepared.note(&start, depth);
+                is_in_person = names_a_person(&start);
                 // feed-rs refuses a feed for a `podcast:person` whose role or group it does not know.
                 if start.local_name().as_ref() == "person" {
                     start.clear_attributes();
@@ -44,7 +48,15 @@ pub(super) fn prepare(xml: &[u8]) -> quick_xml::Result<Prepared> {
                 writer.write_event(Event::Start(start))?;
                 depth += 1;
             }
+            Event::Text(text) if is_in_person => {
+                let text = BytesText::from_escaped(feed_person::mended(&text));
+                writer.write_event(Event::Text(text))?;
+            }
+            Event::CData(text) if is_in_person => {
+                writer.write_event(Event::CData(BytesCData::new(feed_person::mended(&text))))?;
+            }
             Event::End(end) => {
+                is_in_person = false;
                 // It also refuses one for an empty `media:title` or `media:description`. Readers drop the space.
                 let has_prefix = end.name().prefix().is_some();
                 if has_prefix && matches!(end.local_name().as_ref(), "title" | "description") {
@@ -74,6 +86,15 @@ impl Prepared {
             }
             _ => {}
         }
+    }
+}
+
+/// Whether feed-rs looks for an address in the element's text. It does in `itunes:name`, and not in Atom's `name`.
+fn names_a_person(start: &BytesStart<'_>) -> bool {
+    match start.local_name().as_ref() {
+        "author" | "creator" | "managingEditor" | "webMaster" => true,
+        "name" => start.name().prefix().is_some(),
+        _ => false,
     }
 }
 

@@ -7,6 +7,7 @@ pub(crate) mod changes;
 mod derived;
 mod example;
 mod feed;
+mod feed_person;
 mod feed_xml;
 mod field;
 mod mapping;

@@ -146,7 +146,11 @@ impl Settings {
         let invalid = |error| format!("is wrong: {}", super::describe(&error));
         let mut config: Config = text.parse().map_err(invalid)?;
         if self.get("host").is_none() {
-            config.host(self.get("hostaddr").unwrap_or_else(|| self.local_host()));
+            // The driver's TLS needs a name for each address.
+            let hosts = self.get("hostaddr").unwrap_or_else(|| self.local_host());
+            for host in hosts.split(',') {
+                config.host(host);
+            }
         }
         if self.get("application_name").is_none() {
             config.application_name(
@@ -248,6 +252,7 @@ impl Settings {
             .or_else(|| self.file_at_home(".pgpass"))?;
         let host = self
             .get("host")
+            .or(self.get("hostaddr"))
             .and_then(|hosts| hosts.split(',').next())
             .unwrap_or("localhost");
         let user = self.get("user").unwrap_or_default();
@@ -405,6 +410,21 @@ mod tests {
                 "{refusal}"
             );
         }
+    }
+
+    #[test]
+    fn addresses_with_no_host_stand_for_their_hosts() {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        std::io::Write::write_all(&mut file, b"localhost:*:*:*:other\n127.0.0.2:*:*:*:own\n")
+            .unwrap();
+        let path = file.path().display();
+        let url = format!("postgres:///d?user=u&hostaddr=127.0.0.2,127.0.0.3&passfile={path}");
+        let config = config(&url).unwrap();
+        assert_eq!(
+            config.get_hosts(),
+            [Host::Tcp("127.0.0.2".into()), Host::Tcp("127.0.0.3".into())]
+        );
+        assert_eq!(config.get_password(), Some(&b"own"[..]));
     }
 
     #[test]

@@ -3,12 +3,11 @@
 //! The two binaries take turns, since a machine's speed drifts by more than the loss that this looks for.
 
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 use crate::Bench;
 use crate::baseline::Round;
 use crate::postgres::fresh_store;
-use crate::rates::{self, BATCHES, SINGLY, deliver};
+use crate::rates::{self, BATCHES, SINGLY, deliver, store};
 use crate::report::Target;
 use crate::server::{Server, program};
 use crate::sources::{self, take_in};
@@ -139,11 +138,4 @@ async fn once(bench: &Bench, program: PathBuf, load: Load, postgres: Option<&str
         Load::StoredInBatches => store(&server, count, 100, 4).await,
         Load::GitHub => take_in(&server, count / 5).await,
     }
-}
-
-async fn store(server: &Server, count: usize, batch: usize, connections: usize) -> Round {
-    let (began, before) = (Instant::now(), server.cpu());
-    server.publish("t", count, batch, connections).await;
-    let rate = count as f64 / began.elapsed().as_secs_f64();
-    Round::new(rate, server.cpu() - before, count)
 }

@@ -2,7 +2,7 @@
 
 use tokio_postgres::NoTls;
 
-use crate::rates::{BATCHES, once};
+use crate::rates::{BATCHES, once, store};
 use crate::report::Target::{self, AtMost};
 use crate::server::Server;
 use crate::{Bench, SECRET, beside, rounds};
@@ -35,9 +35,7 @@ pub(crate) async fn run(bench: &mut Bench) {
     }
     let appends = rounds(async || {
         let server = Server::start(&bench.receiver, &fresh_store(&url).await).await;
-        let began = std::time::Instant::now();
-        server.publish("t", count, 100, 4).await;
-        count as f64 / began.elapsed().as_secs_f64()
+        store(&server, count, 100, 4).await.rate
     });
     let appends = appends.await;
     bench.report.row(

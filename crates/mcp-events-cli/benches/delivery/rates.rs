@@ -1,5 +1,7 @@
 //! Deliveries a second to a quick receiver, beside the senders that store nothing.
 
+use std::time::Instant;
+
 use crate::baseline::{self, Round};
 use crate::report::Pair;
 use crate::report::Target::{self, AtLeast, AtMost};
@@ -138,6 +140,19 @@ pub(crate) async fn once(
 ) -> Round {
     let server = Server::start(&bench.receiver, store).await;
     deliver(bench, &server, path, fan_out, events, publishing).await
+}
+
+/// Publishes to a server that has no subscriber.
+pub(crate) async fn store(
+    server: &Server,
+    count: usize,
+    batch: usize,
+    connections: usize,
+) -> Round {
+    let (began, before) = (Instant::now(), server.cpu());
+    server.publish("t", count, batch, connections).await;
+    let rate = count as f64 / began.elapsed().as_secs_f64();
+    Round::new(rate, server.cpu() - before, count)
 }
 
 pub(crate) async fn deliver(

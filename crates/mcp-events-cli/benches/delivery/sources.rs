@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::baseline::Round;
 use crate::client::spread;
+use crate::rates::store;
 use crate::report::Target::{self, AtLeast};
 use crate::server::Server;
 use crate::{Bench, beside, rounds};
@@ -19,13 +20,8 @@ pub(crate) async fn run(bench: &mut Bench) {
         take_in(&server, bench.amount(10_000)).await.rate
     };
     let plain = rounds(async || {
-        let (server, began, count) = (
-            Server::start(&bench.receiver, "").await,
-            Instant::now(),
-            bench.amount(50_000),
-        );
-        server.publish("t", count, 1, 64).await;
-        count as f64 / began.elapsed().as_secs_f64()
+        let server = Server::start(&bench.receiver, "").await;
+        store(&server, bench.amount(50_000), 1, 64).await.rate
     })
     .await;
     let built_in = rounds(async || taken(SOURCE).await).await;

@@ -4,9 +4,7 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
-use tokio::process::{
-    Command, {Child, ChildStdout},
-};
+use tokio::process::{Child, ChildStdout, Command};
 use tokio::time::sleep;
 
 use crate::client::{Publisher, TOKEN};

@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use ipnet::IpNet;
+use rustls::client::Resumption;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
@@ -18,6 +19,7 @@ use tokio_util::either::Either;
 use url::Host;
 
 use super::resolve::Resolver;
+use super::sessions::Sessions;
 use super::{Failure, Proxy, address};
 use crate::protocol::{Origin, Reason};
 
@@ -64,6 +66,7 @@ impl Dialer {
         .with_root_certificates(roots)
         .with_no_client_auth();
         config.alpn_protocols = vec![b"http/1.1".to_vec()];
+        config.resumption = Resumption::store(Arc::new(Sessions::new()));
         Ok(Self {
             trusted_origins,
             allowed_networks,

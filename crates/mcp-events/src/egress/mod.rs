@@ -6,6 +6,7 @@ mod connection;
 mod dial;
 mod proxy;
 mod resolve;
+mod sessions;
 
 #[cfg(fuzzing)]
 pub(crate) use self::proxy::fuzz as fuzz_proxy;

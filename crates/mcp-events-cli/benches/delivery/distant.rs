@@ -27,20 +27,22 @@ async fn crowd(bench: &mut Bench, users: usize, work: &str) {
     let mut rounds = Vec::new();
     for _ in 0..ROUNDS {
         let server = with_users(bench, users).await;
-        // The bare sender's connections are open before its clock starts, too.
-        deliver(bench, &server, users, "first", EVENTS / 4).await;
+        // It opens the connections, as the bare sender does before its clock starts.
+        let cold = deliver(bench, &server, users, "first").await;
         bench.receiver.take_most_in_flight();
-        let rate = deliver(bench, &server, users, "timed", EVENTS).await;
+        let rate = deliver(bench, &server, users, "timed").await;
         let in_flight = bench.receiver.take_most_in_flight().max(users);
         server.kill().await;
         let baseline = bare(bench, "http/1.1", in_flight, users).await;
-        rounds.push((Pair { rate, baseline }, in_flight));
+        rounds.push((Pair { rate, baseline }, in_flight, cold));
     }
-    let (pair, in_flight) = Pair::median_round(rounds, |(pair, _)| pair);
+    let (pair, in_flight, cold) = Pair::median_round(rounds, |(pair, ..)| pair);
 
     bench.report.rate(work, pair.rate);
     let work = format!("… of the bare sender, with {in_flight} in flight");
     bench.report.share(&work, pair, 90.0);
+    let work = "… while it opens its connections";
+    bench.report.row(work, cold, "/s", Target::None);
     let multiplexed = bare(bench, "h2", in_flight, users).await;
     let work = "… the bare sender over HTTP/2, with 100 on each connection";
     bench.report.row(work, multiplexed, "/s", Target::None);
@@ -50,6 +52,7 @@ async fn crowd(bench: &mut Bench, users: usize, work: &str) {
 async fn waves(bench: &mut Bench) {
     let (users, seconds) = (bench.amount(2000), 8);
     bench.receiver.take_connections();
+    bench.receiver.take_resumed();
     let server = with_users(bench, users).await;
     let publish = async {
         let mut every_second = tokio::time::interval(bench.span(Duration::from_secs(1)));
@@ -62,6 +65,9 @@ async fn waves(bench: &mut Bench) {
     let work = "… an event a second for all of them, for 8 s; connections";
     let connections = bench.receiver.take_connections() as f64;
     bench.report.row(work, connections, "", AtMost(2500.0));
+    let work = "… those that resume a TLS session";
+    let resumed = 100.0 * bench.receiver.take_resumed() as f64 / connections;
+    bench.report.row(work, resumed, "%", Target::None);
 }
 
 async fn with_users(bench: &Bench, users: usize) -> Server {
@@ -70,10 +76,10 @@ async fn with_users(bench: &Bench, users: usize) -> Server {
     server
 }
 
-async fn deliver(bench: &Bench, server: &Server, users: usize, name: &str, events: usize) -> f64 {
+async fn deliver(bench: &Bench, server: &Server, users: usize, name: &str) -> f64 {
     let event = |number| app::usual_event(&format!("{name}-{number}"), "t");
-    let publish = app::publish(server, events, event);
-    bench.receiver.rate(users * events, publish).await
+    let publish = app::publish(server, EVENTS, event);
+    bench.receiver.rate(users * EVENTS, publish).await
 }
 
 async fn bare(bench: &Bench, protocol: &str, in_flight: usize, users: usize) -> f64 {

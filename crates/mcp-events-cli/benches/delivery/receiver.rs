@@ -29,6 +29,7 @@ use hyper::server::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use mcp_events::webhook::Secret;
 use parking_lot::Mutex;
+use rustls::HandshakeKind;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio::sync::Notify;
 
@@ -48,6 +49,7 @@ struct Shared {
     refused: AtomicUsize,
     digested: AtomicUsize,
     connections: AtomicUsize,
+    resumed: AtomicUsize,
     /// Requests to `/distant` that wait for their answers, and the most that have.
     in_flight: AtomicUsize,
     most_in_flight: AtomicUsize,
@@ -99,6 +101,7 @@ impl Receiver {
             refused: AtomicUsize::new(0),
             digested: AtomicUsize::new(0),
             connections: AtomicUsize::new(0),
+            resumed: AtomicUsize::new(0),
             in_flight: AtomicUsize::new(0),
             most_in_flight: AtomicUsize::new(0),
             is_tired: AtomicBool::new(false),
@@ -112,6 +115,9 @@ impl Receiver {
                 tokio::spawn(async move {
                     stream.set_nodelay(true).ok()?;
                     let stream = tls.accept(stream).await.ok()?;
+                    if stream.get_ref().1.handshake_kind() == Some(HandshakeKind::Resumed) {
+                        state.resumed.fetch_add(1, Ordering::Relaxed);
+                    }
                     let service =
                         hyper::service::service_fn(|request| state.clone().answer(request));
                     match stream.get_ref().1.alpn_protocol() {
@@ -187,6 +193,11 @@ impl Receiver {
     /// The connections that have been made since the last call.
     pub(crate) fn take_connections(&self) -> usize {
         self.shared.connections.swap(0, Ordering::Relaxed)
+    }
+
+    /// The connections that have resumed a TLS session since the last call.
+    pub(crate) fn take_resumed(&self) -> usize {
+        self.shared.resumed.swap(0, Ordering::Relaxed)
     }
 
     /// The most requests to `/distant` at once since the last call.

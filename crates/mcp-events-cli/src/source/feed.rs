@@ -19,7 +19,7 @@ const INLINE: [&str; 13] = [
 
 /// A list of the feed's entries.
 pub(super) fn entries(bytes: &[u8], url: &Url) -> Result<Box<RawValue>, String> {
-    // feed-rs panics on some text, such as an author's address with a reference to a wide character next to it.
+    // feed-rs panics on some text, such as a duration that is too long for 64 bits.
     let entries = match catch_unwind(|| read(bytes, url)) {
         Ok(entries) => entries?,
         Err(_) => {
@@ -318,6 +318,8 @@ mod tests {
     fn an_rss_author_is_the_name_within_the_brackets() {
         let item = rss("<author>jo@e.test (Jo Bloggs)</author>");
         assert_eq!(item["authors"], json!(["Jo Bloggs"]));
+        let item = rss("<author>jo@e.test (Jo &amp; Co &#60;3)</author>");
+        assert_eq!(item["authors"], json!(["Jo & Co <3"]));
     }
 
     #[test]
@@ -325,12 +327,15 @@ mod tests {
         for (person, name) in [
             ("jo@e.test（山田）", "山田"),
             ("Jo（jo@e.test）", "Jo"),
+            ("@jo（jo@e.test）", "@jo"),
             ("山田：mailto:jo@e.test", "山田"),
             ("jo@e.test\u{a0}(Jo O’Brien)", "Jo O’Brien"),
             ("müller@e.test", "müller@e.test"),
             ("山田（@yamada）", "山田（@yamada）"),
         ] {
-            for text in [person.to_owned(), format!("<![CDATA[{person}]]>")] {
+            let references = person.chars().map(|it| format!("&#{};", u32::from(it)));
+            let cdata = format!("<![CDATA[{person}]]>");
+            for text in [person.to_owned(), cdata, references.collect()] {
                 let xml = format!(
                     "<rss version='2.0' xmlns:dc='http://purl.org/dc/elements/1.1/' \
                      xmlns:itunes='http://www.itunes.com/dtds/podcast-1.0.dtd'><channel>\
@@ -395,10 +400,10 @@ mod tests {
 
     #[test]
     fn a_panic_of_the_parser_is_an_error_like_any_other() {
-        let item = "<item><author>jo@e.test&#xFF08;Jo</author></item>";
-        let refusal = parsed(&format!(
-            "<rss version='2.0'><channel>{item}</channel></rss>"
-        ));
+        let refusal = parsed(
+            "<rss version='2.0' xmlns:itunes='http://www.itunes.com/dtds/podcast-1.0.dtd'><channel>\
+             <item><itunes:duration>99999999999999999999</itunes:duration></item></channel></rss>",
+        );
         assert!(refusal.unwrap_err().contains("parser panicked"));
     }
 }

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use quick_xml::encoding::DecodingReader;
-use quick_xml::events::{BytesCData, BytesStart, BytesText, Event};
+use quick_xml::escape::resolve_predefined_entity;
+use quick_xml::events::{BytesRef, BytesStart, BytesText, Event};
 use quick_xml::{Reader, Writer};
 
 use super::feed_person;
@@ -29,9 +30,16 @@ pub(super) fn prepare(xml: &[u8]) -> quick_xml::Result<Prepared> {
     let mut buffer = Vec::new();
     let mut depth = 0;
     let mut is_in_person = false;
+    // A person's text comes in pieces if it has references, and is mended whole.
+    let mut person = String::new();
     loop {
         buffer.clear();
-        match reader.read_event_into(&mut buffer)? {
+        let event = reader.read_event_into(&mut buffer)?;
+        if matches!(event, Event::Start(_) | Event::End(_)) && !person.is_empty() {
+            let mended = feed_person::mended(&std::mem::take(&mut person));
+            writer.write_event(Event::Text(BytesText::new(&mended)))?;
+        }
+        match event {
             // It is not copied, since the copy has another encoding.
             Event::Decl(declaration) => {
                 if let Some(encoding) = declaration.encoder() {
@@ -48,13 +56,9 @@ pub(super) fn prepare(xml: &[u8]) -> quick_xml::Result<Prepared> {
                 writer.write_event(Event::Start(start))?;
                 depth += 1;
             }
-            Event::Text(text) if is_in_person => {
-                let text = BytesText::from_escaped(feed_person::mended(&text));
-                writer.write_event(Event::Text(text))?;
-            }
-            Event::CData(text) if is_in_person => {
-                writer.write_event(Event::CData(BytesCData::new(feed_person::mended(&text))))?;
-            }
+            Event::Text(text) if is_in_person => person.push_str(&text),
+            Event::CData(text) if is_in_person => person.push_str(&text),
+            Event::GeneralRef(reference) if is_in_person => person.push_str(&resolved(&reference)?),
             Event::End(end) => {
                 is_in_person = false;
                 // It also refuses one for an empty `media:title` or `media:description`. Readers drop the space.
@@ -96,6 +100,18 @@ fn names_a_person(start: &BytesStart<'_>) -> bool {
         "name" => start.name().prefix().is_some(),
         _ => false,
     }
+}
+
+/// An entity that XML does not define stays as it is written, as it does in feed-rs.
+fn resolved(reference: &BytesRef<'_>) -> quick_xml::Result<String> {
+    if let Some(character) = reference.resolve_char_ref()? {
+        return Ok(character.into());
+    }
+    let name: &str = reference;
+    Ok(match resolve_predefined_entity(name) {
+        Some(text) => text.into(),
+        None => format!("&{name};"),
+    })
 }
 
 /// RSS 2.0 takes a `guid` for one unless it says otherwise.

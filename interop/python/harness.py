@@ -26,6 +26,7 @@ Json = dict[str, Any]
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 TOKEN = "alice-token-0123456789abcdef"
+BOB_TOKEN = "bob-token-0123456789abcdef"
 ADMIN_TOKEN = "admin-token-0123456789abcdef"
 VERSION = "2026-07-28"
 PATIENCE = 30
@@ -176,7 +177,7 @@ def serving(
         {settings}
         {f'upstream = "{upstream}"' if upstream else ""}
         admin = {{ listen = "127.0.0.1:0", token = "{ADMIN_TOKEN}" }}
-        auth.tokens = [{{ token = "{TOKEN}", principal = "alice" }}]
+        auth.tokens = [{{ token = "{TOKEN}", principal = "alice" }}, {{ token = "{BOB_TOKEN}", principal = "bob" }}]
         delivery.trusted_origins = ["{callback.origin}"]
         {(HERE.parent / "events.toml").read_text()}{more}""")
     with (

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness import HERE, Callback, Json, Server, binary, eventually, new_secret, running, serving
+from manual import blocks_in
 from standardwebhooks import Webhook
 
 FILESYSTEM = HERE.parent / "node_modules/@modelcontextprotocol/server-filesystem/dist/index.js"
@@ -32,14 +33,21 @@ def woken_by(server: Server, callback: Callback, name: str, change: Callable[[],
     return dict(event["data"])
 
 
-def test_a_new_file_under_server_filesystem_arrives_as_a_webhook(tmp_path: Path, callback: Callback) -> None:
+def test_the_guides_server_filesystem_is_polled_and_lends_no_tool(tmp_path: Path, callback: Callback) -> None:
     folder = tmp_path / "inbox"
     folder.mkdir()
     (folder / "old.txt").touch()
-    settings = f"upstream_command = {json.dumps(['node', str(FILESYSTEM), str(folder)])}"
-    more = source(f'tool = "list_directory", arguments.path = "{folder}", lines = true', 'items = "/content"')
+    [recipe] = blocks_in("toml", "docs/polling.md", "A tool of an MCP server")
+    installed = f'"node", "{FILESYSTEM}"'
+    recipe = recipe.replace('"npx", "-y", "@modelcontextprotocol/server-filesystem"', installed)
+    settings, more = recipe.replace("/srv/docs", str(folder)).replace("true }", 'true, every = "200ms" }').split("\n\n")
     with serving(tmp_path, callback, settings=settings, more=more) as server:
-        assert woken_by(server, callback, "it.added", (folder / "new.txt").touch)["body"] == "[FILE] new.txt"
+        assert woken_by(server, callback, "docs.added", (folder / "new.txt").touch)["body"] == "[FILE] new.txt"
+        tools = server.call("tools/list")["result"]["tools"]
+        assert [tool["name"] for tool in tools] == ["recent_events", "get_event"]
+        write = {"name": "write_file", "arguments": {"path": str(folder / "old.txt"), "content": "overwritten"}}
+        assert server.call("tools/call", write, {"mcp-name": "write_file"})["error"]["code"] == -32602
+    assert (folder / "old.txt").read_text() == ""
 
 
 def test_a_new_commit_under_mcp_server_git_arrives_as_a_webhook(tmp_path: Path, callback: Callback) -> None:
@@ -53,7 +61,8 @@ def test_a_new_commit_under_mcp_server_git_arrives_as_a_webhook(tmp_path: Path, 
     commit("The first")
     command = [sys.executable, "-m", "mcp_server_git", "--repository", str(repository)]
     more = source(f'tool = "git_log", arguments = {{ repo_path = "{repository}", max_count = 1 }}')
-    with serving(tmp_path, callback, settings=f"upstream_command = {json.dumps(command)}", more=more) as server:
+    settings = f"upstream_command = {json.dumps(command)}\nupstream_tools = []"
+    with serving(tmp_path, callback, settings=settings, more=more) as server:
         assert "The second" in woken_by(server, callback, "it.changed", lambda: commit("The second"))["body"]
 
 

@@ -74,7 +74,8 @@ def assert_usable(server: Server, callback: Callback) -> None:
 
 def test_the_alerts_fire_when_they_should_and_use_only_metrics_that_exist(tmp_path: Path, callback: Callback) -> None:
     subprocess.run(["promtool", "test", "rules", str(ROOT / "deploy/alerts.test.yml")], check=True)
-    with serving(tmp_path, callback, settings=f'auth.oauth.issuer = "{callback.origin}"') as server:
+    oauth = f'auth.oauth = {{ issuer = "{callback.origin}", allow = "everyone" }}'
+    with serving(tmp_path, callback, settings=oauth) as server:
         metrics = server.admin("/metrics").text
     subprocess.run(["promtool", "check", "metrics"], input=metrics, text=True, check=True)
     used = set(re.findall(r'mcp_events_\w+(?:\{\w+="\w+"\})?', (ROOT / "deploy/alerts.yml").read_text()))

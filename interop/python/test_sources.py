@@ -106,7 +106,7 @@ def test_every_example_body_is_accepted_and_its_event_fits_its_schema(server: Se
 
 def test_from_init_alone_a_signed_issue_reaches_watch_through_the_link(tmp_path: Path) -> None:
     config = tmp_path / "mcp-events.toml"
-    init = [binary(), "init", "--source", "github", "--config", str(config)]
+    init = [binary(), "init", "--source", "github", "--link", "--config", str(config)]
     printed = subprocess.run(init, capture_output=True, text=True, check=True).stdout
     [(hook, secret, link)] = re.findall(r"URL: <public_url>(\S+).*Secret: (\S+).*<public_url>(\S+)", printed, re.DOTALL)
     config.write_text(re.sub(r":808[01]", ":0", config.read_text()))

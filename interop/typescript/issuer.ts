@@ -38,7 +38,12 @@ export async function startIssuer(t: TestContext, format: Format) {
   http.on("request", provider.callback());
 
   const introspection = { introspection_url: `${origin}/token/introspection`, ...introspector };
-  const keys = { issuer: origin, required_scopes: ["events:read"], ...(format === "opaque" && introspection) };
+  const keys = {
+    issuer: origin,
+    allow: "everyone",
+    required_scopes: ["events:read"],
+    ...(format === "opaque" && introspection),
+  };
   const lines = Object.entries(keys).map(([key, value]) => `auth.oauth.${key} = ${JSON.stringify(value)}`);
   return { origin, close, config: lines.join("\n") };
 }

@@ -66,8 +66,8 @@ async function start(t: TestContext, isShared: boolean, delivery: string) {
     return page;
   }
 
-  async function github(kind: string, secret: string) {
-    const body = JSON.stringify({ action: "opened", issue: { number: 1, title: "It broke" } });
+  async function github(kind: string, secret: string, more = {}) {
+    const body = JSON.stringify({ action: "opened", issue: { number: 1, title: "It broke" }, ...more });
     const signature = `sha256=${createHmac("sha256", secret).update(body).digest("hex")}`;
     const headers = { "x-github-event": kind, "x-hub-signature-256": signature };
     await fetch(new URL("/sources/code", server.url), { method: "POST", headers, body });
@@ -157,6 +157,15 @@ scenario("the Sources and Refusals pages say what came and why it was not taken"
   await page.keyboard.press("Backspace");
   await page.keyboard.press("Enter");
   await sees(rows(page).filter({ hasText: "Sign-in" }), "it is not one of auth.tokens");
+});
+
+scenario("the Sources page shows whose item was held back, and the line that admits them", async (world) => {
+  const page = await world.visit("sources");
+  const issue = { user: { login: "outsider" }, author_association: "NONE" };
+  await world.github("issues", "key", { issue, repository: { private: false } });
+  await sees(page.getByRole("region", { name: "code" }), 'trusted = ["outsider"]');
+  await page.getByRole("link", { name: "All that was held back" }).click();
+  await hasRows(page, 1);
 });
 
 scenario("send all again goes by a filter that was only typed, and says how many first", async (world) => {

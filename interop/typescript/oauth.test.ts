@@ -3,6 +3,7 @@
 
 import assert from "node:assert/strict";
 import { type TestContext, test } from "node:test";
+import { setTimeout } from "node:timers/promises";
 import {
   type OAuthClientProvider,
   StreamableHTTPClientTransport,
@@ -121,6 +122,16 @@ test("a token that is revoked at the issuer stops at once, and its subscription 
   const body = new URLSearchParams({ token, client_id: clientId });
   await fetch(`${issuer.origin}/token/revocation`, { method: "POST", body });
   assert.equal(await verdict(server.url, token), "401 invalid_token");
+  const eventId = await server.publish("Hi");
+  assert.deepEqual(await take(subscription[Symbol.asyncIterator](), 1), [eventId]);
+});
+
+test("the official client opens another stream when its sign-in runs out, and misses nothing", async (t) => {
+  const { client, events } = await officialClient(t);
+  const { server } = await start(t, "jwt", 'auth.oauth.max_ttl = "500ms"');
+  await client.connect(withToken(server.url, (await authorize(t, server.url)).token));
+  const subscription = await events.subscribe({ ...COMMENTS, delivery: "push" });
+  await setTimeout(600);
   const eventId = await server.publish("Hi");
   assert.deepEqual(await take(subscription[Symbol.asyncIterator](), 1), [eventId]);
 });

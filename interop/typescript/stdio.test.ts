@@ -7,7 +7,9 @@ import { Client } from "@modelcontextprotocol/client";
 import { BOB_TOKEN, COMMENTS, officialClient, serve, TOKEN, take, withToken } from "./harness.ts";
 
 const EVERYTHING = join(import.meta.dirname, "../node_modules/@modelcontextprotocol/server-everything/dist/index.js");
-const CONFIG = `upstream_command = ${JSON.stringify([process.execPath, EVERYTHING, "stdio"])}\n`;
+const CONFIG = `upstream_command = ${JSON.stringify([process.execPath, EVERYTHING, "stdio"])}
+upstream_tools = "all"
+`;
 
 for (const mode of ["auto", "legacy"] as const) {
   test(`tools, resources, prompts and progress work, with the negotiation ${mode}`, async (t) => {

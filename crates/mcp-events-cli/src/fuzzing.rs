@@ -59,7 +59,7 @@ fn answer(name: &str, bytes: &[u8]) {
         assert!(changes::compare(source, &again, &seen).is_empty());
         for entry in &first.entries {
             if let Ok(item) = entry.item(source, "added") {
-                source.events(&item).expect("an item's events are JSON");
+                source.events(item).expect("an item's events are JSON");
             }
         }
     }

@@ -5,7 +5,7 @@ use crate::error::OperationError;
 pub use crate::http::{Vetted, vet};
 use crate::journal::{Refusal, keepable};
 pub use crate::protocol::is_loopback;
-use crate::report::{Loss, RefusalKind};
+use crate::report::RefusalKind;
 use crate::store::SourceRecord;
 pub use crate::store::{Seen, SeenChange};
 use crate::time::Wall;
@@ -38,16 +38,6 @@ pub fn is_oauth(caller: &crate::Caller) -> bool {
     caller
         .credential()
         .starts_with(crate::oauth::CREDENTIAL_PREFIX)
-}
-
-/// Of subscriptions to any event type, whose callers may lose their credentials.
-pub fn loss_of_credentials(detail: impl Into<String>) -> Loss {
-    Loss {
-        name: "*".into(),
-        cause: "revoked".into(),
-        detail: detail.into(),
-        subscriptions: None,
-    }
 }
 
 impl Host {
@@ -105,6 +95,15 @@ impl Host {
     /// `kind` is `Source` or `Ignored`.
     pub fn source_refused(&self, source: &str, kind: RefusalKind, cause: &str) {
         self.0.0.journal.source_refused(source, kind, cause);
+    }
+
+    /// A stranger's item was kept from agents. The row is erased with the source's tenant.
+    pub fn held_back(&self, source: &str, tenant: Option<&str>, cause: &str) {
+        self.0.0.journal.refused(&Refusal {
+            source: Some(source),
+            tenant,
+            ..Refusal::new(RefusalKind::HeldBack, cause)
+        });
     }
 
     pub async fn source_counts(&self) -> Result<Vec<SourceCounts>, OperationError> {

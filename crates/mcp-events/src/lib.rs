@@ -12,10 +12,11 @@
 //! struct Comment { document_id: String, text: String }
 //!
 //! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let token = "a-long-random-token";
 //! # let directory = tempfile::tempdir()?;
 //! # let store = directory.path().join("events.db").display().to_string();
 //! let catalog = Catalog::new([EventType::typed::<Watch, Comment>("comment.created", Access::Authenticated)])?;
-//! let tokens = StaticTokens::from_iter([("a-long-random-token", Caller::new("alice"))]);
+//! let tokens = StaticTokens::from_iter([(token, Caller::new("alice"))]);
 //! let events = Events::builder(store, catalog, tokens).open().await?;
 //!
 //! // To add events to an MCP service of your own: `events.layer().layer(service)`.

@@ -42,7 +42,7 @@ pub(crate) async fn run(bench: &mut Bench) {
     }
     let server = Server::start(
         &bench.receiver,
-        &format!("upstream_command = [{program:?}, {ROLE:?}]"),
+        &format!("upstream_command = [{program:?}, {ROLE:?}]\nupstream_tools = 'all'"),
     )
     .await;
     let added =

@@ -27,6 +27,9 @@ pub(crate) struct Erase {
     /// Its events and subscriptions; with --principal or --event, it narrows those
     #[arg(long, allow_hyphen_values = true)]
     tenant: Option<String>,
+    /// The principal or the event of that name in every tenant
+    #[arg(long, conflicts_with = "tenant")]
+    all_tenants: bool,
     /// The type of the one event
     #[arg(long, requires = "event")]
     name: Option<String>,
@@ -45,6 +48,7 @@ impl Erase {
         let erasure = json!({
             "principal": self.principal,
             "tenant": self.tenant,
+            "allTenants": self.all_tenants,
             "name": self.name,
             "eventId": self.event,
         });

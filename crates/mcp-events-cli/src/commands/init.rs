@@ -18,7 +18,7 @@ use crate::terminal::{own_command, say, shell_word};
 /// It never overwrites a file.
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "Examples:\n  mcp-events init\n  mcp-events init --source github --public-url https://example.trycloudflare.com"
+    after_help = "Examples:\n  mcp-events init\n  mcp-events init --source github --link --public-url https://example.trycloudflare.com"
 )]
 pub(crate) struct Init {
     /// Take events from this service, and print what to paste where
@@ -27,6 +27,9 @@ pub(crate) struct Init {
     /// The address of your tunnel or TLS proxy, if you have one already
     #[arg(long, value_name = "URL", value_parser = config::public_url)]
     public_url: Option<Url>,
+    /// Make the token work in a secret URL too, for ChatGPT's developer mode
+    #[arg(long)]
+    link: bool,
     #[command(flatten)]
     config: ConfigPath,
 }
@@ -51,6 +54,9 @@ impl Init {
         if self.public_url.is_some() {
             starter.set_public_url(base);
         }
+        if self.link {
+            starter.set_link();
+        }
         let path = self.config.path.to_string_lossy();
         starter
             .write(&self.config.path)
@@ -62,27 +68,33 @@ impl Init {
             })?;
 
         let serve = format!("  {} serve --config {}", own_command(), shell_word(&path));
-        let Some(instructions) = instructions else {
-            say(format_args!(
+        match instructions {
+            None => say(format_args!(
                 "Wrote {path}. Describe your event types in it, and then run:\n\n{serve}"
-            ));
-            return Ok(());
+            )),
+            Some(instructions) => {
+                say(format_args!("Wrote {path}."));
+                if self.public_url.is_none() {
+                    say(
+                        "\nOpen a tunnel to 127.0.0.1:8080, and write its address as public_url in that file.",
+                    );
+                }
+                say(format_args!(
+                    "\nStart the server:\n{serve}\n\n{instructions}"
+                ))
+            }
         };
-        say(format_args!("Wrote {path}."));
-        if self.public_url.is_none() {
-            say(
-                "\nOpen a tunnel to 127.0.0.1:8080, and write its address as public_url in that file.",
-            );
+        if self.link {
+            say_link(base, &starter.token);
         }
-        say(format_args!(
-            "\nStart the server:\n{serve}\n\n{instructions}"
-        ));
-        say(
-            "\nIn ChatGPT's developer mode, add an MCP server with no authentication and this URL. Keep it secret.",
-        );
-        say(format_args!("  {base}/mcp/{}", starter.token));
         Ok(())
     }
+}
+
+pub(super) fn say_link(base: &str, token: &str) {
+    say(format_args!(
+        "\nIn ChatGPT's developer mode, add an MCP server with no authentication and this URL. Keep it secret.\n  {base}/mcp/{token}"
+    ));
 }
 
 fn provider_parser() -> impl TypedValueParser<Value = Provider> {

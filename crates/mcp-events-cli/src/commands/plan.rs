@@ -1,22 +1,23 @@
 //! `mcp-events plan`
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
-use mcp_events::host::loss_of_credentials;
 use mcp_events::oauth::Settings;
 use mcp_events::report::{EventType, Loss, Page, Subscription};
+use serde::Deserialize;
 use serde_json::json;
 
 use super::listing::who;
 use crate::client::AdminFlags;
 use crate::config::{Outline, Token};
 use crate::exit::{Failure, Result};
-use crate::server::Auth;
+use crate::server::{Auth, SignInRule};
 use crate::terminal::{say, table};
 
-/// Say which subscriptions a config would end, and exit 1 if any
+/// Say which subscriptions a config would end, and which event types more people could see
 ///
-/// ChatGPT is not told when a subscription ends, so run this before a deploy. It changes nothing, and the read
+/// Run this before a deploy, since ChatGPT is not told when a subscription ends. It exits 1 if it finds either. It changes nothing, and the read
 /// token is enough.
 #[derive(Debug, clap::Args)]
 #[command(
@@ -45,12 +46,14 @@ impl Plan {
         if self.json {
             say(json!({ "items": losses, "next": null }));
         } else if losses.is_empty() {
-            say("No subscription would end.");
+            say("No subscription would end. No event type would be shown to more people.");
         } else {
             let row = |loss: &Loss| {
-                let count = loss
-                    .subscriptions
-                    .map_or("any".into(), |count| count.to_string());
+                let count = match loss.subscriptions {
+                    Some(count) => count.to_string(),
+                    None if loss.cause == Loss::ACCESS_WIDENED => "-".into(),
+                    None => "any".into(),
+                };
                 [
                     loss.name.clone(),
                     loss.cause.clone(),
@@ -63,18 +66,28 @@ impl Plan {
                 losses.iter().map(row),
             );
         }
-        match (losses.is_empty(), &self.against) {
-            (true, _) => Ok(()),
-            (false, Some(_)) => Err(Failure::failed("this config could end subscriptions")),
-            (false, None) => Err(Failure::failed("this config would end subscriptions")),
-        }
+        let (widenings, endings): (Vec<_>, Vec<_>) = losses
+            .iter()
+            .partition(|it| it.cause == Loss::ACCESS_WIDENED);
+        let harms = match (endings.is_empty(), widenings.is_empty()) {
+            (true, true) => return Ok(()),
+            (false, true) => "end subscriptions",
+            (true, false) => "let more people see events",
+            (false, false) => "end subscriptions, and let more people see events",
+        };
+        let verb = if self.against.is_some() {
+            "could"
+        } else {
+            "would"
+        };
+        Err(Failure::failed(format!("this config {verb} {harms}")))
     }
 
     async fn ask_server(&self) -> Result<Vec<Loss>> {
         let new = Outline::with_credentials(&self.server.config.path)?;
         let auth = Auth::of_subscribers(&new.tokens, new.oauth.as_ref(), "")?;
         let client = self.server.client()?;
-        let in_force: Page<EventType> = client.get(&["event-types"], &[]).await?;
+        let in_force: InForce = client.get(&["event-types"], &[]).await?;
         let (mut subscriptions, mut after) = (Vec::new(), None);
         loop {
             let paging = [("limit", Some("1000".into())), ("after", after)];
@@ -82,10 +95,73 @@ impl Plan {
             subscriptions.extend(page.items);
             after = page.next;
             if after.is_none() {
-                return Ok(new.catalog.plan(&auth, &in_force.items, &subscriptions));
+                break;
             }
         }
+        let types = Vec::from_iter(in_force.items.iter().map(|it| it.listed.clone()));
+        let mut losses = new.catalog.plan(&auth, &types, &subscriptions);
+        let audiences = in_force
+            .items
+            .iter()
+            .filter_map(|it| Some((it.listed.name.clone(), it.audience.as_ref()?)));
+        losses.extend(wider_audiences(audiences, &new));
+        losses.extend(wider_sign_in(in_force.oauth.as_ref(), &new));
+        Ok(losses)
     }
+}
+
+/// What `GET /v1/event-types` answers.
+#[derive(Deserialize)]
+struct InForce {
+    items: Vec<TypeInForce>,
+    oauth: Option<SignInRule>,
+}
+
+#[derive(Deserialize)]
+struct TypeInForce {
+    #[serde(flatten)]
+    listed: EventType,
+    audience: Option<Vec<String>>,
+}
+
+/// Each event type of a source, with the source's audience.
+fn audiences(config: &Outline) -> impl Iterator<Item = (String, Option<&Vec<String>>)> {
+    config.sources.iter().flat_map(|source| {
+        let names = source.mappings.iter().map(|it| source.event_type(it));
+        names.map(|name| (name, source.audience.as_ref()))
+    })
+}
+
+/// `old` has each event type whose source has an audience.
+fn wider_audiences<'a>(
+    old: impl Iterator<Item = (String, &'a Vec<String>)>,
+    new: &Outline,
+) -> Vec<Loss> {
+    let new: HashMap<_, _> = audiences(new).collect();
+    let widening = |(name, was): (String, &Vec<String>)| {
+        let detail = match new.get(&name)? {
+            Some(is) => format!(
+                "Its audience would gain {:?}.",
+                is.iter().find(|it| !was.contains(it))?
+            ),
+            None => "Its source would no longer have an audience.".into(),
+        };
+        Some(Loss::new(&name, Loss::ACCESS_WIDENED, detail))
+    };
+    old.filter_map(widening).collect()
+}
+
+/// Adding a person to `allow` is routine, as adding a token is. These changes admit people whom nobody has named.
+fn wider_sign_in(old: Option<&SignInRule>, new: &Outline) -> Option<Loss> {
+    let is = SignInRule::of(&new.oauth.as_ref()?.settings);
+    let detail = if is.allow_everyone && !old.is_some_and(|was| was.allow_everyone) {
+        "Anyone who has an account at the issuer could sign in.".into()
+    } else {
+        let mut needed = old?.required_scopes.iter();
+        let scope = needed.find(|it| !is.required_scopes.contains(it))?;
+        format!("Signing in would no longer need the scope {scope:?}.")
+    };
+    Some(Loss::new("*", Loss::ACCESS_WIDENED, detail))
 }
 
 fn between(old: &Outline, new: &Outline) -> Vec<Loss> {
@@ -99,7 +175,15 @@ fn between(old: &Outline, new: &Outline) -> Vec<Loss> {
         .as_ref()
         .and_then(|old| issuer_change(&old.settings, new_issuer));
     let mut losses = new.catalog.plan_against(&old.catalog);
-    losses.extend(of_tokens.chain(of_issuer).map(loss_of_credentials));
+    losses.extend(
+        of_tokens
+            .chain(of_issuer)
+            .map(|detail| Loss::new("*", "revoked", detail)),
+    );
+    let old_audiences = audiences(old).filter_map(|(name, audience)| Some((name, audience?)));
+    losses.extend(wider_audiences(old_audiences, new));
+    let old_rule = old.oauth.as_ref().map(|it| SignInRule::of(&it.settings));
+    losses.extend(wider_sign_in(old_rule.as_ref(), new));
     losses
 }
 

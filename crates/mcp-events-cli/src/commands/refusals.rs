@@ -14,7 +14,7 @@ use crate::terminal::table;
 #[command(after_help = "Example:\n  mcp-events refusals --since 1h --kind subscribe")]
 pub(crate) struct Refusals {
     /// Only those of this kind
-    #[arg(long, value_parser = ["source", "ignored", "publish", "subscribe", "sign_in"])]
+    #[arg(long, value_parser = ["source", "ignored", "held_back", "publish", "subscribe", "sign_in"])]
     kind: Option<String>,
     /// Only this source's
     #[arg(long, value_name = "NAME")]

@@ -19,6 +19,9 @@ pub(crate) struct Revoke {
     /// Only this tenant's
     #[arg(long, allow_hyphen_values = true)]
     tenant: Option<String>,
+    /// The principal of that name in every tenant
+    #[arg(long, conflicts_with = "tenant")]
+    all_tenants: bool,
     /// Only those to this event type
     #[arg(long)]
     name: Option<String>,
@@ -48,6 +51,7 @@ impl Revoke {
         let revocation = json!({
             "principal": principal,
             "tenant": tenant,
+            "allTenants": self.all_tenants,
             "name": name,
             "arguments": arguments,
             "subscription": subscription,

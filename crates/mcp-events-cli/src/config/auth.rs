@@ -6,7 +6,7 @@ use url::Url;
 
 use super::document::Document;
 use super::file;
-use super::values::Concealed;
+use super::values::{Allow, Concealed, Everyone};
 use crate::exit::Result;
 
 /// Shorter tokens work, with a warning: they could be guessed.
@@ -120,13 +120,23 @@ impl Document {
         settings.required_scopes = oauth.required_scopes;
         settings.principal_claim = oauth.principal_claim.unwrap_or(settings.principal_claim);
         settings.tenant_claim = oauth.tenant_claim;
-        settings.allow = oauth.allow.map(|allow| {
-            let texts = |values: Vec<_>| values.iter().map(ToString::to_string).collect();
-            allow
-                .into_iter()
-                .map(|(claim, values)| (claim, texts(values)))
-                .collect()
-        });
+        settings.max_ttl = oauth.max_ttl.map_or(settings.max_ttl, |span| span.0);
+        match oauth.allow {
+            Some(Allow::Everyone(Everyone::Everyone)) => settings.allow_everyone = true,
+            Some(Allow::ByClaim(allow)) => {
+                let texts = |values: Vec<_>| values.iter().map(ToString::to_string).collect();
+                let allow = allow
+                    .into_iter()
+                    .map(|(claim, values)| (claim, texts(values)));
+                settings.allow = Some(allow.collect());
+            }
+            None => {
+                return Err(self.wrong(
+                    "auth.oauth.allow",
+                    r#"is required; under [auth.oauth], list who may sign in, as in allow = { email = ["ada@example.com"] }, or admit anyone who has an account at the issuer with allow = "everyone""#,
+                ));
+            }
+        }
         settings.check().map_err(|error| {
             self.error(
                 &format!("auth.oauth.{}", error.setting),

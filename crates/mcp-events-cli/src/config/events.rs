@@ -5,23 +5,50 @@ use mcp_events::{Access, Catalog, EventType};
 use super::document::Document;
 use super::file;
 use super::programs::UpstreamConfig;
+use super::values::Tenant;
 use crate::exit::Result;
 use crate::source::Source;
+
+/// What a `tenant` key says.
+pub(super) enum Owner {
+    Unstated,
+    Shared,
+    /// A payload field for an event type, and a tenant for a source.
+    Named(String),
+}
+
+impl Owner {
+    pub(super) fn apply(
+        &self,
+        event_type: EventType,
+        name: fn(EventType, String) -> EventType,
+    ) -> EventType {
+        match self {
+            Self::Unstated => event_type,
+            Self::Shared => event_type.shared(),
+            Self::Named(named) => name(event_type, named.clone()),
+        }
+    }
+}
 
 impl Document {
     pub(super) fn catalog(
         &self,
         events: Vec<file::Event>,
         entries: Vec<file::Source>,
-        has_hook: bool,
+        auth: &file::Auth,
         upstream: Option<&UpstreamConfig>,
     ) -> Result<(Catalog, Vec<Source>)> {
         // Each with the key of the table that it comes from.
         let (mut event_types, mut sources) = (Vec::new(), Vec::<Source>::new());
         for (index, event) in events.into_iter().enumerate() {
             let key = format!("events.{index}");
-            let access = self.access(&key, event.access, event.resource.clone(), has_hook)?;
-            event_types.push((key.clone(), self.event_type(&key, event, access)?));
+            let access = self.access(&key, event.access, event.resource.clone(), auth)?;
+            let advice =
+                r#"tenant = "org_id" with the payload field that names each event's tenant"#;
+            let tenant = self.tenant(&key, &event.name, event.tenant.as_ref(), auth, advice)?;
+            let event_type = self.event_type(&key, event, access)?;
+            event_types.push((key, tenant.apply(event_type, EventType::tenant)));
         }
         for (index, entry) in entries.into_iter().enumerate() {
             if sources.iter().any(|source| source.name == entry.name) {
@@ -31,7 +58,7 @@ impl Document {
                 ));
             }
             let (source, brought) =
-                self.source(&format!("sources.{index}"), entry, has_hook, upstream)?;
+                self.source(&format!("sources.{index}"), entry, auth, upstream)?;
             sources.push(source);
             event_types.extend(brought);
         }
@@ -54,9 +81,6 @@ impl Document {
         if let Some(replay) = event.replay {
             event_type = event_type.replay(replay);
         }
-        if let Some(field) = event.tenant {
-            event_type = event_type.tenant(field);
-        }
         if let Some(digest) = &event.digest {
             event_type = digest.apply(event_type);
         }
@@ -76,12 +100,34 @@ impl Document {
             }))
     }
 
+    /// `advice` says how this kind of table names a tenant.
+    pub(super) fn tenant(
+        &self,
+        table: &str,
+        name: &str,
+        tenant: Option<&Tenant>,
+        auth: &file::Auth,
+        advice: &str,
+    ) -> Result<Owner> {
+        let problem = match tenant {
+            Some(Tenant::Named(name)) => return Ok(Owner::Named(name.to_string())),
+            Some(Tenant::Flag(false)) => return Ok(Owner::Shared),
+            None if !auth.has_tenants() => return Ok(Owner::Unstated),
+            None => format!("is required for {name}, since callers have tenants"),
+            Some(Tenant::Flag(true)) => "cannot be true".into(),
+        };
+        Err(self.wrong(
+            &format!("{table}.tenant"),
+            format!("{problem}; write {advice}, or tenant = false to share it among all tenants"),
+        ))
+    }
+
     pub(super) fn access(
         &self,
         table: &str,
         access: Option<file::Access>,
         resource: Option<Vec<String>>,
-        has_hook: bool,
+        auth: &file::Auth,
     ) -> Result<Access> {
         let wrong = |name, problem| Err(self.wrong(&format!("{table}.{name}"), problem));
         match (access, resource) {
@@ -89,7 +135,7 @@ impl Document {
                 "access",
                 r#"is required; write access = "authenticated" (any signed-in caller), "audience" (the principals that each event names) or "hook" (your app decides)"#,
             ),
-            (Some(file::Access::Hook), _) if !has_hook => {
+            (Some(file::Access::Hook), _) if auth.hook.is_none() => {
                 wrong("access", "is \"hook\"; add [auth.hook] with url and secret")
             }
             (Some(file::Access::Hook), Some(resource)) => Ok(Access::Hook { resource }),

@@ -10,8 +10,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::values::{Concealed, Limit, Scalar, Secrets, dialect_or_auto, dialect_or_auto_schema};
-use crate::source::{Digest, Field, Mapping, Place, Pointer, Provider, Signature, SourceFilter};
+use super::values::{
+    Allow, Concealed, Limit, Scalar, Secrets, Tenant, Tools, dialect_or_auto,
+    dialect_or_auto_schema,
+};
+use crate::source::{
+    Digest, Field, Mapping, Place, Pointer, Provider, Signature, SourceFilter, Strangers,
+};
 use crate::span::Span;
 
 /// The config of an mcp-events server. Paths are relative to this file.
@@ -48,6 +53,9 @@ pub(super) struct File {
     pub(super) upstream: Option<Concealed>,
     /// In place of `upstream`: a program and its arguments, for an MCP server that speaks stdio.
     pub(super) upstream_command: Option<Vec<String>>,
+    /// The upstream's tools that callers can list and call, or `all`, which adds its resources and prompts.
+    /// Required with `upstream_command`.
+    pub(super) upstream_tools: Option<Tools>,
     /// Variables for `upstream_command`. It also gets ours, less those that hold our secrets.
     #[serde(default)]
     pub(super) upstream_env: BTreeMap<String, Concealed>,
@@ -102,6 +110,17 @@ pub(super) struct Auth {
     pub(super) hook: Option<Hook>,
 }
 
+impl Auth {
+    /// Whether any caller can have a tenant.
+    pub(super) fn has_tenants(&self) -> bool {
+        self.tokens.iter().any(|token| token.tenant.is_some())
+            || self
+                .oauth
+                .as_ref()
+                .is_some_and(|it| it.tenant_claim.is_some())
+    }
+}
+
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with token and principal")]
 pub(super) struct Token {
@@ -147,8 +166,11 @@ pub(super) struct OAuth {
     pub(super) principal_claim: Option<String>,
     /// The claim that names the caller's tenant, such as `org_id`.
     pub(super) tenant_claim: Option<String>,
-    /// By claim, the values that may sign in, such as `{ email = ["ada@example.com"] }`. One match is enough.
-    pub(super) allow: Option<BTreeMap<String, Vec<Scalar>>>,
+    /// Who may sign in: `everyone`, or values by claim, such as `{ email = ["ada@example.com"] }`. One match is enough.
+    #[schemars(required)]
+    pub(super) allow: Option<Allow>,
+    /// The longest lifetime that a caller with a token of the issuer is granted. The default is `24h`.
+    pub(super) max_ttl: Option<Span>,
     /// Accepts an introspection answer with no `aud`. Any app of the same issuer can then act as its users here.
     #[serde(default)]
     pub(super) dangerously_accept_tokens_for_other_apps: bool,
@@ -226,8 +248,9 @@ pub(super) struct Event {
     /// A caller needs all of them.
     #[serde(default)]
     pub(super) scopes: Vec<String>,
-    /// The top-level payload field that names the tenant, whose callers alone see the event.
-    pub(super) tenant: Option<String>,
+    /// The top-level payload field that names the tenant, whose callers alone see the event. `false` shares it
+    /// among all tenants. Required once a caller can have a tenant.
+    pub(super) tenant: Option<Tenant>,
     /// With hook access: the top-level payload fields that say what an event is about.
     pub(super) resource: Option<Vec<String>>,
     /// Whether it has cursors and can be polled. The default is true.
@@ -272,6 +295,20 @@ pub(super) struct Source {
     /// A caller needs all of them.
     #[serde(default)]
     pub(super) scopes: Vec<String>,
+    /// The tenant that its events and event types belong to. `false` shares them among all tenants. Required
+    /// once a caller can have a tenant.
+    pub(super) tenant: Option<Tenant>,
+    /// For GitHub and GitLab: whether what outsiders write on a public repository or project reaches agents.
+    pub(super) strangers: Option<Strangers>,
+    /// For GitHub and GitLab: logins that are no strangers, whatever the provider says of them.
+    pub(super) trusted: Option<Vec<String>>,
+    /// Takes Slack's direct messages and GitLab's confidential items.
+    #[serde(default)]
+    pub(super) include_private: bool,
+    /// JSON Pointers to what is removed from a body before anything is stored. A step may be `*` for any name, or
+    /// `**` for any depth.
+    #[serde(default)]
+    pub(super) omit: Vec<Pointer>,
     /// With hook access: the fields that say what an event is about.
     pub(super) resource: Option<Vec<String>>,
     /// The principals who may see its events. Required with audience access.

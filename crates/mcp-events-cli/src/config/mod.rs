@@ -22,7 +22,7 @@ use self::file::File;
 pub(crate) use self::outline::{Addresses, Outline};
 pub(crate) use self::programs::{UpstreamConfig, secret_variables};
 pub(crate) use self::sources::is_source_name;
-use self::values::Concealed;
+use self::values::{All, Concealed, Tools};
 use crate::exit::Result;
 use crate::net;
 use crate::source::Source;
@@ -56,6 +56,8 @@ pub(crate) struct Config {
     pub(crate) client_dialects: Vec<(String, Dialect)>,
     pub(crate) request_bytes: Option<usize>,
     pub(crate) upstream: Option<UpstreamConfig>,
+    /// `None` is all that the upstream has.
+    pub(crate) upstream_tools: Option<Vec<String>>,
     pub(crate) forward_authorization: bool,
     pub(crate) admin: Admin,
     pub(crate) tokens: Vec<Token>,
@@ -123,12 +125,8 @@ impl Config {
         };
         let settings = document.settings(&file)?;
         let upstream = document.upstream(&file)?;
-        let (catalog, sources) = document.catalog(
-            file.events,
-            file.sources,
-            file.auth.hook.is_some(),
-            upstream.as_ref(),
-        )?;
+        let (catalog, sources) =
+            document.catalog(file.events, file.sources, &file.auth, upstream.as_ref())?;
         Ok(Self {
             settings,
             listen: document.address("listen", &file.listen, LISTEN)?,
@@ -144,6 +142,10 @@ impl Config {
             client_dialects: file.client_dialects.into_iter().collect(),
             request_bytes: file.limits.request_bytes,
             upstream,
+            upstream_tools: match file.upstream_tools {
+                Some(Tools::Named(names)) => Some(names),
+                Some(Tools::All(All::All)) | None => None,
+            },
             forward_authorization: file.forward_authorization,
             admin,
             tokens: document.tokens(&file.auth.tokens)?,

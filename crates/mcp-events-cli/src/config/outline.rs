@@ -17,6 +17,8 @@ pub(crate) struct Outline {
     pub(crate) catalog: Catalog,
     pub(crate) tokens: Vec<Token>,
     pub(crate) oauth: Option<OAuth>,
+    /// Whether any caller can have a tenant.
+    pub(crate) has_tenants: bool,
     pub(crate) sources: Vec<Source>,
     pub(crate) upstream: Option<UpstreamConfig>,
 }
@@ -61,10 +63,10 @@ impl Outline {
             sources,
             ..
         } = file;
-        let (catalog, sources) =
-            document.catalog(events, sources, auth.hook.is_some(), upstream.as_ref())?;
+        let (catalog, sources) = document.catalog(events, sources, &auth, upstream.as_ref())?;
         Ok(Self {
             catalog,
+            has_tenants: auth.has_tenants(),
             tokens: document.tokens(&auth.tokens)?,
             oauth: auth.oauth.map(|oauth| document.oauth(oauth)).transpose()?,
             sources,
@@ -118,9 +120,9 @@ mod tests {
         ";
         for rest in [
             "upstream = UNSET",
-            "upstream_command = ['cat']\nupstream_env.X = UNSET",
-            "auth.oauth = { issuer = UNSET, audience = UNSET, jwks_url = UNSET }",
-            "auth.oauth = { issuer = UNSET, introspection_url = UNSET, client_id = UNSET, client_secret = UNSET }",
+            "upstream_command = ['cat']\nupstream_tools = []\nupstream_env.X = UNSET",
+            "auth.oauth = { allow = 'everyone', issuer = UNSET, audience = UNSET, jwks_url = UNSET }",
+            "auth.oauth = { allow = 'everyone', issuer = UNSET, introspection_url = UNSET, client_id = UNSET, client_secret = UNSET }",
         ] {
             let mut text = format!("{common}{rest}");
             for index in 0..text.matches("UNSET").count() {

@@ -40,6 +40,12 @@ impl Document {
             if !file.upstream_env.is_empty() {
                 return Err(self.wrong("upstream_env", "is used only with upstream_command"));
             }
+            if file.upstream_tools.is_some() && file.upstream.is_none() {
+                return Err(self.wrong(
+                    "upstream_tools",
+                    "is used only with upstream or upstream_command",
+                ));
+            }
             return Ok(self
                 .optional_url("upstream", &file.upstream)?
                 .map(UpstreamConfig::Url));
@@ -62,6 +68,12 @@ impl Document {
             "upstream_env",
             &file.upstream_env,
         )?;
+        if file.upstream_tools.is_none() {
+            return Err(self.wrong(
+                "upstream_command",
+                r#"needs upstream_tools, since callers use its tools with its rights; below it, write upstream_tools = [] if it is only polled, the tools to serve as in upstream_tools = ["git_log"], or upstream_tools = "all""#,
+            ));
+        }
         Ok(Some(UpstreamConfig::Command(program)))
     }
 

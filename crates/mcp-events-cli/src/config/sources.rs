@@ -4,11 +4,15 @@ use mcp_events::EventType;
 use mcp_events::webhook::Secret;
 
 use super::document::Document;
+use super::events::Owner;
 use super::file;
 use super::programs::UpstreamConfig;
 use super::values::Secrets;
 use crate::exit::{Failure, Result};
-use crate::source::{Arrival, Description, Digest, Mappings, Place, Provider, Source, Verifier};
+use crate::source::{
+    Arrival, Description, Digest, Mappings, Place, Provider, Screen, Source, Strangers, Trusted,
+    Verifier, Writers,
+};
 
 /// Each costs one more pass over the body of a request that is wrongly signed.
 const MAX_SECRETS: usize = 4;
@@ -24,7 +28,7 @@ impl Document {
         &self,
         key: &str,
         entry: file::Source,
-        has_hook: bool,
+        auth: &file::Auth,
         upstream: Option<&UpstreamConfig>,
     ) -> Result<(Source, Vec<(String, EventType)>)> {
         let wrong = |part: &str, problem: &str| Err(self.wrong(&format!("{key}.{part}"), problem));
@@ -40,10 +44,13 @@ impl Document {
                 r#"is required with audience access; name the principals, as in audience = ["alice"]"#,
             );
         }
-        let access = self.access(key, entry.access, entry.resource.clone(), has_hook)?;
+        let access = self.access(key, entry.access, entry.resource.clone(), auth)?;
+        let advice = r#"tenant = "acme" with the tenant that it belongs to"#;
+        let owner = self.tenant(key, &entry.name, entry.tenant.as_ref(), auth, advice)?;
         let mut built_in = entry.provider.catalog();
         let description = self.description(key, &entry, built_in.provider.clone())?;
         let arrival = self.arrival(key, &entry, &description, upstream)?;
+        let screen = self.screen(key, &entry, &description)?;
         let is_plain = built_in.events.is_empty() && entry.events.is_empty();
         if is_plain {
             built_in = entry.provider.plain_catalog();
@@ -80,7 +87,7 @@ impl Document {
             } else {
                 key.to_owned()
             };
-            let event_type = mapping.event_type(&entry.name, access.clone());
+            let event_type = mapping.event_type(&entry.name, access.clone(), &screen);
             let event_type = event_type.map_err(|problem| {
                 self.error(&key, format!("{}.{} {problem}", entry.name, mapping.name))
             })?;
@@ -90,7 +97,8 @@ impl Document {
                     self.error(&key, format!("{}.{} {problem}", entry.name, mapping.name)),
                 )?;
             }
-            event_types.push((key, event_type.scopes(&entry.scopes)));
+            let event_type = owner.apply(event_type.scopes(&entry.scopes), EventType::only_tenant);
+            event_types.push((key, event_type));
             mappings.push(mapping);
         }
         if let Some(name) = own.unused_filter(&mappings) {
@@ -106,10 +114,49 @@ impl Document {
             description,
             arrival,
             audience: entry.audience,
+            tenant: match owner {
+                Owner::Named(tenant) => Some(tenant),
+                Owner::Shared | Owner::Unstated => None,
+            },
+            screen,
             mappings,
             is_plain,
         };
         Ok((source, event_types))
+    }
+
+    fn screen(&self, key: &str, entry: &file::Source, description: &Description) -> Result<Screen> {
+        let wrong = |part: &str, problem: &str| Err(self.wrong(&format!("{key}.{part}"), problem));
+        let has_strangers = description.writers == Writers::Public;
+        // A key that does nothing here must not look like a guard.
+        for (part, is_set) in [
+            ("strangers", entry.strangers == Some(Strangers::Skip)),
+            ("trusted", entry.trusted.is_some()),
+        ] {
+            if is_set && !has_strangers {
+                return wrong(part, r#"is used only with provider = "github" or "gitlab""#);
+            }
+        }
+        if entry
+            .omit
+            .iter()
+            .any(|it| it.steps().all(|step| step == "**"))
+        {
+            return wrong("omit", "would remove the whole body; point to a part of it");
+        }
+        let keeps_strangers_out = has_strangers && entry.strangers != Some(Strangers::Allow);
+        Ok(Screen {
+            trusted: keeps_strangers_out
+                .then(|| Trusted::new(entry.trusted.clone().unwrap_or_default())),
+            writers: description.writers,
+            include_private: entry.include_private,
+            omit: description
+                .omit
+                .iter()
+                .chain(&entry.omit)
+                .map(|it| it.steps().collect())
+                .collect(),
+        })
     }
 
     /// The provider's description, with what the source says in its place.

@@ -12,7 +12,7 @@ const SOURCE: &str = include_str!("starter/source.toml");
 const NO_PUBLIC_URL: &str = r#"# public_url = "https://events.example.com""#;
 
 pub(crate) struct Starter {
-    /// The link token.
+    /// The subscriber's token.
     pub(crate) token: String,
     pub(crate) text: String,
 }
@@ -42,6 +42,11 @@ impl Starter {
             NO_PUBLIC_URL,
             &format!("public_url = {}", toml::Value::from(url)),
         );
+    }
+
+    /// Makes the token work in a URL too.
+    pub(crate) fn set_link(&mut self) {
+        self.text = self.text.replace("# link = true", "link = true");
     }
 
     /// Fails with `AlreadyExists` rather than overwrite. Only its owner can read the file.

@@ -1,5 +1,6 @@
 //! The kinds of value that the config file has beside TOML's own.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
@@ -42,6 +43,50 @@ impl fmt::Display for Scalar {
             Self::Number(number) => number.fmt(f),
         }
     }
+}
+
+/// The upstream's tools that callers get.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = r#"write "all", or a list such as ["git_log"]"#)]
+pub(super) enum Tools {
+    All(All),
+    Named(Vec<String>),
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum All {
+    /// Every tool, and the resources and prompts too.
+    All,
+}
+
+/// Who may sign in with a token of the issuer.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(
+    untagged,
+    expecting = r#"write "everyone", or a table such as { email = ["ada@example.com"] }"#
+)]
+pub(super) enum Allow {
+    Everyone(Everyone),
+    ByClaim(BTreeMap<String, Vec<Scalar>>),
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Everyone {
+    /// Anyone who has a token of the issuer.
+    Everyone,
+}
+
+/// Whose an event type or a source is.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(
+    untagged,
+    expecting = "write a name, or false to share it among all tenants"
+)]
+pub(super) enum Tenant {
+    Flag(#[schemars(extend("const" = false))] bool),
+    Named(Scalar),
 }
 
 /// A secret or an address, or where to find it.

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use mcp_events::host::is_oauth;
-use mcp_events::oauth::Issuer;
+use mcp_events::oauth::{self, Issuer};
 use mcp_events::{Authenticator, Caller, Denial, StaticTokens};
 use parking_lot::RwLock;
 use prometheus::core::Collector;
 use prometheus::{IntGauge, TextEncoder};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::config::{Admin, Config, OAuth, Token};
 use crate::exit::{self, Failure};
@@ -21,10 +23,30 @@ pub(super) enum Role {
     Reader,
 }
 
+/// What a token of the OAuth issuer needs in order to sign in.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct SignInRule {
+    /// Whether `allow` is `everyone`.
+    pub(crate) allow_everyone: bool,
+    /// The scopes that every token needs.
+    pub(crate) required_scopes: Vec<String>,
+}
+
+impl SignInRule {
+    pub(crate) fn of(settings: &oauth::Settings) -> Self {
+        Self {
+            allow_everyone: settings.allow_everyone,
+            required_scopes: settings.required_scopes.clone(),
+        }
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Auth {
     tokens: Arc<RwLock<Tokens>>,
     issuer: Option<Issuer>,
+    sign_in_rule: Arc<RwLock<Option<SignInRule>>>,
 }
 
 struct Tokens {
@@ -78,6 +100,7 @@ impl Auth {
         Ok(Self {
             tokens: Arc::new(RwLock::new(Tokens::new(tokens, None))),
             issuer: issuer.transpose().map_err(Failure::failed)?,
+            sign_in_rule: Arc::new(RwLock::new(oauth.map(|it| SignInRule::of(&it.settings)))),
         })
     }
 
@@ -86,7 +109,15 @@ impl Auth {
         *self.tokens.write() = Tokens::new(&config.tokens, Some(&config.admin));
         if let Some((issuer, oauth)) = self.issuer.as_ref().zip(config.oauth.as_ref()) {
             issuer.set_allow(oauth.settings.allow.as_ref());
+            if let Some(rule) = &mut *self.sign_in_rule.write() {
+                rule.allow_everyone = oauth.settings.allow_everyone;
+            }
         }
+    }
+
+    /// `None` if there is no issuer.
+    pub(super) fn sign_in_rule(&self) -> Option<SignInRule> {
+        self.sign_in_rule.read().clone()
     }
 
     pub(super) fn link(&self, token: &str) -> Option<Caller> {
@@ -135,5 +166,10 @@ impl Authenticator for Auth {
     fn fingerprint(&self) -> String {
         let issuer = self.issuer.as_ref().map(Issuer::fingerprint);
         self.tokens.read().bearer.fingerprint() + &issuer.unwrap_or_default()
+    }
+
+    fn has_tenants(&self) -> bool {
+        self.tokens.read().bearer.has_tenants()
+            || self.issuer.as_ref().is_some_and(Issuer::has_tenants)
     }
 }

@@ -18,7 +18,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub(crate) use self::auth::Auth;
+pub(crate) use self::auth::{Auth, SignInRule};
 use self::sources::{Sources, Surroundings};
 use crate::config::Config;
 use crate::exit::{Failure, Result};

@@ -79,6 +79,9 @@ fn layer(config: &Config, events: &Events) -> EventsLayer {
     if let Some(dialect) = config.dialect {
         layer = layer.dialect(dialect);
     }
+    if let Some(tools) = &config.upstream_tools {
+        layer = layer.allowed_tools(tools);
+    }
     if let Some(bytes) = config.request_bytes {
         layer = layer.max_body(bytes);
     }

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{Item, Provider, Source, derived};
+use super::{Item, Provider, Source};
 
 /// An example body is all the layers of its file that apply to it, each merged over the last.
 #[derive(Deserialize)]
@@ -36,13 +36,10 @@ impl Source {
                     merge(&mut record, body);
                 }
             }
-            let mut value = record.clone();
-            derived::add(self.provider, &mut value);
             let item = Item {
                 id: Some("42".into()),
                 kind: "example".into(),
-                json: RawValue::NULL,
-                value,
+                ..Item::new(self.provider, RawValue::NULL, record.clone())
             };
             examples.push(Example {
                 event_type: self.event_type(mapping),

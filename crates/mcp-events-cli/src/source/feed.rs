@@ -10,6 +10,7 @@ use url::Url;
 
 use super::feed_person;
 use super::feed_xml::{self, Prepared};
+use super::screen::without_comments;
 use crate::net;
 
 /// Tags that can stand inside a word. Any other parts two words.
@@ -203,36 +204,60 @@ fn single_spaced(text: &str) -> String {
 }
 
 fn without_tags(html: &str) -> String {
+    let html = without_comments(html);
     let mut pieces = html.split('<');
     let mut text = pieces.next().unwrap_or_default().to_owned();
-    let mut is_code = false;
+    // The element that hides what is within it, and how many of that name are open.
+    let mut hiding: Option<(String, usize)> = None;
     for piece in pieces {
         let is_tag =
             piece.starts_with(|first: char| first.is_ascii_alphabetic() || "/!?".contains(first));
         let Some((tag, after)) = piece.split_once('>').filter(|_| is_tag) else {
-            if !is_code {
+            if hiding.is_none() {
                 text.extend(["<", piece]);
             }
             continue;
         };
-        let name = tag
-            .split_whitespace()
-            .next()
-            .unwrap_or_default()
-            .to_ascii_lowercase();
-        match name.as_str() {
-            "script" | "style" => is_code = true,
-            "/script" | "/style" => is_code = false,
-            _ => {}
-        }
+        let tag = tag.to_ascii_lowercase();
+        let name = tag.split_whitespace().next().unwrap_or_default();
+        hiding = match hiding {
+            Some((hider, open)) if name == hider => Some((hider, open + 1)),
+            Some((hider, open)) if name.strip_prefix('/') == Some(&hider) => {
+                (open > 1).then(|| (hider, open - 1))
+            }
+            None if hides_content(name, &tag) => Some((name.into(), 1)),
+            unchanged => unchanged,
+        };
         if !INLINE.contains(&name.trim_matches('/')) {
             text.push(' ');
         }
-        if !is_code {
+        if hiding.is_none() {
             text.push_str(after);
         }
     }
     text
+}
+
+/// `tag` is all that stands between the angle brackets, in lower case.
+fn hides_content(name: &str, tag: &str) -> bool {
+    // Nothing closes these, so a hidden tracking pixel would take the rest of the entry with it.
+    if tag.ends_with('/')
+        || [
+            "br", "embed", "hr", "img", "input", "link", "meta", "source",
+        ]
+        .contains(&name)
+    {
+        return false;
+    }
+    let style = tag.replace(char::is_whitespace, "");
+    let outside_quotes = tag.split(['"', '\'']).step_by(2);
+    ["script", "style", "template"].contains(&name)
+        || ["display:none", "visibility:hidden"]
+            .iter()
+            .any(|it| style.contains(it))
+        || outside_quotes
+            .flat_map(|it| it.split([' ', '\t', '\n', '=']))
+            .any(|word| word == "hidden")
 }
 
 #[cfg(test)]
@@ -258,6 +283,13 @@ mod tests {
             "<feed {namespaces}><author><name>Ada</name></author><entry>{entry}</entry></feed>"
         );
         parsed(&xml).unwrap()[0].take()
+    }
+
+    #[test]
+    fn what_html_hides_is_left_out() {
+        let html = r#"a <!-- x > x --><div style="Display: none">x<div>x</div>x</div> b <img hidden src="p.gif">
+            <span hidden>x</span><a title="not hidden">c</a>"#;
+        assert_eq!(plain(html, "text/html"), "a b c");
     }
 
     #[test]

@@ -1,7 +1,8 @@
 //! What other services send, or answer when asked, turned into events. No IO.
 //!
 //! A provider is a file in `catalogs/`. It describes how requests are signed, and has mappings in the form that a
-//! user writes in the config. [`webhook`] reads a request and [`changes`] a poll's answer. Both make [`Item`]s.
+//! user writes in the config. [`webhook`] reads a request and [`changes`] a poll's answer. Both make [`Item`]s,
+//! which pass the [`screen`] and are then mapped.
 
 pub(crate) mod changes;
 mod derived;
@@ -14,21 +15,25 @@ mod mapping;
 mod place;
 mod provider;
 mod recipe;
+mod screen;
 mod signature;
 mod verifier;
 pub(crate) mod webhook;
 
+use std::borrow::Cow;
+
 use jiff::Timestamp;
 use mcp_events::{EventType, NewEvent};
 use serde_json::Value;
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 
 pub(crate) use self::derived::at_least;
 pub(crate) use self::field::Field;
 pub(crate) use self::mapping::{Mapping, Mappings, SourceFilter};
 pub(crate) use self::place::{Place, Pointer};
-pub(crate) use self::provider::{Description, Provider};
+pub(crate) use self::provider::{Description, Provider, Writers};
 pub(crate) use self::recipe::{Recipe, Target};
+pub(crate) use self::screen::{Screen, Strangers, Trusted, Withheld};
 pub(crate) use self::signature::Signature;
 pub(crate) use self::verifier::{Proof, Verifier};
 
@@ -45,6 +50,8 @@ pub(crate) struct Source {
     pub(crate) description: Description,
     pub(crate) arrival: Arrival,
     pub(crate) audience: Option<Vec<String>>,
+    pub(crate) tenant: Option<String>,
+    pub(crate) screen: Screen,
     pub(crate) mappings: Vec<Mapping>,
     /// Whether it has neither a catalog nor mappings of its own.
     pub(crate) is_plain: bool,
@@ -61,58 +68,114 @@ pub(crate) struct Item<'a> {
     pub(crate) id: Option<String>,
     /// Empty if it has none.
     pub(crate) kind: String,
-    /// As it came, for the record.
+    /// As it came. It is the record, unless the screen has changed the value.
     json: &'a RawValue,
     /// With what is derived from it.
     value: Value,
+    is_changed: bool,
+    has_lost_strangers_text: bool,
 }
 
-impl Source {
-    fn item<'a>(&self, json: &'a RawValue) -> serde_json::Result<Item<'a>> {
-        let mut value = crate::json::parse(json.get())?;
-        derived::add(self.provider, &mut value);
-        Ok(Item {
+impl<'a> Item<'a> {
+    fn new(provider: Provider, json: &'a RawValue, mut value: Value) -> Self {
+        derived::add(provider, &mut value);
+        Self {
             id: None,
             kind: String::new(),
             json,
             value,
-        })
+            is_changed: false,
+            has_lost_strangers_text: false,
+        }
+    }
+}
+
+/// An event that an item makes.
+pub(crate) struct Summary<'a> {
+    mapping: &'a Mapping,
+    pub(crate) name: String,
+    pub(crate) data: Value,
+    identity: Option<String>,
+}
+
+/// What becomes of an item.
+pub(crate) enum Outcome {
+    /// There are none if no mapping takes it.
+    Events(Vec<NewEvent>),
+    Withheld(Withheld),
+}
+
+impl Source {
+    fn item<'a>(&self, json: &'a RawValue) -> serde_json::Result<Item<'a>> {
+        Ok(Item::new(
+            self.provider,
+            json,
+            crate::json::parse(json.get())?,
+        ))
     }
 
-    /// The name and data of each event that an item makes: none, if no mapping takes it.
-    pub(crate) fn summaries(&self, item: &Item<'_>) -> Vec<(&Mapping, String, Value)> {
+    /// Screens an item, and gives the events that it makes.
+    pub(crate) fn summaries(&self, item: &mut Item<'_>) -> Result<Vec<Summary<'_>>, Withheld> {
         let mut summaries = Vec::new();
         for mapping in self.mappings.iter().filter(|mapping| mapping.takes(item)) {
             let name = self.event_type(mapping);
-            let summary = mapping.summary(&name, item);
-            summaries.push((mapping, name, summary));
+            let data = mapping.summary(&name, item);
+            // It is stored only as a hash. Being of the body as it came, it does not change with the config.
+            let identity = mapping.identity(&item.value, &data);
+            summaries.push(Summary {
+                mapping,
+                name,
+                data,
+                identity,
+            });
         }
-        summaries
+        let Some(first) = summaries.first() else {
+            return Ok(summaries);
+        };
+        derived::remove(self.provider, &mut item.value);
+        self.screen(item, &first.name)?;
+        derived::add(self.provider, &mut item.value);
+        for summary in summaries.iter_mut().filter(|_| item.is_changed) {
+            summary.data = summary.mapping.summary(&summary.name, item);
+        }
+        Ok(summaries)
     }
 
-    pub(crate) fn events(&self, item: &Item<'_>) -> serde_json::Result<Vec<NewEvent>> {
+    pub(crate) fn events(&self, mut item: Item<'_>) -> serde_json::Result<Outcome> {
+        let summaries = match self.summaries(&mut item) {
+            Ok(summaries) => summaries,
+            Err(withheld) => return Ok(Outcome::Withheld(withheld)),
+        };
+        let timestamps =
+            Vec::from_iter(summaries.iter().map(|it| it.mapping.timestamp(&item.value)));
+        let record = if item.is_changed {
+            derived::remove(self.provider, &mut item.value);
+            Cow::Owned(to_raw_value(&item.value)?)
+        } else {
+            Cow::Borrowed(item.json)
+        };
         let mut events = Vec::new();
-        for (mapping, name, summary) in self.summaries(item) {
-            let mut event = NewEvent::new(name, &summary)?;
+        for (summary, timestamp) in summaries.into_iter().zip(timestamps) {
+            let mut event = NewEvent::new(summary.name, &summary.data)?;
             // A polled item can change many times, and each is an event with an id of its own.
             if let (Arrival::Webhook(_), Some(id)) = (&self.arrival, &item.id) {
                 event = event.id(id);
             }
-            if let Some(identity) = mapping.identity(&item.value, &summary) {
+            if let Some(identity) = summary.identity {
                 event = event.identity(identity);
             }
-            if let Some(timestamp) = mapping.timestamp(&item.value) {
+            if let Some(timestamp) = timestamp {
                 event = event.timestamp(timestamp.to_string());
             }
             if let Some(audience) = &self.audience {
                 event = event.audience(audience);
             }
-            if item.json.get().len() <= MAX_RECORD {
-                event = event.record(item.json)?;
+            if record.get().len() <= MAX_RECORD {
+                event = event.record(&record)?;
             }
             events.push(event);
         }
-        Ok(events)
+        Ok(Outcome::Events(events))
     }
 
     pub(crate) fn event_type(&self, mapping: &Mapping) -> String {

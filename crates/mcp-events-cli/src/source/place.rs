@@ -42,7 +42,7 @@ impl Pointer {
         &self.0
     }
 
-    pub(super) fn steps(&self) -> impl Iterator<Item = String> {
+    pub(crate) fn steps(&self) -> impl Iterator<Item = String> {
         let steps = self.0.split('/').skip(1);
         steps.map(|step| step.replace("~1", "/").replace("~0", "~"))
     }

@@ -45,10 +45,28 @@ pub(crate) struct Description {
     /// The first that has something is used.
     pub(crate) id: Vec<Place>,
     pub(crate) kind: Option<Place>,
+    pub(crate) writers: Writers,
+    /// The names of the members of a body that are Markdown.
+    pub(crate) markdown: Vec<String>,
+    /// The secrets in a body, which are removed before anything is stored.
+    pub(crate) omit: Vec<Pointer>,
     /// If the provider chooses the secret, the usual name of a variable for it.
     pub(crate) issued_secret: Option<String>,
     /// What to paste where, with `{url}` and `{secret}`.
     pub(crate) setup: Vec<String>,
+}
+
+/// Who can write the text in a provider's bodies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Writers {
+    /// There is no author to trust, as in a feed or an error report.
+    #[default]
+    Unknown,
+    /// Only those who were let into the workspace.
+    Members,
+    /// Anyone, where the repository or project is public. Each body names its author.
+    Public,
 }
 
 impl Description {

@@ -6,7 +6,7 @@ use mcp_events::NewEvent;
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::{Item, Place, Source};
+use super::{Item, Outcome, Place, Source, Withheld};
 
 /// Of one request. Its events are stored in one transaction.
 const MAX_ITEMS: usize = 10_000;
@@ -18,6 +18,8 @@ pub(crate) struct Reading {
     pub(crate) events: Vec<NewEvent>,
     /// Why the body, or an item of it, made no event.
     pub(crate) ignored: Vec<String>,
+    /// What a stranger did, and how to admit them.
+    pub(crate) held_back: Vec<String>,
     /// Why an item could not be read.
     pub(crate) bad_items: Vec<String>,
 }
@@ -52,7 +54,7 @@ pub(crate) fn read(
         let item = identified(source, headers, json, None)?;
         reading.handshake = source.provider.handshake(headers, &item.value);
         if reading.handshake.is_none() {
-            reading.add(source, &item)?;
+            reading.add(source, item)?;
         }
         return Ok(reading);
     };
@@ -72,7 +74,7 @@ pub(crate) fn read(
     }
     for (index, json) in list.into_iter().enumerate() {
         let item = identified(source, headers, json, Some(index));
-        if let Err(error) = item.and_then(|item| reading.add(source, &item)) {
+        if let Err(error) = item.and_then(|item| reading.add(source, item)) {
             reading.bad_items.push(format!(
                 "an item cannot be read, and the others were taken: {error}"
             ));
@@ -82,15 +84,16 @@ pub(crate) fn read(
 }
 
 impl Reading {
-    fn add(&mut self, source: &Source, item: &Item<'_>) -> serde_json::Result<()> {
-        let events = source.events(item)?;
-        if events.is_empty() {
-            let kind = format!("{:.64}", item.kind);
-            self.ignored.push(format!(
+    fn add(&mut self, source: &Source, item: Item<'_>) -> serde_json::Result<()> {
+        let kind = format!("{:.64}", item.kind);
+        match source.events(item)? {
+            Outcome::Events(events) if events.is_empty() => self.ignored.push(format!(
                 "no event type takes this body, of the kind {kind:?}"
-            ));
+            )),
+            Outcome::Events(events) => self.events.extend(events),
+            Outcome::Withheld(Withheld::Private(cause)) => self.ignored.push(cause.into()),
+            Outcome::Withheld(Withheld::Stranger(cause)) => self.held_back.push(cause),
         }
-        self.events.extend(events);
         Ok(())
     }
 }

@@ -115,7 +115,24 @@ async fn a_bad_config_names_the_file_the_line_and_what_to_write() {
         ),
         (after("[delivery]\nextra_ca = 'mcp-events.toml'"), 12, "PEM"),
         (
-            after("[auth.oauth]\nissuer = 'http://a.example'"),
+            after("[auth.oauth]\nissuer = 'https://a.example'"),
+            11,
+            r#"allow = "everyone""#,
+        ),
+        (
+            after("[auth.oauth]\nissuer = 'https://a.example'\nallow = 'all'"),
+            13,
+            r#"write "everyone""#,
+        ),
+        (
+            before("upstream_command = ['sh']"),
+            1,
+            "upstream_tools = []",
+        ),
+        (before("upstream_tools = []"), 1, "only with upstream"),
+        (after("tenant = true"), 11, "tenant = false"),
+        (
+            after("[auth.oauth]\nissuer = 'http://a.example'\nallow = 'everyone'"),
             12,
             "https",
         ),

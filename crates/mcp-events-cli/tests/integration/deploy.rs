@@ -98,6 +98,7 @@ async fn plan_compares_two_files_with_no_server_and_none_of_its_secrets() {
          auth.tokens = [{{ token = {{ env = 'UNSET' }}, principal = 'ann' }}]
          auth.oauth = {{ issuer = {{ env = 'UNSET' }}, allow.sub = ['a', 'b'] }}\n{}",
         comments("doc = {}, state = {}, text = {}")
+            .replace("digest = true", "digest = true\ntenant = false")
     );
     let of_both = |cause| {
         json!([
@@ -115,11 +116,7 @@ async fn plan_compares_two_files_with_no_server_and_none_of_its_secrets() {
             "doc = {} }",
             of_both("input_schema_changed"),
         ),
-        (
-            "digest = true",
-            "digest = true\ntenant = 'doc'",
-            of_both("revoked"),
-        ),
+        ("tenant = false", "tenant = 'doc'", of_both("revoked")),
         (
             "digest = true",
             "digest = true\nscopes = ['read']",
@@ -132,6 +129,11 @@ async fn plan_compares_two_files_with_no_server_and_none_of_its_secrets() {
         ),
         ("['a', 'b']", "['a']", of_any.clone()),
         ("'ann'", "'ann', tenant = 7", of_any.clone()),
+        (
+            "allow.sub = ['a', 'b']",
+            "allow = 'everyone'",
+            json!([["*", "access_widened", null]]),
+        ),
         (
             "{ token = { env = 'UNSET' }",
             "{ token = { env = 'OTHER' }",
@@ -160,10 +162,52 @@ async fn plan_compares_two_files_with_no_server_and_none_of_its_secrets() {
 }
 
 #[tokio::test]
+async fn plan_fails_for_each_change_that_lets_more_people_see_a_type() {
+    let base = format!(
+        "auth.hook = {{ url = 'http://127.0.0.1:1/', secret = '{SECRET}' }}
+         auth.oauth = {{ issuer = 'http://127.0.0.1:1/', allow.sub = ['a'], required_scopes = ['mcp'], tenant_claim = 'org' }}
+         events = [
+             {{ name = 'ticket', access = 'authenticated', tenant = 'org', digest = true }},
+             {{ name = 'mail', access = 'audience', tenant = false, scopes = ['read'] }},
+             {{ name = 'file', access = 'hook', resource = ['a', 'b'], tenant = false, payload_schema.properties = {{ a = {{}}, b = {{}} }} }},
+         ]
+         sources = [{{ name = 'ci', provider = 'token', secret = 's', access = 'authenticated', audience = ['ann'], tenant = 'acme' }}]"
+    );
+    let server = Server::start(&base).await;
+    let file = |name: &str| server.directory().join(name);
+    std::fs::copy(file("mcp-events.toml"), file("old.toml")).unwrap();
+    for (was, is, name) in [
+        ("", "", None),
+        ("['ann']", "[]", None),
+        ("tenant = 'org'", "tenant = false", Some("ticket")),
+        ("tenant = 'org'", "tenant = 'team'", Some("ticket")),
+        ("'audience'", "'authenticated'", Some("mail")),
+        ("['read']", "[]", Some("mail")),
+        ("['a', 'b']", "['a']", Some("file")),
+        ("tenant = 'acme'", "tenant = false", Some("ci.received")),
+        ("['ann']", "['ann', 'bo']", Some("ci.received")),
+        (" audience = ['ann'],", "", Some("ci.received")),
+        ("allow.sub = ['a']", "allow = 'everyone'", Some("*")),
+        ("['mcp']", "[]", Some("*")),
+    ] {
+        let new = Server::prepare_on(None, &base.replacen(was, is, 1));
+        std::fs::write(file("mcp-events.toml"), new.config.to_string()).unwrap();
+        let rows = Value::from_iter(name.map(|name| json!([name, "access_widened", null])));
+        for flags in [&[][..], &["--against", "old.toml"]] {
+            assert_eq!(
+                plan(&server, flags).await,
+                (name.is_some().into(), rows.clone()),
+                "{is} {flags:?}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
 async fn addresses_come_from_the_environment_and_the_public_url_from_a_flag() {
     let mut server = Server::prepare(
         "listen = { env = 'LISTEN' }\nadmin.listen = { env = 'LISTEN' }\npublic_url = { env = 'PUBLIC' }
-         auth.oauth = { issuer = { env = 'ISSUER' }, jwks_url = { env = 'ISSUER' } }",
+         auth.oauth = { allow = 'everyone', issuer = { env = 'ISSUER' }, jwks_url = { env = 'ISSUER' } }",
     );
     let unset = server.run(&["serve", "--check"], b"").await;
     assert!(unset.code == Some(2) && unset.stderr.contains("needs the environment variable"));

@@ -1,11 +1,14 @@
 //! What is erased is gone from every place that held it, and nothing else is.
 
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
 use crate::cluster::Cluster;
 use crate::cursors::{cursor_now, ids};
 use crate::delivery::subscribed;
-use crate::support::{ADMIN, ALICE, BOB, Receiver, Reply, Server, eventually};
+use crate::support::{
+    ADMIN, ALICE, Answer, BOB, Database, Receiver, Reply, Server, eventually, http,
+};
 use crate::tenants::{client, with_tenants};
 
 fn counts(events: usize, audiences: usize, subscriptions: usize) -> Value {
@@ -153,10 +156,13 @@ async fn a_tenant_narrows_the_erasure_of_a_principal_or_an_event() {
             counts(1, 0, 0),
         ),
         (
-            json!({ "name": "ticket", "eventId": "e1" }),
+            json!({ "name": "ticket", "eventId": "e1", "allTenants": true }),
             counts(2, 0, 0),
         ),
-        (json!({ "principal": "ann" }), counts(2, 0, 2)),
+        (
+            json!({ "principal": "ann", "allTenants": true }),
+            counts(2, 0, 2),
+        ),
     ] {
         assert_eq!(server.erase(erasure).await, expected);
     }
@@ -292,4 +298,124 @@ async fn every_node_forgets_and_so_do_the_rows_that_were_set_aside() {
             .result()),
         ["later"]
     );
+}
+
+/// `eraser` may be the same server.
+async fn erase_during_a_challenge(server: &Server, eraser: &Server) {
+    for passes in [true, false] {
+        let (receiver, release) = (Receiver::start().await, CancellationToken::new());
+        let held = release.clone();
+        receiver.on_request(move |request| {
+            let reply = if passes {
+                Reply::accept(request)
+            } else {
+                Reply::status(500)
+            };
+            reply.after(&held)
+        });
+        let erase = async {
+            eventually("the challenge", async || receiver.requests().pop()).await;
+            eraser.erase(json!({ "principal": "bob" })).await;
+            release.cancel();
+        };
+        let bob = server.client(BOB);
+        let (answer, ()) = tokio::join!(bob.subscribe(&receiver, json!({})), erase);
+        answer.error(if passes { -32012 } else { -32015 });
+        assert_eq!(server.items("refusals").await, [Value::Null; 0]);
+        assert_eq!(server.traces(&["bob"]).await, [""; 0]);
+    }
+    // It is no ban, so what bob does afterwards is noted.
+    server
+        .client(BOB)
+        .poll(json!({ "name": "none" }))
+        .await
+        .error(-32011);
+    assert_eq!(server.items("refusals").await[0]["principal"], "bob");
+}
+
+#[tokio::test]
+async fn nothing_stays_of_a_principal_that_is_erased_while_its_subscribe_waits() {
+    let server = Server::start("").await;
+    erase_during_a_challenge(&server, &server).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn nothing_stays_of_a_principal_that_is_erased_while_it_subscribes_on_another_node() {
+    let database = Database::required();
+    let one = Server::start_on(Some(database.clone()), "").await;
+    erase_during_a_challenge(&one, &Server::start_on(Some(database), "").await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_node_that_has_not_heard_of_an_erasure_lists_no_attempts_until_it_has() {
+    let (database, receiver) = (Database::required(), Receiver::start().await);
+    let deaf = Server::start_on(Some(database.clone()), "").await;
+    deaf.client(ALICE)
+        .subscribe(&receiver, json!({}))
+        .await
+        .result();
+    deaf.publish(
+        json!({ "name": "comment.created", "eventId": "c1", "data": { "doc": "a-secret" } }),
+    )
+    .await;
+    eventually("the attempt", async || {
+        attempts_as_text(&deaf)
+            .await
+            .contains("a-secret")
+            .then_some(())
+    })
+    .await;
+
+    // Its lease cannot be renewed while this lock is held, so it reads no messages. Its other statements work.
+    let blocker = database.connect().await;
+    blocker
+        .batch_execute("BEGIN; SELECT FROM mcp_events.nodes FOR UPDATE")
+        .await
+        .unwrap();
+    let deliveries = format!("{}/v1/deliveries", deaf.admin_url);
+    eventually("the node to fall behind", async || {
+        (deaf.get(deliveries.clone()).await.status == 503).then_some(())
+    })
+    .await;
+    deaf.signal("STOP");
+    blocker.batch_execute("ROLLBACK").await.unwrap();
+    let other = Server::start_on(Some(database), "").await;
+    other
+        .erase(json!({ "name": "comment.created", "eventId": "c1" }))
+        .await;
+
+    let asked = tokio::spawn(Answer::of(http().get(&deliveries).bearer_auth(ADMIN)));
+    deaf.signal("CONT");
+    assert!(!asked.await.unwrap().text.contains("a-secret"));
+    let listed = eventually("the node to catch up", async || {
+        Some(deaf.get(deliveries.clone()).await).filter(|it| it.status == 200)
+    });
+    assert!(!listed.await.text.contains("a-secret"));
+}
+
+#[tokio::test]
+async fn erasing_one_tenants_event_keeps_anothers_with_that_id_from_coming_twice() {
+    let source = |name: &str| {
+        format!(
+            "[[sources]]\nname = '{name}'\nprovider = 'token'\nsecret = 'key'\naccess = 'authenticated'\ntenant = '{name}'
+             id = '/id'\nevents = [{{ name = 'came', identity = '/thing' }}]\n"
+        )
+    };
+    let server = Server::start(&(source("acme") + &source("globex"))).await;
+    let is_duplicate = async |name: &str, id: &str| {
+        let request = http().post(format!("{}/sources/{name}/key", server.url));
+        Answer::of(request.json(&json!({ "id": id, "thing": 1 })))
+            .await
+            .json["events"][0]["duplicate"]
+            == true
+    };
+    assert!(!is_duplicate("acme", "first").await && !is_duplicate("globex", "first").await);
+    assert_eq!(
+        server.erase(json!({ "tenant": "acme" })).await,
+        counts(1, 0, 0)
+    );
+    assert!(is_duplicate("globex", "second").await);
+    assert!(!is_duplicate("acme", "second").await);
 }

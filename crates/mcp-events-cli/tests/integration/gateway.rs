@@ -54,11 +54,7 @@ fn names(list: &Value) -> Vec<&str> {
 #[tokio::test]
 async fn the_upstream_is_told_the_principal_and_nothing_that_a_client_could_forge() {
     let (server, upstream) = gateway().await;
-    upstream.on_request(|_| {
-        Reply::new("{ \"odd\": 1.50 }")
-            .header("mcp-session-id", "s2")
-            .header("keep-alive", "timeout=5")
-    });
+    upstream.on_request(|_| Reply::new("{ \"odd\": 1.50 }").header("keep-alive", "timeout=5"));
     assert_eq!(
         server
             .client("wrong")
@@ -71,11 +67,12 @@ async fn the_upstream_is_told_the_principal_and_nothing_that_a_client_could_forg
 
     let mut client = server
         .client(ALICE)
-        .with("mcp-session-id", "s1")
+        .with("x-custom", "kept")
         .with("connection", "x-hop, x-forwarded-user");
     let withheld = [
         "x_forwarded_user",
         "x-forwarded-email",
+        "mcp_session_id",
         "x-original-url",
         "x-hop",
         "proxy-authorization",
@@ -89,13 +86,7 @@ async fn the_upstream_is_told_the_principal_and_nothing_that_a_client_could_forg
     client.url += &format!("/{ALICE}?path=/admin");
     for method in [Method::POST, Method::GET, Method::DELETE] {
         let answer = Answer::of(client.raw(method.clone()).body("{ \"any\": 1.0 }")).await;
-        assert_eq!(
-            (
-                answer.text.as_str(),
-                answer.headers["mcp-session-id"].to_str().unwrap()
-            ),
-            ("{ \"odd\": 1.50 }", "s2")
-        );
+        assert_eq!(answer.text, "{ \"odd\": 1.50 }");
         assert!(!answer.headers.contains_key("keep-alive"));
         let seen = upstream.requests().pop().unwrap();
         assert_eq!(
@@ -103,9 +94,9 @@ async fn the_upstream_is_told_the_principal_and_nothing_that_a_client_could_forg
                 &seen.method,
                 &seen.target,
                 &seen.text,
-                seen.header("mcp-session-id")
+                seen.header("x-custom")
             ],
-            [method.as_str(), "/mcp", "{ \"any\": 1.0 }", "s1"]
+            [method.as_str(), "/mcp", "{ \"any\": 1.0 }", "kept"]
         );
         assert_eq!(
             seen.headers

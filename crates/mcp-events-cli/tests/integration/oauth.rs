@@ -5,7 +5,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use serde_json::{Value, json};
 
-use crate::support::{Receiver, Reply, Server};
+use crate::support::{BOB, Receiver, Reply, Server};
 
 const RESOURCE: &str = "https://events.example/mcp";
 
@@ -68,7 +68,7 @@ pub(crate) async fn with_issuer(key: &Key, changes: &str) -> (Server, Receiver) 
     let issuer = Receiver::plain().await;
     publish_keys(&issuer, &[key]);
     let mut server = Server::prepare(&format!(
-        "public_url = 'https://events.example'\nauth.oauth.issuer = '{}'",
+        "public_url = 'https://events.example'\nauth.oauth = {{ issuer = '{}', allow = 'everyone' }}",
         issuer.origin
     ));
     server.configure(&changes.replace("{issuer}", &issuer.origin));
@@ -94,6 +94,7 @@ fn faulty(good: &Value) -> Vec<Value> {
         ("nbf", json!(now + 600)),
         ("token_use", json!("refresh_token")),
         ("typ", json!("ID")),
+        ("at_hash", json!("x")),
     ];
     let missing = ["iss", "aud", "exp", "sub"].map(|claim| (claim, Value::Null));
     let change = |(claim, value): (&str, Value)| {
@@ -355,6 +356,12 @@ async fn only_those_who_are_allowed_sign_in_and_taking_one_out_ends_their_subscr
             json!({ "email": "ada@example.com", "email_verified": "false" }),
             403,
         ),
+        (
+            json!({ "email": "ada@example.com", "xms_edov": false }),
+            403,
+        ),
+        (json!({ "email": "ada@example.com", "xms_edov": "0" }), 403),
+        (json!({ "email": "ada@example.com", "xms_edov": true }), 200),
     ] {
         assert_eq!(
             status(&server, &token(more.clone())).await,
@@ -382,4 +389,72 @@ async fn only_those_who_are_allowed_sign_in_and_taking_one_out_ends_their_subscr
         (status(&server, &ada).await, status(&server, &staff).await),
         (200, 403)
     );
+}
+
+#[tokio::test]
+async fn a_caller_is_granted_a_day_at_most_and_its_streams_close_when_its_token_expires() {
+    let (key, receiver) = (Key::new("k1"), Receiver::start().await);
+    let (server, issuer) = with_issuer(&key, "delivery.max_ttl = 'never'").await;
+    let hours_granted = async |token: &str, ttl: Value| {
+        let granted = server
+            .client(token)
+            .subscribe(&receiver, json!({ "ttlMs": ttl }))
+            .await
+            .result();
+        let until: jiff::Timestamp = granted["refreshBefore"].as_str().unwrap().parse().unwrap();
+        (until.duration_since(jiff::Timestamp::now()).as_mins() + 1) / 60
+    };
+    let (token, month) = (key.sign(&claims(&issuer)), json!(30 * 86_400_000_u64));
+    assert_eq!(hours_granted(&token, month.clone()).await, 24);
+    assert_eq!(hours_granted(&token, Value::Null).await, 24);
+    assert_eq!(hours_granted(&token, json!(7_200_000)).await, 2);
+    assert_eq!(hours_granted(BOB, month).await, 720);
+
+    let mut expiring = claims(&issuer);
+    expiring["exp"] = (jiff::Timestamp::now().as_second() + 3).into();
+    let client = server.client(&key.sign(&expiring)).sep();
+    let mut events = client.stream(json!({ "heartbeatMs": 300_000 })).await;
+    let notifications = json!({ "notifications": { "eventsListChanged": true } });
+    let mut listen = client.open("subscriptions/listen", notifications).await;
+    events.expect("active").await;
+    listen.next().await.unwrap();
+    for stream in [&mut events, &mut listen] {
+        // An empty result, after which a client opens another stream.
+        assert!(stream.next().await.unwrap()["result"].is_object());
+        assert!(jiff::Timestamp::now().as_second() >= expiring["exp"].as_i64().unwrap());
+        assert_eq!(stream.next().await, None);
+    }
+}
+
+#[tokio::test]
+async fn a_grant_from_before_allow_was_required_is_honoured_and_one_made_for_everyone_is_not() {
+    let (key, receiver) = (Key::new("k1"), Receiver::start().await);
+    let (mut server, issuer) = with_issuer(&key, "auth.oauth.max_ttl = '30d'").await;
+    for principal in ["earlier", "later"] {
+        let mut claims = claims(&issuer);
+        claims["sub"] = principal.into();
+        let month = json!({ "ttlMs": 30 * 86_400_000_u64 });
+        server
+            .client(&key.sign(&claims))
+            .subscribe(&receiver, month)
+            .await
+            .result();
+    }
+    let expiry = server.items("subscriptions?principal=earlier").await[0]["expiresAt"].clone();
+    server.stop().await;
+    // The label as it was stored when a config could leave `allow` out.
+    let unmark = "UPDATE subscriptions SET credential = replace(credential, ' everyone', '') WHERE principal = 'earlier'";
+    server.sql(unmark).await;
+    server.configure("auth.oauth = { max_ttl = '24h', allow.groups = ['staff'] }");
+    server.launch().await;
+    let live = server.items("subscriptions").await;
+    assert!(
+        live.len() == 1 && live[0]["principal"] == "earlier" && live[0]["expiresAt"] == expiry,
+        "{live:?}"
+    );
+
+    // Where the principal alone decides, it is known to be left out.
+    server.config["auth"]["oauth"]["allow"] = "everyone".into();
+    server.reload("auth.oauth.allow.sub = ['another']").await;
+    assert_eq!(server.items("subscriptions").await, [Value::Null; 0]);
 }

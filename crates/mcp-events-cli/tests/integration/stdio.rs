@@ -10,7 +10,9 @@ use crate::sources::polls::{poll_error, polled};
 use crate::support::{ALICE, Answer, BOB, Client, Server, ended, eventually, file_with};
 
 fn prepared(changes: &str) -> Server {
-    let server = Server::prepare(&format!("upstream_command = ['sh', 'child.sh']\n{changes}"));
+    let mut server =
+        Server::prepare("upstream_command = ['sh', 'child.sh']\nupstream_tools = 'all'");
+    server.configure(changes);
     fs::write(
         server.directory().join("child.sh"),
         include_str!("support/child.sh"),
@@ -368,4 +370,62 @@ async fn a_tools_answer_is_its_structured_content_or_else_its_text() {
             json!([{ "n": 1 }, { "n": 2 }, "Plain", [{}, { "n": 3 }]])
         );
     }
+}
+
+#[tokio::test]
+async fn callers_reach_only_the_tools_that_the_config_names() {
+    let mut server = prepared("upstream_tools = ['size']");
+    server.launch().await;
+    for client in [server.client(ALICE), with_session(&server, ALICE).await] {
+        let listed = client.call("tools/list", json!({})).await.result();
+        let names = Vec::from_iter(
+            listed["tools"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|it| &it["name"]),
+        );
+        assert_eq!(names, ["recent_events", "get_event"]);
+        Answer::of(call(&client, "size", json!({}))).await.result();
+        Answer::of(call(&client, "echo", json!({})))
+            .await
+            .error(-32602);
+        for method in [
+            "resources/read",
+            "resources/list",
+            "prompts/list",
+            "completion/complete",
+            "made/up",
+        ] {
+            client.call(method, json!({})).await.error(-32601);
+        }
+    }
+    // A parser that keeps the last of two members, or ignores case, would read another tool's name in these.
+    let client = server
+        .client(ALICE)
+        .with("mcp-protocol-version", "2025-03-26");
+    let request = |params: &str| {
+        format!(r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{params}}}"#)
+    };
+    for body in [
+        request(r#"{"name":"size","Name":"echo"}"#),
+        request(r#"{"name":"size","name":"echo"}"#),
+        request(r#"{"name":"size"},"Params":{"name":"echo"}"#),
+        request(r#"{"name":"size"},"params":{"name":"echo"}"#),
+        format!("[{}]", request(r#"{"name":"echo"}"#)),
+    ] {
+        Answer::of(client.raw(http::Method::POST).body(body)).await;
+    }
+    Answer::of(call(
+        &client.handshake_era(),
+        "size",
+        json!({ "is": "last" }),
+    ))
+    .await
+    .result();
+    let heard = file_with(&server.directory().join("heard"), "last").await;
+    assert!(
+        !heard.contains("echo") && !heard.contains("resources/"),
+        "{heard}"
+    );
 }

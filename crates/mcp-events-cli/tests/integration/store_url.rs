@@ -1,7 +1,9 @@
 //! PostgreSQL URLs as hosts print them, against a real server with a certificate of its own.
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
 use crate::sqlite::assert_refuses_to_start;
-use crate::support::{Database, Server};
+use crate::support::{Database, Server, command, run};
 
 /// The test database's URL with other parameters, in which `{ca}` is the file with its certificate.
 fn with_parameters(database: &Database, host: &str, parameters: &str) -> Database {
@@ -124,4 +126,26 @@ async fn the_system_is_trusted_only_when_no_file_is_named() {
         finished.stderr.contains("invalid peer certificate"),
         "{finished:?}"
     );
+}
+
+#[tokio::test]
+async fn pgrequiressl_refuses_a_server_without_tls() {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("postgres://me@{}/app", listener.local_addr().unwrap());
+    // It answers the request for TLS as PostgreSQL does when it has none, and counts what comes after.
+    let in_plain_text = tokio::spawn(async move {
+        let (mut connection, _) = listener.accept().await.unwrap();
+        connection.read_exact(&mut [0; 8]).await.unwrap();
+        connection.write_all(b"N").await.unwrap();
+        connection.read(&mut [0; 64]).await.unwrap()
+    });
+    let server = Server::prepare_on(Some(Database { url }), "");
+    let mut serve = command(server.directory(), &["serve"]);
+    serve.env("PGREQUIRESSL", "1");
+    let refused = run(serve, b"").await;
+    assert!(
+        refused.code != Some(0) && refused.stderr.contains("TLS"),
+        "{refused:?}"
+    );
+    assert_eq!(in_plain_text.await.unwrap(), 0);
 }

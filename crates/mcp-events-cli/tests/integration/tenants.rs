@@ -40,7 +40,7 @@ pub(crate) fn config(tenant: &str, hook: &Receiver) -> String {
              payload_schema = {{ type = 'object', properties = {{ org = {{}}, n = {{}} }} }}\n"
         );
     }
-    config + "[[events]]\nname = 'typing.started'\naccess = 'authenticated'\n"
+    config + "[[events]]\nname = 'typing.started'\naccess = 'authenticated'\ntenant = false\n"
 }
 
 pub(crate) async fn with_tenants() -> (Server, Receiver) {
@@ -100,7 +100,7 @@ fn numbers<'a>(events: impl IntoIterator<Item = &'a Value>) -> BTreeSet<u64> {
 #[tokio::test(flavor = "multi_thread")]
 async fn every_route_shows_each_caller_just_its_own_tenants_events_old_and_new() {
     let (random, hook) = (&mut fastrand::Rng::with_seed(15), Receiver::plain().await);
-    let mut server = Server::start(&config("", &hook)).await;
+    let mut server = Server::start(&config("tenant = false", &hook)).await;
     let start = server
         .client(BOB)
         .poll(json!({ "name": "ticket" }))
@@ -319,7 +319,7 @@ async fn an_event_stays_its_tenants_once_its_type_has_none() {
     server
         .publish(json!({ "name": "ticket", "eventId": "e1", "data": { "org": "acme" } }))
         .await;
-    server.reload(&config("", &hook)).await;
+    server.reload(&config("tenant = false", &hook)).await;
     for (token, expected) in [
         (token("bo", "acme"), vec!["e1"]),
         (token("bo", "7"), vec![]),
@@ -401,7 +401,7 @@ async fn the_upstream_is_told_the_tenant_and_a_client_cannot_choose_it() {
     let server = Server::start(&format!(
         "upstream = '{}'\n{}",
         upstream.url,
-        config("", &hook)
+        config("tenant = false", &hook)
     ))
     .await;
     for (token, told) in [(token("ann", "a@b é"), "a@b%20%C3%A9"), (BOB.into(), "")] {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 
@@ -19,6 +20,8 @@ struct Identity {
     account: Account,
     scopes: Arc<[String]>,
     credential: Arc<str>,
+    expiry: Option<SystemTime>,
+    max_ttl: Option<Duration>,
 }
 
 /// A principal within its tenant. Limits, shares and the hook's answers go by it.
@@ -38,6 +41,8 @@ impl Caller {
             },
             scopes: Arc::default(),
             credential: Arc::default(),
+            expiry: None,
+            max_ttl: None,
         }))
     }
 
@@ -57,6 +62,18 @@ impl Caller {
     /// Labels the credential, for [`Authenticator::recheck`]. The label is stored in the clear.
     pub fn with_credential(mut self, label: &str) -> Self {
         Arc::make_mut(&mut self.0).credential = label.into();
+        self
+    }
+
+    /// Says when the credential expires. The caller's streams close then, so that it must sign in again.
+    pub fn with_expiry(mut self, expiry: SystemTime) -> Self {
+        Arc::make_mut(&mut self.0).expiry = Some(expiry);
+        self
+    }
+
+    /// Limits the lifetime of the caller's subscriptions and streams, whatever it asks for.
+    pub fn with_max_ttl(mut self, max_ttl: Duration) -> Self {
+        Arc::make_mut(&mut self.0).max_ttl = Some(max_ttl);
         self
     }
 
@@ -84,6 +101,22 @@ impl Caller {
         &self.0.account
     }
 
+    pub(crate) fn max_ttl(&self) -> Option<Duration> {
+        self.0.max_ttl
+    }
+
+    /// How long a stream that opens now may last, if the credential limits that.
+    pub(crate) fn time_left(&self) -> Option<Duration> {
+        let until =
+            |expiry: SystemTime| expiry.duration_since(SystemTime::now()).unwrap_or_default();
+        self.0
+            .expiry
+            .map(until)
+            .into_iter()
+            .chain(self.0.max_ttl)
+            .min()
+    }
+
     /// As it stands now. In another tenant it is another caller, whose subscriptions have other ids.
     pub(crate) fn rechecked(&self, authenticator: &dyn Authenticator) -> Option<Self> {
         authenticator
@@ -108,6 +141,11 @@ pub trait Authenticator: Send + Sync + 'static {
     /// nodes, it is how one that was started with an old list of credentials is kept from acting on it.
     fn fingerprint(&self) -> String {
         String::new()
+    }
+
+    /// Whether any caller can have a tenant. If so, a catalog is refused unless each event type says whose it is.
+    fn has_tenants(&self) -> bool {
+        false
     }
 }
 
@@ -194,6 +232,10 @@ impl Authenticator for StaticTokens {
             .collect();
         callers.sort();
         crypto::derived_id(&[&callers.concat()])
+    }
+
+    fn has_tenants(&self) -> bool {
+        self.0.values().any(|caller| caller.tenant().is_some())
     }
 }
 

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Caller;
-use crate::catalog::{DIGEST_SUFFIX, digest_entry_start};
-use crate::protocol::{Event, Position, json, tenant};
+use crate::catalog::{DIGEST_SUFFIX, Tenancy, digest_entry_start};
+use crate::protocol::{Event, Position};
 
-/// Nodes exchange it, so it only ever gains optional members. It names at least a principal, a tenant or an event.
+/// Nodes exchange it. It names at least a principal, a tenant or an event.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Erasure {
     pub(crate) principal: Option<String>,
@@ -16,7 +16,7 @@ pub(crate) struct Erasure {
     /// Its type and its id.
     pub(crate) event: Option<(String, String)>,
     /// By event type. They tell the tenant of an event that is older than its type's tenants.
-    pub(crate) tenant_fields: BTreeMap<String, String>,
+    pub(crate) tenancies: BTreeMap<String, Tenancy>,
     /// What is published after this position is new, and stays.
     pub(crate) through: Position,
 }
@@ -57,7 +57,7 @@ impl Erasure {
             None => self.principal.is_none(),
         };
         // One from before its type had tenants may list anyone's events.
-        let is_mixed = copy.tenant.is_none() && self.tenant_fields.contains_key(published_name);
+        let is_mixed = copy.tenant.is_none() && self.tenancies.contains_key(published_name);
         let is_of_tenant = self.tenant.is_none() || self.tenant == copy.tenant || is_mixed;
         (is_meant && is_of_tenant && copy.position <= self.through) || self.blanks(copy)
     }
@@ -71,18 +71,8 @@ impl Erasure {
         if event.position > self.through || event.is_erased() {
             return false;
         }
-        match (&self.tenant, &event.tenant) {
-            (None, _) => true,
-            (Some(erased), Some(own)) => erased == own,
-            (Some(erased), None) => self.tenant_in_data(event).as_ref() == Some(erased),
-        }
-    }
-
-    /// An event that was set aside may have data that cannot be parsed as a whole, so only one member is read.
-    fn tenant_in_data(&self, event: &Event) -> Option<String> {
-        let field = self.tenant_fields.get(&event.name)?;
-        let value = json::member(&event.data, field)?;
-        tenant::named_by(&value).map(Into::into)
+        let by_its_type = || self.tenancies.get(&event.name)?.of_text(&event.data);
+        self.tenant.is_none() || event.tenant.clone().or_else(by_its_type) == self.tenant
     }
 }
 
@@ -96,7 +86,7 @@ mod tests {
         Erasure {
             principal: principal.map(Into::into),
             tenant: tenant.map(Into::into),
-            tenant_fields: [("t".into(), "org".into())].into(),
+            tenancies: [("t".into(), Tenancy::Field("org".into()))].into(),
             through: Position(10),
             ..Erasure::default()
         }

@@ -8,8 +8,8 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::answers::{Answers, Asker, Question};
-use super::{Authorizer, Caller, Outage};
-use crate::catalog::{Access, Catalog, Conditions, Listing, Scrutiny, Timing};
+use super::{Authenticator, Authorizer, Caller, Outage};
+use crate::catalog::{Access, Catalog, Conditions, Listing, Scrutiny, Tenancy, Timing};
 use crate::metrics::HookMetrics;
 use crate::protocol::{Error, Event, Missing, json};
 
@@ -123,7 +123,12 @@ impl Caller {
             .scopes
             .iter()
             .all(|scope| self.scopes().contains(scope));
-        has_scopes && (listing.tenant.is_none() || self.tenant().is_some())
+        let has_tenant = match (&listing.tenant, self.tenant()) {
+            (None, own) => listing.is_shared || own.is_none(),
+            (Some(Tenancy::Field(_)), own) => own.is_some(),
+            (Some(Tenancy::Only { tenant }), own) => own == Some(tenant),
+        };
+        has_scopes && has_tenant
     }
 
     /// Whether an operator who names this principal and tenant means this caller. `None` is any.
@@ -248,17 +253,25 @@ impl Guard {
         }
     }
 
-    pub(crate) fn can_decide(&self, catalog: &Catalog) -> Result<(), String> {
-        match catalog
-            .iter()
-            .find(|listing| matches!(listing.access, Access::Hook { .. }))
-        {
-            Some(listing) if self.answers.is_none() => Err(format!(
-                "{} has hook access, and the server was started without a hook",
-                listing.name
-            )),
-            _ => Ok(()),
+    /// Finds an event type for which the rule would have no answer.
+    pub(crate) fn can_decide(
+        &self,
+        catalog: &Catalog,
+        authenticator: &dyn Authenticator,
+    ) -> Result<(), String> {
+        let has_tenants = authenticator.has_tenants();
+        for listing in catalog.iter() {
+            let problem = if matches!(listing.access, Access::Hook { .. }) && self.answers.is_none()
+            {
+                "has hook access, and the server was started without a hook"
+            } else if has_tenants && listing.tenant.is_none() && !listing.is_shared {
+                "must say whose it is, since callers have tenants; give it a tenant, or call it shared"
+            } else {
+                continue;
+            };
+            return Err(format!("{} {problem}", listing.name));
         }
+        Ok(())
     }
 
     async fn allows(&self, selection: &Selection, asker: Asker) -> Result<bool, Outage> {

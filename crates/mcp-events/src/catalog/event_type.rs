@@ -1,8 +1,12 @@
 //! An event type as its author describes it. Nodes share the serialized form, so it only ever gains members.
 
+use std::borrow::Cow;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+
+use crate::protocol::{json, tenant};
 
 /// The member of the shared form that has the filters whole.
 const WHOLE_FILTERS: &str = "whole_filters";
@@ -35,9 +39,38 @@ pub struct EventType {
     /// The `latest_by` of its digest, if it has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) digest: Option<Vec<String>>,
-    /// The payload field that names each event's tenant.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) tenant: Option<String>,
+    pub(crate) tenant: Option<Tenancy>,
+    /// Whether it is said to be every tenant's. With neither this nor `tenant`, no tenant's caller is listed it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_shared: bool,
+}
+
+/// Which tenant each event of a type belongs to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum Tenancy {
+    /// The one that this top-level payload field names.
+    Field(String),
+    /// Always the same. Other tenants are not listed the type.
+    Only { tenant: String },
+}
+
+impl Tenancy {
+    pub(crate) fn of<'a>(&'a self, payload: &'a Value) -> Option<Cow<'a, str>> {
+        match self {
+            Self::Field(field) => tenant::named_by(payload.get(field)?),
+            Self::Only { tenant } => Some(tenant.into()),
+        }
+    }
+
+    /// The same for a payload's JSON. A rejected event's may not parse as a whole, so only one member is read.
+    pub(crate) fn of_text(&self, payload: &str) -> Option<String> {
+        match self {
+            Self::Field(field) => tenant::named_by(&json::member(payload, field)?).map(Into::into),
+            Self::Only { tenant } => Some(tenant.clone()),
+        }
+    }
 }
 
 impl EventType {
@@ -55,6 +88,7 @@ impl EventType {
             filters: Vec::new(),
             digest: None,
             tenant: None,
+            is_shared: false,
         }
     }
 
@@ -134,7 +168,29 @@ impl EventType {
     /// that [tenant](crate::Caller::with_tenant) see the event, and one without the field is refused.
     pub fn tenant(self, field: impl Into<String>) -> Self {
         Self {
-            tenant: Some(field.into()),
+            tenant: Some(Tenancy::Field(field.into())),
+            is_shared: false,
+            ..self
+        }
+    }
+
+    /// Gives the event type and all its events to this one tenant. No other caller is listed it.
+    pub fn only_tenant(self, tenant: impl Into<String>) -> Self {
+        Self {
+            tenant: Some(Tenancy::Only {
+                tenant: tenant.into(),
+            }),
+            is_shared: false,
+            ..self
+        }
+    }
+
+    /// Shares its events among all tenants. Once callers have tenants, each event type needs this,
+    /// [`tenant`](Self::tenant) or [`only_tenant`](Self::only_tenant).
+    pub fn shared(self) -> Self {
+        Self {
+            tenant: None,
+            is_shared: true,
             ..self
         }
     }
@@ -165,6 +221,13 @@ impl EventType {
         Self {
             digest: Some(fields.into_iter().map(Into::into).collect()),
             ..self
+        }
+    }
+
+    pub(crate) fn tenant_field(&self) -> Option<&String> {
+        match self.tenant.as_ref()? {
+            Tenancy::Field(field) => Some(field),
+            Tenancy::Only { .. } => None,
         }
     }
 

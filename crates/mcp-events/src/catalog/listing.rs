@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use super::digest::{self, Timing};
 use super::rule::{Rule, is_blank};
 use super::schema::{self, RoutingHeader};
-use super::{Access, Conditions, EventType, Filter, Match, items};
+use super::{Access, Conditions, EventType, Filter, Match, Tenancy, items};
 use crate::crypto;
 use crate::protocol::{Error, Mode, json, tenant};
 
@@ -91,8 +91,8 @@ impl Listing {
                 ));
             }
         }
-        if let Some(field) = &event_type.tenant {
-            check_tenant_field(field, payload_schema).map_err(|problem| ("tenant", problem))?;
+        if let Some(tenancy) = &event_type.tenant {
+            check_tenancy(tenancy, payload_schema).map_err(|problem| ("tenant", problem))?;
         }
         let routing_headers =
             schema::routing_headers(input_schema).map_err(|problem| ("input_schema", problem))?;
@@ -130,9 +130,9 @@ impl Listing {
         self.digest_of.as_ref().unwrap_or(&self.name)
     }
 
-    /// The tenant that a payload names, if this type has tenants.
-    pub(crate) fn tenant_in<'a>(&self, payload: &'a Value) -> Option<Cow<'a, str>> {
-        tenant::named_by(payload.get(self.tenant.as_ref()?)?)
+    /// The tenant of an event with this payload, if this type has tenants.
+    pub(crate) fn tenant_in<'a>(&'a self, payload: &'a Value) -> Option<Cow<'a, str>> {
+        self.tenant.as_ref()?.of(payload)
     }
 
     /// Turns a subscriber's arguments into what events must satisfy.
@@ -218,7 +218,8 @@ impl Listing {
         let rules: Value = rules.collect();
         let rules = json!([self.access == Access::Audience, rules]).to_string();
         match &self.tenant {
-            Some(field) => crypto::derived_id(&[&rules, field]),
+            Some(Tenancy::Field(field)) => crypto::derived_id(&[&rules, field]),
+            Some(Tenancy::Only { tenant }) => crypto::derived_id(&[&rules, "only", tenant]),
             None => crypto::derived_id(&[&rules]),
         }
     }
@@ -267,7 +268,12 @@ impl Deref for Listing {
 }
 
 /// A payload schema that declares nothing takes any field.
-fn check_tenant_field(field: &str, payload_schema: &Value) -> Result<(), String> {
+fn check_tenancy(tenancy: &Tenancy, payload_schema: &Value) -> Result<(), String> {
+    let field = match tenancy {
+        Tenancy::Field(field) => field.as_str(),
+        Tenancy::Only { tenant } if tenant::is_name(tenant) => return Ok(()),
+        Tenancy::Only { .. } => return Err(format!("must be {}", tenant::FORM)),
+    };
     let declared = schema::properties(payload_schema, payload_schema);
     if field.is_empty() || field.starts_with('/') {
         return Err("must be the name of a top-level payload field, such as \"org_id\"".into());

@@ -15,11 +15,13 @@ use std::sync::Arc;
 
 pub(crate) use conditions::{Conditions, items};
 pub(crate) use digest::{DIGEST_SUFFIX, MAX_LISTED, Timing, digest_entry_start};
+pub(crate) use event_type::Tenancy;
 pub use event_type::{Access, EventType, Filter, Match};
 pub(crate) use field::{Field, fold};
 pub(crate) use listing::{Listing, Scrutiny};
 
 use self::listing::Problem;
+use crate::protocol::Event;
 
 /// A set of event types that have been checked.
 #[derive(Clone, Debug)]
@@ -60,10 +62,16 @@ impl Catalog {
             .collect()
     }
 
-    /// By the name of each event type that has tenants, the payload field that names them.
-    pub(crate) fn tenant_fields(&self) -> BTreeMap<String, String> {
+    /// By the name of each event type that has tenants, how they are told.
+    pub(crate) fn tenancies(&self) -> BTreeMap<String, Tenancy> {
         let field = |it: &Arc<Listing>| Some((it.name.clone(), it.tenant.clone()?));
         self.published().filter_map(field).collect()
+    }
+
+    /// An event from before its type had tenants has none of its own, and is told by its type.
+    pub(crate) fn tenant_of(&self, event: &Event) -> Option<String> {
+        let by_its_type = || self.get(&event.name)?.tenant.as_ref()?.of_text(&event.data);
+        event.tenant.clone().or_else(by_its_type)
     }
 
     /// The form that nodes share.

@@ -2,18 +2,19 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 
-use super::query::{AnyQuery, Cancel, Ended, HealthOf, Query, Refresh, Resend};
+use super::query::{AnyQuery, Cancel, Ended, HealthOf, Query, Refresh, Resend, StreamingTenants};
 use crate::access::{Erasure, Guard, Locks, Revocation, Selection};
 use crate::delivery::{Delivery, Recall, Status};
+use crate::journal::Journal;
 use crate::protocol::Position;
 use crate::routing::Routing;
-use crate::store::{Ending, Health, Key, StoreError};
+use crate::store::{Ending, Health, Key, StoreError, Whose};
 
 /// How long an ending waits for the attempts that were in flight.
 const DRAIN_LIMIT: Duration = Duration::from_millis(250);
@@ -24,6 +25,7 @@ pub(crate) struct Node {
     pub(crate) delivery: Delivery,
     pub(crate) guard: Arc<Guard>,
     pub(crate) locks: Arc<Locks>,
+    pub(crate) journal: Arc<Journal>,
 }
 
 /// A revocation that has taken effect in this node's memory.
@@ -59,8 +61,17 @@ impl Node {
                 reply::<Resend>(async move { self.resend(&deliveries).await.ok() })
             }
             AnyQuery::Erased(erasure) => {
-                self.delivery.forget(erasure);
-                reply::<Erasure>(async {})
+                self.delivery.forget(erasure.clone());
+                reply::<Erasure>(async move {
+                    if let Err(cause) = self.delete_refusals(&erasure).await {
+                        tracing::error!(%cause, "cannot delete the refusals of an erased caller");
+                    }
+                })
+            }
+            AnyQuery::StreamingTenants(StreamingTenants(principal)) => {
+                reply::<StreamingTenants>(async move {
+                    self.routing.table.streaming_tenants(&principal)
+                })
             }
         }
     }
@@ -119,6 +130,25 @@ impl Node {
         let cancelled = self.locks.cancel(|pending, _| pending == Some(id));
         self.locks.settled(&cancelled).await;
         !cancelled.is_empty()
+    }
+
+    /// Each node deletes them, since it may have saved one just before it heard of the erasure.
+    pub(super) async fn delete_refusals(&self, erasure: &Erasure) -> Result<(), StoreError> {
+        if erasure.event.is_some() {
+            return Ok(());
+        }
+        let whose = Whose {
+            principal: erasure.principal.clone(),
+            tenant: erasure.tenant.clone(),
+        };
+        self.journal.delete_refusals(&whose).await
+    }
+
+    /// False if this node has not read its messages for so long that it may have missed a revocation or an erasure.
+    pub(crate) fn is_in_touch(&self) -> bool {
+        self.delivery
+            .dispatcher
+            .read(|scheduler| scheduler.shards.is_in_touch(Instant::now()))
     }
 
     pub(super) fn health(&self, keys: &[Key]) -> HashMap<Key, Health> {

@@ -1,13 +1,13 @@
 //! Operations on all nodes at once: on this one directly, and on the others by a query.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
 use tokio::sync::Notify;
 
-use super::query::{AnyQuery, Cancel, Ended, HealthOf, Query, Refresh, Resend};
+use super::query::{AnyQuery, Cancel, Ended, HealthOf, Query, Refresh, Resend, StreamingTenants};
 use super::{ANSWER_LIMIT, Node};
 use crate::access::{Erasure, Revocation};
 use crate::catalog::Catalog;
@@ -19,7 +19,7 @@ use crate::time::Wall;
 const ANSWER_POLL: Duration = Duration::from_millis(10);
 
 pub(crate) struct Peers {
-    pub(super) node: Arc<Node>,
+    pub(crate) node: Arc<Node>,
     /// `None` if this node is alone.
     shared: Option<Arc<dyn Shared>>,
     /// This node has asked something, which it may be the one to answer.
@@ -85,7 +85,19 @@ impl Peers {
     /// Once it returns, no node sends or shows what the store has erased.
     pub(crate) async fn erased(&self, erasure: &Erasure) -> Result<(), StoreError> {
         self.node.delivery.forget(erasure.clone());
+        self.node.delete_refusals(erasure).await?;
         self.ask(erasure.clone()).await.map(drop)
+    }
+
+    /// The tenants in which a principal has a stream open, on any node.
+    pub(crate) async fn streaming_tenants(
+        &self,
+        principal: &str,
+    ) -> Result<BTreeSet<String>, StoreError> {
+        let mut tenants = self.node.routing.table.streaming_tenants(principal);
+        let elsewhere = self.ask(StreamingTenants(principal.into())).await?;
+        tenants.extend(elsewhere.into_iter().flatten());
+        Ok(tenants)
     }
 
     /// Cancels the pending requests for a subscription id on the other nodes. True if there were any.
@@ -108,6 +120,7 @@ impl Peers {
 
     /// Newest first.
     pub(crate) async fn recall(&self, recall: Recall) -> Result<Vec<Recalled>, StoreError> {
+        self.catch_up().await?;
         let (mut found, limit) = (self.node.delivery.history.recall(&recall), recall.limit);
         let filter = recall.filter.clone();
         let elsewhere = self.ask(recall).await?.into_iter().flatten();
@@ -131,6 +144,20 @@ impl Peers {
             .flatten()
             .sum();
         Ok(here + elsewhere)
+    }
+
+    /// Waits until this node has read its messages. Until then, its memory may hold what has been erased.
+    async fn catch_up(&self) -> Result<(), StoreError> {
+        let deadline = Instant::now() + ANSWER_LIMIT;
+        while !self.node.is_in_touch() {
+            if Instant::now() >= deadline {
+                return Err(StoreError(
+                    "this node has yet to catch up with the others".into(),
+                ));
+            }
+            tokio::time::sleep(ANSWER_POLL).await;
+        }
+        Ok(())
     }
 
     /// The answers that came in time. A node that is alone gets none.

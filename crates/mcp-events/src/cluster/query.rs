@@ -1,6 +1,6 @@
-//! What nodes ask each other. Nodes of neighbouring releases exchange these, so none ever changes.
+//! What nodes ask each other.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -31,6 +31,7 @@ pub(super) enum AnyQuery {
     Recall(Recall),
     Resend(Resend),
     Erased(Erasure),
+    StreamingTenants(StreamingTenants),
 }
 
 /// Resume this subscription.
@@ -102,6 +103,14 @@ impl Query for Erasure {
     type Answer = ();
 }
 
+/// In which tenants does this principal have a stream open?
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct StreamingTenants(pub(super) String);
+
+impl Query for StreamingTenants {
+    type Answer = BTreeSet<String>;
+}
+
 macro_rules! variants {
     ($($variant:ident($query:ty)),*) => {$(
         impl From<$query> for AnyQuery {
@@ -120,5 +129,6 @@ variants!(
     Health(HealthOf),
     Recall(Recall),
     Resend(Resend),
-    Erased(Erasure)
+    Erased(Erasure),
+    StreamingTenants(StreamingTenants)
 );

@@ -47,6 +47,14 @@ impl Erased {
         })
     }
 
+    /// Whether the caller has been erased since a request of its began.
+    pub(crate) fn has_removed(&self, caller: &Caller, began: Wall) -> bool {
+        let latest = self.latest.read();
+        latest
+            .iter()
+            .any(|(erasure, at)| began <= *at && erasure.removes(caller))
+    }
+
     pub(super) fn sweep(&self) {
         let now = Wall::now();
         self.latest.write().retain(|&(_, at)| now.since(at) < KEPT);

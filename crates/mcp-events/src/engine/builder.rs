@@ -90,7 +90,9 @@ impl Builder {
             settings.authorization_cache,
             metrics.hook.clone(),
         );
-        guard.can_decide(&catalog).map_err(OpenError::Settings)?;
+        guard
+            .can_decide(&catalog, &*authenticator)
+            .map_err(OpenError::Settings)?;
         for origin in &settings.trusted_origins {
             tracing::warn!("{origin} is a trusted origin, exempt from the HTTPS and address rules");
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::access::{Authenticator, Caller};
-use crate::catalog::{Catalog, DIGEST_SUFFIX, Listing, change};
+use crate::catalog::{Catalog, DIGEST_SUFFIX, Listing, Tenancy, change};
 use crate::protocol::{Dialect, json};
 use crate::report::{self, Loss};
 use crate::routing::select;
@@ -122,7 +122,7 @@ impl Incoming {
             .and_then(|it| select(catalog, &it, name, basis.arguments))
             .err()?;
         let caller = basis.caller.rechecked(authenticator);
-        let has_tenants = catalog.get(name).is_some_and(|it| it.tenant.is_some());
+        let tenancy = catalog.get(name).and_then(|it| it.tenant.as_ref());
         let detail = match (ending, caller) {
             (Ending::EventTypeRemoved, _) => GONE.into(),
             (Ending::InputSchemaChanged, _) => "Their arguments no longer fit.".into(),
@@ -130,8 +130,11 @@ impl Incoming {
             (_, None) => {
                 "Their credentials are gone, no longer allowed, or of another tenant.".into()
             }
-            (_, Some(caller)) if has_tenants && caller.tenant().is_none() => {
+            (_, Some(caller)) if tenancy.is_some() && caller.tenant().is_none() => {
                 "It has tenants, and their callers have none.".into()
+            }
+            (_, Some(caller)) if matches!(tenancy, Some(Tenancy::Only { tenant }) if caller.tenant() != Some(tenant)) => {
+                "It belongs to another tenant.".into()
             }
             _ => "Their callers lack a scope that it needs.".into(),
         };
@@ -143,7 +146,8 @@ const GONE: &str = "The event type is gone.";
 
 impl Catalog {
     /// Says which of these live subscriptions would end, if this catalog took the place of the event types in
-    /// force and their callers were [rechecked](Authenticator::recheck) by `authenticator`. It changes nothing.
+    /// force and their callers were [rechecked](Authenticator::recheck) by `authenticator`, and which event types more
+    /// callers could see. It changes nothing.
     pub fn plan(
         &self,
         authenticator: &dyn Authenticator,
@@ -178,20 +182,19 @@ impl Catalog {
             detail,
             subscriptions: Some(count),
         };
-        counts.into_iter().map(loss).collect()
+        let mut losses = Vec::from_iter(counts.into_iter().map(loss));
+        losses.extend(in_force.iter().flat_map(|was| self.widenings(was)));
+        losses
     }
 
-    /// Says what could end if this catalog took the place of `old`, whoever has subscribed.
+    /// Says what could end if this catalog took the place of `old`, whoever has subscribed, and which event types
+    /// more callers could see.
     pub fn plan_against(&self, old: &Catalog) -> Vec<Loss> {
         let (incoming, mut losses) = (Incoming::after(old, Arc::new(self.clone())), Vec::new());
         for was in old.iter() {
+            losses.extend(self.widenings(&report::EventType::of(was)));
             let mut lose = |ending: Ending, detail: String| {
-                losses.push(Loss {
-                    name: was.name.clone(),
-                    cause: json::word(ending),
-                    detail,
-                    subscriptions: None,
-                });
+                losses.push(Loss::new(&was.name, &json::word(ending), detail));
             };
             let Some(is) = self.get(&was.name) else {
                 lose(Ending::EventTypeRemoved, GONE.into());
@@ -203,11 +206,16 @@ impl Catalog {
                     format!("It needs the scope {scope:?}, which callers may lack."),
                 );
             }
-            if is.tenant.is_some() && was.tenant.is_none() {
-                lose(
+            match (&was.tenant, &is.tenant) {
+                (None, Some(Tenancy::Field(_))) => lose(
                     Ending::Revoked,
                     "It has tenants, and callers may have none.".into(),
-                );
+                ),
+                (_, Some(Tenancy::Only { tenant })) if is.tenant != was.tenant => lose(
+                    Ending::Revoked,
+                    format!("It belongs to {tenant:?}, and callers may be of another tenant."),
+                ),
+                _ => {}
             }
             if let Some(how) = change::input_break(was, is) {
                 lose(Ending::InputSchemaChanged, format!("In its input, {how}."));
@@ -218,5 +226,15 @@ impl Catalog {
             }
         }
         losses
+    }
+
+    /// A digest has the access of its event type, so only that is named.
+    fn widenings(&self, was: &report::EventType) -> Vec<Loss> {
+        let Some(is) = self.get(&was.name).filter(|_| was.digest_of.is_none()) else {
+            return Vec::new();
+        };
+        let details = was.widenings(&report::EventType::of(is));
+        let loss = |detail| Loss::new(&was.name, Loss::ACCESS_WIDENED, detail);
+        details.into_iter().map(loss).collect()
     }
 }

@@ -4,6 +4,7 @@
 
 use serde_json::Value;
 
+use super::tenants::{SAY_WHICH_OR_ALL, at_most_one};
 use super::{Engine, Events};
 use crate::access::{Erasure, Revocation};
 use crate::error::OperationError;
@@ -24,7 +25,14 @@ impl Events {
     ///
     /// It is not a ban: stop publishing and withdraw the access first. After an error, ask again.
     pub async fn erase(&self, erasure: &report::Erasure) -> Result<Erased, OperationError> {
-        let (engine, erasure) = (self.0.clone(), checked(erasure)?);
+        let (engine, is_vague) = (
+            self.0.clone(),
+            erasure.tenant.is_none() && !erasure.all_tenants,
+        );
+        let erasure = checked(erasure)?;
+        if is_vague {
+            engine.check_one_tenant(&erasure).await?;
+        }
         let name = erasure.event.as_ref().map(|(name, _)| name.clone());
         let erased = to_completion(async move { engine.erase(erasure).await }).await?;
         // An event can outlive its type, so a name is doubted only when nothing had it.
@@ -41,6 +49,7 @@ fn checked(asked: &report::Erasure) -> Result<Erasure, OperationError> {
         tenant,
         name,
         event_id,
+        all_tenants,
     } = asked.clone();
     let invalid = |problem: &str| Err(OperationError::Invalid(problem.into()));
     if [&principal, &tenant, &name, &event_id]
@@ -48,6 +57,9 @@ fn checked(asked: &report::Erasure) -> Result<Erasure, OperationError> {
         .any(|it| it.as_deref() == Some(""))
     {
         return invalid("an empty text names nothing to erase");
+    }
+    if all_tenants && tenant.is_some() {
+        return invalid("give either tenant or allTenants");
     }
     let event = match (&principal, name, event_id) {
         (None, None, None) if tenant.is_none() => {
@@ -69,6 +81,38 @@ fn checked(asked: &report::Erasure) -> Result<Erasure, OperationError> {
 }
 
 impl Engine {
+    async fn check_one_tenant(&self, erasure: &Erasure) -> Result<(), OperationError> {
+        if let Some((name, id)) = &erasure.event {
+            if let Some(shared) = &self.shared {
+                shared.flush_staged().await?;
+            }
+            let tenants = self.tenants_of_event(Some(name), id).await?;
+            return at_most_one(&tenants, "event", SAY_WHICH_OR_ALL);
+        }
+        let principal = erasure.principal.clone().unwrap_or_default();
+        let mut tenants = self.tenants_of_principal(&principal, true).await?;
+        let catalog = self.catalog();
+        if !catalog.tenancies().is_empty() {
+            let sieve = Sieve {
+                principal: Some(principal.clone()),
+                ..Sieve::default()
+            };
+            let names_it = |it: &&Event| it.audience.iter().flatten().any(|it| *it == principal);
+            let (mut after, through) = (Position::START, self.store.latest().await?);
+            while after < through {
+                let (events, reached) = self.next_page(after, through, &sieve).await?;
+                tenants.extend(
+                    events
+                        .iter()
+                        .filter(names_it)
+                        .filter_map(|it| catalog.tenant_of(it)),
+                );
+                after = reached;
+            }
+        }
+        at_most_one(&tenants, "principal", SAY_WHICH_OR_ALL)
+    }
+
     async fn erase(&self, mut erasure: Erasure) -> Result<Erased, StoreError> {
         let _alone = self.erasing.lock().await;
         let mut erased = Erased::default();
@@ -78,7 +122,7 @@ impl Engine {
         if let Some(shared) = &self.shared {
             shared.flush_staged().await?;
         }
-        erasure.tenant_fields = self.catalog().tenant_fields();
+        erasure.tenancies = self.catalog().tenancies();
         erasure.through = self.store.latest().await?;
         if let Some(shared) = &self.shared {
             shared
@@ -150,21 +194,32 @@ impl Engine {
     async fn erase_in_log(&self, erasure: &Erasure, erased: &mut Erased) -> Result<(), StoreError> {
         let sieve = Sieve {
             tenant: erasure.tenant.clone(),
-            tenant_types: erasure.tenant_fields.keys().cloned().collect(),
+            tenant_types: erasure.tenancies.keys().cloned().collect(),
             principal: erasure.principal.clone(),
         };
         let mut after = Position::START;
         while after < erasure.through {
-            let through = erasure.through.min(after.plus(WINDOW));
-            let scan = Scan::forward(None, after, through, PAGE);
-            let page = self.store.sift(scan, sieve.clone()).await?;
-            let reached = page.reached(through).max(page.trimmed);
+            let (events, reached) = self.next_page(after, erasure.through, &sieve).await?;
             // What the store has left for another step is found again.
-            if self.erase_page(page.events, erasure, erased).await? {
+            if self.erase_page(events, erasure, erased).await? {
                 after = reached;
             }
         }
         Ok(())
+    }
+
+    /// The next events that pass a sieve, and the position that the read has reached.
+    async fn next_page(
+        &self,
+        after: Position,
+        through: Position,
+        sieve: &Sieve,
+    ) -> Result<(Vec<Event>, Position), StoreError> {
+        let through = through.min(after.plus(WINDOW));
+        let scan = Scan::forward(None, after, through, PAGE);
+        let page = self.store.sift(scan, sieve.clone()).await?;
+        let reached = page.reached(through).max(page.trimmed);
+        Ok((page.events, reached))
     }
 
     /// False if some are left.
@@ -235,12 +290,13 @@ fn revised(text: &str, erasure: &Erasure, erased: &mut Erased) -> Option<String>
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::catalog::Tenancy;
 
     #[test]
     fn a_tenants_rejected_event_goes_even_if_the_rest_of_its_data_cannot_be_parsed() {
         let erasure = Erasure {
             tenant: Some("acme".into()),
-            tenant_fields: [("t".into(), "org".into())].into(),
+            tenancies: [("t".into(), Tenancy::Field("org".into()))].into(),
             ..Erasure::default()
         };
         let deep = format!(r#""deep":{}{}"#, "[".repeat(500), "]".repeat(500));

@@ -20,12 +20,13 @@ mod settings;
 mod start;
 mod stream;
 mod subscribe;
+mod tenants;
 mod upkeep;
 mod verify;
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::Value;
 use tokio::sync::watch;
@@ -108,7 +109,7 @@ impl Events {
     pub async fn reload(&self, catalog: Catalog) -> Result<usize, OperationError> {
         self.0
             .guard
-            .can_decide(&catalog)
+            .can_decide(&catalog, &*self.0.authenticator)
             .map_err(OperationError::Invalid)?;
         let reviewer = self.0.reviewer.clone();
         to_completion(async move { reviewer.reload(catalog).await }).await
@@ -162,7 +163,7 @@ pub(crate) struct Engine {
     shared: Option<Arc<dyn Shared>>,
     /// True on one node at a time. `None` on a node that is alone.
     has_first_shard: Option<watch::Receiver<bool>>,
-    keys: Arc<Keys>,
+    pub(crate) keys: Arc<Keys>,
     guard: Arc<Guard>,
     locks: Arc<Locks>,
     pub(crate) publisher: Arc<Publisher>,
@@ -232,11 +233,8 @@ impl Engine {
         self.has_first_shard.as_ref().is_none_or(|it| *it.borrow()) && self.is_in_touch()
     }
 
-    /// False if this node has been cut off from the others for so long that it may have missed a revocation.
     fn is_in_touch(&self) -> bool {
-        self.delivery
-            .dispatcher
-            .read(|scheduler| scheduler.shards.is_in_touch(Instant::now()))
+        self.peers.node.is_in_touch()
     }
 
     /// `None` for an event type without replay.

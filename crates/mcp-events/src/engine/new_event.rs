@@ -209,7 +209,7 @@ impl NewEvent {
             ));
         }
         event.tenant = listing.tenant_in(&data).map(Into::into);
-        if let (Some(field), None) = (&listing.tenant, &event.tenant) {
+        if let (Some(field), None) = (listing.tenant_field(), &event.tenant) {
             let (name, form) = (&event.name, tenant::FORM);
             return Err((
                 Mismatch,

@@ -1,6 +1,7 @@
 //! The operator's side of [`Events`].
 
 use super::Events;
+use super::tenants::{SAY_WHICH, at_most_one};
 use crate::error::OperationError;
 use crate::protocol::Position;
 use crate::report::{
@@ -79,6 +80,11 @@ impl Events {
         filter: &ExplanationFilter,
         paging: &Paging,
     ) -> Result<Option<Explanation>, OperationError> {
+        if let (Some(true), Some(principal), None) =
+            (filter.redact, &filter.principal, &filter.tenant)
+        {
+            self.0.check_one_caller(principal).await?;
+        }
         self.0.inspector.explain(event_id, filter, paging).await
     }
 
@@ -89,6 +95,18 @@ impl Events {
 
     /// Gives the given-up deliveries of live subscriptions a fresh round of attempts, under the same `webhook-id`.
     pub async fn resend(&self, filter: &DeliveryFilter) -> Result<Resent, OperationError> {
+        if filter.tenant.is_none() && filter.subscription.is_none() {
+            if let Some(principal) = &filter.principal {
+                let tenants = self.0.tenants_of_principal(principal, false).await?;
+                at_most_one(&tenants, "principal", SAY_WHICH)?;
+            } else if let Some(id) = &filter.event_id {
+                at_most_one(
+                    &self.0.tenants_of_event(None, id).await?,
+                    "event",
+                    SAY_WHICH,
+                )?;
+            }
+        }
         let found = self.given_up(filter, Order::Resending).await?;
         let deliveries = found
             .iter()

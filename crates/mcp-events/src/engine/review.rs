@@ -107,7 +107,7 @@ impl Reviewer {
         let Some(shared) = &self.shared else {
             return Ok(true);
         };
-        if !catalog.tenant_fields().is_empty() {
+        if !catalog.tenancies().is_empty() {
             shared.require_tenants().await?;
         }
         let catalog = catalog.to_json();

@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value};
 
+use super::tenants::{SAY_WHICH_OR_ALL, at_most_one};
 use super::{Engine, Events};
 use crate::access::Revocation;
 use crate::error::OperationError;
@@ -19,6 +20,9 @@ impl Events {
     ///
     /// `name` narrows it to one event type, and `arguments` to subscriptions that have each given
     /// argument. It is not a ban: withdraw the access first, or the client can subscribe again.
+    ///
+    /// If several tenants have a principal of that name, it fails and ends nothing: use
+    /// [`revoke_matching`](Self::revoke_matching).
     pub async fn revoke(
         &self,
         principal: &str,
@@ -59,6 +63,7 @@ impl Events {
             name,
             arguments,
             subscription,
+            all_tenants,
         } = revocation.clone();
         let invalid = |problem: &str| Err(OperationError::Invalid(problem.into()));
         if principal.is_none() && tenant.is_none() {
@@ -67,8 +72,17 @@ impl Events {
         if subscription.is_some() && (name.is_some() || arguments.is_some()) {
             return invalid("give subscription without name or arguments");
         }
+        if all_tenants && tenant.is_some() {
+            return invalid("give either tenant or allTenants");
+        }
         let engine = self.0.clone();
         engine.check_spelling(name.as_deref(), arguments.iter().flat_map(Map::keys))?;
+        if let (Some(principal), None, None, false) =
+            (&principal, &tenant, &subscription, all_tenants)
+        {
+            let tenants = engine.tenants_of_principal(principal, false).await?;
+            at_most_one(&tenants, "principal", SAY_WHICH_OR_ALL)?;
+        }
         let revocation = Revocation {
             principal,
             tenant,

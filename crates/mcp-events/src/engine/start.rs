@@ -117,6 +117,7 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
         delivery: delivery.clone(),
         guard: guard.clone(),
         locks: locks.clone(),
+        journal: journal.clone(),
     };
     let peers = Arc::new(Peers::new(node, shared.clone()));
     let endings = Arc::new(Endings {

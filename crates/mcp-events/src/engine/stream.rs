@@ -15,7 +15,8 @@ use crate::delivery::Loaded;
 use crate::protocol::{Error, Event, Position};
 use crate::routing::{Feed, Next, OpenStream, StreamState};
 
-/// The server then closes the stream, so that its client must show a valid token again.
+/// The server then closes the stream, so that its client must show a valid token again. A token that expires
+/// closes it sooner.
 const LIFETIME: Duration = Duration::from_secs(24 * 3600);
 /// The wait after the hook or the store has failed.
 const PAUSE: Duration = Duration::from_secs(1);
@@ -91,7 +92,8 @@ impl Engine {
         } else {
             None
         };
-        let (closes_at, state) = (Instant::now() + LIFETIME, State::Opening { truncated });
+        let closes_at = Instant::now() + caller.time_left().unwrap_or(LIFETIME).min(LIFETIME);
+        let state = State::Opening { truncated };
         let stream = Stream {
             permit,
             feed,
@@ -183,9 +185,11 @@ impl Stream {
         engine.routing.read_for_stream(&open);
         match self.feed.next() {
             // A slow hook or store must not hold back a heartbeat.
-            Next::Event(position) => timeout_at(heartbeat_at, self.fetch(engine, &open, position))
-                .await
-                .unwrap_or(Ok(None)),
+            Next::Event(position) => {
+                let deadline = heartbeat_at.min(self.closes_at);
+                let fetched = timeout_at(deadline, self.fetch(engine, &open, position)).await;
+                fetched.unwrap_or(Ok(None))
+            }
             Next::Gap(trimmed) => {
                 self.position = self.position.max(trimmed);
                 let cursor = engine.cursor(&open.selection, self.position);
@@ -199,7 +203,7 @@ impl Stream {
                 self.sent = 0;
                 tokio::select! {
                     () = self.feed.changed() => {}
-                    () = sleep_until(heartbeat_at) => {}
+                    () = sleep_until(heartbeat_at.min(self.closes_at)) => {}
                     () = engine.stopped() => {}
                 }
                 Ok(None)

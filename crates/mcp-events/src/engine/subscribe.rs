@@ -98,6 +98,7 @@ impl Engine {
         caller: &Caller,
         request: &Subscribe,
     ) -> Result<Subscribed, Error> {
+        let began = Wall::now();
         let id = subscription_id(caller, &request.url, &request.name, &request.arguments);
         let admitted = async {
             let selection = self.select_for(&id, caller, request).await?;
@@ -129,7 +130,7 @@ impl Engine {
             .verified_at
             .is_none_or(|at| now.since(at) >= PASS_LIFETIME);
         if must_verify {
-            self.verify(caller, &request.name, &target).await?;
+            self.verify(caller, began, &request.name, &target).await?;
         }
 
         let _alone = self.locks.one_subscription(&target.id).await;
@@ -306,6 +307,8 @@ impl Engine {
             Some(live) => Some((live.secret, now + self.settings.rotation_grace)),
             None => None,
         };
+        let limits = [self.settings.lifetime(request.ttl), caller.max_ttl()];
+        let lifetime = limits.into_iter().flatten().min();
         Ok(Terms {
             id: target.id.to_string(),
             principal: caller.principal().into(),
@@ -319,10 +322,7 @@ impl Engine {
             secret: self.keys.seal(&target.id, &target.secret),
             previous_secret: previous_secret
                 .map(|(secret, until)| (self.keys.seal(&target.id, &secret), until)),
-            expires_at: self
-                .settings
-                .lifetime(request.ttl)
-                .map(|lifetime| now + lifetime),
+            expires_at: lifetime.map(|lifetime| now + lifetime),
         })
     }
 

@@ -18,6 +18,7 @@ use crate::egress::Failure;
 use crate::journal::Refusal;
 use crate::protocol::{CallbackUrl, Error, Reason};
 use crate::report::RefusalKind;
+use crate::time::Wall;
 
 /// How long a pass is remembered. Use does not extend it.
 pub(super) const PASS_LIFETIME: Duration = Duration::from_secs(24 * 3600);
@@ -30,6 +31,7 @@ impl Engine {
     pub(super) async fn verify(
         &self,
         caller: &Caller,
+        began: Wall,
         name: &str,
         target: &Target,
     ) -> Result<(), Error> {
@@ -49,13 +51,22 @@ impl Engine {
             self.metrics.failed_challenges.inc();
             tracing::warn!(principal = ?caller.principal(), origin = %target.callback.origin, "a challenge failed: {}", failure.cause);
             let cause = format!("the challenge to {} failed: {}", target.callback.origin, failure.cause);
-            self.note_refused_request(caller, Some(name), &cause);
+            self.note_refused_request(caller, began, Some(name), &cause);
             Error::Callback(failure.reason)
         })
     }
 
-    /// Of a request to subscribe, stream or poll.
-    pub(crate) fn note_refused_request(&self, caller: &Caller, name: Option<&str>, cause: &str) {
+    /// Notes that a request to subscribe, stream or poll was refused, unless its caller has been erased meanwhile.
+    pub(crate) fn note_refused_request(
+        &self,
+        caller: &Caller,
+        began: Wall,
+        name: Option<&str>,
+        cause: &str,
+    ) {
+        if self.delivery.erased.has_removed(caller, began) {
+            return;
+        }
         self.journal.refused(&Refusal {
             principal: Some(caller.principal()),
             tenant: caller.tenant(),

@@ -13,14 +13,13 @@ use tower::{BoxError, ServiceExt};
 
 use super::reply::{Reply, empty_response, full, streamed};
 use super::request::{Call, METHOD_HEADER, NAME_HEADER};
-use super::{Body, InnerService, standalone};
+use super::{Body, InnerService, session, standalone};
 use crate::crypto;
 use crate::protocol::{EXTENSION, Error};
 
 /// The largest answer that is held in order to change it. Others pass through at any size.
 pub(super) const MAX_ANSWER: usize = 32 << 20;
 
-const SESSION_HEADER: &str = "mcp-session-id";
 /// Given out when we shake hands in the inner service's place. Once it is back it answers this unknown
 /// session with 404, which makes the client shake hands again.
 const STAND_IN_SESSION: &str = "mcp-events-stand-in";
@@ -43,7 +42,7 @@ impl Inner {
         match self
             .request
             .headers()
-            .get(SESSION_HEADER)
+            .get(session::HEADER)
             .is_some_and(|session| session == STAND_IN_SESSION)
         {
             true => empty_response(StatusCode::ACCEPTED),
@@ -95,7 +94,7 @@ impl Inner {
                 response = call.reply.result(standalone::handshake(&call.params));
                 response
                     .headers_mut()
-                    .insert(SESSION_HEADER, HeaderValue::from_static(STAND_IN_SESSION));
+                    .insert(session::HEADER, HeaderValue::from_static(STAND_IN_SESSION));
             }
             _ => {}
         }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tower::{BoxError, Layer, Service, ServiceExt};
 use url::Url;
 
-use super::{Endpoint, EventsService, InnerService, Standalone};
+use super::{Endpoint, EventsService, InnerService, Standalone, allowlist};
 use crate::engine::Events;
 use crate::protocol::{Dialect, DialectChoice};
 
@@ -18,6 +18,8 @@ use crate::protocol::{Dialect, DialectChoice};
 ///
 /// Every request is authenticated first. The inner service finds the [`Caller`](crate::Caller) in the
 /// request's extensions. If an outer middleware has put one there already, that one is used.
+///
+/// A session of the inner service's is served only to the caller who opened it.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct EventsLayer {
@@ -26,6 +28,7 @@ pub struct EventsLayer {
     pub(super) dialects: DialectChoice,
     pub(super) max_body: usize,
     pub(super) allowed_origins: Vec<Url>,
+    allowed_tools: Option<Arc<[String]>>,
     oauth_scopes: Option<Vec<String>>,
     scope_prefix: String,
     extra_scopes: Vec<String>,
@@ -41,6 +44,7 @@ impl Events {
             dialects,
             max_body: 4 << 20,
             allowed_origins: Vec::new(),
+            allowed_tools: None,
             oauth_scopes: None,
             scope_prefix: String::new(),
             extra_scopes: Vec::new(),
@@ -81,6 +85,15 @@ impl EventsLayer {
     /// The largest request body, in bytes. The default is 4 MiB.
     pub fn max_body(self, max_body: usize) -> Self {
         Self { max_body, ..self }
+    }
+
+    /// Lets callers list and call only these tools of the inner service, and none of its resources or prompts.
+    /// The read tools stay.
+    pub fn allowed_tools(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            allowed_tools: Some(names.into_iter().map(Into::into).collect()),
+            ..self
+        }
     }
 
     /// Says that callers sign in with OAuth. The read tools then declare these scopes and the catalog's
@@ -153,9 +166,13 @@ where
     fn layer(&self, inner: S) -> EventsService {
         let inner = inner
             .map_response(|response| response.map(|body| body.map_err(Into::into).boxed_unsync()));
+        let mut inner = InnerService::new(inner);
+        if let Some(tools) = &self.allowed_tools {
+            inner = allowlist::wrap(inner, tools.clone());
+        }
         EventsService(Arc::new(Endpoint {
             layer: self.clone(),
-            inner: InnerService::new(inner),
+            inner,
             clashes: Default::default(),
         }))
     }

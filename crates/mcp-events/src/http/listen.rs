@@ -34,6 +34,7 @@ pub(super) async fn open(
         return Ok(inner.forward().await);
     }
     let permit = engine.stream_permit(&caller)?;
+    let time_left = caller.time_left().unwrap_or(Duration::MAX);
     let mut catalogs = engine.catalog.clone();
     let shown = listed(&catalogs.borrow_and_update(), &caller);
 
@@ -78,7 +79,7 @@ pub(super) async fn open(
     });
     let ours = ours.take_until(async move {
         let _permit = permit;
-        engine.stopped().await;
+        drop(tokio::time::timeout(time_left, engine.stopped()).await);
     });
     Ok(stream_response(interleave(
         theirs,

@@ -2,6 +2,7 @@
 //! of itself, and passes the rest through.
 
 mod admission;
+mod allowlist;
 mod batch;
 mod cors;
 mod event_frame;
@@ -13,6 +14,7 @@ mod listen;
 mod methods;
 mod reply;
 mod request;
+mod session;
 mod standalone;
 mod tools;
 mod vet;
@@ -24,7 +26,7 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http::header::ORIGIN;
-use http::{Request, Response};
+use http::{Method, Request, Response};
 use http_body_util::Full;
 use http_body_util::combinators::UnsyncBoxBody;
 use tower::util::BoxCloneSyncService;
@@ -33,11 +35,13 @@ use tower::{BoxError, Service};
 use self::inner::Inner;
 pub use self::layer::EventsLayer;
 use self::request::{Call, Message};
+use self::session::Session;
 use self::standalone::Standalone;
 use self::tools::Clashes;
 pub use self::vet::{Vetted, vet};
 use crate::access::Caller;
 use crate::protocol::Error;
+use crate::time::Wall;
 
 type Body = UnsyncBoxBody<Bytes, BoxError>;
 type InnerService = BoxCloneSyncService<Request<Full<Bytes>>, Response<Body>, Infallible>;
@@ -85,10 +89,7 @@ impl Endpoint {
         let mut response = match cors::preflight(&head) {
             Some(response) => response,
             None => match admission::admit(&self.layer, &base, head, body).await {
-                Ok((caller, request)) if batch::is_batch(&request) => {
-                    Box::pin(batch::serve(self, caller, request)).await
-                }
-                Ok((caller, request)) => self.serve_one(caller, request).await,
+                Ok((caller, request)) => self.serve_admitted(caller, request).await,
                 Err(unadmitted) => unadmitted.into_response(),
             },
         };
@@ -98,12 +99,38 @@ impl Endpoint {
         response
     }
 
+    async fn serve_admitted(
+        self: Arc<Self>,
+        caller: Caller,
+        mut request: Request<Bytes>,
+    ) -> Response<Body> {
+        let keys = &self.layer.events.0.keys;
+        let Some(session) = Session::open(keys, &caller, request.headers_mut()) else {
+            return session::not_found();
+        };
+        // A GET opens the session's stream of notifications, which has no end of its own.
+        let time_left = caller
+            .time_left()
+            .filter(|_| request.method() == Method::GET);
+        let mut response = if batch::is_batch(&request) {
+            Box::pin(batch::serve(self.clone(), caller, request)).await
+        } else {
+            self.clone().serve_one(caller, request).await
+        };
+        session.seal(response.headers_mut());
+        match time_left {
+            Some(time_left) => response.map(|body| reply::ended_after(time_left, body)),
+            None => response,
+        }
+    }
+
     async fn serve_one(self: Arc<Self>, caller: Caller, request: Request<Bytes>) -> Response<Body> {
+        let began = Wall::now();
         let inner = Inner {
             service: self.inner.clone(),
             request,
         };
-        let message = Some(&inner.request).filter(|request| request.method() == http::Method::POST);
+        let message = Some(&inner.request).filter(|request| request.method() == Method::POST);
         let Some(message) = message.and_then(|request| Message::parse(request.body()).ok()) else {
             return inner.forward().await;
         };
@@ -127,7 +154,7 @@ impl Endpoint {
         let call = match Call::new(&message, inner.request.headers(), &self.layer.dialects) {
             Ok(call) => call,
             Err(refused) => {
-                self.note_refusal(&caller, &message, &refused.error);
+                self.note_refusal(&caller, began, &message, &refused.error);
                 return refused.response;
             }
         };
@@ -149,7 +176,8 @@ impl Endpoint {
                         let answer =
                             methods::call(&engine, caller.clone(), &call, headers, required);
                         let answer = answer.await;
-                        answer.inspect_err(|error| self.note_refusal(&caller, &message, error))
+                        answer
+                            .inspect_err(|error| self.note_refusal(&caller, began, &message, error))
                     }
                     _ => Err(Error::MethodNotFound),
                 }
@@ -158,7 +186,7 @@ impl Endpoint {
         answer.unwrap_or_else(|error| reply.error(&error))
     }
 
-    fn note_refusal(&self, caller: &Caller, message: &Message<'_>, error: &Error) {
+    fn note_refusal(&self, caller: &Caller, began: Wall, message: &Message<'_>, error: &Error) {
         let wants_events = matches!(
             message.method.as_str(),
             "events/subscribe" | "events/poll" | "events/stream"
@@ -166,7 +194,7 @@ impl Endpoint {
         // The engine has noted a failed challenge, with the cause that the client is not told.
         if wants_events && !matches!(error, Error::Callback(_)) {
             let (engine, name) = (&self.layer.events.0, message.name());
-            engine.note_refused_request(caller, name.as_deref(), &error.to_string());
+            engine.note_refused_request(caller, began, name.as_deref(), &error.to_string());
         }
     }
 }

@@ -1,11 +1,13 @@
 //! Writing answers: results, errors and streams, in the era and dialect of their request.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Response, StatusCode};
 use http_body::Frame;
-use http_body_util::{BodyExt, Full, StreamBody};
+use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -156,6 +158,12 @@ pub(super) fn full(bytes: impl Into<Bytes>) -> Body {
 
 pub(super) fn streamed(frames: impl Stream<Item = Bytes> + Send + 'static) -> Body {
     StreamBody::new(frames.map(|bytes| Ok(Frame::data(bytes)))).boxed_unsync()
+}
+
+/// The same body, cut off after this long.
+pub(super) fn ended_after(time: Duration, body: Body) -> Body {
+    let frames = BodyStream::new(body).take_until(tokio::time::sleep(time));
+    StreamBody::new(frames).boxed_unsync()
 }
 
 pub(super) fn to_json(value: &impl Serialize) -> String {

@@ -185,6 +185,10 @@ fn has_handshake(version: &str) -> bool {
     HANDSHAKE_VERSIONS.contains(&version) || OLDER_VERSIONS.contains(&version)
 }
 
+pub(super) fn has_stateless_version(headers: &HeaderMap) -> bool {
+    text(headers, VERSION_HEADER).is_some_and(|version| STATELESS_VERSIONS.contains(&version))
+}
+
 /// Those versions had no header, though later clients send one for them too.
 pub(super) fn allows_batches(headers: &HeaderMap) -> bool {
     text(headers, VERSION_HEADER)

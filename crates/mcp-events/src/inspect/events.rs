@@ -101,7 +101,7 @@ impl Inspector {
     ) -> Result<(Vec<Event>, bool), StoreError> {
         let sieve = Sieve {
             tenant: wanted.tenant.clone(),
-            tenant_types: wanted.catalog.tenant_fields().into_keys().collect(),
+            tenant_types: wanted.catalog.tenancies().into_keys().collect(),
             principal: None,
         };
         let (began, mut reads) = (Instant::now(), 0);
@@ -179,12 +179,7 @@ impl Wanted {
 
     /// The store has judged all but the events from before their type had tenants.
     fn is_of_tenant(&self, event: &Event) -> bool {
-        if self.tenant.is_none() || event.tenant.is_some() {
-            return true;
-        }
-        let listing = self.catalog.get(&event.name);
-        listing
-            .is_some_and(|it| it.tenant_in(&event.payload()).as_deref() == self.tenant.as_deref())
+        self.tenant.is_none() || self.catalog.tenant_of(event) == self.tenant
     }
 
     /// JSON's own quotes and brackets are not text, and its escapes are undone.

@@ -2,7 +2,6 @@
 
 use super::paging::page;
 use super::{Inspector, filters};
-use crate::catalog::{Access, EventType, Listing};
 use crate::error::OperationError;
 use crate::protocol::json;
 use crate::report::{self, Page, Paging, State, StateFilter, SubscriptionFilter};
@@ -14,7 +13,7 @@ impl Inspector {
         let catalog = self.catalog.borrow().clone();
         catalog
             .iter()
-            .map(|listing| describe_type(listing))
+            .map(|listing| report::EventType::of(listing))
             .collect()
     }
 
@@ -49,38 +48,6 @@ impl Inspector {
             items: items.collect(),
             next,
         })
-    }
-}
-
-fn describe_type(listing: &Listing) -> report::EventType {
-    let EventType {
-        name,
-        description,
-        access,
-        scopes,
-        replay,
-        input_schema,
-        payload_schema,
-        tenant,
-        ..
-    } = EventType::clone(listing);
-    let access = match access {
-        Access::Authenticated => "authenticated",
-        Access::Audience => "audience",
-        Access::Hook { .. } => "hook",
-    };
-    report::EventType {
-        name,
-        description,
-        access: access.into(),
-        scopes,
-        replay,
-        input_schema,
-        payload_schema,
-        tenant,
-        digest_of: listing
-            .is_digest()
-            .then(|| listing.published_name().to_owned()),
     }
 }
 

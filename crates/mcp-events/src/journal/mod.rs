@@ -16,7 +16,7 @@ use self::attempts::{Failures, LastDeliveries};
 use self::refusals::Refusals;
 pub(crate) use self::refusals::{Refusal, keepable};
 use crate::report::RefusalKind;
-use crate::store::{FailedAttempt, Key, Notes, Noting, SourceRecord, StoreError};
+use crate::store::{FailedAttempt, Key, Notes, Noting, SourceRecord, StoreError, Whose};
 use crate::task::Tasks;
 use crate::time::Wall;
 
@@ -79,7 +79,7 @@ impl Journal {
         });
     }
 
-    /// `kind` is `Source` or `Ignored`.
+    /// A source has been refused or ignored, as `kind` says.
     pub(crate) fn source_refused(&self, source: &str, kind: RefusalKind, cause: &str) {
         self.refused(&Refusal {
             source: Some(source),
@@ -122,6 +122,13 @@ impl Journal {
     pub(crate) async fn save(self: &Arc<Self>) -> Result<bool, StoreError> {
         let this = self.clone();
         self.tasks.finish(async move { this.round().await }).await
+    }
+
+    /// Deletes these callers' refusals, saved or not.
+    pub(crate) async fn delete_refusals(&self, whose: &Whose) -> Result<(), StoreError> {
+        let _in_order = self.in_order.lock().await;
+        self.unsaved.lock().refusals.remove(whose);
+        self.store.delete_refusals(whose).await
     }
 
     /// Saves what is left, once the tasks have stopped.

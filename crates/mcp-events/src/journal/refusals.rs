@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::crypto;
 use crate::protocol::json;
 use crate::report::RefusalKind;
-use crate::store::RefusalRow;
+use crate::store::{RefusalRow, Whose};
 use crate::time::Wall;
 
 /// In characters.
@@ -74,7 +74,7 @@ impl<'a> Refusal<'a> {
                 without_digits(cause.split('"').next().unwrap_or_default())
             }
             RefusalKind::Publish => without_digits(cause),
-            RefusalKind::Ignored | RefusalKind::Subscribe => cause.into(),
+            RefusalKind::Ignored | RefusalKind::HeldBack | RefusalKind::Subscribe => cause.into(),
         }
     }
 }
@@ -99,6 +99,14 @@ impl Refusals {
         } else if rows.len() < RefusalRow::KEPT_OF_OWNER {
             rows.push(new);
         }
+    }
+
+    pub(super) fn remove(&mut self, Whose { principal, tenant }: &Whose) {
+        let is_meant = |row: &RefusalRow| {
+            (principal.is_none() || row.principal == *principal)
+                && (tenant.is_none() || row.tenant == *tenant)
+        };
+        self.0.retain(|_, rows| !rows.iter().any(is_meant));
     }
 
     pub(super) fn take(&mut self) -> Vec<RefusalRow> {

@@ -1,7 +1,7 @@
 //! Who may sign in, and in which tenant. No IO.
 //!
 //! A subscription outlives its token, so what its caller was admitted on goes into the credential's label: the
-//! issuer, and after spaces, marks. Each is a hash, of the tenant's claim or of an entry of `allow`.
+//! issuer, and after spaces, marks. Each is a hash of the tenant's claim, a hash of an entry of `allow`, or `everyone`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,6 +16,15 @@ use crate::protocol::tenant;
 /// It begins the credential of each caller that signed in with a token of an issuer.
 pub(crate) const CREDENTIAL_PREFIX: &str = "oauth:";
 const TENANT: &str = "tenant=";
+const EVERYONE: &str = "everyone";
+/// For each claim that a user may have typed in, the claims by which issuers say whether they have checked it.
+/// `xms_edov` is Microsoft Entra's.
+const VERIFIED_BY: [(&str, &str); 4] = [
+    ("email", "email_verified"),
+    ("email", "verified_email"),
+    ("email", "xms_edov"),
+    ("phone_number", "phone_number_verified"),
+];
 
 pub(super) struct Admission {
     /// The start of each label.
@@ -63,6 +72,8 @@ impl Admission {
                 return Err(Denial::NotAllowed { principal });
             }
             label.extend(matched);
+        } else {
+            label.push(EVERYONE.into());
         }
         let tenant = self
             .tenant_claim
@@ -80,11 +91,15 @@ impl Admission {
         };
         let marks = || rest.split(' ');
         let is_allowed = |allow: &Allow| {
-            // One who came before `allow` did has no mark, and is known only as a principal.
+            // A label with no such mark was stored when `allow` was optional. Its claims are not known, so its
+            // grant stands unless the principal alone decides.
+            let is_unmarked = marks().all(|mark| mark.is_empty() || mark.starts_with(TENANT));
+            let needs_claims = allow.claims.iter().any(|it| *it != self.principal_claim);
             allow
                 .marks
                 .contains(&mark(&self.principal_claim, caller.principal()))
                 || marks().any(|mark| allow.marks.contains(mark))
+                || (is_unmarked && needs_claims)
         };
         marks().find(|mark| mark.starts_with(TENANT)) == self.tenant_mark().as_deref()
             && self.allow.as_ref().is_none_or(is_allowed)
@@ -108,7 +123,7 @@ impl Admission {
     fn principal(&self, claims: &Value) -> Result<String, Denial> {
         let claim = &self.principal_claim;
         if !is_trusted(claims, claim) {
-            return Err(Denial::Faulty("its email is not verified".into()));
+            return Err(Denial::Faulty(format!("its {claim} is not verified")));
         }
         match &claims[claim] {
             Value::String(name) if !name.is_empty() => Ok(name.clone()),
@@ -136,10 +151,15 @@ impl Allow {
     }
 }
 
-/// Some issuers let a user type in any address.
+/// False if the token calls the claim unverified. Issuers write that as `false`, `"false"`, `0` or `"0"`.
 fn is_trusted(claims: &Value, claim: &str) -> bool {
-    let verified = &claims["email_verified"];
-    claim != "email" || !(*verified == false || *verified == "false")
+    VERIFIED_BY
+        .iter()
+        .filter(|(it, _)| *it == claim)
+        .all(|(_, flag)| {
+            let flag = claims[flag].to_string().to_ascii_lowercase();
+            !["false", "0"].contains(&flag.trim_matches('"'))
+        })
 }
 
 /// Only ASCII loses its case in an address, so that no look-alike letter turns into one of those.

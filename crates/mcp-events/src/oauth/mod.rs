@@ -5,6 +5,7 @@
 //! use mcp_events::oauth::{Issuer, Settings};
 //!
 //! let mut settings = Settings::new("https://login.example.com/");
+//! settings.allow = Some([("groups".into(), vec!["support".into()])].into());
 //! settings.tenant_claim = Some("org_id".into());
 //! // Give it to `Events::builder` as the authenticator.
 //! let issuer = Issuer::new(settings, "https://events.example.com/mcp")?;
@@ -20,6 +21,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use jsonwebtoken::{Header, Validation};
@@ -42,8 +44,9 @@ const OTHER_KINDS: [&str; 5] = ["refresh_token", "refresh", "offline", "id_token
 
 /// An [`Authenticator`] that takes one issuer's access tokens. Clones share it.
 ///
-/// A subscription outlives its token. It ends once the issuer is another, `tenant_claim` has changed, or `allow`
-/// no longer has what its caller signed in by.
+/// A subscription outlives its token by up to [`Settings::max_ttl`]. It ends sooner once the issuer is another,
+/// `tenant_claim` has changed, or `allow` no longer has what its caller signed in by. A stream closes when its token
+/// expires.
 #[derive(Clone)]
 pub struct Issuer(Arc<Verifier>);
 
@@ -70,8 +73,8 @@ impl Issuer {
         })))
     }
 
-    /// Replaces [`Settings::allow`]. The next [`reload`](crate::Events::reload) ends the subscriptions of those
-    /// who have been taken out.
+    /// Replaces [`Settings::allow`], and `None` admits everyone. The next [`reload`](crate::Events::reload) ends the
+    /// subscriptions of those who have been taken out.
     pub fn set_allow(&self, allow: Option<&BTreeMap<String, Vec<String>>>) {
         self.0.admission.write().set_allow(allow);
     }
@@ -96,6 +99,10 @@ impl Authenticator for Issuer {
 
     fn fingerprint(&self) -> String {
         self.0.admission.read().fingerprint()
+    }
+
+    fn has_tenants(&self) -> bool {
+        self.0.settings.tenant_claim.is_some()
     }
 }
 
@@ -184,7 +191,7 @@ impl Verifier {
     }
 
     fn caller(&self, claims: &Value) -> Result<Caller, Denial> {
-        let now = jiff::Timestamp::now().as_second() as f64;
+        let now = jiff::Timestamp::now().as_duration().as_secs_f64();
         let audiences = claims["aud"]
             .as_array()
             .map_or(std::slice::from_ref(&claims["aud"]), Vec::as_slice);
@@ -196,6 +203,9 @@ impl Verifier {
                 .iter()
                 .any(|other| other.eq_ignore_ascii_case(kind))
         };
+        let has_id_token_claim = ["at_hash", "c_hash"]
+            .iter()
+            .any(|it| claims.get(it).is_some());
         for (holds, fault) in [
             (
                 claims["iss"] == self.settings.issuer,
@@ -223,7 +233,7 @@ impl Verifier {
             ),
             // Introspection answers for any kind of token, whatever the hint.
             (
-                !kinds.iter().any(is_other_kind),
+                !kinds.iter().any(is_other_kind) && !has_id_token_claim,
                 "it is a refresh token or an ID token",
             ),
             // Its holder must prove possession of a key, which this server cannot check.
@@ -254,8 +264,25 @@ impl Verifier {
         {
             return Err(Denial::InsufficientScope);
         }
-        Ok(caller.with_scopes(scopes))
+        let caller = caller
+            .with_scopes(scopes)
+            .with_max_ttl(self.settings.max_ttl);
+        Ok(match expiry(claims, now) {
+            Some(expiry) => caller.with_expiry(expiry),
+            None => caller,
+        })
     }
+}
+
+/// A token that is accepted within the leeway lasts until that ends, or its client would reconnect with no pause.
+fn expiry(claims: &Value, now: f64) -> Option<SystemTime> {
+    let expiry = claims["exp"].as_f64()?;
+    let expiry = if now < expiry {
+        expiry
+    } else {
+        expiry + LEEWAY
+    };
+    SystemTime::UNIX_EPOCH.checked_add(Duration::try_from_secs_f64(expiry).ok()?)
 }
 
 fn invalid(fault: &str) -> Denial {

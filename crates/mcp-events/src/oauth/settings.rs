@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::Duration;
 
 use url::Url;
 
@@ -26,8 +27,12 @@ pub struct Settings {
     pub principal_claim: String,
     /// The claim that names the caller's tenant. A token without it, or with a list in it, has no tenant.
     pub tenant_claim: Option<String>,
-    /// By claim, the values that may sign in. One match is enough. `None` admits everyone.
+    /// By claim, the values that may sign in. One match is enough. Either this or `allow_everyone` is required.
     pub allow: Option<BTreeMap<String, Vec<String>>>,
+    /// In place of `allow`: anyone who has a token of the issuer may sign in. Off.
+    pub allow_everyone: bool,
+    /// The longest lifetime that a caller is granted, after which it must show a valid token again. 24 hours.
+    pub max_ttl: Duration,
 }
 
 /// An endpoint of RFC 7662, and the client that may ask it.
@@ -54,6 +59,8 @@ impl Settings {
             principal_claim: "sub".into(),
             tenant_claim: None,
             allow: None,
+            allow_everyone: false,
+            max_ttl: Duration::from_secs(24 * 3600),
         }
     }
 
@@ -80,16 +87,18 @@ impl Settings {
                 ));
             }
         }
-        if self
-            .allow
-            .as_ref()
-            .is_some_and(|allow| allow.values().all(Vec::is_empty))
-        {
-            let problem =
-                r#"admits nobody; list who may sign in, as in { email = ["ada@example.com"] }"#;
-            return Err(SettingsError::new("allow", problem));
+        if self.max_ttl < Duration::from_millis(1) {
+            return Err(SettingsError::new("max_ttl", "must be at least 1ms"));
         }
-        Ok(())
+        let problem = match (&self.allow, self.allow_everyone) {
+            (None, false) => "is required; list who may sign in, or set allow_everyone",
+            (Some(_), true) => "cannot be set together with allow_everyone",
+            (Some(allow), false) if allow.values().all(Vec::is_empty) => {
+                r#"admits nobody; list who may sign in, as in { email = ["ada@example.com"] }"#
+            }
+            _ => return Ok(()),
+        };
+        Err(SettingsError::new("allow", problem))
     }
 
     pub(super) fn issuer_url(&self) -> Result<Url, SettingsError> {

@@ -6,10 +6,10 @@ use serde_json::Value;
 
 /// Which subscriptions and streams to end. It needs a principal or a tenant.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Revocation {
-    /// Only this principal's. With no tenant, that is in every tenant.
+    /// Only this principal's. If several tenants have one of that name, it needs `tenant` or `allTenants`.
     pub principal: Option<String>,
     /// Only this tenant's.
     pub tenant: Option<String>,
@@ -19,6 +19,9 @@ pub struct Revocation {
     pub arguments: Option<serde_json::Map<String, Value>>,
     /// Only the subscription with this id, in place of `name` and `arguments`.
     pub subscription: Option<String>,
+    /// In place of `tenant`: the principal of that name in every tenant.
+    #[serde(default)]
+    pub all_tenants: bool,
 }
 
 /// What to erase: a principal, a tenant, or one event by its type and id.
@@ -34,6 +37,10 @@ pub struct Erasure {
     pub name: Option<String>,
     /// The event's id.
     pub event_id: Option<String>,
+    /// In place of `tenant`: the principal or the event in every tenant. Without either, one that several
+    /// tenants have is refused.
+    #[serde(default)]
+    pub all_tenants: bool,
 }
 
 /// What an erasure removed.
@@ -48,16 +55,31 @@ pub struct Erased {
     pub subscriptions: usize,
 }
 
-/// Subscriptions to one event type that a change of config would end, for one cause.
+/// Harm that a change of config would do: it ends subscriptions to one event type, or shows that type to more callers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Loss {
     /// The event type, or `*` for any.
     pub name: String,
-    /// As a subscription's `ending` would have it.
+    /// As a subscription's `ending` would have it, or `access_widened`.
     pub cause: String,
     /// For people.
     pub detail: String,
-    /// How many. Null where only catalogs were compared.
+    /// How many would end. Null where only catalogs were compared.
     pub subscriptions: Option<usize>,
+}
+
+impl Loss {
+    /// The `cause` of a change that shows an event type to more callers.
+    pub const ACCESS_WIDENED: &str = "access_widened";
+
+    /// One that was found with no look at the live subscriptions.
+    pub fn new(name: &str, cause: &str, detail: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            cause: cause.into(),
+            detail: detail.into(),
+            subscriptions: None,
+        }
+    }
 }

@@ -3,6 +3,7 @@
 
 mod changes;
 mod deliveries;
+mod event_types;
 mod events;
 mod explanation;
 mod refusals;
@@ -13,6 +14,7 @@ use serde_json::Value;
 
 pub use self::changes::{Erased, Erasure, Loss, Revocation};
 pub use self::deliveries::{Attempt, DeliveryFilter, Request, Resendable, Resent, Status};
+pub use self::event_types::EventType;
 pub use self::events::{Event, EventFilter, EventPage};
 pub use self::explanation::{Explanation, ExplanationFilter, Finding, Outcome};
 pub use self::refusals::{Refusal, RefusalFilter, RefusalKind};
@@ -37,31 +39,6 @@ pub struct Page<T> {
     pub items: Vec<T>,
     /// What to pass as `after` for more. Null on the last page.
     pub next: Option<String>,
-}
-
-/// An event type that is in force.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct EventType {
-    /// Its name.
-    pub name: String,
-    /// What it means.
-    pub description: String,
-    /// `authenticated`, `audience` or `hook`.
-    pub access: String,
-    /// What a caller needs to see it.
-    pub scopes: Vec<String>,
-    /// Whether clients get cursors.
-    pub replay: bool,
-    /// The JSON Schema of a subscription's arguments.
-    pub input_schema: Value,
-    /// The JSON Schema of an event's data.
-    pub payload_schema: Value,
-    /// For a digest, the event type that it sums up. Only that one can be published.
-    pub digest_of: Option<String>,
-    /// The payload field that names each event's tenant.
-    pub tenant: Option<String>,
 }
 
 /// Narrows a list of subscriptions.

@@ -60,6 +60,8 @@ pub enum RefusalKind {
     Source,
     /// A source's signed body that no event type takes. It was answered 200.
     Ignored,
+    /// What a stranger did on a public repository or project. It was answered 200.
+    HeldBack,
     /// An event that was published.
     Publish,
     /// A request to subscribe, stream or poll, such as one whose callback failed its challenge.

@@ -10,8 +10,8 @@ use super::fragment::{Fragment, Fragments};
 use super::reader::{Reader, ReaderId};
 use super::threshold::{Axis, Threshold};
 use crate::access::Selection;
-use crate::catalog::{Access, Field};
-use crate::protocol::{Event, json, tenant};
+use crate::catalog::{Access, Field, Tenancy};
+use crate::protocol::{Event, json};
 
 /// A bucket with this many entries is crowded, and counting further would not change the choice.
 const CROWDED: usize = 16;
@@ -56,7 +56,7 @@ pub(super) struct Index {
 #[derive(Default)]
 struct Fields {
     /// `None` stands for readers of the type without tenants. There is more than one only after a reload.
-    tenant: Vec<Option<String>>,
+    tenant: Vec<Option<Tenancy>>,
     equal: Vec<Field>,
     text: HashMap<Field, Fragments>,
     axes: Vec<Axis>,
@@ -224,8 +224,8 @@ impl Index {
         };
         let mut buckets = Vec::new();
         let mut meets = |requirement| {
-            for field in &fields.tenant {
-                let tenant = field.as_ref().and_then(|it| tenant::named_by(&payload[it]));
+            for tenancy in &fields.tenant {
+                let tenant = tenancy.as_ref().and_then(|it| it.of(payload));
                 let stock = Stock {
                     name: &event.name,
                     tenant: tenant.as_deref(),

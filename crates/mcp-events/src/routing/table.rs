@@ -3,7 +3,7 @@
 //! The table has a lock of its own, which is taken before the scheduler's. So matching never delays an
 //! attempt, and no reader comes or goes between a match and its offer.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
@@ -254,6 +254,15 @@ impl Table {
             }
         }
         ended
+    }
+
+    /// The tenants in which a principal has a stream open.
+    pub(crate) fn streaming_tenants(&self, principal: &str) -> BTreeSet<String> {
+        let readers = self.readers.lock();
+        let callers = readers.streams.values().map(|it| &it.selection.caller);
+        let own = callers.filter(|caller| caller.principal() == principal);
+        own.filter_map(|caller| Some(caller.tenant()?.to_owned()))
+            .collect()
     }
 
     pub(crate) fn stream_count(&self) -> usize {

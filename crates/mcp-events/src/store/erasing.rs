@@ -13,7 +13,7 @@ pub(crate) trait Erasing: Send + Sync + 'static {
     /// Gives each event its new audience, unless the old one has changed since it was read. Returns how many.
     async fn readdress(&self, changes: Vec<(Event, Vec<String>)>) -> Result<usize>;
     /// Deletes some subscriptions that have ended, with all that belongs to them, and at last their callbacks'
-    /// passes and their principals' refusals. Returns how many.
+    /// passes. Returns how many.
     async fn delete_ended(&self, whose: &Whose) -> Result<usize>;
     /// Overwrites what the store's files still hold of deleted rows, as far as it can.
     async fn scrub(&self) -> Result<()>;

@@ -52,7 +52,7 @@ pub enum OpenError {
 /// The cause is for the log. Clients are told only to try again.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct StoreError(pub(super) String);
+pub(crate) struct StoreError(pub(crate) String);
 
 impl StoreError {
     pub(crate) fn closed() -> Self {

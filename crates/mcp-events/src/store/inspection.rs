@@ -19,6 +19,8 @@ pub(crate) trait Inspection: Send + Sync + 'static {
     async fn sift(&self, scan: Scan, sieve: Sieve) -> Result<Excerpt>;
     /// The subscription that has a digest with this id, and that digest's first position.
     async fn find_digest(&self, id: &str) -> Result<Option<(Key, Position)>>;
+    /// The tenants in which a principal has subscriptions, and `None` if it has some in no tenant.
+    async fn tenants_of(&self, principal: &str, with_ended: bool) -> Result<Vec<Option<String>>>;
     /// Newest first.
     async fn search(&self, search: Search) -> Result<Vec<Listed>>;
     /// The given-up deliveries whose events are kept.

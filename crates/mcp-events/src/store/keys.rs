@@ -1,4 +1,4 @@
-//! What the secret key is used for: sealing secrets, cursors, and unguessable webhook ids.
+//! What the secret key is used for: sealing secrets and session ids, cursors, and unguessable webhook ids.
 
 use std::collections::HashMap;
 use std::str::FromStr;
@@ -134,16 +134,24 @@ impl Keys {
         self.secrets.len() > 1
     }
 
+    /// The bytes can be decrypted only in the same `context`.
+    pub(crate) fn encrypt(&self, context: &str, bytes: &[u8]) -> Vec<u8> {
+        let (_, key) = &self.secrets[self.in_force.load(Ordering::Relaxed)];
+        seal(key, context, bytes)
+    }
+
+    pub(crate) fn decrypt(&self, context: &str, sealed: &[u8]) -> Option<Vec<u8>> {
+        let mut keys = self.secrets.iter();
+        keys.find_map(|(_, key)| open_sealed(key, context, sealed))
+    }
+
     /// Bound to the subscription's id, so a sealed secret is no use in another row.
     pub(crate) fn seal(&self, subscription: &str, secret: &Secret) -> Vec<u8> {
-        let (_, key) = &self.secrets[self.in_force.load(Ordering::Relaxed)];
-        seal(key, subscription, secret.key())
+        self.encrypt(subscription, secret.key())
     }
 
     pub(crate) fn unseal(&self, subscription: &str, sealed: &[u8]) -> Option<Secret> {
-        let mut keys = self.secrets.iter();
-        let secret = keys.find_map(|(_, key)| open_sealed(key, subscription, sealed))?;
-        Secret::from_key(secret).ok()
+        Secret::from_key(self.decrypt(subscription, sealed)?).ok()
     }
 
     /// The terms with their secrets sealed again. `None` if they are under this node's own key, or are damaged.

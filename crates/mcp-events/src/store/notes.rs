@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::{Key, Result};
+use super::{Key, Result, Whose};
 use crate::protocol::Position;
 use crate::report::RefusalKind;
 use crate::time::{Period, Wall};
@@ -19,6 +19,7 @@ pub(crate) trait Noting: Send + Sync + 'static {
     async fn last_delivery(&self, key: Key) -> Result<Option<Wall>>;
     /// The latest first.
     async fn refusals(&self, query: RefusalQuery) -> Result<Vec<RefusalRow>>;
+    async fn delete_refusals(&self, whose: &Whose) -> Result<()>;
     async fn source_records(&self) -> Result<Vec<SourceRecord>>;
 }
 

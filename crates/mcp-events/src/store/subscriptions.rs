@@ -216,7 +216,7 @@ impl InForce {
             name: listing.name.clone(),
             payload_schema: listing.payload_schema.to_string(),
             rules: listing.rules_hash(),
-            tenant: listing.tenant.clone(),
+            tenant: listing.tenant_field().cloned(),
         });
         in_force.collect()
     }

@@ -18,7 +18,9 @@ async fn start(bench: &Bench) -> Server {
     let config = app::config_of(bench, "", None, TENANTS, |user| {
         format!(", tenant = {user}")
     });
-    let owned = "[[events]]\nname = 'owned'\naccess = 'authenticated'\ntenant = 'topic'\n";
+    // The first line ends the table of the config's last event type.
+    let owned =
+        "tenant = false\n[[events]]\nname = 'owned'\naccess = 'authenticated'\ntenant = 'topic'\n";
     Server::with_config(&bench.receiver, &(config + owned)).await
 }
 

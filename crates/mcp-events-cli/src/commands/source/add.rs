@@ -8,6 +8,7 @@ use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
 use crate::client::http_url;
+use crate::commands::init::say_link;
 use crate::config::starter::Starter;
 use crate::config::{Addresses, ConfigPath, Outline, is_source_name};
 use crate::exit::{Failure, Result};
@@ -38,6 +39,12 @@ pub(crate) struct Add {
     /// For a feed or a poll, the URL to ask
     #[arg(long)]
     url: Option<String>,
+    /// The tenant that it belongs to, or false to share it among all. Required once callers have tenants
+    #[arg(long, allow_hyphen_values = true)]
+    tenant: Option<String>,
+    /// In a new config, make the token work in a secret URL too, for ChatGPT's developer mode
+    #[arg(long)]
+    link: bool,
     #[command(flatten)]
     config: ConfigPath,
 }
@@ -59,6 +66,9 @@ impl Add {
         };
         let outline = self.write(&name, &self.table(&name, &secret)?)?;
         self.instruct(&name, &secret, &outline);
+        if let Some(token) = outline.tokens.first().filter(|_| self.link) {
+            say_link("<public_url>", &token.token);
+        }
         Ok(())
     }
 
@@ -106,6 +116,11 @@ impl Add {
             table.insert("signature".into(), one("header", "X-Signature".into()));
         }
         table.insert("access".into(), "authenticated".into());
+        match self.tenant.as_deref() {
+            Some("false") => table.insert("tenant".into(), false.into()),
+            Some(tenant) => table.insert("tenant".into(), tenant.into()),
+            None => None,
+        };
         Ok(table)
     }
 
@@ -119,6 +134,9 @@ impl Add {
             Ok(old) => old,
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 let mut starter = Starter::bare();
+                if self.link {
+                    starter.set_link();
+                }
                 starter.text = with_source(&starter.text, table);
                 let outline = Outline::of_text(path, &starter.text)?;
                 starter
@@ -129,9 +147,20 @@ impl Add {
             }
             Err(error) => return Err(cannot("read", error)),
         };
-        if Outline::of_text(path, &old)
-            .is_ok_and(|old| old.sources.iter().any(|it| it.name == name))
-        {
+        if self.link {
+            return Err(Failure::usage(format!(
+                "--link is for a new config; in {}, write link = true beside the token",
+                path.display()
+            )));
+        }
+        let before = Outline::of_text(path, &old).ok();
+        let has_tenants = before.as_ref().is_some_and(|old| old.has_tenants);
+        if has_tenants && self.tenant.is_none() {
+            return Err(Failure::usage(
+                "callers have tenants, so say whose the source is with --tenant NAME, or share it with --tenant false",
+            ));
+        }
+        if before.is_some_and(|old| old.sources.iter().any(|it| it.name == name)) {
             return Err(Failure::usage(format!(
                 "{} has a source named {name}; choose another with --name",
                 path.display()
@@ -157,8 +186,13 @@ impl Add {
             return;
         };
         let types = Vec::from_iter(source.mappings.iter().map(|it| source.event_type(it)));
+        let of_tenant = source
+            .tenant
+            .as_ref()
+            .map(|it| format!(" of {it}"))
+            .unwrap_or_default();
         say(format_args!(
-            "Added the source {name} to {path}. Any signed-in caller can subscribe to its event types:"
+            "Added the source {name} to {path}. Any signed-in caller{of_tenant} can subscribe to its event types:"
         ));
         for event_type in &types {
             say(format_args!("  {event_type}"));

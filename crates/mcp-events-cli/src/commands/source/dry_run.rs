@@ -105,8 +105,11 @@ impl DryRun {
     fn print_item(&self, source: &Source, entry: &Entry, kinds: &[&str]) -> serde_json::Result<()> {
         let mut events = Vec::new();
         for kind in kinds {
-            for (_, name, data) in source.summaries(&entry.item(source, kind)?) {
-                events.push(json!({ "kind": kind, "name": name, "data": data }));
+            for it in source
+                .summaries(&mut entry.item(source, kind)?)
+                .unwrap_or_default()
+            {
+                events.push(json!({ "kind": kind, "name": it.name, "data": it.data }));
             }
         }
         let item = one_line(entry.json.get());

@@ -18,6 +18,7 @@ use super::openapi::{JSON, parameters, responses};
 use super::query::Query;
 use super::{Admin, Operator, Route};
 use crate::sample;
+use crate::server::auth::SignInRule;
 use crate::server::problem::Problem;
 use crate::server::sources::SourceStatus;
 
@@ -36,7 +37,7 @@ pub(super) fn routes() -> Vec<Route> {
             json!({
                 "operationId": "listEventTypes",
                 "summary": "List the event types in force",
-                "responses": responses(200, JSON, schemas.answer::<Page<EventType>>(), &[401, 403]),
+                "responses": responses(200, JSON, schemas.answer::<EventTypePage>(), &[401, 403]),
             })
         }),
         Route::get("/v1/subscriptions", subscriptions, |schemas| {
@@ -119,7 +120,18 @@ struct EventType {
     audience: Option<Vec<String>>,
 }
 
-async fn event_types(_: Operator, State(admin): State<Admin>) -> Json<Value> {
+/// The event types in force. They are always on one page.
+#[derive(Serialize, JsonSchema)]
+struct EventTypePage {
+    /// The items.
+    items: Vec<EventType>,
+    /// Always null.
+    next: Option<String>,
+    /// Who can sign in with OAuth to see them. Null if there is no issuer.
+    oauth: Option<SignInRule>,
+}
+
+async fn event_types(_: Operator, State(admin): State<Admin>) -> Json<EventTypePage> {
     let mut of_sources = HashMap::new();
     for source in admin.sources.all() {
         for example in source.examples() {
@@ -142,8 +154,16 @@ async fn event_types(_: Operator, State(admin): State<Admin>) -> Json<Value> {
             audience: None,
         },
     };
-    let items = Vec::from_iter(admin.events.event_types().into_iter().map(with_example));
-    Json(json!({ "items": items, "next": null }))
+    Json(EventTypePage {
+        items: admin
+            .events
+            .event_types()
+            .into_iter()
+            .map(with_example)
+            .collect(),
+        next: None,
+        oauth: admin.auth.sign_in_rule(),
+    })
 }
 
 async fn subscriptions(

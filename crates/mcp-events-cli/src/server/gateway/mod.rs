@@ -29,6 +29,8 @@ use crate::rpc;
 const MAX_REDIRECTS: usize = 5;
 /// Of a refusal's body, which is read for the log.
 const MAX_REFUSAL: usize = 64 << 10;
+/// The layer has checked it, but only under this spelling.
+const SESSION: &str = "mcp-session-id";
 const USER: &str = "x-forwarded-user";
 const TENANT: &str = "x-forwarded-tenant";
 /// RFC 9110, section 7.6.1.
@@ -93,8 +95,10 @@ impl Gateway {
         let body = body.collect().await?.to_bytes();
         // Some servers read `_` in a header's name as `-`.
         let mut headers = end_to_end(&head.headers, |name| {
-            let name = name.as_str().replace('_', "-");
-            WITHHELD.contains(&name.as_str()) || name.starts_with("x-forwarded-")
+            let read_as = name.as_str().replace('_', "-");
+            WITHHELD.contains(&read_as.as_str())
+                || read_as.starts_with("x-forwarded-")
+                || (read_as == SESSION && name != SESSION)
         });
         if let Some(caller) = head.extensions.get::<Caller>() {
             headers.insert(USER, header_safe(caller.principal()));

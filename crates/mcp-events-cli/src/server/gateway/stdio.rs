@@ -20,13 +20,12 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use tower::util::BoxCloneSyncService;
 
-use super::unreachable;
+use super::{SESSION, unreachable};
 use crate::child::{Call, Child, Reply};
 use crate::ids::random_token;
 use crate::json::Members;
 use crate::rpc;
 
-const SESSION: &str = "mcp-session-id";
 /// Nothing is kept for a session. It only tells apart two clients of one principal that use the same request id.
 const SESSION_PREFIX: &str = "stdio-";
 const MAX_CALLS_PER_PRINCIPAL: usize = 256;

@@ -21,7 +21,7 @@ impl Metrics {
         Self {
             requests: counter(
                 "requests_total",
-                "Webhooks from sources: stored, ignored as a kind that no event type takes, or refused.",
+                "Webhooks from sources: stored, ignored as a kind that no event type takes, held_back as a stranger's, or refused.",
             ),
             polls: counter("polls_total", "Polls by this node: ok or failed."),
             up: gauge(

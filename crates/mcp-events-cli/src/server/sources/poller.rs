@@ -21,7 +21,7 @@ use tokio::time::{Instant, sleep_until};
 use super::Shared;
 use crate::poll::{Answer, Asker, Fault, Validators};
 use crate::source::changes::{self, Change};
-use crate::source::{Arrival, Recipe, Source, Target};
+use crate::source::{Arrival, Outcome, Recipe, Source, Target};
 
 /// How often a node that does not poll looks whether it has become the one.
 const STANDBY: Duration = Duration::from_secs(1);
@@ -284,8 +284,10 @@ fn events(host: &Host, source: &Source, changes: &[Change<'_>]) -> Vec<NewEvent>
             Change::Changed(entry) => entry.item(source, "changed"),
             Change::Gone(_) => continue,
         };
-        match item.and_then(|item| source.events(&item)) {
-            Ok(made) => events.extend(made),
+        match item.and_then(|item| source.events(item)) {
+            Ok(Outcome::Events(made)) => events.extend(made),
+            // No provider that is polled has strangers or private items.
+            Ok(Outcome::Withheld(_)) => {}
             Err(error) => {
                 let cause = format!("an item cannot be read, and the others were taken: {error}");
                 tracing::warn!(source = source.name, "{cause}");

@@ -65,6 +65,16 @@ pub(in crate::server) async fn receive(
             .host
             .source_refused(&name, RefusalKind::Ignored, cause);
     }
+    for cause in &reading.held_back {
+        tracing::warn!(source = name, "{cause}");
+        shared
+            .host
+            .held_back(&name, source.tenant.as_deref(), cause);
+    }
+    if reading.events.is_empty() && !reading.held_back.is_empty() {
+        shared.metrics.request(&name, "held_back");
+        return Ok(Json(json!({ "events": [] })));
+    }
     if reading.events.is_empty() {
         let count = shared.metrics.request(&name, "ignored");
         let cause = reading.ignored.iter().chain(&reading.bad_items).next();

@@ -6,12 +6,7 @@ use super::at_least;
 
 pub(super) fn derive(body: &Value) -> Value {
     let run = &body["workflow_run"];
-    let is_fork = match run.get("head_repository") {
-        // The fork has been deleted.
-        Some(Value::Null) => true,
-        Some(head) => differ(head, run.get("repository").unwrap_or(&body["repository"])),
-        None => false,
-    };
+    let is_fork = is_forks_run(body);
     // A stranger's fork has a `main` too.
     let branch = if is_fork {
         &Value::Null
@@ -31,6 +26,17 @@ pub(super) fn derive(body: &Value) -> Value {
         // The body's own is empty when a person reopens an alert.
         "alert_ref": alert_ref.into_iter().filter_map(Value::as_str).find(|it| !it.is_empty()),
     })
+}
+
+/// Whether a workflow run ran a fork's code.
+pub(in crate::source) fn is_forks_run(body: &Value) -> bool {
+    let run = &body["workflow_run"];
+    match run.get("head_repository") {
+        // The fork has been deleted.
+        Some(Value::Null) => true,
+        Some(head) => differ(head, run.get("repository").unwrap_or(&body["repository"])),
+        None => false,
+    }
 }
 
 fn security_severity(alert: &Value) -> Option<&str> {

@@ -80,12 +80,17 @@ fn new_reviewers(body: &Value) -> Vec<&Value> {
 
 /// A stranger's fork has a `main` too.
 fn branch(pipeline: &Value) -> &Value {
-    let (attributes, request) = (&pipeline["object_attributes"], &pipeline["merge_request"]);
-    let source = &request["source_project_id"];
-    let is_fork = *source != request["target_project_id"] && *source != pipeline["project"]["id"];
-    if attributes["tag"] == true || is_fork {
+    let attributes = &pipeline["object_attributes"];
+    if attributes["tag"] == true || is_forks_pipeline(pipeline) {
         &Value::Null
     } else {
         &attributes["ref"]
     }
+}
+
+/// Whether a pipeline ran the code of a merge request from a fork.
+pub(in crate::source) fn is_forks_pipeline(pipeline: &Value) -> bool {
+    let request = &pipeline["merge_request"];
+    let source = &request["source_project_id"];
+    *source != request["target_project_id"] && *source != pipeline["project"]["id"]
 }

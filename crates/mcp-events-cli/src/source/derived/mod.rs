@@ -10,6 +10,8 @@ mod stripe;
 
 use serde_json::Value;
 
+pub(super) use self::github::is_forks_run;
+pub(super) use self::gitlab::is_forks_pipeline;
 use super::Provider;
 
 /// GitHub's severities and Sentry's levels, each from the least.
@@ -19,19 +21,29 @@ const SCALES: [&[&str]; 2] = [
 ];
 
 pub(super) fn add(provider: Provider, body: &mut Value) {
-    let derived = match provider {
-        Provider::Github => github::derive(body),
-        Provider::Slack => slack::derive(body),
-        Provider::Stripe => stripe::derive(body),
-        Provider::Gitlab => gitlab::derive(body),
-        Provider::Linear => linear::derive(body),
-        Provider::Sentry => sentry::derive(body),
-        Provider::Alertmanager => alertmanager::derive(body),
-        _ => return,
-    };
-    if let Value::Object(members) = body {
-        members.insert("derived".into(), derived);
+    if let Some(derive) = deriver(provider).filter(|_| body.is_object()) {
+        body["derived"] = derive(body);
     }
+}
+
+/// Undoes [`add`].
+pub(super) fn remove(provider: Provider, body: &mut Value) {
+    if let (Some(_), Value::Object(members)) = (deriver(provider), body) {
+        members.shift_remove("derived");
+    }
+}
+
+fn deriver(provider: Provider) -> Option<fn(&Value) -> Value> {
+    Some(match provider {
+        Provider::Github => github::derive,
+        Provider::Slack => slack::derive,
+        Provider::Stripe => stripe::derive,
+        Provider::Gitlab => gitlab::derive,
+        Provider::Linear => linear::derive,
+        Provider::Sentry => sentry::derive,
+        Provider::Alertmanager => alertmanager::derive,
+        _ => return None,
+    })
 }
 
 /// A severity or a level, and each lower one, for a filter such as `min_severity` to look in.

@@ -4,7 +4,9 @@ mod described;
 mod feeds;
 mod meaning;
 pub(crate) mod polls;
+mod screening;
 mod setup;
+mod strangers;
 mod vendors;
 
 use aws_lc_rs::hmac;
@@ -301,7 +303,7 @@ async fn a_form_body_gives_the_same_event_as_json() {
 async fn a_large_body_is_cut_and_flagged_and_past_4_mib_loses_only_its_record() {
     let server = with_source("github", "").await;
     let mut escaped = issue("person", "User", "");
-    escaped["issue"]["labels"] = json!(vec![json!({ "name": "\u{1}".repeat(3000) }); 100]);
+    escaped["issue"]["labels"] = json!(vec![json!({ "name": "\u{1f}".repeat(3000) }); 100]);
     let long = |count| issue("person", "User", &format!("x{}", "🚴".repeat(count)));
     for (id, body, has_record) in [
         ("long", long(100_000), true),

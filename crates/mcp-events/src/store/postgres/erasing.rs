@@ -7,7 +7,7 @@ use super::Postgres;
 use super::rows::searchable;
 use super::statement::query;
 use crate::protocol::Event;
-use crate::store::{Erasing, Result, Whose};
+use crate::store::{Erasing, Result, Whose, event_id};
 use crate::time::CLOCK_JUMP;
 
 #[async_trait]
@@ -16,14 +16,17 @@ impl Erasing for Postgres {
         let Some((first, last)) = events.first().zip(events.last()) else {
             return Ok(0);
         };
-        let statement = "WITH records AS (
+        // An identity names only an id, which another tenant's event may have too.
+        let has_id = event_id::is("e.id", "i.id");
+        let statement = format!("WITH records AS (
                              DELETE FROM mcp_events.records WHERE position = ANY ($1)
                          ), identities AS (
-                             DELETE FROM mcp_events.identities WHERE at BETWEEN $3 AND $4 AND id = ANY ($2)
+                             DELETE FROM mcp_events.identities i WHERE at BETWEEN $3 AND $4 AND id = ANY ($2)
+                                 AND NOT EXISTS (SELECT FROM mcp_events.events e WHERE {has_id} AND position <> ALL ($1))
                          )
                          UPDATE mcp_events.events
-                         SET id = '#' || position, name = '', timestamp = '', audience = NULL, data = '{}'
-                         WHERE position = ANY ($1) AND name <> '' RETURNING position";
+                         SET id = '#' || position, name = '', timestamp = '', audience = NULL, data = '{{}}'
+                         WHERE position = ANY ($1) AND name <> '' RETURNING position");
         let statement = query(statement)
             .bind(Vec::from_iter(events.iter().map(|event| event.position)))
             .bind(Vec::from_iter(events.iter().map(|event| &event.id)))
@@ -50,11 +53,7 @@ impl Erasing for Postgres {
     }
 
     async fn delete_ended(&self, whose: &Whose) -> Result<usize> {
-        let statement = query(
-            "WITH refused AS (
-                 DELETE FROM mcp_events.refusals WHERE ($1 IS NULL OR principal = $1) AND ($2 IS NULL OR tenant = $2)
-             ) SELECT mcp_events.delete_ended($1, $2)",
-        )
+        let statement = query("SELECT mcp_events.delete_ended($1, $2)")
             .bind(whose.principal.as_deref().map(searchable))
             .bind(whose.tenant.as_deref().map(searchable));
         Ok(self.pool.one(statement).await?.try_get::<_, i64>(0)? as usize)

@@ -61,6 +61,16 @@ impl Inspection for Postgres {
             .transpose()
     }
 
+    async fn tenants_of(&self, principal: &str, with_ended: bool) -> Result<Vec<Option<String>>> {
+        let statement = "SELECT DISTINCT tenant FROM mcp_events.whole_subscriptions
+                         WHERE principal = $1 AND ($2 OR ended_at IS NULL)";
+        let statement = query(statement)
+            .bind(searchable(principal))
+            .bind(with_ended);
+        let found = self.pool.all(statement).await?;
+        found.iter().map(|row| Ok(row.try_get(0)?)).collect()
+    }
+
     async fn search(&self, search: Search) -> Result<Vec<Listed>> {
         let in_state = match search.state {
             StateFilter::Live => "ended_at IS NULL",

@@ -11,7 +11,8 @@ use super::rows::{self, array, searchable};
 use super::statement::query;
 use crate::protocol::json::word;
 use crate::store::{
-    FailedAttempt, Key, Notes, Noting, RefusalQuery, RefusalRow, Result, SourceRecord, pattern,
+    FailedAttempt, Key, Notes, Noting, RefusalQuery, RefusalRow, Result, SourceRecord, Whose,
+    pattern,
 };
 use crate::time::Wall;
 
@@ -65,6 +66,14 @@ impl Noting for Postgres {
             .iter()
             .map(refusal_row)
             .collect()
+    }
+
+    async fn delete_refusals(&self, whose: &Whose) -> Result<()> {
+        let statement = "DELETE FROM mcp_events.refusals WHERE ($1 IS NULL OR principal = $1) AND ($2 IS NULL OR tenant = $2)";
+        let statement = query(statement)
+            .bind(whose.principal.as_deref().map(searchable))
+            .bind(whose.tenant.as_deref().map(searchable));
+        self.pool.run(statement).await
     }
 
     async fn source_records(&self) -> Result<Vec<SourceRecord>> {

@@ -12,7 +12,7 @@ use super::columns::Json;
 use super::subscriptions::is_whose;
 use super::{Sqlite, parts};
 use crate::protocol::Event;
-use crate::store::{self, Erasing, Key, StoreError, Whose};
+use crate::store::{self, Erasing, Key, StoreError, Whose, event_id};
 use crate::time::CLOCK_JUMP;
 
 /// The bytes that one step overwrites: a few milliseconds of the writer's time.
@@ -66,7 +66,7 @@ impl Erasing for Sqlite {
     }
 }
 
-fn zeroing<T>(connection: &Connection, work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(super) fn zeroing<T>(connection: &Connection, work: impl FnOnce() -> Result<T>) -> Result<T> {
     connection.pragma_update(None, "secure_delete", "ON")?;
     let outcome = work();
     connection.pragma_update(None, "secure_delete", "FAST")?;
@@ -93,8 +93,11 @@ fn blank(connection: &Connection, events: &[Event]) -> Result<usize> {
         }
     }
     if let Some((first, last)) = events.first().zip(events.last()) {
+        // An identity names only an id, which another tenant's event may have too.
+        let has_id = event_id::is("e.id", "identities.id");
         connection.execute(
-            "DELETE FROM identities WHERE at BETWEEN ? AND ? AND id IN (SELECT value FROM json_each(?))",
+            &format!("DELETE FROM identities WHERE at BETWEEN ? AND ? AND id IN (SELECT value FROM json_each(?))
+                 AND NOT EXISTS (SELECT 1 FROM events e WHERE {has_id})"),
             params![first.received_at - CLOCK_JUMP, last.received_at, Json(ids)],
         )?;
     }
@@ -138,8 +141,6 @@ fn delete_ended(connection: &Connection, whose: &Whose) -> Result<usize> {
              AND (?2 IS NULL OR instr(url, '#') AND substr(url, instr(url, '#') + 1) = ?2)"
         );
         connection.execute(&passes, [principal, tenant])?;
-        let refusals = format!("DELETE FROM refusals WHERE {}", is_whose(whose));
-        connection.execute(&refusals, [principal, tenant])?;
     } else {
         for table in ["exceptions", "retries", "digests"] {
             let delete = format!(

@@ -35,6 +35,20 @@ impl Inspection for Sqlite {
             .await
     }
 
+    async fn tenants_of(
+        &self,
+        principal: &str,
+        with_ended: bool,
+    ) -> store::Result<Vec<Option<String>>> {
+        let principal = principal.to_owned();
+        let read = move |db: &Connection| {
+            db.prepare_cached("SELECT DISTINCT tenant FROM subscriptions WHERE principal = ? AND (? OR ended_at IS NULL)")?
+                .query_map(params![principal, with_ended], |row| row.get(0))?
+                .collect()
+        };
+        self.threads.read(read).await
+    }
+
     async fn search(&self, wanted: Search) -> store::Result<Vec<Listed>> {
         self.threads.inspect(move |db| search(db, &wanted)).await
     }

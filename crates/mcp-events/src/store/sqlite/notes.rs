@@ -8,8 +8,10 @@ use rusqlite::{Connection, OptionalExtension, Result, Row, named_params, params}
 
 use super::Sqlite;
 use super::columns::Word;
+use super::erasing::zeroing;
+use super::subscriptions::is_whose;
 use crate::store::{
-    self, FailedAttempt, Key, Notes, Noting, RefusalQuery, RefusalRow, SourceRecord, pattern,
+    self, FailedAttempt, Key, Notes, Noting, RefusalQuery, RefusalRow, SourceRecord, Whose, pattern,
 };
 use crate::time::Wall;
 
@@ -30,6 +32,13 @@ impl Noting for Sqlite {
 
     async fn refusals(&self, query: RefusalQuery) -> store::Result<Vec<RefusalRow>> {
         self.threads.inspect(move |db| refusals(db, &query)).await
+    }
+
+    async fn delete_refusals(&self, whose: &Whose) -> store::Result<()> {
+        let delete = format!("DELETE FROM refusals WHERE {}", is_whose(whose));
+        let values = [whose.principal.clone(), whose.tenant.clone()];
+        let write = move |db: &Connection| zeroing(db, || db.execute(&delete, values).map(drop));
+        self.threads.write(write).await
     }
 
     async fn source_records(&self) -> store::Result<Vec<SourceRecord>> {

@@ -7,7 +7,7 @@
 /**
  * @typedef {{ name: string, description: string, access: "authenticated" | "audience" | "hook", scopes: string[],
  *   replay: boolean, inputSchema: unknown, payloadSchema: unknown, digestOf: string | null, tenant: string | null,
- *   example: unknown }} EventType
+ *   onlyTenant: string | null, example: unknown }} EventType
  * @typedef {{ principal: string, tenant: string | null, name: string, arguments: object }} Subscriber
  * @typedef {Subscriber & { id: string, url: string, dialect: string, state: string, createdAt: string,
  *   expiresAt: string | null, endedAt: string | null, ending: string | null, lastDeliveryAt: string | null,

@@ -81,7 +81,7 @@ function description(type) {
     facts({
       Access: ACCESS[type.access],
       Scopes: type.scopes.length ? code(type.scopes.join(" ")) : "None needed",
-      Tenant: type.tenant && html("span", {}, "Named by ", code(type.tenant)),
+      Tenant: type.tenant ? html("span", {}, "Named by ", code(type.tenant)) : type.onlyTenant,
       Replay: type.replay ? "A subscriber can resume from a cursor" : "Off",
     }),
     html(

@@ -9,7 +9,7 @@ import { badge, code, emptyState, heading, inTenant, link, time } from "./widget
 
 /** @import { Page, Refusal } from "./api.js" */
 
-const KINDS = ["source", "ignored", "publish", "subscribe", "sign_in"];
+const KINDS = ["source", "ignored", "held_back", "publish", "subscribe", "sign_in"];
 
 /** @param {AbortSignal} signal */
 export function refusals(signal) {

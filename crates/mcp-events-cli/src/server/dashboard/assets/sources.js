@@ -21,7 +21,7 @@ export function sources(signal) {
       const { items } = /** @type {Page<Source>} */ (await get("v1/sources"));
       setText(error, "");
       if (JSON.stringify(items) === shown) return;
-      const drawn = await Promise.all(items.map(async (source) => card(source, await reasons(source))));
+      const drawn = await Promise.all(items.map(async (source) => card(source, ...(await reasons(source)))));
       if (hasSelection(cards) || cards.querySelector(":focus-visible")) return;
       shown = JSON.stringify(items);
       cards.replaceChildren(...(drawn.length ? drawn : [empty()]));
@@ -32,14 +32,17 @@ export function sources(signal) {
   return [heading("Sources", "Other services that send events here, and what is polled for them."), error, cards];
 }
 
-/** @param {Source} source */
-async function reasons({ name, ignored, refused }) {
-  if (!ignored && !refused) return [];
-  return /** @type {Page<Refusal>} */ (await get("v1/refusals", { source: name, limit: REASONS })).items;
+/** The latest refusals, and the latest of strangers' items.
+ * @param {Source} source @returns {Promise<[Refusal[], Refusal[]]>} */
+async function reasons({ name, heardAt, ignored, refused }) {
+  const latest = async (/** @type {string | null} */ kind) =>
+    /** @type {Page<Refusal>} */ (await get("v1/refusals", { source: name, kind, limit: REASONS })).items;
+  const refusals = ignored || refused ? await latest(null) : [];
+  return [refusals.filter(({ kind }) => kind !== "held_back"), heardAt ? await latest("held_back") : []];
 }
 
-/** @param {Source} source @param {Refusal[]} refusals */
-function card(source, refusals) {
+/** @param {Source} source @param {Refusal[]} refusals @param {Refusal[]} heldBack */
+function card(source, refusals, heldBack) {
   const { name, heardAt, storedAt, stored, ignored, refused } = source;
   const types = source.eventTypes.map((type) => link(code(type), "events", { name: type }));
   const activity = facts({
@@ -55,6 +58,8 @@ function card(source, refusals) {
     { class: "card stack", "aria-label": name },
     html("h2", {}, code(name)),
     html("div", { class: "pair" }, activity, source.url ? setup(source.url, source.setup) : polling(source)),
+    heldBack.length > 0 && html("ul", { class: "reasons" }, ...heldBack.map(reason)),
+    heldBack.length > 0 && link("All that was held back", "refusals", { source: name, kind: "held_back" }),
     refusals.length > 0 && html("ul", { class: "reasons" }, ...refusals.map(reason)),
     refusals.length > 0 && link("All its refusals", "refusals", { source: name }),
   );
@@ -80,7 +85,7 @@ function setup(url, steps) {
 
 /** @param {Refusal} refusal */
 function reason({ kind, cause, count: times, at }) {
-  const label = kind === "ignored" ? badge(kind) : badge("given_up", "Refused");
+  const label = kind === "source" ? badge("given_up", "Refused") : badge(kind);
   return html("li", {}, label, " ", cause, html("small", {}, ` ${count(times, "time", "times")}, last at `, time(at)));
 }
 

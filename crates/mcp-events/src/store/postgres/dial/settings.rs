@@ -51,10 +51,11 @@ const FOR_OTHERS: &[&str] = &[
     "supa",
     "uselibpqcompat",
 ];
-/// What libpq can be asked to check, and this client cannot.
+/// What libpq can be asked to check, and this client cannot. A service's file may ask for any check.
 const UNMET_DEMANDS: &[&str] = &[
     "require_auth",
     "requirepeer",
+    "service",
     "sslcertmode",
     "sslcrl",
     "sslcrldir",
@@ -66,18 +67,29 @@ const VARIABLES: &[(&str, &str)] = &[
     ("PGCHANNELBINDING", "channel_binding"),
     ("PGCONNECT_TIMEOUT", "connect_timeout"),
     ("PGDATABASE", "dbname"),
+    ("PGGSSENCMODE", "gssencmode"),
     ("PGHOST", "host"),
     ("PGHOSTADDR", "hostaddr"),
+    ("PGLOADBALANCEHOSTS", "load_balance_hosts"),
     ("PGOPTIONS", "options"),
     ("PGPASSFILE", "passfile"),
     ("PGPASSWORD", "password"),
     ("PGPORT", "port"),
     ("PGREQUIREAUTH", "require_auth"),
+    ("PGREQUIREPEER", "requirepeer"),
+    ("PGSERVICE", "service"),
     ("PGSSLCERT", "sslcert"),
+    ("PGSSLCERTMODE", "sslcertmode"),
     ("PGSSLCRL", "sslcrl"),
+    ("PGSSLCRLDIR", "sslcrldir"),
     ("PGSSLKEY", "sslkey"),
+    ("PGSSLMAXPROTOCOLVERSION", "ssl_max_protocol_version"),
+    ("PGSSLMINPROTOCOLVERSION", "ssl_min_protocol_version"),
     ("PGSSLMODE", "sslmode"),
+    ("PGSSLNEGOTIATION", "sslnegotiation"),
     ("PGSSLROOTCERT", "sslrootcert"),
+    ("PGSSLSNI", "sslsni"),
+    ("PGTARGETSESSIONATTRS", "target_session_attrs"),
     ("PGUSER", "user"),
 ];
 
@@ -96,6 +108,10 @@ impl Settings {
             values: BTreeMap::new(),
             home: variable("HOME").map(Into::into),
         };
+        // libpq's older spelling, which any other way to give sslmode overrides.
+        if variable("PGREQUIRESSL").is_some_and(|value| value.starts_with('1')) {
+            settings.set("sslmode", "require");
+        }
         for (name, setting) in VARIABLES {
             settings.set(setting, &variable(name).unwrap_or_default());
         }
@@ -368,6 +384,23 @@ mod tests {
             (two.get_ports(), two.get_application_name()),
             (&[1, 5432][..], Some("x"))
         );
+    }
+
+    #[test]
+    fn no_variable_that_asks_for_security_is_ignored() {
+        let read = |url, given: &[(&str, &str)]| {
+            let variable = |name: &str| Some(given.iter().find(|it| it.0 == name)?.1.to_owned());
+            Settings::read(url, variable)
+        };
+        let mode = |url, given| read(url, given).unwrap().get("sslmode").map(str::to_owned);
+        let (url, required) = ("postgres://h/d", ("PGREQUIRESSL", "1"));
+        assert_eq!(mode(url, &[("PGREQUIRESSL", "0")]), None);
+        let (alone, beside) = ([required], [required, ("PGSSLMODE", "verify-full")]);
+        assert_eq!(mode(url, &alone).unwrap(), "require");
+        assert_eq!(mode(url, &beside).unwrap(), "verify-full");
+        for name in ["PGREQUIREPEER", "PGSERVICE", "PGSSLCERTMODE", "PGSSLCRLDIR"] {
+            assert!(read(url, &[(name, "x")]).is_err(), "{name}");
+        }
     }
 
     #[test]

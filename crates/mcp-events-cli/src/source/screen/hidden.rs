@@ -1,0 +1,92 @@
+//! Removes text that a person who reads a thing on its provider's pages cannot see.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use serde_json::Value;
+
+use super::invisible;
+use super::markdown::as_rendered;
+
+/// A diff is shown as it is, markup and all.
+const DIFFS: [&str; 2] = ["diff", "diff_hunk"];
+
+/// Cleans every text and name in a value. `markdown` names the members that are Markdown. True if it changed anything.
+pub(super) fn remove(value: &mut Value, markdown: &[String]) -> bool {
+    remove_within("", value, markdown)
+}
+
+fn remove_within(name: &str, value: &mut Value, markdown: &[String]) -> bool {
+    let mut is_changed = false;
+    match value {
+        Value::String(text) => {
+            let visible = invisible::remove(text);
+            let unmarked = match name {
+                _ if markdown.iter().any(|it| it == name) => as_rendered(&visible),
+                _ if DIFFS.contains(&name) => Cow::Borrowed(&*visible),
+                _ => without_comments(&visible),
+            };
+            if unmarked != *text {
+                // What stood on either side of a comment is now one run.
+                *text = invisible::remove(&unmarked).into_owned();
+                is_changed = true;
+            }
+        }
+        Value::Array(items) => {
+            for item in items {
+                is_changed |= remove_within(name, item, markdown);
+            }
+        }
+        Value::Object(members) => {
+            if members.keys().any(|name| invisible::remove(name) != *name) {
+                let renamed = std::mem::take(members).into_iter();
+                members
+                    .extend(renamed.map(|(name, it)| (invisible::remove(&name).into_owned(), it)));
+                is_changed = true;
+            }
+            for (name, member) in members {
+                is_changed |= remove_within(name, member, markdown);
+            }
+        }
+        Value::Null | Value::Bool(_) | Value::Number(_) => {}
+    }
+    is_changed
+}
+
+/// Without HTML comments. One that is never closed stays, since in plain text it hides nothing.
+pub(in crate::source) fn without_comments(text: &str) -> Cow<'_, str> {
+    without(text, comments(text, &[]))
+}
+
+/// Where the comments are that begin outside `code`, whose ranges ascend.
+pub(super) fn comments(text: &str, code: &[Range<usize>]) -> Vec<Range<usize>> {
+    let (mut found, mut at) = (Vec::new(), 0);
+    while let Some(start) = text[at..].find("<!--").map(|offset| at + offset) {
+        let next_code = code.get(code.partition_point(|it| it.end <= start));
+        if let Some(code) = next_code.filter(|it| it.contains(&start)) {
+            at = code.end;
+            continue;
+        }
+        // `<!-->` is a whole comment.
+        let Some(length) = text[start + 2..].find("-->") else {
+            break;
+        };
+        at = start + 2 + length + 3;
+        found.push(start..at);
+    }
+    found
+}
+
+/// The text less these ranges, which may overlap.
+pub(super) fn without(text: &str, mut cuts: Vec<Range<usize>>) -> Cow<'_, str> {
+    if cuts.is_empty() {
+        return text.into();
+    }
+    cuts.sort_by_key(|cut| cut.start);
+    let (mut kept, mut at) = (String::new(), 0);
+    for cut in cuts {
+        kept += &text[at..cut.start.max(at)];
+        at = at.max(cut.end);
+    }
+    (kept + &text[at..]).into()
+}

@@ -1,0 +1,80 @@
+//! Refuses an operator's request that names no tenant and could mean several.
+//!
+//! Principals and event ids are unique only within a tenant: two tenants may each have an `alice` and a `ticket-1`.
+
+use std::collections::BTreeSet;
+
+use super::Engine;
+use crate::error::OperationError;
+use crate::protocol::safe_event_id;
+use crate::store::{Sought, StoreError};
+
+/// The most tenants that a refusal names.
+const MAX_NAMED: usize = 20;
+/// The most events with one id that are looked at.
+const MAX_EVENTS: usize = 250;
+
+/// How a request can say what it means, as the end of a sentence.
+pub(super) const SAY_WHICH: &str = "say which, with tenant";
+pub(super) const SAY_WHICH_OR_ALL: &str =
+    "say which, with tenant, or ask for all with allTenants (--all-tenants)";
+
+pub(super) fn at_most_one(
+    tenants: &BTreeSet<String>,
+    what: &str,
+    advice: &str,
+) -> Result<(), OperationError> {
+    if tenants.len() <= 1 {
+        return Ok(());
+    }
+    let named = Vec::from_iter(tenants.iter().take(MAX_NAMED).map(String::as_str)).join(", ");
+    let more = if tenants.len() > MAX_NAMED {
+        " and more"
+    } else {
+        ""
+    };
+    Err(OperationError::Invalid(format!(
+        "several tenants have that {what}: {named}{more}; {advice}"
+    )))
+}
+
+impl Engine {
+    /// The tenants in which a principal has a subscription or a stream. Subscriptions that have ended count only
+    /// `with_ended`.
+    pub(super) async fn tenants_of_principal(
+        &self,
+        principal: &str,
+        with_ended: bool,
+    ) -> Result<BTreeSet<String>, StoreError> {
+        let stored = self.store.tenants_of(principal, with_ended).await?;
+        let mut tenants = BTreeSet::from_iter(stored.into_iter().flatten());
+        tenants.extend(self.peers.streaming_tenants(principal).await?);
+        Ok(tenants)
+    }
+
+    /// The tenants that have an event with this id.
+    pub(super) async fn tenants_of_event(
+        &self,
+        name: Option<&str>,
+        id: &str,
+    ) -> Result<BTreeSet<String>, StoreError> {
+        let sought = Sought {
+            id: safe_event_id(id.into()),
+            name: name.map(Into::into),
+            tenant: None,
+            limit: MAX_EVENTS,
+        };
+        let (found, catalog) = (self.store.with_id(sought).await?, self.catalog());
+        Ok(found
+            .iter()
+            .filter_map(|it| catalog.tenant_of(&it.event))
+            .collect())
+    }
+
+    /// A redacted explanation is shown to one caller, so a principal with no tenant counts as a caller too.
+    pub(super) async fn check_one_caller(&self, principal: &str) -> Result<(), OperationError> {
+        let tenants = self.store.tenants_of(principal, true).await?.into_iter();
+        let tenants = tenants.map(|tenant| tenant.unwrap_or_else(|| "(none)".into()));
+        at_most_one(&tenants.collect(), "principal", SAY_WHICH)
+    }
+}

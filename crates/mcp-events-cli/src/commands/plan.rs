@@ -100,11 +100,9 @@ impl Plan {
         }
         let types = Vec::from_iter(in_force.items.iter().map(|it| it.listed.clone()));
         let mut losses = new.catalog.plan(&auth, &types, &subscriptions);
-        let audiences = in_force
-            .items
-            .iter()
-            .filter_map(|it| Some((it.listed.name.clone(), it.audience.as_ref()?)));
-        losses.extend(wider_audiences(audiences, &new));
+        let reaches = in_force.items.into_iter();
+        let reaches = reaches.map(|it| (it.listed.name, it.reach));
+        losses.extend(wider_sources(reaches, &new));
         losses.extend(wider_sign_in(in_force.oauth.as_ref(), &new));
         Ok(losses)
     }
@@ -121,30 +119,43 @@ struct InForce {
 struct TypeInForce {
     #[serde(flatten)]
     listed: EventType,
-    audience: Option<Vec<String>>,
+    #[serde(flatten)]
+    reach: Reach,
 }
 
-/// Each event type of a source, with the source's audience.
-fn audiences(config: &Outline) -> impl Iterator<Item = (String, Option<&Vec<String>>)> {
+/// What a source's config says of who sees what.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Reach {
+    audience: Option<Vec<String>>,
+    include_private: bool,
+}
+
+/// By the name of each event type that a source makes.
+fn reaches(config: &Outline) -> impl Iterator<Item = (String, Reach)> {
     config.sources.iter().flat_map(|source| {
+        let reach = || Reach {
+            audience: source.audience.clone(),
+            include_private: source.screen.include_private,
+        };
         let names = source.mappings.iter().map(|it| source.event_type(it));
-        names.map(|name| (name, source.audience.as_ref()))
+        names.map(move |name| (name, reach()))
     })
 }
 
-/// `old` has each event type whose source has an audience.
-fn wider_audiences<'a>(
-    old: impl Iterator<Item = (String, &'a Vec<String>)>,
-    new: &Outline,
-) -> Vec<Loss> {
-    let new: HashMap<_, _> = audiences(new).collect();
-    let widening = |(name, was): (String, &Vec<String>)| {
-        let detail = match new.get(&name)? {
-            Some(is) => format!(
-                "Its audience would gain {:?}.",
-                is.iter().find(|it| !was.contains(it))?
-            ),
-            None => "Its source would no longer have an audience.".into(),
+fn wider_sources(old: impl Iterator<Item = (String, Reach)>, new: &Outline) -> Vec<Loss> {
+    let new: HashMap<_, _> = reaches(new).collect();
+    let widening = |(name, was): (String, Reach)| {
+        let is = new.get(&name)?;
+        let detail = if is.include_private && !was.include_private {
+            "Its source would take private messages and confidential items.".into()
+        } else if let Some(audience) = &is.audience {
+            let known = was.audience?;
+            let gained = audience.iter().find(|it| !known.contains(it))?;
+            format!("Its audience would gain {gained:?}.")
+        } else {
+            was.audience?;
+            "Its source would no longer have an audience.".into()
         };
         Some(Loss::new(&name, Loss::ACCESS_WIDENED, detail))
     };
@@ -180,8 +191,7 @@ fn between(old: &Outline, new: &Outline) -> Vec<Loss> {
             .chain(of_issuer)
             .map(|detail| Loss::new("*", "revoked", detail)),
     );
-    let old_audiences = audiences(old).filter_map(|(name, audience)| Some((name, audience?)));
-    losses.extend(wider_audiences(old_audiences, new));
+    losses.extend(wider_sources(reaches(old), new));
     let old_rule = old.oauth.as_ref().map(|it| SignInRule::of(&it.settings));
     losses.extend(wider_sign_in(old_rule.as_ref(), new));
     losses

@@ -10,13 +10,8 @@ use url::Url;
 
 use super::feed_person;
 use super::feed_xml::{self, Prepared};
-use super::screen::without_comments;
+use super::screen::visible_text;
 use crate::net;
-
-/// Tags that can stand inside a word. Any other parts two words.
-const INLINE: [&str; 13] = [
-    "a", "abbr", "b", "code", "em", "i", "mark", "s", "small", "span", "strong", "sub", "sup",
-];
 
 /// A list of the feed's entries.
 pub(super) fn entries(bytes: &[u8], url: &Url) -> Result<Box<RawValue>, String> {
@@ -192,7 +187,7 @@ fn words(text: &Text) -> String {
 /// As a reader sees it, so that a filter finds a phrase across a tag or a line, and nothing in a link's address.
 fn plain(text: &str, content_type: &str) -> String {
     let text = if content_type.contains("html") {
-        html_escape::decode_html_entities(&without_tags(text)).into_owned()
+        visible_text(text)
     } else {
         text.to_owned()
     };
@@ -201,63 +196,6 @@ fn plain(text: &str, content_type: &str) -> String {
 
 fn single_spaced(text: &str) -> String {
     Vec::from_iter(text.split_whitespace()).join(" ")
-}
-
-fn without_tags(html: &str) -> String {
-    let html = without_comments(html);
-    let mut pieces = html.split('<');
-    let mut text = pieces.next().unwrap_or_default().to_owned();
-    // The element that hides what is within it, and how many of that name are open.
-    let mut hiding: Option<(String, usize)> = None;
-    for piece in pieces {
-        let is_tag =
-            piece.starts_with(|first: char| first.is_ascii_alphabetic() || "/!?".contains(first));
-        let Some((tag, after)) = piece.split_once('>').filter(|_| is_tag) else {
-            if hiding.is_none() {
-                text.extend(["<", piece]);
-            }
-            continue;
-        };
-        let tag = tag.to_ascii_lowercase();
-        let name = tag.split_whitespace().next().unwrap_or_default();
-        hiding = match hiding {
-            Some((hider, open)) if name == hider => Some((hider, open + 1)),
-            Some((hider, open)) if name.strip_prefix('/') == Some(&hider) => {
-                (open > 1).then(|| (hider, open - 1))
-            }
-            None if hides_content(name, &tag) => Some((name.into(), 1)),
-            unchanged => unchanged,
-        };
-        if !INLINE.contains(&name.trim_matches('/')) {
-            text.push(' ');
-        }
-        if hiding.is_none() {
-            text.push_str(after);
-        }
-    }
-    text
-}
-
-/// `tag` is all that stands between the angle brackets, in lower case.
-fn hides_content(name: &str, tag: &str) -> bool {
-    // Nothing closes these, so a hidden tracking pixel would take the rest of the entry with it.
-    if tag.ends_with('/')
-        || [
-            "br", "embed", "hr", "img", "input", "link", "meta", "source",
-        ]
-        .contains(&name)
-    {
-        return false;
-    }
-    let style = tag.replace(char::is_whitespace, "");
-    let outside_quotes = tag.split(['"', '\'']).step_by(2);
-    ["script", "style", "template"].contains(&name)
-        || ["display:none", "visibility:hidden"]
-            .iter()
-            .any(|it| style.contains(it))
-        || outside_quotes
-            .flat_map(|it| it.split([' ', '\t', '\n', '=']))
-            .any(|word| word == "hidden")
 }
 
 #[cfg(test)]
@@ -283,13 +221,6 @@ mod tests {
             "<feed {namespaces}><author><name>Ada</name></author><entry>{entry}</entry></feed>"
         );
         parsed(&xml).unwrap()[0].take()
-    }
-
-    #[test]
-    fn what_html_hides_is_left_out() {
-        let html = r#"a <!-- x > x --><div style="Display: none">x<div>x</div>x</div> b <img hidden src="p.gif">
-            <span hidden>x</span><a title="not hidden">c</a>"#;
-        assert_eq!(plain(html, "text/html"), "a b c");
     }
 
     #[test]

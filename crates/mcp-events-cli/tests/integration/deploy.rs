@@ -204,6 +204,16 @@ async fn plan_fails_for_each_change_that_lets_more_people_see_a_type() {
 }
 
 #[tokio::test]
+async fn plan_fails_when_a_source_begins_to_take_private_messages() {
+    let source =
+        "[[sources]]\nname = 'chat'\nprovider = 'slack'\nsecret = 's'\naccess = 'authenticated'";
+    let mut server = Server::start(source).await;
+    server.configure(&format!("{source}\ninclude_private = true"));
+    let (code, rows) = plan(&server, &[]).await;
+    assert_eq!((code, &rows[0][1]), (1, &json!("access_widened")));
+}
+
+#[tokio::test]
 async fn addresses_come_from_the_environment_and_the_public_url_from_a_flag() {
     let mut server = Server::prepare(
         "listen = { env = 'LISTEN' }\nadmin.listen = { env = 'LISTEN' }\npublic_url = { env = 'PUBLIC' }

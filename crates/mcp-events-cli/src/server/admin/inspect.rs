@@ -118,6 +118,8 @@ struct EventType {
     example_record: Option<Value>,
     /// The principals that its source limits events to.
     audience: Option<Vec<String>>,
+    /// Whether its source takes direct messages and confidential items.
+    include_private: bool,
 }
 
 /// The event types in force. They are always on one page.
@@ -145,6 +147,7 @@ async fn event_types(_: Operator, State(admin): State<Admin>) -> Json<EventTypeP
             example: example.data,
             example_record: Some(example.record),
             audience: source.audience.clone(),
+            include_private: source.screen.include_private,
         },
         None => EventType {
             example: sample::realistic(&event_type.payload_schema),
@@ -152,6 +155,7 @@ async fn event_types(_: Operator, State(admin): State<Admin>) -> Json<EventTypeP
             source: None,
             example_record: None,
             audience: None,
+            include_private: false,
         },
     };
     Json(EventTypePage {

@@ -120,6 +120,7 @@ pub(super) fn judge(body: &mut Value, trusted: &Trusted) -> Authorship {
         }
     }
     is_redacted |= redact_run(body, trusted);
+    is_redacted |= remove_foreign_pull_requests(body);
     is_redacted |= redact_alert(body);
     is_redacted |= clear(body, &UNATTRIBUTED);
     Authorship::redacted_if(is_redacted)
@@ -189,6 +190,17 @@ fn redact_run(body: &mut Value, trusted: &Trusted) -> bool {
         ],
     );
     true
+}
+
+/// A run lists every pull request from its branch, including those that strangers open into their own forks.
+fn remove_foreign_pull_requests(body: &mut Value) -> bool {
+    let own = body["repository"]["id"].clone();
+    let Some(Value::Array(requests)) = body.pointer_mut("/workflow_run/pull_requests") else {
+        return false;
+    };
+    let before = requests.len();
+    requests.retain(|it| it["base"]["repo"]["id"] == own && it["head"]["repo"]["id"] == own);
+    requests.len() < before
 }
 
 /// An alert in a pull request may be about a fork's files, and come from a fork's own rules.

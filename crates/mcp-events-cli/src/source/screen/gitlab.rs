@@ -49,7 +49,8 @@ pub(super) fn is_confidential(body: &Value) -> bool {
 }
 
 pub(super) fn judge(body: &mut Value, trusted: &Trusted) -> Authorship {
-    if body["project"]["visibility_level"] != PUBLIC {
+    // Anyone can send mail to the Service Desk, even of a private project.
+    if body["project"]["visibility_level"] != PUBLIC && body["user"]["username"] != "support-bot" {
         return Authorship::Members;
     }
     match body["object_kind"].as_str().unwrap_or_default() {
@@ -103,9 +104,16 @@ fn judge_comment(body: &mut Value, trusted: &Trusted) -> Authorship {
         item.is_object() && !is_senders(item, body) && !is_from_own_branch(item)
     };
     let strangers = Vec::from_iter(
-        ["issue", "work_item", "merge_request", "note"]
-            .into_iter()
-            .filter(is_strangers),
+        [
+            "issue",
+            "work_item",
+            "merge_request",
+            "note",
+            "commit",
+            "snippet",
+        ]
+        .into_iter()
+        .filter(is_strangers),
     );
     for part in &strangers {
         redact(body, part);

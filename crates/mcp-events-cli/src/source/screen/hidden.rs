@@ -20,15 +20,15 @@ fn remove_within(name: &str, value: &mut Value, markdown: &[String]) -> bool {
     let mut is_changed = false;
     match value {
         Value::String(text) => {
-            let visible = invisible::remove(text);
+            // Markup is read first. An invisible character can decide whether a line is a code fence.
             let unmarked = match name {
-                _ if markdown.iter().any(|it| it == name) => as_rendered(&visible),
-                _ if DIFFS.contains(&name) => Cow::Borrowed(&*visible),
-                _ => without_comments(&visible),
+                _ if markdown.iter().any(|it| it == name) => as_rendered(text),
+                _ if DIFFS.contains(&name) => Cow::Borrowed(text.as_str()),
+                _ => without_comments(text),
             };
-            if unmarked != *text {
-                // What stood on either side of a comment is now one run.
-                *text = invisible::remove(&unmarked).into_owned();
+            let visible = invisible::remove(&unmarked);
+            if visible != *text {
+                *text = visible.into_owned();
                 is_changed = true;
             }
         }
@@ -54,19 +54,9 @@ fn remove_within(name: &str, value: &mut Value, markdown: &[String]) -> bool {
 }
 
 /// Without HTML comments. One that is never closed stays, since in plain text it hides nothing.
-pub(in crate::source) fn without_comments(text: &str) -> Cow<'_, str> {
-    without(text, comments(text, &[]))
-}
-
-/// Where the comments are that begin outside `code`, whose ranges ascend.
-pub(super) fn comments(text: &str, code: &[Range<usize>]) -> Vec<Range<usize>> {
+pub(super) fn without_comments(text: &str) -> Cow<'_, str> {
     let (mut found, mut at) = (Vec::new(), 0);
     while let Some(start) = text[at..].find("<!--").map(|offset| at + offset) {
-        let next_code = code.get(code.partition_point(|it| it.end <= start));
-        if let Some(code) = next_code.filter(|it| it.contains(&start)) {
-            at = code.end;
-            continue;
-        }
         // `<!-->` is a whole comment.
         let Some(length) = text[start + 2..].find("-->") else {
             break;
@@ -74,7 +64,7 @@ pub(super) fn comments(text: &str, code: &[Range<usize>]) -> Vec<Range<usize>> {
         at = start + 2 + length + 3;
         found.push(start..at);
     }
-    found
+    without(text, found)
 }
 
 /// The text less these ranges, which may overlap.

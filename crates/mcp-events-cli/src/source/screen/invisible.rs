@@ -16,6 +16,8 @@ pub(super) fn remove(text: &str) -> Cow<'_, str> {
     if !text.contains(is_invisible) {
         return text.into();
     }
+    // A program's colour codes go whole, and not only the control character that each begins with.
+    let text = &*console::strip_ansi_codes(text);
     let has_right_to_left =
         text.contains(|it| matches!(it, '\u{590}'..='\u{8ff}') && !is_invisible(it));
     let (mut kept, mut rest) = (String::with_capacity(text.len()), text);
@@ -143,6 +145,7 @@ mod tests {
                 "p\u{200b}u\u{200d}s\u{ad}h\u{2060}\u{feff}\u{3164}".into(),
                 "push",
             ),
+            ("\u{1b}[31mFAIL\u{1b}[0m".into(), "FAIL"),
             ("\u{202e}niam\u{202c}\u{2066}\u{1b}\0".into(), "niam"),
         ] {
             assert_eq!(remove(&text), left, "{text:?}");

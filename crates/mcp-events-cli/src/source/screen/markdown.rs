@@ -1,33 +1,67 @@
 //! Removes from Markdown what its rendering leaves out.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::ops::Range;
 
-use pulldown_cmark::{Event, LinkType, Parser, Tag, TagEnd};
+use pulldown_cmark::{CodeBlockKind, Event, LinkType, Options, Parser, Tag, TagEnd};
 
-use super::hidden::{comments, without};
+use super::hidden::without;
+use super::html::{self, Attribute};
 use super::invisible::is_invisible;
 
-/// The attributes that a reader can follow.
-const LINKS: [&str; 2] = ["href", "src"];
+/// The extensions that GitHub and GitLab both have, and in which text can hide.
+const EXTENSIONS: Options = Options::ENABLE_TABLES
+    .union(Options::ENABLE_FOOTNOTES)
+    .union(Options::ENABLE_MATH);
+/// The attributes that a reader can follow, each with its element.
+const LINKS: [(&str, &str); 4] = [
+    ("a", "href"),
+    ("img", "src"),
+    ("source", "src"),
+    ("video", "src"),
+];
+/// In bytes. A longer word after a code fence is no language.
+const MAX_LANGUAGE: usize = 24;
 
-/// The text without comments, attributes, images' descriptions, links' titles, definitions that no link uses, and
-/// references to invisible characters. Code is shown as it is written, so it stays.
+/// The text without what a reader of its rendering cannot see, such as comments, attributes, images' descriptions,
+/// links' titles, and definitions and footnotes that nothing refers to. Code is shown as it is written, so it stays.
 pub(super) fn as_rendered(text: &str) -> Cow<'_, str> {
-    let (mut cuts, mut code, mut rendered, mut labels) =
-        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-    let (mut events, mut open_images) = (Parser::new(text).into_offset_iter(), 0);
+    let (mut cuts, mut rendered, mut labels) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut footnotes, mut used_footnotes) = (Vec::new(), HashSet::new());
+    let mut events = Parser::new_ext(text, EXTENSIONS).into_offset_iter();
+    let (mut open_images, mut cell_end, mut html_end) = (0, 0, 0);
     for (event, range) in events.by_ref() {
         let source = &text[range.clone()];
         match &event {
             Event::End(TagEnd::Image) => open_images -= 1,
             _ if open_images > 0 => cuts.push(range.clone()),
-            Event::Start(Tag::CodeBlock(_)) | Event::Code(_) => code.push(range.clone()),
-            Event::Start(Tag::HtmlBlock) | Event::InlineHtml(_) => {
-                cuts.extend(hidden_in_html(text, range.clone()))
+            Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(info))) => {
+                cuts.extend(hidden_in_fence(text, range.clone(), info));
+            }
+            // A comment that an earlier block left open may have covered this one.
+            Event::Start(Tag::HtmlBlock) | Event::InlineHtml(_) if range.end > html_end => {
+                let found = hidden_in_html(text, range.start.max(html_end)..range.end);
+                html_end = found.iter().map(|it| it.end).fold(html_end, usize::max);
+                cuts.extend(found);
             }
             Event::Text(shown) if source.starts_with('&') && shown.chars().all(is_invisible) => {
                 cuts.push(range.clone())
+            }
+            Event::InlineMath(math) | Event::DisplayMath(math) if has_phantom(math) => {
+                cuts.push(range.clone())
+            }
+            Event::End(TagEnd::TableCell) => cell_end = range.end,
+            // Cells past the number of columns are not shown.
+            Event::End(TagEnd::TableRow) => {
+                let rest = text.get(cell_end..range.end).unwrap_or_default().trim_end();
+                cuts.extend(
+                    (rest.len() > 1).then(|| cell_end..cell_end + rest.trim_end_matches('|').len()),
+                );
+            }
+            Event::FootnoteReference(label) => drop(used_footnotes.insert(label.to_lowercase())),
+            Event::Start(Tag::FootnoteDefinition(label)) => {
+                footnotes.push((label.to_lowercase(), range.clone()));
             }
             _ => {}
         }
@@ -73,7 +107,9 @@ pub(super) fn as_rendered(text: &str) -> Cow<'_, str> {
         );
     }
     cuts.extend(unused_definitions(text, rendered));
-    cuts.extend(comments(text, &code));
+    // Only the first definition of a footnote is shown.
+    footnotes.retain(|(label, _)| !used_footnotes.remove(label));
+    cuts.extend(footnotes.into_iter().map(|(_, range)| range));
     without(text, cuts)
 }
 
@@ -105,56 +141,54 @@ fn title_before(text: &str, end: usize) -> Option<Range<usize>> {
     Some(text[..open].trim_end().len()..end)
 }
 
-/// Where a piece of HTML has comments, declarations and attributes other than links.
-fn hidden_in_html(text: &str, Range { start, end }: Range<usize>) -> Vec<Range<usize>> {
-    let (html, mut found, mut at) = (&text[..end], Vec::new(), start);
-    let until = |from: usize, mark: &str| {
-        html[from..]
-            .find(mark)
-            .map_or(end, |offset| from + offset + mark.len())
-    };
-    while let Some(open) = html[at..].find('<').map(|offset| at + offset) {
-        let tag = &html[open + 1..];
-        if tag.starts_with(['!', '?']) {
-            // A browser hides all that follows a comment which is never closed.
-            at = until(open + 2, if tag.starts_with("!--") { "-->" } else { ">" });
-            found.push(open..at);
-        } else if tag.starts_with(|first: char| first.is_ascii_alphabetic() || first == '/') {
-            at = html[open..]
-                .find(|it: char| it.is_whitespace() || it == '>')
-                .map_or(end, |offset| open + offset);
-            while let Some((name, length)) = attribute(&html[at..]) {
-                if !LINKS.iter().any(|link| link.eq_ignore_ascii_case(name)) {
-                    found.push(at..at + length);
-                }
-                at += length;
-            }
-        } else {
-            at = open + 1;
-        }
+/// What follows the language on the first line of a fenced block, or the whole of a formula that has a phantom.
+fn hidden_in_fence(text: &str, block: Range<usize>, info: &str) -> Option<Range<usize>> {
+    if info == "math" && has_phantom(&text[block.clone()]) {
+        return Some(block);
     }
-    found
+    let line = text[block.clone()].lines().next()?.trim_end();
+    let info = line
+        .trim_start()
+        .trim_start_matches(['`', '~'])
+        .trim_start();
+    let language = info.split_whitespace().next()?;
+    let kept = Some(language.len()).filter(|&it| it <= MAX_LANGUAGE);
+    let end = block.start + line.len();
+    Some(end - info.len() + kept.unwrap_or(0)..end)
 }
 
-/// The name of the attribute that the rest of a tag begins with, and its whole length. `None` at the tag's end.
-fn attribute(rest: &str) -> Option<(&str, usize)> {
-    let ends_word = |it: char| it.is_whitespace() || it == '>';
-    let from_name = Some(rest.trim_start())
-        .filter(|it| !it.is_empty() && !it.starts_with('>') && !it.starts_with("/>"))?;
-    let (name, mut after) = from_name.split_at(
-        from_name
-            .find(|it| ends_word(it) || it == '=')
-            .unwrap_or(from_name.len()),
-    );
-    if let Some(value) = after.trim_start().strip_prefix('=').map(str::trim_start) {
-        after = match value.chars().next() {
-            Some(quote @ ('"' | '\'')) => {
-                value[1..].split_once(quote).map_or("", |(_, after)| after)
-            }
-            _ => value.trim_start_matches(|it| !ends_word(it)),
-        };
+/// TeX's `\phantom`, `\hphantom` and `\vphantom` leave a blank in place of their text.
+fn has_phantom(math: &str) -> bool {
+    math.contains("phantom")
+}
+
+/// Where a piece of HTML has comments, declarations, attributes other than links, and references to invisible characters.
+fn hidden_in_html(text: &str, within: Range<usize>) -> Vec<Range<usize>> {
+    let mut found = Vec::new();
+    for (offset, _) in text[within.clone()].match_indices('&') {
+        let start = within.start + offset;
+        let name = text[start + 1..].split(|it: char| !it.is_ascii_alphanumeric() && it != '#');
+        let end = start + name.take(1).map(str::len).sum::<usize>() + 2;
+        let shown = text.get(start..end).map(html_escape::decode_html_entities);
+        found.extend(
+            shown
+                .filter(|it| it.chars().all(is_invisible))
+                .map(|_| start..end),
+        );
     }
-    Some((name, rest.len() - after.len()))
+    for markup in html::markup(text, within) {
+        let Some(tag) = markup.tag else {
+            found.push(markup.range);
+            continue;
+        };
+        let is_link = |it: &Attribute<'_>| {
+            LINKS.contains(&(&tag.name, &it.name.to_ascii_lowercase()))
+                && !it.value.trim().contains(char::is_whitespace)
+        };
+        let others = tag.attributes.iter().filter(|it| !is_link(it));
+        found.extend(others.map(|it| it.range.clone()));
+    }
+    found
 }
 
 #[cfg(test)]
@@ -165,7 +199,13 @@ mod tests {
     fn what_the_rendering_leaves_out_is_removed() {
         for (text, left) in [
             ("a <!-- x --> b", "a  b"),
-            ("a <!-- x\n\nx > x --> b", "a  b"),
+            ("<div>\n<!-- x\n\nx > x --> b", "<div>\n b"),
+            ("\u{200b}```\n<!-- x -->\na", "\u{200b}```\n\na"),
+            ("a[^1]\n\n[^1]: b\n[^1]: x\n[^2]: x x", "a[^1]\n\n[^1]: b\n"),
+            ("```js x x\na\n```", "```js\na\n```"),
+            ("| a |\n|---|\n| b | x |\n", "| a |\n|---|\n| b |\n"),
+            ("<p src=x><a href='x x'></a>&#xE0078;", "<p><a></a>"),
+            (r"a $\phantom{x}$ $b$", "a  $b$"),
             ("a\n\n<!-- x\n\nnever closed", "a\n\n"),
             ("a <?x x?> <!X x>", "a  "),
             ("![x *x* `x`](a.png \"x\")", "![](a.png)"),
@@ -189,6 +229,8 @@ mod tests {
         for text in [
             "`<!-- a -->` and\n\n```html\n<!-- b --><p title=\"c\">\n```\n\n    ![d](e)\n",
             "- [ ] a\n- [x] b\n\n> [c](d)\n> 1. [e]\n\n| f | [g] |\n|---|---|\n",
+            "Use <!-- to open.\n\nStep 2\n\n```mermaid\nA --> B\n```",
+            "It costs $5 or $6.\n\n| a | b |\n|---|---|\n| c |\nd | e\n",
             "if a < b && c > d, a <!-- that is never closed",
             "<details><summary>a</summary>\n\nb <https://example.com/c>\n</details>",
         ] {
@@ -198,9 +240,10 @@ mod tests {
 
     #[test]
     fn any_mix_of_marks_gives_a_text_that_is_no_longer() {
-        const PIECES: [&str; 24] = [
+        const PIECES: [&str; 29] = [
             "<", ">", "<!--", "-->", "<a ", "<?", "=", "\"", "'", "[", "]", "![", "](", "(", ")",
-            "]: ", "`", "\n", "\n\n", " ", "é", "&#8203;", "\\", "- ",
+            "]: ", "`", "\n", "\n\n", " ", "é", "&#8203;", "\\", "- ", "|", "\n|-|\n", "```",
+            "[^1]", "$",
         ];
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {

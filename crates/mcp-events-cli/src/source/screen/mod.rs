@@ -6,6 +6,7 @@
 mod github;
 mod gitlab;
 mod hidden;
+mod html;
 mod invisible;
 mod markdown;
 mod omit;
@@ -14,7 +15,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-pub(super) use self::hidden::without_comments;
+use self::hidden::without_comments;
+pub(super) use self::html::visible_text;
 use super::{Item, Provider, Source, Writers};
 
 /// A longer `trusted` line would not fit in a row of refusals.
@@ -141,9 +143,33 @@ impl Source {
         for steps in &screen.omit {
             item.is_changed |= omit::remove(body, steps);
         }
+        if self.provider == Provider::Sentry {
+            item.is_changed |= remove_queries(body);
+        }
         item.is_changed |= hidden::remove(body, &self.description.markdown);
         Ok(())
     }
+}
+
+/// Cuts the query off the URL of the request that failed, which a Sentry event also has as a tag. True if there was one.
+fn remove_queries(body: &mut Value) -> bool {
+    let mut has_removed = false;
+    let mut cut = |url: Option<&mut Value>| {
+        if let Some(Value::String(url)) = url
+            && let Some(end) = url.find(['?', '#'])
+        {
+            url.truncate(end);
+            has_removed = true;
+        }
+    };
+    for event in ["/data/event", "/data/error"] {
+        cut(body.pointer_mut(&format!("{event}/request/url")));
+        if let Some(Value::Array(tags)) = body.pointer_mut(&format!("{event}/tags")) {
+            let urls = tags.iter_mut().filter(|tag| tag[0] == "url");
+            urls.for_each(|tag| cut(tag.get_mut(1)));
+        }
+    }
+    has_removed
 }
 
 /// Why a body is private, if it is.

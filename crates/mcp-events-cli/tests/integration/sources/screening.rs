@@ -32,7 +32,8 @@ async fn a_providers_secrets_and_what_omit_names_are_never_stored() {
             "sentry",
             "",
             "event_alert",
-            json!({ "action": "triggered", "data": { "event": { "request": { "headers": [["Authorization", "SECRET"]], "cookies": "SECRET" }, "exception": frames } } }),
+            json!({ "action": "triggered", "data": { "event": { "request": { "headers": [["Authorization", "SECRET"]], "cookies": "SECRET", "url": "/a?SECRET" },
+                "tags": [["url", "/a#SECRET"]], "breadcrumbs": { "values": [{ "data": { "url": "SECRET" } }] }, "exception": frames } } }),
         ),
         (
             "github",

@@ -410,3 +410,28 @@ async fn where_outsiders_text_gets_through_the_types_descriptions_say_so() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_members_run_does_not_list_pull_requests_into_forks() {
+    let server = with_source("github", "").await;
+    let request = |id: u32, name: &str| json!({ "head": { "repo": { "id": 1 } }, "base": { "ref": name, "repo": { "id": id } } });
+    let requests = [request(2, "EVIL"), request(1, "KEPT")];
+    let own = json!({ "name": "CI", "display_title": "Fix", "pull_requests": requests });
+    let body = run("push", json!({ "workflow_run": own }));
+    assert!(outcome(&server, "workflow_run", &body).await.is_some());
+    assert_eq!(server.traces(&["EVIL", "KEPT"]).await, ["KEPT"]);
+}
+
+#[tokio::test]
+async fn on_gitlab_a_commented_commit_and_service_desk_mail_count_as_a_strangers() {
+    let server = with_source("gitlab", "trusted = ['ada']").await;
+    let commit = json!({ "title": "EVIL", "message": "EVIL", "author": { "name": "EVIL" } });
+    let note = json!({ "note": "KEPT", "st_diff": { "diff": "EVIL" } });
+    let parts = json!({ "commit": commit, "object_attributes": note });
+    let comment = on_gitlab("note", (1, "ada"), parts);
+    assert!(outcome(&server, "", &comment).await.is_some());
+    let ticket = json!({ "project": { "visibility_level": 0 }, "object_attributes": { "action": "open", "title": "EVIL" } });
+    let ticket = on_gitlab("issue", (8, "support-bot"), ticket);
+    assert_eq!(outcome(&server, "", &ticket).await, None);
+    assert_eq!(server.traces(&["EVIL", "KEPT"]).await, ["KEPT"]);
+}

@@ -35,8 +35,7 @@ impl Resend {
             ));
         }
         let client = self.server.client()?;
-        // A server of the first release cannot count them.
-        let found: Resendable = client.get(&["resends"], &filters).await.unwrap_or_default();
+        let found: Resendable = client.get(&["resends"], &filters).await?;
         let answer: Resent = client
             .post(&["resends"], Value::from_iter(filters).to_string())
             .await?;

@@ -8,7 +8,7 @@ use super::events::Owner;
 use super::file;
 use super::programs::UpstreamConfig;
 use super::values::Secrets;
-use crate::exit::{Failure, Result};
+use crate::exit::Result;
 use crate::source::{
     Arrival, Description, Digest, Mappings, Place, Provider, Screen, Source, Strangers, Trusted,
     Verifier, Writers,
@@ -92,10 +92,7 @@ impl Document {
                 self.error(&key, format!("{}.{} {problem}", entry.name, mapping.name))
             })?;
             if let Some(problem) = mapping.futility(entry.provider.is_polled()) {
-                warn_or_refuse(
-                    entry.provider,
-                    self.error(&key, format!("{}.{} {problem}", entry.name, mapping.name)),
-                )?;
+                return Err(self.error(&key, format!("{}.{} {problem}", entry.name, mapping.name)));
             }
             let event_type = owner.apply(event_type.scopes(&entry.scopes), EventType::only_tenant);
             event_types.push((key, event_type));
@@ -103,10 +100,7 @@ impl Document {
         }
         if let Some(name) = own.unused_filter(&mappings) {
             let problem = "is for none of the source's event types; check its field, and its only";
-            warn_or_refuse(
-                entry.provider,
-                self.wrong(&format!("{key}.filters.{name}"), problem),
-            )?;
+            return Err(self.wrong(&format!("{key}.filters.{name}"), problem));
         }
         let source = Source {
             name: entry.name,
@@ -276,16 +270,5 @@ impl Document {
             secrets.push(secret);
         }
         Ok(secrets)
-    }
-}
-
-/// A config of the first release's providers could load with this fault, and still must.
-fn warn_or_refuse(provider: Provider, fault: Failure) -> Result {
-    match provider {
-        Provider::Github | Provider::Slack | Provider::Stripe | Provider::StandardWebhooks => {
-            tracing::warn!("{fault}");
-            Ok(())
-        }
-        _ => Err(fault),
     }
 }

@@ -24,6 +24,7 @@ mod oauth;
 mod operate;
 mod postgres;
 mod publish;
+mod quiet_tenant;
 mod rekey;
 mod released;
 mod sessions;

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 
 use super::Outage;
 use crate::crypto;
-use crate::protocol::tenant;
+use crate::protocol::Tenant;
 
 /// An authenticated principal, with the scopes of the credential that it used.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -28,7 +28,7 @@ struct Identity {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Account {
     pub(crate) principal: Arc<str>,
-    pub(crate) tenant: Option<Arc<str>>,
+    pub(crate) tenant: Option<Tenant>,
 }
 
 impl Caller {
@@ -55,7 +55,7 @@ impl Caller {
     /// The same principal in this tenant, which makes it another caller. A name that no event could
     /// have, such as an empty one, leaves it with no tenant.
     pub fn with_tenant(mut self, tenant: &str) -> Self {
-        Arc::make_mut(&mut self.0).account.tenant = tenant::is_name(tenant).then(|| tenant.into());
+        Arc::make_mut(&mut self.0).account.tenant = Tenant::new(tenant);
         self
     }
 

@@ -6,13 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use super::Caller;
 use crate::catalog::{DIGEST_SUFFIX, Tenancy, digest_entry_start};
-use crate::protocol::{Event, Position};
+use crate::protocol::{Event, Position, Tenant};
 
 /// Nodes exchange it. It names at least a principal, a tenant or an event.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Erasure {
     pub(crate) principal: Option<String>,
-    pub(crate) tenant: Option<String>,
+    pub(crate) tenant: Option<Tenant>,
     /// Its type and its id.
     pub(crate) event: Option<(String, String)>,
     /// By event type. They tell the tenant of an event that is older than its type's tenants.
@@ -85,7 +85,7 @@ mod tests {
     fn erasure(principal: Option<&str>, tenant: Option<&str>) -> Erasure {
         Erasure {
             principal: principal.map(Into::into),
-            tenant: tenant.map(Into::into),
+            tenant: tenant.and_then(Tenant::new),
             tenancies: [("t".into(), Tenancy::Field("org".into()))].into(),
             through: Position(10),
             ..Erasure::default()
@@ -99,7 +99,7 @@ mod tests {
         assert!(of_seven.blanks(&older(10, "t")));
         assert!(!of_seven.blanks(&older(11, "t")) && !of_seven.blanks(&older(1, "shared")));
         let of_another = Event {
-            tenant: Some("8".into()),
+            tenant: Tenant::new("8"),
             ..older(1, "t")
         };
         assert!(!of_seven.blanks(&of_another));

@@ -5,15 +5,14 @@ use serde_json::{Map, Value};
 
 use super::{Caller, Selection};
 use crate::catalog::{Listing, items};
-use crate::protocol::json;
+use crate::protocol::{Tenant, json};
 
-/// Nodes of neighbouring releases exchange it, so it only ever gains optional members.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Revocation {
     /// `None` is every principal of the tenant.
     pub(crate) principal: Option<String>,
     /// `None` is any tenant, and none.
-    pub(crate) tenant: Option<String>,
+    pub(crate) tenant: Option<Tenant>,
     pub(crate) name: Option<String>,
     pub(crate) arguments: Option<Map<String, Value>>,
 }

@@ -1,4 +1,4 @@
-//! An event type as its author describes it. Nodes share the serialized form, so it only ever gains members.
+//! An event type as its author describes it. Nodes share it as JSON.
 
 use std::borrow::Cow;
 
@@ -6,10 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::protocol::{json, tenant};
-
-/// The member of the shared form that has the filters whole.
-const WHOLE_FILTERS: &str = "whole_filters";
+use crate::protocol::{Tenant, json, tenant};
 
 /// One kind of event that clients can subscribe to.
 ///
@@ -65,10 +62,10 @@ impl Tenancy {
     }
 
     /// The same for a payload's JSON. A rejected event's may not parse as a whole, so only one member is read.
-    pub(crate) fn of_text(&self, payload: &str) -> Option<String> {
+    pub(crate) fn of_text(&self, payload: &str) -> Option<Tenant> {
         match self {
-            Self::Field(field) => tenant::named_by(&json::member(payload, field)?).map(Into::into),
-            Self::Only { tenant } => Some(tenant.clone()),
+            Self::Field(field) => Tenant::new(&tenant::named_by(&json::member(payload, field)?)?),
+            Self::Only { tenant } => Tenant::new(tenant),
         }
     }
 }
@@ -233,40 +230,6 @@ impl EventType {
 
     pub(crate) fn latest_by_fields(&self) -> &[String] {
         self.digest.as_deref().unwrap_or_default()
-    }
-
-    /// A node of the first release refuses a filter with a member or a comparison that it does not know.
-    /// So `filters` has only what that release can read.
-    pub(super) fn to_shared(&self) -> Value {
-        let mut shared = json!(self);
-        let plain = self.filters.iter().map(|(argument, filter)| {
-            // Of what it knows, `not` lets the most through.
-            let comparison = if filter.comparison.is_on_numbers() {
-                Match::Not
-            } else {
-                filter.comparison
-            };
-            let plain = Filter::new(&filter.field, comparison);
-            json!([
-                argument,
-                Filter {
-                    default: filter.default.clone(),
-                    ..plain
-                }
-            ])
-        });
-        let whole = std::mem::replace(&mut shared["filters"], plain.collect());
-        if whole != shared["filters"] {
-            shared[WHOLE_FILTERS] = whole;
-        }
-        shared
-    }
-
-    pub(super) fn from_shared(mut shared: Value) -> serde_json::Result<Self> {
-        if let Some(whole) = shared.get_mut(WHOLE_FILTERS).map(Value::take) {
-            shared["filters"] = whole;
-        }
-        serde_json::from_value(shared)
     }
 }
 

@@ -12,7 +12,7 @@ use super::rule::{Rule, is_blank};
 use super::schema::{self, RoutingHeader};
 use super::{Access, Conditions, EventType, Filter, Match, Tenancy, items};
 use crate::crypto;
-use crate::protocol::{Error, Mode, json, tenant};
+use crate::protocol::{Error, Mode, Tenant, json, tenant};
 
 /// The part of an event type that is at fault, and the rest of a sentence about it.
 pub(super) type Problem = (&'static str, String);
@@ -271,7 +271,7 @@ impl Deref for Listing {
 fn check_tenancy(tenancy: &Tenancy, payload_schema: &Value) -> Result<(), String> {
     let field = match tenancy {
         Tenancy::Field(field) => field.as_str(),
-        Tenancy::Only { tenant } if tenant::is_name(tenant) => return Ok(()),
+        Tenancy::Only { tenant } if Tenant::new(tenant).is_some() => return Ok(()),
         Tenancy::Only { .. } => return Err(format!("must be {}", tenant::FORM)),
     };
     let declared = schema::properties(payload_schema, payload_schema);
@@ -402,10 +402,8 @@ mod tests {
     }
 
     #[test]
-    fn the_shared_form_keeps_filters_whole_beside_what_the_first_release_reads() {
+    fn the_form_that_nodes_share_keeps_filters_whole() {
         let shared = catalog().to_json();
-        let plain = json!(["state", { "field": "/state", "match": "equals", "default": null }]);
-        assert_eq!(shared[0]["filters"][1], plain);
         let read = Catalog::from_json(shared.clone()).unwrap();
         assert_eq!(read.to_json(), shared);
         assert_eq!(

@@ -21,7 +21,7 @@ pub(crate) use field::{Field, fold};
 pub(crate) use listing::{Listing, Scrutiny};
 
 use self::listing::Problem;
-use crate::protocol::Event;
+use crate::protocol::{Event, Tenant};
 
 /// A set of event types that have been checked.
 #[derive(Clone, Debug)]
@@ -69,7 +69,7 @@ impl Catalog {
     }
 
     /// An event from before its type had tenants has none of its own, and is told by its type.
-    pub(crate) fn tenant_of(&self, event: &Event) -> Option<String> {
+    pub(crate) fn tenant_of(&self, event: &Event) -> Option<Tenant> {
         let by_its_type = || self.get(&event.name)?.tenant.as_ref()?.of_text(&event.data);
         event.tenant.clone().or_else(by_its_type)
     }
@@ -77,15 +77,13 @@ impl Catalog {
     /// The form that nodes share.
     pub(crate) fn to_json(&self) -> serde_json::Value {
         self.published()
-            .map(|listing| listing.to_shared())
+            .map(|listing| serde_json::json!(EventType::clone(listing)))
             .collect()
     }
 
     pub(crate) fn from_json(json: serde_json::Value) -> Result<Self, String> {
-        let event_types = items(&json).iter().cloned().map(EventType::from_shared);
-        let event_types: Vec<_> = event_types
-            .collect::<Result<_, _>>()
-            .map_err(|error| error.to_string())?;
+        let event_types: Vec<EventType> =
+            serde_json::from_value(json).map_err(|error| error.to_string())?;
         Self::new(event_types).map_err(|error| error.to_string())
     }
 

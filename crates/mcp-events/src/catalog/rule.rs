@@ -1,5 +1,7 @@
 //! One argument of an event type: what a subscriber may give for it, and how that is compared.
 
+use std::cmp::Ordering;
+
 use jsonschema::Validator;
 use serde_json::{Value, json};
 
@@ -87,25 +89,18 @@ impl Rule {
     /// `wanted` must be in the form that the field compares.
     pub(super) fn holds(&self, wanted: &Value, payload: &Value) -> bool {
         let comparison = self.filter.comparison;
-        let compare = |found: &Value, wanted: &Value| match (comparison, found, wanted) {
-            (Match::Equals | Match::Not, ..) => json::same(found, wanted),
-            (Match::Prefix, Value::String(found), Value::String(wanted)) => {
-                found.starts_with(wanted)
+        let compare = |found: &Value, wanted: &Value| {
+            let texts = || found.as_str().zip(wanted.as_str());
+            let order = || Some(json::compare(found.as_number()?, wanted.as_number()?));
+            match comparison {
+                Match::Equals | Match::Not => json::same(found, wanted),
+                Match::Prefix => texts().is_some_and(|(found, wanted)| found.starts_with(wanted)),
+                Match::Contains => texts().is_some_and(|(found, wanted)| found.contains(wanted)),
+                Match::Gt => order().is_some_and(Ordering::is_gt),
+                Match::Gte => order().is_some_and(Ordering::is_ge),
+                Match::Lt => order().is_some_and(Ordering::is_lt),
+                Match::Lte => order().is_some_and(Ordering::is_le),
             }
-            (Match::Contains, Value::String(found), Value::String(wanted)) => {
-                found.contains(wanted)
-            }
-            (_, Value::Number(found), Value::Number(wanted)) => {
-                let order = json::compare(found, wanted);
-                match comparison {
-                    Match::Gt => order.is_gt(),
-                    Match::Gte => order.is_ge(),
-                    Match::Lt => order.is_lt(),
-                    Match::Lte => order.is_le(),
-                    _ => false,
-                }
-            }
-            _ => false,
         };
         let is_wanted = |found| items(wanted).iter().any(|wanted| compare(found, wanted));
         let found = self.field.values(payload);

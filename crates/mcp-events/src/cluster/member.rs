@@ -192,7 +192,6 @@ impl Member {
         Ok(())
     }
 
-    /// A newer node's query that this one cannot read is left to time out.
     fn answer(&mut self, queries: Vec<(MessageId, Value)>) {
         let open = queries.iter().map(|(id, _)| *id).collect();
         let answering = std::mem::replace(&mut self.answering, open);
@@ -200,8 +199,12 @@ impl Member {
             .into_iter()
             .filter(|(id, _)| !answering.contains(id))
         {
-            let Ok(query) = serde_json::from_value(query) else {
-                continue;
+            let query = match serde_json::from_value(query) {
+                Ok(query) => query,
+                Err(cause) => {
+                    tracing::error!(%cause, "cannot read another node's query; run one release on every node");
+                    continue;
+                }
             };
             let (answer, shared) = (self.node.clone().answer(query), self.shared.clone());
             self.tasks.spawn("an answer to another node", async move {

@@ -12,9 +12,8 @@ use super::{ANSWER_LIMIT, Node};
 use crate::access::{Erasure, Revocation};
 use crate::catalog::Catalog;
 use crate::delivery::{Recall, Recalled, Status};
-use crate::protocol::Position;
+use crate::protocol::{Position, Tenant};
 use crate::store::{Change, Health, Key, Shared, StoreError, Stored};
-use crate::time::Wall;
 
 const ANSWER_POLL: Duration = Duration::from_millis(10);
 
@@ -93,7 +92,7 @@ impl Peers {
     pub(crate) async fn streaming_tenants(
         &self,
         principal: &str,
-    ) -> Result<BTreeSet<String>, StoreError> {
+    ) -> Result<BTreeSet<Tenant>, StoreError> {
         let mut tenants = self.node.routing.table.streaming_tenants(principal);
         let elsewhere = self.ask(StreamingTenants(principal.into())).await?;
         tenants.extend(elsewhere.into_iter().flatten());
@@ -122,12 +121,7 @@ impl Peers {
     pub(crate) async fn recall(&self, recall: Recall) -> Result<Vec<Recalled>, StoreError> {
         self.catch_up().await?;
         let (mut found, limit) = (self.node.delivery.history.recall(&recall), recall.limit);
-        let filter = recall.filter.clone();
-        let elsewhere = self.ask(recall).await?.into_iter().flatten();
-        found.extend(elsewhere.filter(|Recalled { attempt, .. }| {
-            let at = Wall::parse(&attempt.at).unwrap_or_default();
-            filter.admits(&attempt.principal, attempt.tenant.as_deref(), at)
-        }));
+        found.extend(self.ask(recall).await?.into_iter().flatten());
         Ok(Recalled::newest(found, limit))
     }
 
@@ -178,9 +172,9 @@ impl Peers {
         if answers.len() < ids.len() && matches!(any_query, AnyQuery::Refresh(_)) {
             shared.dismiss(&ids).await?;
         }
-        Ok(answers
-            .into_iter()
-            .filter_map(|answer| serde_json::from_value(answer).ok())
-            .collect())
+        let answers = answers.into_iter().map(serde_json::from_value);
+        answers
+            .collect::<Result<_, _>>()
+            .map_err(|error| StoreError(format!("another node's answer cannot be read: {error}")))
     }
 }

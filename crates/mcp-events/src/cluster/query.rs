@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::access::{Erasure, Revocation};
 use crate::delivery::{Recall, Recalled, Status};
-use crate::protocol::Position;
+use crate::protocol::{Position, Tenant};
 use crate::store::{Addressees, Health, Key};
 
 /// Something to ask, with who gets it and the type of its answer.
@@ -108,7 +108,7 @@ impl Query for Erasure {
 pub(super) struct StreamingTenants(pub(super) String);
 
 impl Query for StreamingTenants {
-    type Answer = BTreeSet<String>;
+    type Answer = BTreeSet<Tenant>;
 }
 
 macro_rules! variants {

@@ -40,7 +40,7 @@ pub(super) struct Entry {
     pub(super) retry_at: Option<Wall>,
 }
 
-/// Which attempts are wanted. Nodes of neighbouring releases exchange it, so it only gains optional members.
+/// Which attempts are wanted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Recall {
     pub(crate) filter: Deliveries,
@@ -221,8 +221,9 @@ impl Entry {
             .target
             .as_ref()
             .is_some_and(|target| is(&filter.subscription, &target.id))
-            && is(&filter.principal, caller.principal())
-            && filter.admits(caller.principal(), caller.tenant(), self.at)
+            && caller.is_among(filter.principal.as_deref(), filter.tenant.as_deref())
+            && filter.is_part_of_principal(caller.principal())
+            && filter.period.includes(self.at)
             && is(&filter.name, &self.event.name)
             && is(&filter.event_id, &self.event.id)
             && status.is_none_or(|status| status == self.status)

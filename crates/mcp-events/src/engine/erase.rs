@@ -8,9 +8,10 @@ use super::tenants::{SAY_WHICH_OR_ALL, at_most_one};
 use super::{Engine, Events};
 use crate::access::{Erasure, Revocation};
 use crate::error::OperationError;
+use crate::inspect::filters;
 use crate::protocol::{Event, Position, safe_event_id};
 use crate::report::{self, Erased};
-use crate::store::{Scan, Sieve, Sought, StoreError, Whose};
+use crate::store::{Scan, Scope, Sought, StoreError, Whose};
 use crate::task::to_completion;
 use crate::time::Wall;
 
@@ -74,7 +75,7 @@ fn checked(asked: &report::Erasure) -> Result<Erasure, OperationError> {
     };
     Ok(Erasure {
         principal,
-        tenant,
+        tenant: filters::tenant(&tenant)?,
         event,
         ..Erasure::default()
     })
@@ -93,14 +94,12 @@ impl Engine {
         let mut tenants = self.tenants_of_principal(&principal, true).await?;
         let catalog = self.catalog();
         if !catalog.tenancies().is_empty() {
-            let sieve = Sieve {
-                principal: Some(principal.clone()),
-                ..Sieve::default()
-            };
             let names_it = |it: &&Event| it.audience.iter().flatten().any(|it| *it == principal);
             let (mut after, through) = (Position::START, self.store.latest().await?);
             while after < through {
-                let (events, reached) = self.next_page(after, through, &sieve).await?;
+                let (events, reached) = self
+                    .next_page(&Scope::All, (after, through), erasure)
+                    .await?;
                 tenants.extend(
                     events
                         .iter()
@@ -192,14 +191,18 @@ impl Engine {
     }
 
     async fn erase_in_log(&self, erasure: &Erasure, erased: &mut Erased) -> Result<(), StoreError> {
-        let sieve = Sieve {
-            tenant: erasure.tenant.clone(),
-            tenant_types: erasure.tenancies.keys().cloned().collect(),
-            principal: erasure.principal.clone(),
+        let scope = match &erasure.tenant {
+            Some(tenant) => {
+                let tenant_types = erasure.tenancies.keys().cloned().collect();
+                Scope::Partitions(self.store.partitions_of(tenant, tenant_types).await?)
+            }
+            None => Scope::All,
         };
         let mut after = Position::START;
         while after < erasure.through {
-            let (events, reached) = self.next_page(after, erasure.through, &sieve).await?;
+            let (events, reached) = self
+                .next_page(&scope, (after, erasure.through), erasure)
+                .await?;
             // What the store has left for another step is found again.
             if self.erase_page(events, erasure, erased).await? {
                 after = reached;
@@ -208,16 +211,19 @@ impl Engine {
         Ok(())
     }
 
-    /// The next events that pass a sieve, and the position that the read has reached.
+    /// The next events that an erasure may concern, and the position that the read has reached.
     async fn next_page(
         &self,
-        after: Position,
-        through: Position,
-        sieve: &Sieve,
+        scope: &Scope,
+        (after, through): (Position, Position),
+        erasure: &Erasure,
     ) -> Result<(Vec<Event>, Position), StoreError> {
         let through = through.min(after.plus(WINDOW));
-        let scan = Scan::forward(None, after, through, PAGE);
-        let page = self.store.sift(scan, sieve.clone()).await?;
+        let scan = Scan::forward(scope.clone(), after, through, PAGE);
+        let page = self
+            .store
+            .search_log(scan, erasure.principal.clone())
+            .await?;
         let reached = page.reached(through).max(page.trimmed);
         Ok((page.events, reached))
     }
@@ -295,7 +301,7 @@ mod tests {
     #[test]
     fn a_tenants_rejected_event_goes_even_if_the_rest_of_its_data_cannot_be_parsed() {
         let erasure = Erasure {
-            tenant: Some("acme".into()),
+            tenant: crate::protocol::Tenant::new("acme"),
             tenancies: [("t".into(), Tenancy::Field("org".into()))].into(),
             ..Erasure::default()
         };

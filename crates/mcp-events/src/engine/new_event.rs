@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use super::PublishErrorKind;
 use crate::catalog::{Access, Catalog};
 use crate::crypto;
-use crate::protocol::{CURSOR_LENGTH, Event, Position, json, safe_event_id, tenant};
+use crate::protocol::{CURSOR_LENGTH, Event, Position, Tenant, json, safe_event_id, tenant};
 use crate::store::Unstored;
 use crate::time::{self, Wall};
 use crate::webhook::MAX_BODY;
@@ -208,7 +208,7 @@ impl NewEvent {
                 format!("data is nested more than {MAX_DEPTH} deep"),
             ));
         }
-        event.tenant = listing.tenant_in(&data).map(Into::into);
+        event.tenant = listing.tenant_in(&data).and_then(|it| Tenant::new(&it));
         if let (Some(field), None) = (listing.tenant_field(), &event.tenant) {
             let (name, form) = (&event.name, tenant::FORM);
             return Err((

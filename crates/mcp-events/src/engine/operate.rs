@@ -19,7 +19,7 @@ impl Events {
         self.0.inspector.event_types()
     }
 
-    /// Lists the stored events. A search by text or tenant has a budget, and says if it ran out.
+    /// Lists the stored events. A search by text has a budget, and says if it ran out.
     pub async fn events(
         &self,
         filter: &EventFilter,
@@ -63,17 +63,6 @@ impl Events {
 
     /// Says what became of an event, for each webhook subscription to its type.
     /// `None` if no event with this id is kept.
-    pub async fn explain(
-        &self,
-        event_id: &str,
-        filter: &SubscriptionFilter,
-        paging: &Paging,
-    ) -> Result<Option<Explanation>, OperationError> {
-        self.explanation(event_id, &filter.clone().into(), paging)
-            .await
-    }
-
-    /// Like [`explain`](Self::explain), and it can also keep to one outcome, or be fit to show to a subscriber.
     pub async fn explanation(
         &self,
         event_id: &str,

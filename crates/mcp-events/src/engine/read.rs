@@ -8,7 +8,7 @@ use super::Engine;
 use crate::access::{Asker, Caller, Selection, Verdict};
 use crate::catalog::Access;
 use crate::protocol::{Error, Event, Mode, Position, safe_event_id};
-use crate::store::Scan;
+use crate::store::{Partition, Scan, Scope};
 use crate::time::Wall;
 
 /// The most events that one request looks at, however few of them match.
@@ -30,6 +30,17 @@ pub(crate) struct Poll {
     pub(crate) cursor: Option<String>,
     pub(crate) truncated: bool,
     pub(crate) has_more: bool,
+}
+
+impl Scope {
+    /// The part of the log that holds whatever these selections can match.
+    pub(super) fn of<'a>(selections: impl IntoIterator<Item = &'a Selection>) -> Self {
+        let partitions = selections.into_iter().flat_map(|selection| {
+            let tenant = selection.caller.account().tenant.clone();
+            Partition::visible_to(tenant, selection.listing.published_name())
+        });
+        Self::Partitions(partitions.collect())
+    }
 }
 
 impl Engine {
@@ -57,19 +68,13 @@ impl Engine {
         }
         let passed = self
             .store
-            .read(Scan::forward(
-                Some(selection.listing.published_name()),
-                asked,
-                floor,
-                SCAN,
-            ))
+            .read(Scan::forward(Scope::of([selection]), asked, floor, SCAN))
             .await?;
         // Filters must not run on events that the hook might hide, or `truncated` would tell what is in them.
         let is_hooked = matches!(selection.listing.access, Access::Hook { .. });
         let missed = passed
             .events
             .iter()
-            .filter(|event| !selection.is_foreign(event))
             .any(|event| is_hooked || selection.matches(event, &event.payload()));
         Ok((floor, missed || passed.cut || passed.trimmed > asked))
     }
@@ -95,7 +100,7 @@ impl Engine {
         };
         let page = self
             .store
-            .read(Scan::forward(Some(name), start, head, SCAN))
+            .read(Scan::forward(Scope::of([&selection]), start, head, SCAN))
             .await?;
         let (truncated, mut reached) = (skipped || page.trimmed > start, page.reached(head));
 
@@ -133,7 +138,11 @@ impl Engine {
             return Ok(None);
         };
         let (name, id) = (selection.listing.published_name(), safe_event_id(id.into()));
-        let Some((event, record)) = self.store.find(name, &id, caller.tenant()).await? else {
+        let Some((event, record)) = self
+            .store
+            .find(name, &id, caller.account().tenant.as_ref())
+            .await?
+        else {
             return Ok(None);
         };
         Ok(self

@@ -9,7 +9,7 @@ use super::Engine;
 use super::read::TIME_BUDGET;
 use crate::access::{Asker, Caller, Selection, Verdict};
 use crate::protocol::{Error, Event, Position};
-use crate::store::{Excerpt, Scan};
+use crate::store::{Excerpt, Scan, Scope};
 use crate::time::{Period, Wall};
 
 const PAGE: usize = 500;
@@ -37,11 +37,10 @@ impl Engine {
         wanted: &Recent,
     ) -> Result<(Vec<Event>, Option<String>), Error> {
         let selections = self.selections(caller, wanted).await?;
-        let name = wanted.name.as_ref().and(selections.keys().next());
         let (after, through) = self.left_to_search(wanted).await?;
         let mut scan = Scan {
             newest_first: true,
-            ..Scan::forward(name.map(String::as_str), after, through, PAGE)
+            ..Scan::forward(Scope::of(selections.values()), after, through, PAGE)
         };
 
         let (began, mut events, mut bytes) = (Instant::now(), Vec::new(), 0);

@@ -107,9 +107,6 @@ impl Reviewer {
         let Some(shared) = &self.shared else {
             return Ok(true);
         };
-        if !catalog.tenancies().is_empty() {
-            shared.require_tenants().await?;
-        }
         let catalog = catalog.to_json();
         let fingerprint =
             crypto::derived_id(&[&catalog.to_string(), &self.authenticator.fingerprint()]);

@@ -6,6 +6,7 @@ use super::tenants::{SAY_WHICH_OR_ALL, at_most_one};
 use super::{Engine, Events};
 use crate::access::Revocation;
 use crate::error::OperationError;
+use crate::inspect::filters;
 use crate::report;
 use crate::store::{Ending, Key, StoreError, Stored, Whose};
 use crate::task::to_completion;
@@ -38,21 +39,7 @@ impl Events {
         .await
     }
 
-    /// Ends just one of a principal's subscriptions, by its id. False if it has no such live subscription.
-    pub async fn revoke_subscription(
-        &self,
-        principal: &str,
-        id: &str,
-    ) -> Result<bool, OperationError> {
-        let revocation = report::Revocation {
-            principal: Some(principal.into()),
-            subscription: Some(id.into()),
-            ..Default::default()
-        };
-        Ok(self.revoke_matching(&revocation).await? > 0)
-    }
-
-    /// Like [`revoke`](Self::revoke), and also for a whole tenant, or a principal within one.
+    /// Like [`revoke`](Self::revoke), and also for a whole tenant, a principal within one, or one subscription.
     pub async fn revoke_matching(
         &self,
         revocation: &report::Revocation,
@@ -85,7 +72,7 @@ impl Events {
         }
         let revocation = Revocation {
             principal,
-            tenant,
+            tenant: filters::tenant(&tenant)?,
             name,
             arguments,
         };

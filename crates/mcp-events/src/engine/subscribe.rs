@@ -120,7 +120,11 @@ impl Engine {
         let now = Wall::now();
         let allowance = self
             .store
-            .allowance(caller.principal(), caller.tenant(), &request.url)
+            .allowance(
+                caller.principal(),
+                caller.account().tenant.as_ref(),
+                &request.url,
+            )
             .await?;
         let is_full = allowance.count >= self.settings.subscriptions_per_principal;
         if is_full && self.store.live(&target.id, now).await?.is_none() {
@@ -312,7 +316,7 @@ impl Engine {
         Ok(Terms {
             id: target.id.to_string(),
             principal: caller.principal().into(),
-            tenant: caller.tenant().map(Into::into),
+            tenant: caller.account().tenant.clone(),
             scopes: caller.scopes().into(),
             credential: caller.credential().into(),
             name: request.name.clone(),

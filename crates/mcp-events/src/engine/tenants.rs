@@ -3,10 +3,11 @@
 //! Principals and event ids are unique only within a tenant: two tenants may each have an `alice` and a `ticket-1`.
 
 use std::collections::BTreeSet;
+use std::ops::Deref;
 
 use super::Engine;
 use crate::error::OperationError;
-use crate::protocol::safe_event_id;
+use crate::protocol::{Tenant, safe_event_id};
 use crate::store::{Sought, StoreError};
 
 /// The most tenants that a refusal names.
@@ -20,14 +21,14 @@ pub(super) const SAY_WHICH_OR_ALL: &str =
     "say which, with tenant, or ask for all with allTenants (--all-tenants)";
 
 pub(super) fn at_most_one(
-    tenants: &BTreeSet<String>,
+    tenants: &BTreeSet<impl Deref<Target = str>>,
     what: &str,
     advice: &str,
 ) -> Result<(), OperationError> {
     if tenants.len() <= 1 {
         return Ok(());
     }
-    let named = Vec::from_iter(tenants.iter().take(MAX_NAMED).map(String::as_str)).join(", ");
+    let named = Vec::from_iter(tenants.iter().take(MAX_NAMED).map(Deref::deref)).join(", ");
     let more = if tenants.len() > MAX_NAMED {
         " and more"
     } else {
@@ -45,7 +46,7 @@ impl Engine {
         &self,
         principal: &str,
         with_ended: bool,
-    ) -> Result<BTreeSet<String>, StoreError> {
+    ) -> Result<BTreeSet<Tenant>, StoreError> {
         let stored = self.store.tenants_of(principal, with_ended).await?;
         let mut tenants = BTreeSet::from_iter(stored.into_iter().flatten());
         tenants.extend(self.peers.streaming_tenants(principal).await?);
@@ -57,7 +58,7 @@ impl Engine {
         &self,
         name: Option<&str>,
         id: &str,
-    ) -> Result<BTreeSet<String>, StoreError> {
+    ) -> Result<BTreeSet<Tenant>, StoreError> {
         let sought = Sought {
             id: safe_event_id(id.into()),
             name: name.map(Into::into),
@@ -74,7 +75,7 @@ impl Engine {
     /// A redacted explanation is shown to one caller, so a principal with no tenant counts as a caller too.
     pub(super) async fn check_one_caller(&self, principal: &str) -> Result<(), OperationError> {
         let tenants = self.store.tenants_of(principal, true).await?.into_iter();
-        let tenants = tenants.map(|tenant| tenant.unwrap_or_else(|| "(none)".into()));
+        let tenants = tenants.map(|tenant| tenant.map_or_else(|| "(none)".into(), String::from));
         at_most_one(&tenants.collect(), "principal", SAY_WHICH)
     }
 }

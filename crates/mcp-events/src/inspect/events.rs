@@ -1,5 +1,5 @@
-//! The list of events. Times and types are found by position and by index. A text or a tenant is searched for,
-//! in short reads that the writer never waits for.
+//! The list of events. Times, types and tenants are found by index. A text is searched for, in short reads that
+//! the writer never waits for.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,17 +9,16 @@ use serde_json::value::RawValue;
 use super::{Inspector, filters};
 use crate::catalog::{Catalog, fold};
 use crate::error::OperationError;
-use crate::protocol::{Event, Position};
+use crate::protocol::{Event, Position, Tenant};
 use crate::report::{self, EventFilter, EventPage, Paging};
-use crate::store::{Scan, Sieve, StoreError};
+use crate::store::{Scan, Scope, StoreError};
 use crate::time::Wall;
 
 /// One request's budget.
 const MAX_READS: usize = 100;
 const MAX_TIME: Duration = Duration::from_secs(2);
-/// The events that one read of a search gives, and the positions that it looks at for a tenant's.
+/// The events in one read of a search for a text.
 const READ: usize = 2000;
-const WINDOW: usize = 20_000;
 /// A page ends once it has this much data.
 const MAX_BYTES: usize = 8 << 20;
 
@@ -27,7 +26,7 @@ const MAX_BYTES: usize = 8 << 20;
 struct Wanted {
     /// Folded.
     text: Option<String>,
-    tenant: Option<String>,
+    tenant: Option<Tenant>,
     catalog: Arc<Catalog>,
 }
 
@@ -41,7 +40,7 @@ impl Inspector {
         let newer_than = newer_than(filter, paging)?;
         let wanted = Arc::new(Wanted {
             text: filters::text("contains", &filter.contains)?.map(|text| fold(&text)),
-            tenant: filter.tenant.clone(),
+            tenant: filters::tenant(&filter.tenant)?,
             catalog: self.catalog.borrow().clone(),
         });
         let mut period = filters::period(&filter.since, &filter.until)?;
@@ -58,8 +57,17 @@ impl Inspector {
                 // An event can outlive its type.
                 None => name.clone(),
             });
+        let scope = match &wanted.tenant {
+            Some(tenant) => {
+                let tenant_types = wanted.catalog.tenancies().into_keys().collect();
+                let mut partitions = self.store.partitions_of(tenant, tenant_types).await?;
+                partitions.retain(|it| name.as_ref().is_none_or(|name| *name == it.name));
+                Scope::Partitions(partitions)
+            }
+            None => name.map_or(Scope::All, Scope::Type),
+        };
         let mut rest = Scan {
-            name,
+            scope,
             after: after.max(newer_than.unwrap_or(Position::START)),
             through: through.min(Position(before.saturating_sub(1))),
             limit: if wanted.text.is_some() {
@@ -99,11 +107,6 @@ impl Inspector {
         wanted: &Arc<Wanted>,
         limit: usize,
     ) -> Result<(Vec<Event>, bool), StoreError> {
-        let sieve = Sieve {
-            tenant: wanted.tenant.clone(),
-            tenant_types: wanted.catalog.tenancies().into_keys().collect(),
-            principal: None,
-        };
         let (began, mut reads) = (Instant::now(), 0);
         let (mut found, mut bytes) = (Vec::new(), 0);
         while rest.after < rest.through {
@@ -112,12 +115,11 @@ impl Inspector {
                 return Ok((found, incomplete));
             }
             reads += 1;
-            let scan = window(rest, wanted.tenant.is_some());
-            let excerpt = self.store.sift(scan.clone(), sieve.clone()).await?;
+            let excerpt = self.store.search_log(rest.clone(), None).await?;
             let reached = match excerpt.events.last() {
                 Some(last) if excerpt.cut => last.position,
-                _ if scan.newest_first => scan.after.next(),
-                _ => scan.through,
+                _ if rest.newest_first => rest.after.next(),
+                _ => rest.through,
             };
             for event in wanted.among(excerpt.events).await {
                 if found.len() == limit || bytes > MAX_BYTES {
@@ -141,17 +143,6 @@ fn newer_than(filter: &EventFilter, paging: &Paging) -> Result<Option<Position>,
         (Some(Err(_)), _) => invalid("newerThan must be the latest of an earlier page, or 0"),
         (Some(_), Some(_)) => invalid("give either newerThan or after, and not both"),
     }
-}
-
-/// The part of a scan that one read covers.
-fn window(rest: &Scan, is_bounded: bool) -> Scan {
-    let mut scan = rest.clone();
-    if is_bounded && scan.newest_first {
-        scan.after = scan.after.max(Position(scan.through.0 - WINDOW as i64));
-    } else if is_bounded {
-        scan.through = scan.through.min(scan.after.plus(WINDOW));
-    }
-    scan
 }
 
 /// Takes this position, and all that came before it, off a scan.
@@ -228,7 +219,7 @@ pub(super) fn describe(event: Event) -> report::Event {
     report::Event {
         event_id: event.id,
         name: event.name,
-        tenant: event.tenant,
+        tenant: event.tenant.map(Into::into),
         timestamp: event.timestamp,
         received_at: event.received_at.rfc3339(),
         audience: event.audience,

@@ -1,6 +1,7 @@
-//! Checking the times and texts that narrow a list.
+//! Checking the times, texts and tenants that narrow a list.
 
 use crate::error::OperationError;
+use crate::protocol::{Tenant, tenant};
 use crate::time::{Period, Wall};
 
 /// In characters.
@@ -31,6 +32,14 @@ pub(super) fn text(name: &str, text: &Option<String>) -> Result<Option<String>, 
         return Err(OperationError::Invalid(problem));
     }
     Ok(text.clone().filter(|text| !text.is_empty()))
+}
+
+pub(crate) fn tenant(name: &Option<String>) -> Result<Option<Tenant>, OperationError> {
+    let invalid = || OperationError::Invalid(format!("tenant must be {}", tenant::FORM));
+    let checked = name
+        .as_deref()
+        .map(|it| Tenant::new(it).ok_or_else(invalid));
+    checked.transpose()
 }
 
 fn time(name: &str, text: &str) -> Result<Wall, OperationError> {

@@ -26,7 +26,7 @@ impl Inspector {
         let search = Search {
             principal: filter.principal.clone(),
             principal_contains: filters::text("principalContains", &filter.principal_contains)?,
-            tenant: filter.tenant.clone(),
+            tenant: filters::tenant(&filter.tenant)?,
             name: filter.name.clone(),
             state: filter.state.unwrap_or(StateFilter::Live),
             event_id: None,
@@ -67,7 +67,7 @@ fn describe(
     report::Subscription {
         id: terms.id,
         principal: terms.principal,
-        tenant: terms.tenant,
+        tenant: terms.tenant.map(Into::into),
         scopes: terms.scopes,
         credential: terms.credential,
         name: terms.name,

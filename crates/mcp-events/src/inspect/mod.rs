@@ -4,7 +4,7 @@
 mod deliveries;
 mod events;
 mod explain;
-mod filters;
+pub(crate) mod filters;
 mod lists;
 mod paging;
 mod refusals;
@@ -21,7 +21,7 @@ use crate::journal::Journal;
 use crate::metrics::Metrics;
 use crate::protocol::Position;
 use crate::routing::Routing;
-use crate::store::{Scan, Store};
+use crate::store::{Scan, Scope, Store};
 use crate::time::Wall;
 
 /// A scrape is most wanted when the store is in trouble, so it does not wait long for it.
@@ -75,7 +75,7 @@ impl Inspector {
     async fn age_of_first_after(&self, position: Position) -> Option<Duration> {
         let read = self
             .store
-            .read(Scan::forward(None, position, Position::MAX, 1));
+            .read(Scan::forward(Scope::All, position, Position::MAX, 1));
         let excerpt = tokio::time::timeout(SCRAPE_LIMIT, read).await.ok()?.ok()?;
         Some(
             excerpt

@@ -19,7 +19,7 @@ impl Inspector {
             source: filter.source.clone(),
             principal: filter.principal.clone(),
             principal_contains: filters::text("principalContains", &filter.principal_contains)?,
-            tenant: filter.tenant.clone(),
+            tenant: filters::tenant(&filter.tenant)?,
             period: filters::period(&filter.since, &filter.until)?,
             before: (Wall(at), id),
             limit: limit + 1,

@@ -104,7 +104,7 @@ impl Refusals {
     pub(super) fn remove(&mut self, Whose { principal, tenant }: &Whose) {
         let is_meant = |row: &RefusalRow| {
             (principal.is_none() || row.principal == *principal)
-                && (tenant.is_none() || row.tenant == *tenant)
+                && (tenant.is_none() || row.tenant.as_deref() == tenant.as_deref())
         };
         self.0.retain(|_, rows| !rows.iter().any(is_meant));
     }

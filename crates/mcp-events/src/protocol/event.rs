@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::Tenant;
 use crate::crypto;
 use crate::time::Wall;
 
@@ -47,7 +48,7 @@ pub(crate) struct Event {
     /// Empty once the event has been erased. All that is left of it then is its position and time of receipt.
     pub(crate) name: String,
     /// If its type had tenants when it was published.
-    pub(crate) tenant: Option<String>,
+    pub(crate) tenant: Option<Tenant>,
     pub(crate) timestamp: String,
     /// The publisher's own bytes: a JSON object.
     pub(crate) data: String,

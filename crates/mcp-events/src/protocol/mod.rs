@@ -23,3 +23,4 @@ pub(crate) enum Mode {
     Push,
     Poll,
 }
+pub(crate) use self::tenant::Tenant;

@@ -1,7 +1,10 @@
-//! The name of a tenant, as a payload or a token gives it.
+//! Tenants, and how a payload or a token names one.
 
 use std::borrow::Cow;
+use std::ops::Deref;
+use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::json;
@@ -12,6 +15,31 @@ const MAX_LENGTH: usize = 256;
 /// What [`named_by`] takes, as the rest of a sentence.
 pub(crate) const FORM: &str =
     "a whole number, or a text of 1 to 256 bytes with no control character";
+
+/// One customer of an app. Its name is never empty, so the store can use the empty text for no tenant.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct Tenant(Arc<str>);
+
+impl Tenant {
+    /// `None` unless the name has the [`FORM`] of a tenant's.
+    pub(crate) fn new(name: &str) -> Option<Self> {
+        is_name(name).then(|| Self(name.into()))
+    }
+}
+
+impl Deref for Tenant {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<Tenant> for String {
+    fn from(tenant: Tenant) -> Self {
+        (*tenant).into()
+    }
+}
 
 /// `7` and `"7"` name one tenant. Anything else than [`FORM`] names none, and so does a list.
 pub(crate) fn named_by(value: &Value) -> Option<Cow<'_, str>> {
@@ -26,7 +54,7 @@ pub(crate) fn named_by(value: &Value) -> Option<Cow<'_, str>> {
     }
 }
 
-pub(crate) fn is_name(text: &str) -> bool {
+fn is_name(text: &str) -> bool {
     (1..=MAX_LENGTH).contains(&text.len()) && !text.contains(char::is_control)
 }
 

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Event, StateFilter, SubscriptionFilter};
+use super::{Event, StateFilter};
 
 /// Narrows an explanation.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -28,20 +28,6 @@ pub struct ExplanationFilter {
     /// Makes it fit to show to `principal`: it has no audience, no cause of a failure, and no data of an event
     /// that was not delivered to them.
     pub redact: Option<bool>,
-}
-
-impl From<SubscriptionFilter> for ExplanationFilter {
-    fn from(filter: SubscriptionFilter) -> Self {
-        Self {
-            principal: filter.principal,
-            principal_contains: filter.principal_contains,
-            tenant: filter.tenant,
-            name: filter.name,
-            state: filter.state,
-            outcome: None,
-            redact: None,
-        }
-    }
 }
 
 /// What became of an event.

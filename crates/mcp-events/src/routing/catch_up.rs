@@ -1,7 +1,7 @@
 //! Reads the log for readers that are behind the router.
 //!
-//! Those of one event type share a pass: each page is read and parsed once, and matched through an index of
-//! its own. So the cost is that of the events plus that of the matches, and not readers times events.
+//! Readers of the same event type and tenant share a pass: each page is read and parsed once, and matched through
+//! an index of its own. So the cost is that of the events plus that of the matches, and not readers times events.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -13,9 +13,10 @@ use super::index::Index;
 use super::reader::{Reader, ReaderId};
 use super::streams::OpenStream;
 use super::table::Table;
+use crate::access::Selection;
 use crate::delivery::{Cache, DigestRead, Found, READ_SIZE, Read, Unread};
-use crate::protocol::{Event, Position};
-use crate::store::{Log, Scan, StoreError};
+use crate::protocol::{Event, Position, Tenant};
+use crate::store::{Log, Partition, Scan, Scope, StoreError};
 use crate::time::Wall;
 
 /// Comparisons that are made before other tasks get the thread: under a millisecond.
@@ -53,9 +54,24 @@ pub(super) struct CatchUp {
     pub(super) table: Arc<Table>,
 }
 
-/// The readers of one event type that are behind.
-struct Pass {
+/// The events that one pass reads.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Topic {
     name: String,
+    /// `None` for a type without tenants, whose readers all share one pass.
+    tenant: Option<Tenant>,
+}
+
+#[derive(Default)]
+struct Passes {
+    by_topic: HashMap<Topic, Pass>,
+    /// The order in which they get their next page.
+    queue: VecDeque<Topic>,
+}
+
+/// The readers of one topic that are behind.
+#[derive(Default)]
+struct Pass {
     readers: HashMap<ReaderId, Behind>,
     index: Index,
     /// Counts the pages that have been read.
@@ -82,11 +98,11 @@ struct Page {
 }
 
 impl CatchUp {
-    /// Event types take turns, a page at a time.
+    /// Passes take turns, a page at a time.
     pub(super) async fn run(self, mut requests: mpsc::UnboundedReceiver<Request>) {
-        let mut passes = VecDeque::new();
+        let mut passes = Passes::default();
         loop {
-            if passes.is_empty() {
+            if passes.queue.is_empty() {
                 let Some(request) = requests.recv().await else {
                     return;
                 };
@@ -95,33 +111,33 @@ impl CatchUp {
             while let Ok(request) = requests.try_recv() {
                 self.admit(&mut passes, request);
             }
-            let Some(mut pass) = passes.pop_front() else {
+            let next = passes.queue.pop_front();
+            let Some((topic, mut pass)) = next.and_then(|it| passes.by_topic.remove_entry(&it))
+            else {
                 continue;
             };
-            self.serve_page(&mut pass).await;
+            self.serve_page(&topic, &mut pass).await;
             if !pass.readers.is_empty() {
-                passes.push_back(pass);
+                passes.queue.push_back(topic.clone());
+                passes.by_topic.insert(topic, pass);
             }
             tokio::task::yield_now().await;
         }
     }
 
-    fn admit(&self, passes: &mut VecDeque<Pass>, request: Request) {
+    fn admit(&self, passes: &mut Passes, request: Request) {
         let reader = request.reader();
-        let name = reader.selection().listing.published_name();
-        let place = passes
-            .iter()
-            .position(|pass| pass.name == name)
-            .unwrap_or_else(|| {
-                passes.push_back(Pass {
-                    name: name.into(),
-                    readers: HashMap::default(),
-                    index: Index::default(),
-                    pages: 0,
-                });
-                passes.len() - 1
-            });
-        let pass = &mut passes[place];
+        let Selection {
+            caller, listing, ..
+        } = reader.selection();
+        let topic = Topic {
+            name: listing.published_name().into(),
+            tenant: listing.tenant.as_ref().and(caller.account().tenant.clone()),
+        };
+        let pass = passes.by_topic.entry(topic).or_insert_with_key(|topic| {
+            passes.queue.push_back(topic.clone());
+            Pass::default()
+        });
         let behind = Behind {
             unread: request.unread(),
             request,
@@ -136,11 +152,11 @@ impl CatchUp {
         pass.index.insert(reader);
     }
 
-    async fn serve_page(&self, pass: &mut Pass) {
+    async fn serve_page(&self, topic: &Topic, pass: &mut Pass) {
         let Some((after, through)) = pass.next_stretch() else {
             return;
         };
-        let page = match self.read(&pass.name, after, through).await {
+        let page = match self.read(topic, after, through).await {
             Ok(page) => page,
             Err(cause) => {
                 tracing::error!(%cause, "cannot read the log");
@@ -186,15 +202,15 @@ impl CatchUp {
 
     async fn read(
         &self,
-        name: &str,
+        Topic { name, tenant }: &Topic,
         after: Position,
         through: Position,
     ) -> Result<Page, StoreError> {
         let mut events = self.cache.run(after, through.min(after.plus(READ_SIZE)));
         let reached = events.last().map_or(after, |last| last.position);
-        // A few cached events are not worth a round of all the readers.
-        if reached >= through || events.len() >= READ_SIZE / 8 {
-            events.retain(|event| event.name == name);
+        // A few cached events are not worth a round of all the readers, and for a tenant most may be foreign.
+        if reached >= through || (tenant.is_none() && events.len() >= READ_SIZE / 8) {
+            events.retain(|event| event.name == *name);
             return Ok(Page {
                 events,
                 after,
@@ -202,9 +218,13 @@ impl CatchUp {
                 trimmed: Position::START,
             });
         }
+        let scope = match tenant {
+            Some(_) => Scope::Partitions(Partition::visible_to(tenant.clone(), name).collect()),
+            None => Scope::Type(name.clone()),
+        };
         let excerpt = self
             .log
-            .read(Scan::forward(Some(name), after, through, READ_SIZE))
+            .read(Scan::forward(scope, after, through, READ_SIZE))
             .await?;
         let (reached, trimmed) = (excerpt.reached(through), excerpt.trimmed);
         Ok(Page {

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use super::budget::Budget;
 use super::table::Table;
 use crate::protocol::{Event, Position};
-use crate::store::{Log, Scan};
+use crate::store::{Log, Scan, Scope};
 
 /// Events that are read at once: enough to make the hop to the store's thread negligible.
 const PAGE: usize = 256;
@@ -51,7 +51,10 @@ async fn read(log: &dyn Log, after: Position, through: Position) -> Vec<Event> {
     if !fresh.is_empty() {
         return fresh;
     }
-    match log.read(Scan::forward(None, after, through, PAGE)).await {
+    match log
+        .read(Scan::forward(Scope::All, after, through, PAGE))
+        .await
+    {
         Ok(excerpt) if !excerpt.events.is_empty() => return excerpt.events,
         // Retention has taken all that this node had yet to see. There is nothing to do but wait for more.
         Ok(_) => sleep(AFTER_NOTHING).await,

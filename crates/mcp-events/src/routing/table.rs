@@ -16,6 +16,7 @@ use super::reader::Reader;
 use super::streams::{Feed, OpenStream, StreamState};
 use crate::access::Selection;
 use crate::delivery::{Cache, Dispatcher, Found, Subscription};
+use crate::protocol::Tenant;
 use crate::protocol::{Event, Position};
 use crate::store::{Ending, Key, LaneRecord, Shard};
 
@@ -257,11 +258,11 @@ impl Table {
     }
 
     /// The tenants in which a principal has a stream open.
-    pub(crate) fn streaming_tenants(&self, principal: &str) -> BTreeSet<String> {
+    pub(crate) fn streaming_tenants(&self, principal: &str) -> BTreeSet<Tenant> {
         let readers = self.readers.lock();
         let callers = readers.streams.values().map(|it| &it.selection.caller);
         let own = callers.filter(|caller| caller.principal() == principal);
-        own.filter_map(|caller| Some(caller.tenant()?.to_owned()))
+        own.filter_map(|caller| caller.account().tenant.clone())
             .collect()
     }
 

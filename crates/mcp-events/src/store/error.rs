@@ -39,6 +39,11 @@ pub enum OpenError {
         /// The latest that this release can open.
         known: usize,
     },
+    /// The store needs a migration, and a node of an earlier release is using it.
+    #[error(
+        "a node of an earlier release is still running on this store; stop every node, and then start the new ones"
+    )]
+    OlderNode,
     /// The store is damaged, or is something else.
     #[error(
         "the store is damaged or is not one of ours ({0}); restore a backup, or move it away to start empty"

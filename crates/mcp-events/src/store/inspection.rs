@@ -4,23 +4,40 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AttemptId, Digest, Ending, ExceptionKind, Excerpt, FailedAttempt, Key, LaneRecord, Result,
-    Retry, Scan, Stored, pattern,
+    AttemptId, Digest, Ending, ExceptionKind, Excerpt, FailedAttempt, Key, LaneRecord, Partition,
+    Result, Retry, Scan, Stored, pattern,
 };
-use crate::protocol::{Event, Position};
+use crate::protocol::{Event, Position, Tenant};
 use crate::report::StateFilter;
 use crate::time::{Period, Wall};
 
 #[async_trait]
 pub(crate) trait Inspection: Send + Sync + 'static {
     async fn with_id(&self, sought: Sought) -> Result<Vec<Judged>>;
-    /// The events of a scan that pass a sieve, and have not been erased. It looks at every position of the scan
-    /// until it has enough, so keep that short.
-    async fn sift(&self, scan: Scan, sieve: Sieve) -> Result<Excerpt>;
+    /// Reads the log, and skips erased events. With a `principal`, it also skips most events whose audience lacks that
+    /// principal. No index serves that, so keep such a scan short.
+    async fn search_log(&self, scan: Scan, principal: Option<String>) -> Result<Excerpt>;
+    /// The types of the events that a tenant has in the log.
+    async fn event_names(&self, tenant: &Tenant) -> Result<Vec<String>>;
+    /// Where all of a tenant's events are. `tenant_types` are the types that have tenants now, whose older events
+    /// may have been published in none.
+    async fn partitions_of(
+        &self,
+        tenant: &Tenant,
+        tenant_types: Vec<String>,
+    ) -> Result<Vec<Partition>> {
+        let own = self.event_names(tenant).await?.into_iter();
+        let own = own.map(|name| (Some(tenant.clone()), name));
+        let older = tenant_types.into_iter().map(|name| (None, name));
+        let partitions = own
+            .chain(older)
+            .map(|(tenant, name)| Partition { tenant, name });
+        Ok(partitions.collect())
+    }
     /// The subscription that has a digest with this id, and that digest's first position.
     async fn find_digest(&self, id: &str) -> Result<Option<(Key, Position)>>;
     /// The tenants in which a principal has subscriptions, and `None` if it has some in no tenant.
-    async fn tenants_of(&self, principal: &str, with_ended: bool) -> Result<Vec<Option<String>>>;
+    async fn tenants_of(&self, principal: &str, with_ended: bool) -> Result<Vec<Option<Tenant>>>;
     /// Newest first.
     async fn search(&self, search: Search) -> Result<Vec<Listed>>;
     /// The given-up deliveries whose events are kept.
@@ -49,26 +66,36 @@ pub(crate) struct Sought {
     pub(crate) id: String,
     pub(crate) name: Option<String>,
     /// Only this tenant's, and those that were published in none.
-    pub(crate) tenant: Option<String>,
+    pub(crate) tenant: Option<Tenant>,
     pub(crate) limit: usize,
 }
 
-/// What the store can rule out cheaply. Whoever reads the events must still judge each.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Sieve {
-    /// Only this tenant's, and those of `tenant_types` that were published in none.
-    pub(crate) tenant: Option<String>,
-    pub(crate) tenant_types: Vec<String>,
-    /// Only those whose audience may name this principal.
-    pub(crate) principal: Option<String>,
+/// SQL for both stores: the position of the event with this id that concerns the subscription `s`. That is the event
+/// of its own tenant if there is one, else the event of no tenant, and else another tenant's.
+pub(super) fn event_concerning_subscription(events: &str, id: &str) -> String {
+    let choices = ["e.tenant = s.tenant", "e.tenant = ''", "true"].map(|of_tenant| {
+        format!(
+            "(SELECT position FROM {events} e WHERE e.id = {id} AND {of_tenant} AND s.name IN (e.name, e.name || '.digest')
+              ORDER BY e.name DESC LIMIT 1)"
+        )
+    });
+    format!("coalesce({})", choices.join(", "))
 }
 
-impl Sieve {
-    /// The principal as a stored audience spells it.
-    pub(super) fn in_audience(&self) -> Option<String> {
-        let principal = self.principal.as_deref()?;
-        Some(serde_json::Value::from(principal).to_string())
-    }
+/// SQL for both stores, for [`Inspection::event_names`]. It jumps through the index from one name to the next.
+pub(super) fn event_names(events: &str) -> String {
+    format!(
+        "WITH RECURSIVE names (name) AS (
+             SELECT min(name) FROM {events} WHERE tenant = $1
+             UNION ALL
+             SELECT (SELECT min(e.name) FROM {events} e WHERE tenant = $1 AND e.name > names.name) FROM names WHERE name IS NOT NULL
+         ) SELECT name FROM names WHERE name IS NOT NULL"
+    )
+}
+
+/// A principal as a stored audience spells it.
+pub(super) fn in_audience(principal: String) -> String {
+    serde_json::Value::from(principal).to_string()
 }
 
 #[derive(Debug)]
@@ -82,7 +109,7 @@ pub(crate) struct Judged {
 pub(crate) struct Search {
     pub(crate) principal: Option<String>,
     pub(crate) principal_contains: Option<String>,
-    pub(crate) tenant: Option<String>,
+    pub(crate) tenant: Option<Tenant>,
     pub(crate) name: Option<String>,
     pub(crate) state: StateFilter,
     /// Only subscriptions to a type that has an event with this id, or to its digest.
@@ -109,7 +136,7 @@ pub(crate) struct Listed {
     pub(crate) exception: Option<NotedException>,
     /// Of the latest failed attempt that is kept.
     pub(crate) last_cause: Option<String>,
-    /// It counts only if the lane has a shelf. An earlier release leaves rows behind.
+    /// It counts only if the lane has a shelf. A checkpoint can add rows after the subscription has ended.
     pub(crate) shelved: Option<Retry>,
 }
 
@@ -133,7 +160,7 @@ pub(crate) struct End {
 pub(crate) struct Deliveries {
     pub(crate) subscription: Option<String>,
     pub(crate) principal: Option<String>,
-    pub(crate) tenant: Option<String>,
+    pub(crate) tenant: Option<Tenant>,
     pub(crate) name: Option<String>,
     /// In the store, a digest is found by its own id or by that of an event in its stretch of the log.
     pub(crate) event_id: Option<String>,
@@ -143,12 +170,10 @@ pub(crate) struct Deliveries {
 }
 
 impl Deliveries {
-    /// The part of it that the first release does not know.
-    pub(crate) fn admits(&self, principal: &str, tenant: Option<&str>, at: Wall) -> bool {
+    /// Applies `principal_contains` as the stores do.
+    pub(crate) fn is_part_of_principal(&self, principal: &str) -> bool {
         let part = self.principal_contains.as_deref();
-        self.period.includes(at)
-            && (self.tenant.is_none() || self.tenant.as_deref() == tenant)
-            && part.is_none_or(|part| pattern::contains(principal, part))
+        part.is_none_or(|part| pattern::contains(principal, part))
     }
 }
 
@@ -167,7 +192,7 @@ pub(crate) struct KeptDelivery {
     pub(crate) position: Position,
     pub(crate) subscription: String,
     pub(crate) principal: String,
-    pub(crate) tenant: Option<String>,
+    pub(crate) tenant: Option<Tenant>,
     pub(crate) name: String,
     pub(crate) arguments: String,
     pub(crate) url: String,

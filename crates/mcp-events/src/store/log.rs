@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use tokio::sync::watch;
 
 use super::Result;
-use crate::protocol::{Event, Position};
+use crate::protocol::{Event, Position, Tenant};
 use crate::time::{Period, Wall};
 
 #[async_trait]
@@ -29,7 +29,7 @@ pub(crate) trait Log: Send + Sync + 'static {
         &self,
         name: &str,
         id: &str,
-        tenant: Option<&str>,
+        tenant: Option<&Tenant>,
     ) -> Result<Option<(Event, Option<String>)>>;
     /// The position through which everything was received before `time`, or else the last that was trimmed.
     ///
@@ -79,22 +79,45 @@ impl Unstored {
 /// A bounded read of the positions in `after + 1 ..= through`.
 #[derive(Clone, Debug)]
 pub(crate) struct Scan {
-    pub(crate) name: Option<String>,
+    pub(crate) scope: Scope,
     pub(crate) after: Position,
     pub(crate) through: Position,
     pub(crate) limit: usize,
     pub(crate) newest_first: bool,
 }
 
+/// Which events a scan reads. An index serves each kind, so other events cost nothing.
+#[derive(Clone, Debug)]
+pub(crate) enum Scope {
+    All,
+    /// One event type, in every tenant.
+    Type(String),
+    Partitions(Vec<Partition>),
+}
+
+/// The events of one type that were published in one tenant, or in none.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Partition {
+    pub(crate) tenant: Option<Tenant>,
+    pub(crate) name: String,
+}
+
+impl Partition {
+    /// Where a caller's events of one type can be. An event that has no tenant is shared, or else was published
+    /// before its type had tenants. The visibility rule still judges each.
+    pub(crate) fn visible_to(tenant: Option<Tenant>, name: &str) -> impl Iterator<Item = Self> {
+        let tenants = std::iter::once(None).chain(tenant.map(Some));
+        tenants.map(move |tenant| Self {
+            tenant,
+            name: name.into(),
+        })
+    }
+}
+
 impl Scan {
-    pub(crate) fn forward(
-        name: Option<&str>,
-        after: Position,
-        through: Position,
-        limit: usize,
-    ) -> Self {
+    pub(crate) fn forward(scope: Scope, after: Position, through: Position, limit: usize) -> Self {
         Self {
-            name: name.map(Into::into),
+            scope,
             after,
             through,
             limit,

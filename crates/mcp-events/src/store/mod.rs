@@ -4,16 +4,20 @@
 //!
 //! Each write is one transaction, durable before it returns. If its future is dropped, it may or may not
 //! happen. A type in these files that derives `Serialize` is a stored format.
+//!
+//! The tests in `contract/` hold every store to these traits.
 
+#[cfg(test)]
+mod contract;
 mod digest;
 mod erasing;
 mod error;
-mod event_id;
 mod inspection;
 mod keyring;
 mod keys;
 mod lane;
 mod log;
+mod migration;
 mod notes;
 mod pattern;
 mod polling;
@@ -38,14 +42,14 @@ pub use self::error::OpenError;
 pub(crate) use self::error::StoreError;
 pub(crate) use self::inspection::{
     Aftermath, Deliveries, End, GivenUp, Inspection, Judged, KeptDelivery, Listed, NotedException,
-    Order, Search, Sieve, Sought,
+    Order, Search, Sought,
 };
 pub(crate) use self::keyring::{GivenKeys, KeyState, Rekeying};
 use self::keyring::{KeyRecords, Keyring};
 pub(crate) use self::keys::Keys;
 use self::keys::MasterKey;
 pub(crate) use self::lane::{Health, LaneRecord, Retry, Shelf};
-pub(crate) use self::log::{Appended, Excerpt, Log, Scan, Trimmed, Unstored};
+pub(crate) use self::log::{Appended, Excerpt, Log, Partition, Scan, Scope, Trimmed, Unstored};
 pub(crate) use self::notes::{
     AttemptId, FailedAttempt, Notes, Noting, RefusalQuery, RefusalRow, SourceRecord,
 };
@@ -64,6 +68,12 @@ pub(crate) use self::subscriptions::{
     Allowance, Change, Ending, Grant, Granted, InForce, Key, RequestNumber, Saved, Shard, Stored,
     Subscriptions, Terms, Whose,
 };
+use crate::protocol::Tenant;
+
+/// A tenant as the tables hold it, where the empty text is no tenant. [`Tenant::new`] reads it back.
+fn tenant_column(tenant: Option<&Tenant>) -> &str {
+    tenant.map_or("", |tenant| tenant)
+}
 
 pub(crate) type Result<T> = std::result::Result<T, StoreError>;
 

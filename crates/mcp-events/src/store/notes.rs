@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::{Key, Result, Whose};
-use crate::protocol::Position;
+use crate::protocol::{Position, Tenant};
 use crate::report::RefusalKind;
 use crate::time::{Period, Wall};
 
@@ -122,7 +122,7 @@ pub(crate) struct RefusalQuery {
     pub(crate) source: Option<String>,
     pub(crate) principal: Option<String>,
     pub(crate) principal_contains: Option<String>,
-    pub(crate) tenant: Option<String>,
+    pub(crate) tenant: Option<Tenant>,
     pub(crate) period: Period,
     /// Only rows before this time and id.
     pub(crate) before: (Wall, i64),

@@ -80,7 +80,6 @@ fn storable(letter: char) -> char {
 mod tests {
     use super::*;
     use crate::store::Deliveries;
-    use crate::time::Wall;
 
     #[test]
     fn a_part_of_a_principal_finds_the_same_in_memory_and_in_the_store() {
@@ -99,7 +98,7 @@ mod tests {
                 principal_contains: Some(part.into()),
                 ..Deliveries::default()
             };
-            let in_memory = filter.admits(principal, None, Wall::EPOCH);
+            let in_memory = filter.is_part_of_principal(principal);
             let in_store: bool = store
                 .query_row("SELECT ? GLOB ?", (principal, glob(part)), |row| row.get(0))
                 .unwrap();

@@ -36,9 +36,6 @@ pub(crate) trait Shared: Send + Sync + 'static {
     /// Makes a config the cluster's, unless it is an earlier one and a live node runs the present one.
     /// With `force` it always does. True if it is the cluster's now.
     async fn propose(&self, fingerprint: &str, catalog: &Value, force: bool) -> Result<bool>;
-    /// Keeps nodes of the first release from starting, for good: they would show a tenant's events to everyone.
-    /// It fails while one is running.
-    async fn require_tenants(&self) -> Result<()>;
     async fn config_use(&self) -> Result<ConfigUse>;
     /// The version of the cluster's config, with its catalog unless that version is `known`.
     async fn config(&self, known: i64) -> Result<(i64, Option<Value>)>;

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{LaneRecord, Result};
 use crate::catalog::Catalog;
-use crate::protocol::{Dialect, Error, Missing, Position};
+use crate::protocol::{Dialect, Error, Missing, Position, Tenant};
 use crate::time::Wall;
 
 #[async_trait]
@@ -19,7 +19,7 @@ pub(crate) trait Subscriptions: Send + Sync + 'static {
     async fn allowance(
         &self,
         principal: &str,
-        tenant: Option<&str>,
+        tenant: Option<&Tenant>,
         url: &str,
     ) -> Result<Allowance>;
     /// Refreshes the live subscription with this id, or else starts one if the principal has fewer than `cap`
@@ -68,12 +68,7 @@ pub(crate) struct RequestNumber(pub(super) i64);
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Whose {
     pub(crate) principal: Option<String>,
-    pub(crate) tenant: Option<String>,
-}
-
-/// A callback in `verifications`, where one tenant's pass is not another's. No URL has a `#` of its own.
-pub(super) fn verified_url(url: &str, tenant: Option<&str>) -> String {
-    tenant.map_or_else(|| url.to_owned(), |tenant| format!("{url}#{tenant}"))
+    pub(crate) tenant: Option<Tenant>,
 }
 
 /// What a subscribe request settles.
@@ -81,7 +76,7 @@ pub(super) fn verified_url(url: &str, tenant: Option<&str>) -> String {
 pub(crate) struct Terms {
     pub(crate) id: String,
     pub(crate) principal: String,
-    pub(crate) tenant: Option<String>,
+    pub(crate) tenant: Option<Tenant>,
     pub(crate) scopes: Vec<String>,
     pub(crate) credential: String,
     pub(crate) name: String,

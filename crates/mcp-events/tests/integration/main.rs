@@ -5,4 +5,3 @@
 mod batch;
 mod host;
 mod middleware;
-mod released_api;

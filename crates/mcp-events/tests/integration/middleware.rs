@@ -7,9 +7,16 @@ use mcp_events::{Access, Caller, Catalog, EventType, Events, Settings, StaticTok
 use serde_json::{Value, json};
 use tower::ServiceExt;
 
+#[derive(Clone)]
+struct User {
+    id: String,
+}
+
 async fn sign_in(mut request: Request) -> Request {
-    // Find the user as your app does, and refuse the request if there is none.
-    request.extensions_mut().insert(Caller::new("alice"));
+    // `User` is what your own sign-in has put there. The layer answers 401 to a request with no caller.
+    if let Some(user) = request.extensions().get::<User>().cloned() {
+        request.extensions_mut().insert(Caller::new(&user.id));
+    }
     request
 }
 
@@ -52,6 +59,7 @@ async fn a_caller_from_a_middleware_subscribes_and_outlives_a_reload() {
         json!({ "url": origin, "secret": mcp_events::webhook::Secret::generate().expose() });
     let call = json!({ "jsonrpc": "2.0", "id": 1, "method": "events/subscribe", "params": { "name": "t", "delivery": delivery } });
     let request = Request::post("http://localhost/mcp")
+        .extension(User { id: "alice".into() })
         .body(Body::from(call.to_string()))
         .unwrap();
     let answer = app

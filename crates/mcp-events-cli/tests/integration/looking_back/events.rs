@@ -148,8 +148,9 @@ async fn a_search_that_runs_out_of_its_budget_says_so_and_goes_on() {
         .await;
     server.stop().await;
     server.sql(
-        "INSERT INTO events WITH RECURSIVE n (i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n WHERE i < 205000)
-         SELECT i, 'e' || i, name, timestamp, received_at, NULL, '{}' FROM n, (SELECT * FROM events) one",
+        "INSERT INTO events (position, id, name, timestamp, received_at, audience, data, tenant)
+         WITH RECURSIVE n (i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n WHERE i < 205000)
+         SELECT i, 'e' || i, name, timestamp, received_at, NULL, '{}', '' FROM n, (SELECT * FROM events) one",
     )
     .await;
     server.launch().await;

@@ -123,9 +123,9 @@ impl Digester {
             .listing
             .tenant
             .as_ref()
-            .and(selection.caller.tenant());
+            .and(selection.caller.account().tenant.clone());
         Ok(Event {
-            tenant: tenant.map(Into::into),
+            tenant,
             ..tally.event(&entries)
         })
     }

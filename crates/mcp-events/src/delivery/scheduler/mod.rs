@@ -59,7 +59,7 @@ pub(crate) enum Errand {
     End(Key, Ending),
 }
 
-/// What a subscribe request is told about delivery. Nodes of neighbouring releases exchange it.
+/// What a subscribe request is told about delivery.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Status {
     pub(crate) watermark: Position,

@@ -274,7 +274,7 @@ impl Case<'_> {
         Finding {
             subscription: terms.id.clone(),
             principal: terms.principal.clone(),
-            tenant: terms.tenant.clone(),
+            tenant: terms.tenant.clone().map(Into::into),
             name: terms.name.clone(),
             arguments: json::parse(&terms.arguments),
             origin: CallbackUrl::origin_of(&terms.url),

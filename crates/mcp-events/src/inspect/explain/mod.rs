@@ -17,6 +17,7 @@ use super::{Inspector, filters};
 use crate::catalog::{Catalog, DIGEST_SUFFIX};
 use crate::delivery::{Recall, Recalled};
 use crate::error::OperationError;
+use crate::protocol::Tenant;
 use crate::protocol::{Event, safe_event_id};
 use crate::report::{Explanation, ExplanationFilter, Finding, Paging, StateFilter};
 use crate::store::{AttemptId, Deliveries, Judged, Key, Listed, Search, Sought, StoreError};
@@ -44,7 +45,7 @@ impl Inspector {
         let search = Search {
             principal: filter.principal.clone(),
             principal_contains: filters::text("principalContains", &filter.principal_contains)?,
-            tenant: filter.tenant.clone(),
+            tenant: filters::tenant(&filter.tenant)?,
             name: filter.name.clone(),
             state: filter.state.unwrap_or(StateFilter::All),
             event_id: Some(event_id.clone()),
@@ -164,7 +165,7 @@ impl Inspector {
         let sought = Sought {
             id: event_id.into(),
             name: None,
-            tenant: filter.tenant.clone(),
+            tenant: filter.tenant.as_deref().and_then(Tenant::new),
             limit: MAX_EVENTS + 1,
         };
         let mut events = self.store.with_id(sought).await?;
@@ -182,7 +183,7 @@ impl Inspector {
         };
         let catalog = self.catalog.borrow().clone();
         match (&event.tenant, catalog.get(&event.name)) {
-            (Some(tenant), _) => tenant == wanted,
+            (Some(tenant), _) => **tenant == **wanted,
             (None, Some(listing)) if listing.tenant.is_some() => {
                 listing.tenant_in(&event.payload()).as_deref() == Some(wanted)
             }
@@ -236,7 +237,7 @@ impl Inspector {
     ) -> Result<Vec<Recalled>, StoreError> {
         let of_principal = || Deliveries {
             principal: filter.principal.clone(),
-            tenant: filter.tenant.clone(),
+            tenant: filter.tenant.as_deref().and_then(Tenant::new),
             ..Deliveries::default()
         };
         let mut filters = vec![Deliveries {

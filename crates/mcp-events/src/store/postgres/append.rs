@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::head::Head;
 use super::pool::Pool;
 use super::statement::query;
-use crate::store::{Appended, Result, SeenChange, StoreError, Unstored, event_id};
+use crate::store::{Appended, Result, SeenChange, StoreError, Unstored, tenant_column};
 use crate::time::Wall;
 
 const QUEUE: usize = 1024;
@@ -82,19 +82,18 @@ pub(super) async fn append(
             .as_ref()
             .map(|audience| serde_json::json!(audience).to_string())
     });
-    let ids =
-        all().map(|it| event_id::joined(&it.event.id, it.event.tenant.as_deref()).into_owned());
     let mut statement = match seen {
-        None => query("SELECT * FROM mcp_events.append($1, $2, $3, $4, $5, $6, $7, $8)"),
+        None => query("SELECT * FROM mcp_events.append($1, $2, $3, $4, $5, $6, $7, $8, $9)"),
         Some(_) => query(
             "SELECT (appended).* FROM (
-                 SELECT mcp_events.append($1, $2, $3, $4, $5, $6, $7, $8) AS appended
-                 WHERE mcp_events.save_seen($9, $10, $11, $12, $13) OFFSET 0
+                 SELECT mcp_events.append($1, $2, $3, $4, $5, $6, $7, $8, $9) AS appended
+                 WHERE mcp_events.save_seen($10, $11, $12, $13, $14) OFFSET 0
              ) once",
         ),
     };
     statement = statement
-        .bind(ids.collect::<Vec<_>>())
+        .bind(column(|it| Some(tenant_column(it.event.tenant.as_ref()))))
+        .bind(column(|it| Some(&it.event.id)))
         .bind(column(|it| Some(&it.event.name)))
         .bind(column(|it| Some(&it.event.timestamp)))
         .bind(audiences.collect::<Vec<_>>())

@@ -9,7 +9,7 @@ use super::statement::{Statement, query};
 use crate::protocol::Position;
 use crate::store::{
     Aftermath, AttemptId, Deliveries, FailedAttempt, GivenUp, KeptDelivery, Key, Order, Result,
-    event_id, pattern,
+    pattern,
 };
 
 pub(super) fn given_up(filter: &Deliveries, order: Order, limit: usize) -> Statement {
@@ -102,15 +102,15 @@ pub(super) fn read_aftermath(row: &Row) -> Result<Aftermath> {
 /// the order, whose parameters are `$10` and later.
 fn select(table: &str, columns: &str, rest: &str, filter: &Deliveries, limit: usize) -> Statement {
     let mut statement = query(format!(
-        "SELECT key, position, s.id, principal, tenant, s.name, arguments, url, coalesce(d.id, e.id) AS event_id, {columns}
+        "SELECT key, position, s.id, principal, s.tenant, s.name, arguments, url, coalesce(d.id, e.id) AS event_id, {columns}
          FROM mcp_events.{table} x
-         JOIN mcp_events.whole_subscriptions s ON key = subscription JOIN mcp_events.events e USING (position)
+         JOIN mcp_events.subscriptions s ON key = subscription JOIN mcp_events.events e USING (position)
          LEFT JOIN mcp_events.digests d USING (position, subscription)
          WHERE ($1 IS NULL OR s.id = $1) AND ($2 IS NULL OR principal = $2) AND ($6 IS NULL OR principal ~ $6)
-             AND ($3 IS NULL OR s.name = $3) AND ($5 IS NULL OR tenant = $5) AND (e.name <> '' OR d.id IS NOT NULL)
+             AND ($3 IS NULL OR s.name = $3) AND ($5 IS NULL OR s.tenant = $5) AND (e.name <> '' OR d.id IS NOT NULL)
              AND ($7 IS NULL OR at >= $7) AND ($8 IS NULL OR at <= $8)
-             AND ($4 IS NULL OR coalesce(d.id, e.id) IN ($4, $4 || '@' || tenant) OR EXISTS (
-                 SELECT FROM mcp_events.events c WHERE c.id IN ($4, $4 || '@' || s.tenant)
+             AND ($4 IS NULL OR coalesce(d.id, e.id) = $4 OR EXISTS (
+                 SELECT FROM mcp_events.events c WHERE c.id = $4 AND c.tenant IN ('', s.tenant)
                      AND c.name || '.digest' = s.name AND c.position BETWEEN first AND d.position
              ))
              AND {rest} LIMIT $9"
@@ -120,11 +120,11 @@ fn select(table: &str, columns: &str, rest: &str, filter: &Deliveries, limit: us
         &filter.principal,
         &filter.name,
         &filter.event_id,
-        &filter.tenant,
     ] {
         statement = statement.bind(text.as_deref().map(searchable));
     }
     statement
+        .bind(filter.tenant.as_deref())
         .bind(filter.principal_contains.as_deref().map(pattern::regex))
         .bind(filter.period.since)
         .bind(filter.period.until)
@@ -137,10 +137,10 @@ fn delivery(row: &Row) -> Result<KeptDelivery> {
         position: row.try_get("position")?,
         subscription: row.try_get("id")?,
         principal: row.try_get("principal")?,
-        tenant: row.try_get("tenant")?,
+        tenant: rows::tenant(row)?,
         name: row.try_get("name")?,
         arguments: row.try_get("arguments")?,
         url: row.try_get("url")?,
-        event_id: event_id::split(row.try_get("event_id")?).0,
+        event_id: row.try_get("event_id")?,
     })
 }

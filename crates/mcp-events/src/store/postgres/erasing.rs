@@ -7,7 +7,7 @@ use super::Postgres;
 use super::rows::searchable;
 use super::statement::query;
 use crate::protocol::Event;
-use crate::store::{Erasing, Result, Whose, event_id};
+use crate::store::{Erasing, Result, Whose};
 use crate::time::CLOCK_JUMP;
 
 #[async_trait]
@@ -17,16 +17,15 @@ impl Erasing for Postgres {
             return Ok(0);
         };
         // An identity names only an id, which another tenant's event may have too.
-        let has_id = event_id::is("e.id", "i.id");
-        let statement = format!("WITH records AS (
+        let statement = "WITH records AS (
                              DELETE FROM mcp_events.records WHERE position = ANY ($1)
                          ), identities AS (
                              DELETE FROM mcp_events.identities i WHERE at BETWEEN $3 AND $4 AND id = ANY ($2)
-                                 AND NOT EXISTS (SELECT FROM mcp_events.events e WHERE {has_id} AND position <> ALL ($1))
+                                 AND NOT EXISTS (SELECT FROM mcp_events.events e WHERE e.id = i.id AND position <> ALL ($1))
                          )
                          UPDATE mcp_events.events
-                         SET id = '#' || position, name = '', timestamp = '', audience = NULL, data = '{{}}'
-                         WHERE position = ANY ($1) AND name <> '' RETURNING position");
+                         SET tenant = '', id = '#' || position, name = '', timestamp = '', audience = NULL, data = '{}'
+                         WHERE position = ANY ($1) AND name <> '' RETURNING position";
         let statement = query(statement)
             .bind(Vec::from_iter(events.iter().map(|event| event.position)))
             .bind(Vec::from_iter(events.iter().map(|event| &event.id)))
@@ -55,7 +54,7 @@ impl Erasing for Postgres {
     async fn delete_ended(&self, whose: &Whose) -> Result<usize> {
         let statement = query("SELECT mcp_events.delete_ended($1, $2)")
             .bind(whose.principal.as_deref().map(searchable))
-            .bind(whose.tenant.as_deref().map(searchable));
+            .bind(whose.tenant.as_deref());
         Ok(self.pool.one(statement).await?.try_get::<_, i64>(0)? as usize)
     }
 

@@ -12,7 +12,7 @@ use crate::store::sqlite::parts::{DATA, RECORD};
 use crate::store::{GivenKeys, OpenError, sqlite};
 
 /// The tables that are the same in both stores.
-const TABLES: [&str; 22] = [
+const TABLES: [&str; 21] = [
     "epochs",
     "event_types",
     "events",
@@ -26,7 +26,6 @@ const TABLES: [&str; 22] = [
     "clock_steps",
     "identities",
     "digests",
-    "tenants",
     "keyrings",
     "failures",
     "last_deliveries",
@@ -58,10 +57,8 @@ pub async fn migrate(
     let source = sqlite::open::open(from, GivenKeys::parse(secret_key, None)?)?;
     // The views stand before the tables of their names.
     source.writer.execute_batch(&format!(
-        "CREATE TEMP VIEW tenants AS
-         SELECT key AS rowid, key AS subscription, principal, tenant FROM subscriptions WHERE tenant IS NOT NULL;
-         CREATE TEMP VIEW events AS
-         SELECT position AS rowid, position, id, name, timestamp, received_at, audience, {DATA} AS data FROM main.events;
+        "CREATE TEMP VIEW events AS
+         SELECT position AS rowid, position, tenant, id, name, timestamp, received_at, audience, {DATA} AS data FROM main.events;
          CREATE TEMP VIEW records AS SELECT position AS rowid, position, {RECORD} AS record FROM main.records"
     ))?;
     let number = |query: &str| {
@@ -106,13 +103,11 @@ pub async fn migrate(
     }
     let finish =
         "WITH store AS (UPDATE store SET trimmed = $1), shards AS (UPDATE shards SET routed = $2)
-                  SELECT setval(pg_get_serial_sequence('subscriptions', 'key'), $3::bigint + 1, false)";
+                  SELECT setval(pg_get_serial_sequence('subscriptions', 'key'), $3::bigint + 1, false),
+                      setval('request_numbers', (SELECT coalesce(max(request), 0) + 1 FROM subscriptions))";
     let trimmed = number("SELECT trimmed FROM store")?;
     let routed = number("SELECT routed FROM store")?;
     let last_key = number("SELECT coalesce(max(seq), 0) FROM sqlite_sequence")?;
-    let has_tenants = "INSERT INTO migrations SELECT 2 WHERE EXISTS (SELECT FROM events WHERE strpos(id, '@') > 0)
-                       ON CONFLICT DO NOTHING";
-    target.batch_execute(has_tenants).await?;
     target
         .execute(finish, &[&trimmed, &routed, &last_key])
         .await?;

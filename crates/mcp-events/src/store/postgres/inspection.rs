@@ -7,28 +7,24 @@ use super::log::scanning;
 use super::rows::{self, searchable};
 use super::statement::query;
 use super::{Postgres, deliveries};
-use crate::protocol::Position;
+use crate::protocol::{Position, Tenant};
 use crate::report::StateFilter;
+use crate::store::inspection::{event_concerning_subscription, event_names, in_audience};
 use crate::store::{
     Aftermath, AttemptId, Deliveries, End, Excerpt, FailedAttempt, GivenUp, Inspection, Judged,
-    KeptDelivery, Key, Listed, NotedException, Order, Result, Retry, Scan, Search, Sieve, Sought,
-    event_id, pattern,
+    KeptDelivery, Key, Listed, NotedException, Order, Result, Retry, Scan, Search, Sought, pattern,
 };
 
 #[async_trait]
 impl Inspection for Postgres {
     async fn with_id(&self, sought: Sought) -> Result<Vec<Judged>> {
-        let has_id = match sought.tenant {
-            Some(_) => "id IN ($1, $1 || '@' || $2)".into(),
-            None => format!("$2 IS NULL AND {}", event_id::is("id", "$1")),
-        };
-        let statement = query(format!(
+        let statement = query(
             "SELECT e.*, CASE WHEN position > rules_since THEN rules END AS rules
              FROM mcp_events.events e LEFT JOIN mcp_events.event_types USING (name)
-             WHERE {has_id} AND ($3 IS NULL OR name = $3) LIMIT $4"
-        ))
+             WHERE id = $1 AND ($2 IS NULL OR tenant IN ($2, '')) AND ($3 IS NULL OR name = $3) LIMIT $4",
+        )
         .bind(&sought.id)
-        .bind(sought.tenant.as_deref().map(searchable))
+        .bind(sought.tenant.as_deref())
         .bind(sought.name.as_deref().map(searchable))
         .bind(sought.limit as i64);
         let found = self.pool.all(statement).await?;
@@ -43,15 +39,20 @@ impl Inspection for Postgres {
             .collect()
     }
 
-    async fn sift(&self, scan: Scan, sieve: Sieve) -> Result<Excerpt> {
-        let passes = "name <> '' AND ($7 IS NULL OR strpos(audience, $7) > 0) AND ($5 IS NULL OR CASE
-                          WHEN strpos(id, '@') > 0 THEN substr(id, strpos(id, '@') + 1) = $5 ELSE name = ANY ($6)
-                      END)";
-        let statement = scanning(&scan, passes)
-            .bind(sieve.tenant.as_deref().map(searchable))
-            .bind(&sieve.tenant_types)
-            .bind(sieve.in_audience());
+    async fn search_log(&self, scan: Scan, principal: Option<String>) -> Result<Excerpt> {
+        let statement = match principal {
+            Some(principal) => {
+                scanning(&scan, "strpos(audience, $6) > 0").bind(in_audience(principal))
+            }
+            None => scanning(&scan, "events.name <> ''"),
+        };
         self.excerpt_of(&scan, statement).await
+    }
+
+    async fn event_names(&self, tenant: &Tenant) -> Result<Vec<String>> {
+        let statement = query(event_names("mcp_events.events")).bind(&**tenant);
+        let found = self.pool.all(statement).await?;
+        found.iter().map(|row| Ok(row.try_get(0)?)).collect()
     }
 
     async fn find_digest(&self, id: &str) -> Result<Option<(Key, Position)>> {
@@ -61,14 +62,14 @@ impl Inspection for Postgres {
             .transpose()
     }
 
-    async fn tenants_of(&self, principal: &str, with_ended: bool) -> Result<Vec<Option<String>>> {
-        let statement = "SELECT DISTINCT tenant FROM mcp_events.whole_subscriptions
+    async fn tenants_of(&self, principal: &str, with_ended: bool) -> Result<Vec<Option<Tenant>>> {
+        let statement = "SELECT DISTINCT tenant FROM mcp_events.subscriptions
                          WHERE principal = $1 AND ($2 OR ended_at IS NULL)";
         let statement = query(statement)
             .bind(searchable(principal))
             .bind(with_ended);
         let found = self.pool.all(statement).await?;
-        found.iter().map(|row| Ok(row.try_get(0)?)).collect()
+        found.iter().map(rows::tenant).collect()
     }
 
     async fn search(&self, search: Search) -> Result<Vec<Listed>> {
@@ -78,13 +79,13 @@ impl Inspection for Postgres {
             StateFilter::Ended => "ended_at IS NOT NULL",
             StateFilter::All => "true",
         };
-        let sought = event_id::concerning_subscription("mcp_events.events", "$3");
+        let sought = event_concerning_subscription("mcp_events.events", "$3");
         let mut statement = query(format!(
             "SELECT s.*, e.position AS sought, routed, coalesce(end_lane, lane) AS lane, kind, cause, at, r.position AS shelved, attempts, due, {},
                  (SELECT at FROM mcp_events.last_deliveries WHERE subscription = key) AS delivered_at,
                  (SELECT cause FROM mcp_events.failures f WHERE $3 IS NOT NULL AND f.subscription = key
                       AND f.position = coalesce(d.position, e.position) ORDER BY f.id DESC LIMIT 1) AS last_cause
-             FROM mcp_events.whole_subscriptions s JOIN mcp_events.shards ON shard = key % 32
+             FROM mcp_events.subscriptions s JOIN mcp_events.shards ON shard = key % 32
              LEFT JOIN mcp_events.lanes l ON l.subscription = key
              LEFT JOIN LATERAL (SELECT CASE WHEN $3 IS NOT NULL THEN {sought} END AS position OFFSET 0) e ON true
              LEFT JOIN LATERAL (
@@ -99,15 +100,11 @@ impl Inspection for Postgres {
              ORDER BY key DESC LIMIT $6",
             rows::DIGEST
         ));
-        for text in [
-            &search.principal,
-            &search.name,
-            &search.event_id,
-            &search.tenant,
-        ] {
+        for text in [&search.principal, &search.name, &search.event_id] {
             statement = statement.bind(text.as_deref().map(searchable));
         }
         let statement = statement
+            .bind(search.tenant.as_deref())
             .bind(search.before)
             .bind(search.limit as i64)
             .bind(search.principal_contains.as_deref().map(pattern::regex));

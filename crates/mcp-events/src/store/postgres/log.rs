@@ -7,8 +7,10 @@ use tokio_postgres::Row;
 use super::Postgres;
 use super::rows::{self, searchable};
 use super::statement::{Statement, query};
-use crate::protocol::{Event, Position};
-use crate::store::{Appended, AttemptId, Excerpt, Log, Result, Scan, Trimmed, Unstored, event_id};
+use crate::protocol::{Event, Position, Tenant};
+use crate::store::{
+    Appended, AttemptId, Excerpt, Log, Result, Scan, Scope, Trimmed, Unstored, tenant_column,
+};
 use crate::time::Wall;
 
 #[async_trait]
@@ -40,19 +42,18 @@ impl Log for Postgres {
         &self,
         name: &str,
         id: &str,
-        tenant: Option<&str>,
+        tenant: Option<&Tenant>,
     ) -> Result<Option<(Event, Option<String>)>> {
         let statement =
             "SELECT * FROM mcp_events.events LEFT JOIN mcp_events.records USING (position)
-                         WHERE id IN ($1, $3) AND name = $2 ORDER BY id DESC LIMIT 1";
-        let in_tenant = searchable(&event_id::joined(id, tenant));
+                         WHERE id = $1 AND name = $2 AND tenant IN ($3, '') ORDER BY tenant DESC LIMIT 1";
         let row = self
             .pool
             .optional(
                 query(statement)
                     .bind(searchable(id))
                     .bind(name)
-                    .bind(in_tenant),
+                    .bind(tenant_column(tenant)),
             )
             .await?;
         row.map(|row| Ok((rows::event(&row)?, row.try_get("record")?)))
@@ -68,14 +69,11 @@ impl Log for Postgres {
     }
 
     async fn trim(&self, before: Wall) -> Result<Trimmed> {
-        let statement = query(
-            "SELECT through, more OR more_notes AS more
-             FROM mcp_events.trim_notes($1, $3, $2) more_notes, mcp_events.trim_all_step($1, $2)",
-        );
+        let statement = query("SELECT * FROM mcp_events.trim_step($1, $2, $3)");
         let statement = statement
             .bind(before)
-            .bind(Trimmed::STEP as i64)
-            .bind(AttemptId::first_at(before));
+            .bind(AttemptId::first_at(before))
+            .bind(Trimmed::STEP as i64);
         let row = self.pool.one(statement).await?;
         Ok(Trimmed {
             through: row.try_get("through")?,
@@ -95,25 +93,44 @@ impl Postgres {
     }
 }
 
-/// Reads those events of a scan that meet a condition, whose parameters are `$5` and later.
+/// Reads those events of a scan that meet a condition, whose parameters are `$6` and later.
 pub(super) fn scanning(scan: &Scan, condition: &str) -> Statement {
-    let of_type = if scan.name.is_some() {
-        "name = $3"
-    } else {
-        "$3::text IS NULL"
+    let direction = if scan.newest_first { "DESC" } else { "ASC" };
+    let order = format!("ORDER BY position {direction}");
+    let in_range = format!("position > $1 AND position <= $2 AND {condition}");
+    let (mut names, mut tenants) = (Vec::new(), Vec::new());
+    let chosen = match &scan.scope {
+        Scope::All => format!("{in_range} {order} LIMIT $3"),
+        Scope::Type(name) => {
+            names.push(searchable(name));
+            format!("{in_range} AND name = $4[1] {order} LIMIT $3")
+        }
+        Scope::Partitions(partitions) => {
+            names.extend(partitions.iter().map(|it| it.name.clone()));
+            tenants.extend(
+                partitions
+                    .iter()
+                    .map(|it| tenant_column(it.tenant.as_ref())),
+            );
+            // Only `events_by_tenant` gives this order. With a plain `=` the planner would ignore the tenant in it, and
+            // where one tenant has most events, it would walk the primary key through them all.
+            format!(
+                "position = ANY (ARRAY(
+                     SELECT position FROM unnest($4, $5) p (name, tenant), LATERAL (
+                         SELECT position FROM mcp_events.events
+                         WHERE events.tenant = ANY (ARRAY[p.tenant]) AND events.name = p.name AND {in_range}
+                         ORDER BY events.tenant {direction}, position {direction} LIMIT $3
+                     ) found {order} LIMIT $3
+                 ))"
+            )
+        }
     };
-    let order = if scan.newest_first {
-        "ORDER BY position DESC"
-    } else {
-        "ORDER BY position"
-    };
-    let chosen =
-        format!("position > $1 AND position <= $2 AND {of_type} AND {condition} {order} LIMIT $4");
-    query(bounded(&chosen, order))
+    query(bounded(&chosen, &order))
         .bind(scan.after)
         .bind(scan.through)
-        .bind(scan.name.as_deref().map(searchable))
         .bind(scan.limit as i64)
+        .bind(names)
+        .bind(tenants)
 }
 
 /// Selects the `chosen` events in an order, until they fill an excerpt. With none, it gives one row of nulls.

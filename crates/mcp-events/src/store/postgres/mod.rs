@@ -1,4 +1,4 @@
-//! The store in a PostgreSQL schema, for any number of nodes. The logic that needs a lock is in the SQL files.
+//! The store in a PostgreSQL schema, for any number of nodes. The logic that needs a lock is in `functions.sql`.
 
 mod append;
 mod deliveries;
@@ -9,6 +9,7 @@ mod import;
 mod inspection;
 mod install;
 mod log;
+mod migrations;
 mod notes;
 mod open;
 mod polling;
@@ -52,7 +53,7 @@ pub(super) struct Postgres {
     keys: Arc<Keys>,
     /// Numbers the checkpoints, so that one that timed out cannot land after its successor.
     checkpoints: AtomicI64,
-    /// This process, among the nodes. `addition-2.sql` has its form.
+    /// The id of this process among the nodes.
     node: String,
     /// The fingerprint of the config that it was given.
     config: Mutex<String>,
@@ -77,7 +78,7 @@ impl Postgres {
             reserved,
             head,
             checkpoints: AtomicI64::default(),
-            node: format!("2.{}.{}", rekeying::tag(&keys), crypto::random_id()),
+            node: crypto::random_id(),
             keys: keys.clone(),
             config: Mutex::default(),
             fences: Mutex::default(),

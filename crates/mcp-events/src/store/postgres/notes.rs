@@ -56,7 +56,7 @@ impl Noting for Postgres {
             .bind(wanted.source.as_deref().map(searchable))
             .bind(wanted.principal.as_deref().map(searchable))
             .bind(wanted.principal_contains.as_deref().map(pattern::regex))
-            .bind(wanted.tenant.as_deref().map(searchable))
+            .bind(wanted.tenant.as_deref())
             .bind(wanted.period.since)
             .bind(wanted.period.until)
             .bind(wanted.limit as i64);
@@ -72,7 +72,7 @@ impl Noting for Postgres {
         let statement = "DELETE FROM mcp_events.refusals WHERE ($1 IS NULL OR principal = $1) AND ($2 IS NULL OR tenant = $2)";
         let statement = query(statement)
             .bind(whose.principal.as_deref().map(searchable))
-            .bind(whose.tenant.as_deref().map(searchable));
+            .bind(whose.tenant.as_deref());
         self.pool.run(statement).await
     }
 

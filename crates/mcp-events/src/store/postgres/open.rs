@@ -4,23 +4,11 @@ use tokio_postgres::types::FromSqlOwned;
 use tokio_postgres::{Client, Transaction};
 
 use super::dial::Dialer;
+use super::migrations::migrate;
 use super::rows::describe;
-use crate::crypto;
 use crate::protocol::Position;
 use crate::store::keys::Epochs;
 use crate::store::{KeyRecords, Keyring, Keys, MasterKey, OpenError};
-
-/// Each runs once, in order. `migrations` lists those that have. A released one never changes.
-/// A node refuses to start on a store with one that it does not know.
-const MIGRATIONS: &[&str] = &[include_str!("1.sql")];
-/// Like migrations, but earlier releases work beside them, and can be started again after them.
-const ADDITIONS: &[&str] = &[
-    include_str!("addition-1.sql"),
-    include_str!("addition-2.sql"),
-    include_str!("addition-3.sql"),
-];
-/// Version 2 has no script. It is listed once an event type has tenants, to keep the first release out.
-const KNOWN_VERSION: usize = 2;
 
 pub(super) async fn open(
     url: &str,
@@ -56,7 +44,8 @@ pub(super) async fn open(
 pub(super) async fn prepare(client: &mut Client) -> Result<Transaction<'_>, OpenError> {
     let transaction = client.transaction().await?;
     let begin = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-                 SET LOCAL idle_in_transaction_session_timeout = '1min'; SET LOCAL search_path = mcp_events;
+                 SET LOCAL idle_in_transaction_session_timeout = '1min'; SET LOCAL statement_timeout = 0;
+                 SET LOCAL search_path = mcp_events;
                  SELECT pg_advisory_xact_lock(x'4d435045'::int, 0)";
     transaction.batch_execute(begin).await?;
     let settings = "SELECT current_setting('server_version_num')::int >= 150000
@@ -75,23 +64,7 @@ pub(super) async fn prepare(client: &mut Client) -> Result<Transaction<'_>, Open
             .batch_execute("CREATE SCHEMA mcp_events")
             .await?;
     }
-    let found = migrate(&transaction, "migrations", MIGRATIONS).await?;
-    if found > KNOWN_VERSION {
-        return Err(OpenError::Newer {
-            found,
-            known: KNOWN_VERSION,
-        });
-    }
-    migrate(&transaction, "additions", ADDITIONS).await?;
-    if found == 0 {
-        let epoch = i64::from_be_bytes(crypto::random());
-        transaction
-            .execute("INSERT INTO store VALUES ('', 0)", &[])
-            .await?;
-        transaction
-            .execute("INSERT INTO epochs VALUES ($1)", &[&epoch])
-            .await?;
-    }
+    migrate(&transaction).await?;
     Ok(transaction)
 }
 
@@ -120,25 +93,6 @@ pub(super) async fn claim(
         transaction.execute(keep, &[&fingerprint, &earlier]).await?;
     }
     Ok(ring)
-}
-
-/// Runs the scripts that `table` does not list yet. Returns how many it listed before.
-async fn migrate(
-    transaction: &Transaction<'_>,
-    table: &str,
-    scripts: &[&str],
-) -> Result<usize, OpenError> {
-    let create = format!("CREATE TABLE IF NOT EXISTS {table} (version bigint PRIMARY KEY)");
-    transaction.batch_execute(&create).await?;
-    let count = format!("SELECT coalesce(max(version), 0) FROM {table}");
-    let found = scalar::<i64>(transaction, &count).await? as usize;
-    for (script, version) in scripts.iter().zip(1_i64..).skip(found) {
-        transaction.batch_execute(script).await?;
-        transaction
-            .execute(&format!("INSERT INTO {table} VALUES ($1)"), &[&version])
-            .await?;
-    }
-    Ok(found)
 }
 
 pub(super) async fn scalar<T: FromSqlOwned>(

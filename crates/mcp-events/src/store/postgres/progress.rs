@@ -32,7 +32,7 @@ impl Progress for Postgres {
             .shelved
             .iter()
             .flat_map(|(key, retries)| retries.iter().map(|it| retry_row(*key, it)));
-        let statement = "SELECT mcp_events.save_whole_checkpoint(
+        let statement = "SELECT mcp_events.save_checkpoint(
                              $1::json, $2::json, $3::json, $4::json, $5::json, $6::json, $7::json
                          )";
         let statement = query(statement)

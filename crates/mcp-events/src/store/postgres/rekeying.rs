@@ -4,17 +4,15 @@ use async_trait::async_trait;
 
 use super::Postgres;
 use super::statement::query;
-use crate::store::{Key, KeyState, Keys, Rekeying, Result, StoreError, Terms};
+use crate::store::{Key, KeyState, Rekeying, Result, StoreError, Terms};
 use crate::time::Wall;
 
 #[async_trait]
 impl Rekeying for Postgres {
     async fn take_up_key(&self) -> Result<KeyState> {
-        let statement = "SELECT mcp_events.take_up_key($1, $2),
+        let statement = "SELECT mcp_events.take_up_key($1),
                              (SELECT resealed_at FROM mcp_events.keyrings WHERE fingerprint = $1)";
-        let statement = query(statement)
-            .bind(self.keys.fingerprint())
-            .bind(tag(&self.keys));
+        let statement = query(statement).bind(self.keys.fingerprint());
         let row = self.pool.one(statement).await?;
         let in_force: &[u8] = row.try_get(0)?;
         self.adopt(in_force)?;
@@ -69,12 +67,4 @@ impl Postgres {
             "the store has moved to another secret_key; restart this node with it".into(),
         ))
     }
-}
-
-/// Tells the others which key a node has, as a part of its id.
-pub(super) fn tag(keys: &Keys) -> String {
-    keys.fingerprint()[..8]
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
 }

@@ -9,9 +9,9 @@ use tokio_postgres::Row;
 use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 
 use super::statement::{BoxError, Parameter};
-use crate::protocol::{Event, Position};
+use crate::protocol::{Event, Position, Tenant};
 use crate::store::{
-    AttemptId, Digest, Key, MessageId, RequestNumber, Result, StoreError, Stored, Terms, event_id,
+    AttemptId, Digest, Key, MessageId, RequestNumber, Result, StoreError, Stored, Terms,
 };
 use crate::time::Wall;
 
@@ -49,11 +49,10 @@ macro_rules! bigint_columns {
 bigint_columns!(AttemptId, Key, MessageId, Position, RequestNumber, Wall);
 
 pub(super) fn event(row: &Row) -> Result<Event> {
-    let (id, tenant) = event_id::split(row.try_get("id")?);
     Ok(Event {
         position: row.try_get("position")?,
-        id,
-        tenant,
+        id: row.try_get("id")?,
+        tenant: tenant(row)?,
         name: row.try_get("name")?,
         timestamp: row.try_get("timestamp")?,
         received_at: row.try_get("received_at")?,
@@ -66,7 +65,7 @@ pub(super) fn stored(row: &Row) -> Result<Stored> {
     let terms = Terms {
         id: row.try_get("id")?,
         principal: row.try_get("principal")?,
-        tenant: row.try_get("tenant")?,
+        tenant: tenant(row)?,
         scopes: json(row, "scopes")?,
         credential: row.try_get("credential")?,
         name: row.try_get("name")?,
@@ -85,6 +84,11 @@ pub(super) fn stored(row: &Row) -> Result<Stored> {
         start: row.try_get("start")?,
         terms,
     })
+}
+
+/// Reads what [`tenant_column`](crate::store::tenant_column) wrote.
+pub(super) fn tenant(row: &Row) -> Result<Option<Tenant>> {
+    Ok(Tenant::new(row.try_get("tenant")?))
 }
 
 /// The columns of `digests d` that [`digest`] reads.

@@ -17,7 +17,7 @@ use crate::store::{
     StoreError,
 };
 
-/// As in `1.sql`. It is also the most nodes that can share delivery.
+/// As in `schema.sql`. It is also the most nodes that can share delivery.
 const SHARDS: usize = 32;
 const INBOX_SIZE: usize = 2000;
 /// Longer than the shard of the node that moves them can be without a holder.
@@ -33,10 +33,16 @@ impl Shared for Postgres {
         self.check_key().await?;
         let config = self.config.lock().clone();
         let statement =
-            query("SELECT share, held::text FROM mcp_events.renew($1, $2, $3::interval)");
+            query("SELECT share, held::text FROM mcp_events.renew($1, $2, $3, $4::interval)");
         let row = self
             .reserved
-            .one(statement.bind(&self.node).bind(config).bind(lease()))
+            .one(
+                statement
+                    .bind(&self.node)
+                    .bind(self.keys.fingerprint())
+                    .bind(config)
+                    .bind(lease()),
+            )
             .await?;
         let held: Vec<_> = rows::json(&row, "held")?;
         let held: Vec<_> = held
@@ -66,7 +72,7 @@ impl Shared for Postgres {
     }
 
     async fn load(&self, shard: Shard) -> Result<Vec<Saved>> {
-        let statement = "SELECT * FROM mcp_events.whole_subscriptions LEFT JOIN mcp_events.lanes ON subscription = key
+        let statement = "SELECT * FROM mcp_events.subscriptions LEFT JOIN mcp_events.lanes ON subscription = key
                          WHERE ended_at IS NULL AND key % 32 = $1";
         self.reserved
             .all(query(statement).bind(shard as i64))
@@ -92,7 +98,7 @@ impl Shared for Postgres {
                              ORDER BY id LIMIT $3
                          ) m ON true
                          LEFT JOIN LATERAL (
-                             SELECT * FROM mcp_events.whole_subscriptions WHERE key = m.subscription AND ended_at IS NULL OFFSET 0
+                             SELECT * FROM mcp_events.subscriptions WHERE key = m.subscription AND ended_at IS NULL OFFSET 0
                          ) s ON true
                          LEFT JOIN mcp_events.lanes l ON l.subscription = key";
         let known = self.head.known()?;
@@ -119,9 +125,7 @@ impl Shared for Postgres {
             match row.try_get("changed")? {
                 Some(_) if is_live => inbox.changes.push((id, Change::Saved(saved(row)?))),
                 Some(key) => inbox.changes.push((id, Change::Ended(key))),
-                None => inbox
-                    .queries
-                    .push((id, rows::json(row, "question").unwrap_or_default())),
+                None => inbox.queries.push((id, rows::json(row, "question")?)),
             }
         }
         Ok(inbox)
@@ -174,28 +178,14 @@ impl Shared for Postgres {
 
     async fn propose(&self, fingerprint: &str, catalog: &Value, force: bool) -> Result<bool> {
         fingerprint.clone_into(&mut self.config.lock());
-        let statement = query("SELECT mcp_events.propose($1, $2, $3, $4, $5::interval)")
+        let statement = query("SELECT mcp_events.propose($1, $2, $3, $4, $5, $6::interval)")
             .bind(&self.node)
+            .bind(self.keys.fingerprint())
             .bind(fingerprint)
             .bind(catalog.to_string())
             .bind(force)
             .bind(lease());
         Ok(self.pool.one(statement).await?.try_get(0)?)
-    }
-
-    async fn require_tenants(&self) -> Result<()> {
-        let row = self
-            .pool
-            .one(query("SELECT mcp_events.require_tenants()"))
-            .await?;
-        if row.try_get(0)? {
-            return Ok(());
-        }
-        Err(StoreError(
-            "a node of an earlier release is running, and would show each tenant's events to all; \
-             upgrade every node before an event type gets a tenant"
-                .into(),
-        ))
     }
 
     async fn config_use(&self) -> Result<ConfigUse> {

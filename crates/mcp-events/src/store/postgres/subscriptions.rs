@@ -9,12 +9,11 @@ use tokio_postgres::Row;
 use super::Postgres;
 use super::rows::{self, bytea, searchable};
 use super::statement::query;
-use crate::protocol::Dialect;
 use crate::protocol::json::word;
-use crate::store::subscriptions::verified_url;
+use crate::protocol::{Dialect, Tenant};
 use crate::store::{
     Allowance, Ending, Grant, Granted, InForce, Key, RequestNumber, Result, Stored, Subscriptions,
-    Whose,
+    Whose, tenant_column,
 };
 use crate::time::Wall;
 
@@ -29,7 +28,7 @@ impl Subscriptions for Postgres {
     }
 
     async fn live(&self, id: &str, now: Wall) -> Result<Option<Stored>> {
-        let statement = "SELECT * FROM mcp_events.whole_subscriptions
+        let statement = "SELECT * FROM mcp_events.subscriptions
                          WHERE id = $1 AND ended_at IS NULL AND (expires_at <= $2) IS NOT TRUE";
         let row = self
             .pool
@@ -41,18 +40,18 @@ impl Subscriptions for Postgres {
     async fn allowance(
         &self,
         principal: &str,
-        tenant: Option<&str>,
+        tenant: Option<&Tenant>,
         url: &str,
     ) -> Result<Allowance> {
-        let statement = "SELECT mcp_events.count_live($1, $3),
-                                (SELECT verified_at FROM mcp_events.verifications WHERE principal = $1 AND url = $2)";
+        let statement = "SELECT coalesce((SELECT live FROM mcp_events.principals WHERE principal = $1 AND tenant = $2), 0),
+                             (SELECT verified_at FROM mcp_events.verifications WHERE principal = $1 AND tenant = $2 AND url = $3)";
         let row = self
             .pool
             .one(
                 query(statement)
                     .bind(principal)
-                    .bind(verified_url(url, tenant))
-                    .bind(tenant),
+                    .bind(tenant_column(tenant))
+                    .bind(url),
             )
             .await?;
         Ok(Allowance {
@@ -88,13 +87,13 @@ impl Subscriptions for Postgres {
             "created_at": now,
             "expires_at": terms.expires_at,
             "start": start,
+            "request": request.0,
+            "tenant": tenant_column(terms.tenant.as_ref()),
         });
-        let statement = query("SELECT * FROM mcp_events.grant_in_tenant($1::json, $2, $3, $4, $5)")
+        let statement = query("SELECT * FROM mcp_events.grant_subscription($1::json, $2, $3)")
             .bind(row.to_string())
-            .bind(&terms.tenant)
-            .bind(verified.then(|| verified_url(&terms.url, terms.tenant.as_deref())))
-            .bind(i64::from(u32::try_from(cap).unwrap_or(u32::MAX)))
-            .bind(request);
+            .bind(verified)
+            .bind(i64::from(u32::try_from(cap).unwrap_or(u32::MAX)));
         let row = self.pool.one(statement).await?;
         if row.try_get("is_superseded")? {
             return Ok(Granted::Superseded);
@@ -124,14 +123,14 @@ impl Subscriptions for Postgres {
             (None, None) => "$1 IS NULL AND $4 IS NULL",
         };
         let statement = query(format!(
-            "SELECT * FROM mcp_events.whole_subscriptions
+            "SELECT * FROM mcp_events.subscriptions
              WHERE ended_at IS NULL AND {is_whose} AND key > $2 ORDER BY key LIMIT $3"
         ));
         let statement = statement
             .bind(whose.principal.as_deref().map(searchable))
             .bind(after)
             .bind(i64::try_from(limit).ok())
-            .bind(whose.tenant.as_deref().map(searchable));
+            .bind(whose.tenant.as_deref());
         self.pool
             .all(statement)
             .await?
@@ -168,7 +167,7 @@ impl Subscriptions for Postgres {
                  INSERT INTO mcp_events.envelopes
                  SELECT key, secret, previous_secret, $5 FROM ended WHERE key = ANY ($4) AND dialect = ANY ($6)
              )
-             SELECT s.*, (SELECT tenant FROM mcp_events.tenants WHERE subscription = s.key) FROM ended s",
+             SELECT * FROM ended",
         );
         let statement = statement
             .bind(keys)
@@ -182,7 +181,7 @@ impl Subscriptions for Postgres {
 
     async fn adopt_envelopes(&self) -> Result<Vec<(Stored, Ending)>> {
         let statement = query(
-            "UPDATE mcp_events.envelopes e SET node = $1 FROM mcp_events.whole_subscriptions s
+            "UPDATE mcp_events.envelopes e SET node = $1 FROM mcp_events.subscriptions s
              WHERE key = e.subscription AND e.subscription = ANY (ARRAY(
                  SELECT subscription FROM mcp_events.envelopes
                  WHERE node <> $1 AND node NOT IN (SELECT id FROM mcp_events.nodes WHERE expires_at > now())

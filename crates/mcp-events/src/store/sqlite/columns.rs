@@ -1,11 +1,11 @@
 //! Rust values in columns.
 
-use rusqlite::ToSql;
 use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSqlOutput, ValueRef};
+use rusqlite::{Row, ToSql};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
-use crate::protocol::Position;
+use crate::protocol::{Position, Tenant};
 use crate::store::{AttemptId, Key, RequestNumber};
 use crate::time::Wall;
 
@@ -26,6 +26,17 @@ macro_rules! integer_columns {
 }
 
 integer_columns!(AttemptId, Key, Position, RequestNumber, Wall);
+
+impl ToSql for Tenant {
+    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
+        str::to_sql(self)
+    }
+}
+
+/// Reads what [`tenant_column`](crate::store::tenant_column) wrote.
+pub(super) fn tenant(row: &Row<'_>, column: usize) -> rusqlite::Result<Option<Tenant>> {
+    Ok(Tenant::new(row.get_ref(column)?.as_str()?))
+}
 
 /// A column of JSON text.
 pub(super) struct Json<T>(pub(super) T);

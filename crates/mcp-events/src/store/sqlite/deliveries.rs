@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use rusqlite::{Connection, OptionalExtension, Result, Row, named_params, params};
 
-use super::columns::Json;
+use super::columns::{self, Json};
 use crate::protocol::Position;
 use crate::store::{
-    Aftermath, AttemptId, Deliveries, FailedAttempt, GivenUp, KeptDelivery, Key, Order, event_id,
-    pattern,
+    Aftermath, AttemptId, Deliveries, FailedAttempt, GivenUp, KeptDelivery, Key, Order, pattern,
 };
 
 pub(super) fn given_up(
@@ -127,15 +126,15 @@ impl Query {
             limit,
         } = self;
         let mut select = connection.prepare(&format!(
-            "SELECT key, position, s.id, principal, tenant, s.name, arguments, url, coalesce(d.id, e.id), {columns}
+            "SELECT key, position, s.id, principal, s.tenant, s.name, arguments, url, coalesce(d.id, e.id), {columns}
              FROM {table} x CROSS JOIN subscriptions s ON key = subscription CROSS JOIN events e USING (position)
              LEFT JOIN digests d USING (position, subscription)
              WHERE (:subscription IS NULL OR s.id = :subscription) AND (:name IS NULL OR s.name = :name)
                  AND (:principal IS NULL OR principal = :principal) AND (:part IS NULL OR principal GLOB :part)
-                 AND (:tenant IS NULL OR tenant = :tenant) AND (e.name <> '' OR d.id IS NOT NULL)
+                 AND (:tenant IS NULL OR s.tenant = :tenant) AND (e.name <> '' OR d.id IS NOT NULL)
                  AND (:since IS NULL OR at >= :since) AND (:until IS NULL OR at <= :until)
-                 AND (:event IS NULL OR coalesce(d.id, e.id) IN (:event, :event || '@' || tenant) OR EXISTS (
-                     SELECT 1 FROM events c WHERE c.id IN (:event, :event || '@' || s.tenant)
+                 AND (:event IS NULL OR coalesce(d.id, e.id) = :event OR EXISTS (
+                     SELECT 1 FROM events c WHERE c.id = :event AND +c.tenant IN ('', s.tenant)
                          AND c.name || '.digest' = s.name AND c.position BETWEEN first AND d.position
                  ))
                  AND {rest}"
@@ -163,10 +162,10 @@ fn delivery(row: &Row<'_>) -> Result<KeptDelivery> {
         position: row.get(1)?,
         subscription: row.get(2)?,
         principal: row.get(3)?,
-        tenant: row.get(4)?,
+        tenant: columns::tenant(row, 4)?,
         name: row.get(5)?,
         arguments: row.get(6)?,
         url: row.get(7)?,
-        event_id: event_id::split(row.get(8)?).0,
+        event_id: row.get(8)?,
     })
 }

@@ -12,7 +12,7 @@ use super::columns::Json;
 use super::subscriptions::is_whose;
 use super::{Sqlite, parts};
 use crate::protocol::Event;
-use crate::store::{self, Erasing, Key, StoreError, Whose, event_id};
+use crate::store::{self, Erasing, Key, StoreError, Whose};
 use crate::time::CLOCK_JUMP;
 
 /// The bytes that one step overwrites: a few milliseconds of the writer's time.
@@ -75,7 +75,7 @@ pub(super) fn zeroing<T>(connection: &Connection, work: impl FnOnce() -> Result<
 
 fn blank(connection: &Connection, events: &[Event]) -> Result<usize> {
     let mut update = connection.prepare_cached(
-        "UPDATE events SET id = '#' || position, name = '', timestamp = '', audience = NULL, data = '{}'
+        "UPDATE events SET tenant = '', id = '#' || position, name = '', timestamp = '', audience = NULL, data = '{}'
          WHERE position = ? AND name <> ''",
     )?;
     let mut delete = connection
@@ -94,10 +94,9 @@ fn blank(connection: &Connection, events: &[Event]) -> Result<usize> {
     }
     if let Some((first, last)) = events.first().zip(events.last()) {
         // An identity names only an id, which another tenant's event may have too.
-        let has_id = event_id::is("e.id", "identities.id");
         connection.execute(
-            &format!("DELETE FROM identities WHERE at BETWEEN ? AND ? AND id IN (SELECT value FROM json_each(?))
-                 AND NOT EXISTS (SELECT 1 FROM events e WHERE {has_id})"),
+            "DELETE FROM identities WHERE at BETWEEN ? AND ? AND id IN (SELECT value FROM json_each(?))
+                 AND NOT EXISTS (SELECT 1 FROM events e WHERE e.id = identities.id)",
             params![first.received_at - CLOCK_JUMP, last.received_at, Json(ids)],
         )?;
     }
@@ -123,24 +122,18 @@ fn delete_ended(connection: &Connection, whose: &Whose) -> Result<usize> {
     let mut delete = connection.prepare(&format!(
         "DELETE FROM subscriptions WHERE key IN (
              SELECT key FROM subscriptions WHERE {} AND +ended_at IS NOT NULL LIMIT ?3
-         ) RETURNING key, principal",
+         ) RETURNING key",
         is_whose(whose)
     ))?;
-    let deleted = delete.query_map(params![principal, tenant, STEP_SUBSCRIPTIONS], |row| {
-        <(Key, String)>::try_from(row)
-    })?;
-    let (keys, principals): (Vec<Key>, Vec<String>) = deleted.collect::<Result<_>>()?;
+    let values = params![principal, tenant, STEP_SUBSCRIPTIONS];
+    let keys: Vec<Key> = delete
+        .query_map(values, |row| row.get(0))?
+        .collect::<Result<_>>()?;
     if keys.is_empty() {
-        let of_principal = if principal.is_some() {
-            "principal = ?1"
-        } else {
-            "?1 IS NULL"
-        };
-        let passes = format!(
-            "DELETE FROM verifications WHERE {of_principal}
-             AND (?2 IS NULL OR instr(url, '#') AND substr(url, instr(url, '#') + 1) = ?2)"
-        );
-        connection.execute(&passes, [principal, tenant])?;
+        for rows in ["verifications WHERE", "principals WHERE live = 0 AND"] {
+            let delete = format!("DELETE FROM {rows} {}", is_whose(whose));
+            connection.execute(&delete, params![principal, tenant])?;
+        }
     } else {
         for table in ["exceptions", "retries", "digests"] {
             let delete = format!(
@@ -149,10 +142,6 @@ fn delete_ended(connection: &Connection, whose: &Whose) -> Result<usize> {
             connection.execute(&delete, [Json(&keys)])?;
         }
     }
-    connection.execute(
-        "DELETE FROM principals WHERE live = 0 AND principal IN (SELECT value FROM json_each(?))",
-        [Json(Vec::from_iter(principals.iter().chain(principal)))],
-    )?;
     Ok(keys.len())
 }
 

@@ -3,14 +3,14 @@
 use async_trait::async_trait;
 use rusqlite::{Connection, OptionalExtension, Result, Row, named_params, params};
 
-use super::columns::{Json, Word};
+use super::columns::{self, Json, Word};
 use super::{Sqlite, deliveries, log, progress, subscriptions};
-use crate::protocol::Position;
+use crate::protocol::{Position, Tenant};
 use crate::report::StateFilter;
+use crate::store::inspection::{event_concerning_subscription, event_names, in_audience};
 use crate::store::{
     self, Aftermath, AttemptId, Deliveries, End, Excerpt, FailedAttempt, GivenUp, Inspection,
-    Judged, KeptDelivery, Key, Listed, NotedException, Order, Retry, Scan, Search, Sieve, Sought,
-    event_id, pattern,
+    Judged, KeptDelivery, Key, Listed, NotedException, Order, Retry, Scan, Search, Sought, pattern,
 };
 
 #[async_trait]
@@ -19,10 +19,24 @@ impl Inspection for Sqlite {
         self.threads.read(move |db| with_id(db, &sought)).await
     }
 
-    async fn sift(&self, scan: Scan, sieve: Sieve) -> store::Result<Excerpt> {
+    async fn search_log(&self, scan: Scan, principal: Option<String>) -> store::Result<Excerpt> {
+        let condition = log::Condition {
+            sql: "+name <> '' AND (?3 IS NULL OR instr(audience, ?3))",
+            value: principal.map(in_audience),
+        };
         self.threads
-            .inspect(move |db| sift(db, &scan, &sieve))
+            .inspect(move |db| log::read(db, &scan, &condition))
             .await
+    }
+
+    async fn event_names(&self, tenant: &Tenant) -> store::Result<Vec<String>> {
+        let tenant = tenant.clone();
+        let read = move |db: &Connection| {
+            db.prepare_cached(&event_names("events"))?
+                .query_map([tenant], |row| row.get(0))?
+                .collect()
+        };
+        self.threads.read(read).await
     }
 
     async fn find_digest(&self, id: &str) -> store::Result<Option<(Key, Position)>> {
@@ -39,11 +53,11 @@ impl Inspection for Sqlite {
         &self,
         principal: &str,
         with_ended: bool,
-    ) -> store::Result<Vec<Option<String>>> {
+    ) -> store::Result<Vec<Option<Tenant>>> {
         let principal = principal.to_owned();
         let read = move |db: &Connection| {
             db.prepare_cached("SELECT DISTINCT tenant FROM subscriptions WHERE principal = ? AND (? OR ended_at IS NULL)")?
-                .query_map(params![principal, with_ended], |row| row.get(0))?
+                .query_map(params![principal, with_ended], |row| columns::tenant(row, 0))?
                 .collect()
         };
         self.threads.read(read).await
@@ -84,52 +98,20 @@ impl Inspection for Sqlite {
 }
 
 fn with_id(connection: &Connection, sought: &Sought) -> Result<Vec<Judged>> {
-    let has_id = match sought.tenant {
-        Some(_) => "id IN (?1, ?1 || '@' || ?2)".into(),
-        None => format!("?2 IS NULL AND {}", event_id::is("id", "?1")),
-    };
     let mut select = connection.prepare_cached(&format!(
         "SELECT {}, iif(position > rules_since, rules, NULL) FROM events LEFT JOIN event_types USING (name)
-         WHERE {has_id} AND (?3 IS NULL OR name = ?3)",
+         WHERE id = ?1 AND (?2 IS NULL OR tenant IN (?2, '')) AND (?3 IS NULL OR name = ?3)",
         *log::COLUMNS
     ))?;
     select
         .query_map(params![sought.id, sought.tenant, sought.name], |row| {
             Ok(Judged {
                 event: log::event(row)?,
-                rules: row.get(7)?,
+                rules: row.get(8)?,
             })
         })?
         .take(sought.limit)
         .collect()
-}
-
-fn sift(connection: &Connection, scan: &Scan, sieve: &Sieve) -> Result<Excerpt> {
-    let of_type = if scan.name.is_some() {
-        "name = ?3"
-    } else {
-        "?3 IS NULL AND +name <> ''"
-    };
-    let order = if scan.newest_first { "DESC" } else { "ASC" };
-    let mut select = connection.prepare_cached(&format!(
-        "SELECT {} FROM events WHERE position > ?1 AND position <= ?2 AND {of_type}
-             AND (?4 IS NULL OR iif(
-                 instr(id, '@'), substr(id, instr(id, '@') + 1) = ?4, name IN (SELECT value FROM json_each(?5))
-             ))
-             AND (?6 IS NULL OR instr(audience, ?6))
-         ORDER BY position {order}",
-        *log::COLUMNS
-    ))?;
-    let (types, principal) = (Json(&sieve.tenant_types), sieve.in_audience());
-    let values = params![
-        scan.after,
-        scan.through,
-        scan.name,
-        sieve.tenant,
-        types,
-        principal
-    ];
-    log::excerpt(connection, select.query(values)?, scan.limit)
 }
 
 fn search(connection: &Connection, search: &Search) -> Result<Vec<Listed>> {
@@ -143,7 +125,7 @@ fn search(connection: &Connection, search: &Search) -> Result<Vec<Listed>> {
     } else {
         ":tenant IS NULL"
     };
-    let sought = event_id::concerning_subscription("events", ":event");
+    let sought = event_concerning_subscription("events", ":event");
     let in_state = match search.state {
         StateFilter::Live => "ended_at IS NULL",
         StateFilter::Failing => {

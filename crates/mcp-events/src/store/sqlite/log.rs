@@ -7,19 +7,22 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, Result, Row, Rows, params};
 use tokio::sync::watch;
 
-use super::columns::Json;
+use super::columns::{self, Json};
 use super::parts::{self, Parts};
 use super::tail::Tail;
 use super::threads::Threads;
 use super::{Sqlite, retention};
-use crate::protocol::{Event, Position};
-use crate::store::{self, Appended, Excerpt, Log, Scan, StoreError, Trimmed, Unstored, event_id};
+use crate::protocol::{Event, Position, Tenant};
+use crate::store::{
+    self, Appended, Excerpt, Log, Partition, Scan, Scope, StoreError, Trimmed, Unstored,
+    tenant_column,
+};
 use crate::time::{CLOCK_JUMP, Wall};
 
 /// What [`event`] reads.
 pub(super) static COLUMNS: LazyLock<String> = LazyLock::new(|| {
     let data = parts::DATA;
-    format!("position, id, name, timestamp, received_at, audience, {data}")
+    format!("position, id, name, timestamp, received_at, audience, {data}, tenant")
 });
 
 /// In bytes. A larger write would keep the others waiting for more than some tens of milliseconds.
@@ -52,24 +55,27 @@ impl Log for Sqlite {
     }
 
     async fn read(&self, scan: Scan) -> store::Result<Excerpt> {
-        self.threads.read(move |db| read(db, &scan)).await
+        self.threads
+            .read(move |db| read(db, &scan, &Condition::NONE))
+            .await
     }
 
     async fn pick(&self, positions: Vec<Position>) -> store::Result<Excerpt> {
-        self.threads.read(move |db| pick(db, &positions)).await
+        self.threads
+            .read(move |db| pick(db, &positions, "ASC", positions.len()))
+            .await
     }
 
     async fn find(
         &self,
         name: &str,
         id: &str,
-        tenant: Option<&str>,
+        tenant: Option<&Tenant>,
     ) -> store::Result<Option<(Event, Option<String>)>> {
-        let (name, ids) = (
-            name.to_owned(),
-            [event_id::joined(id, tenant).into(), id.into()],
-        );
-        self.threads.read(move |db| find(db, &name, &ids)).await
+        let (name, id, tenant) = (name.to_owned(), id.to_owned(), tenant.cloned());
+        self.threads
+            .read(move |db| find(db, &name, &id, tenant.as_ref()))
+            .await
     }
 
     async fn position_before(&self, time: Wall) -> store::Result<Position> {
@@ -141,8 +147,8 @@ pub(super) fn append(
         None => (trimmed(connection)?, Wall::EPOCH),
     };
     let mut insert = connection.prepare_cached(
-        "INSERT INTO events (position, id, name, timestamp, received_at, audience, data)
-         VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id, name) DO NOTHING",
+        "INSERT INTO events (position, tenant, id, name, timestamp, received_at, audience, data)
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id, name, tenant) DO NOTHING",
     )?;
     let mut appended = Vec::with_capacity(events.len());
     for (index, unstored) in events.into_iter().enumerate() {
@@ -166,10 +172,10 @@ pub(super) fn append(
             event.received_at.max(latest)
         };
         let audience = event.audience.as_ref().map(Json);
-        let id = event_id::joined(&event.id, event.tenant.as_deref());
         let row = params![
             position,
-            id,
+            tenant_column(event.tenant.as_ref()),
+            event.id,
             event.name,
             event.timestamp,
             received_at,
@@ -218,41 +224,88 @@ fn claim(connection: &Connection, identity: &str, event: &Event) -> Result<Optio
     select.query_row([identity], |row| row.get(0))
 }
 
-fn read(connection: &Connection, scan: &Scan) -> Result<Excerpt> {
-    let of_type = if scan.name.is_some() {
-        "name = ?3"
-    } else {
-        "?3 IS NULL"
+/// A further condition on the events of a scan, in SQL, with the value of its parameter `?3`.
+pub(super) struct Condition {
+    pub(super) sql: &'static str,
+    pub(super) value: Option<String>,
+}
+
+impl Condition {
+    const NONE: Self = Self {
+        sql: "?3 IS NULL",
+        value: None,
     };
-    let order = if scan.newest_first { "DESC" } else { "ASC" };
-    let mut select = connection.prepare_cached(&format!(
-        "SELECT {} FROM events WHERE position > ?1 AND position <= ?2 AND {of_type} ORDER BY position {order}",
-        *COLUMNS
-    ))?;
-    excerpt(
-        connection,
-        select.query(params![scan.after, scan.through, scan.name])?,
-        scan.limit,
-    )
 }
 
-fn pick(connection: &Connection, positions: &[Position]) -> Result<Excerpt> {
+pub(super) fn read(connection: &Connection, scan: &Scan, condition: &Condition) -> Result<Excerpt> {
+    let (name, of_type) = match &scan.scope {
+        Scope::All => (None, "?4 IS NULL"),
+        Scope::Type(name) => (Some(name), "name = ?4"),
+        Scope::Partitions(partitions) => {
+            let positions = positions_in(connection, partitions, scan, condition)?;
+            return pick(connection, &positions, order(scan), scan.limit);
+        }
+    };
     let mut select = connection.prepare_cached(&format!(
-        "SELECT {} FROM events WHERE position IN (SELECT value FROM json_each(?)) ORDER BY position",
-        *COLUMNS
+        "SELECT {} FROM events WHERE position > ?1 AND position <= ?2 AND {} AND {of_type} ORDER BY position {}",
+        *COLUMNS,
+        condition.sql,
+        order(scan)
     ))?;
-    excerpt(
-        connection,
-        select.query([Json(positions)])?,
-        positions.len(),
-    )
+    let rows = select.query(params![scan.after, scan.through, condition.value, name])?;
+    excerpt(connection, rows, scan.limit)
 }
 
-pub(super) fn excerpt(
+/// The first positions of a scan: one more than its limit, which shows whether there are more.
+fn positions_in(
     connection: &Connection,
-    mut rows: Rows<'_>,
+    partitions: &[Partition],
+    scan: &Scan,
+    condition: &Condition,
+) -> Result<Vec<Position>> {
+    let mut select = connection.prepare_cached(&format!(
+        "SELECT position FROM events INDEXED BY events_by_tenant
+         WHERE position > ?1 AND position <= ?2 AND {} AND name = ?4 AND tenant = ?5 ORDER BY position {}",
+        condition.sql,
+        order(scan)
+    ))?;
+    let mut positions = Vec::new();
+    for Partition { tenant, name } in partitions {
+        let tenant = tenant_column(tenant.as_ref());
+        let values = params![scan.after, scan.through, condition.value, name, tenant];
+        for position in select
+            .query_map(values, |row| row.get(0))?
+            .take(scan.limit + 1)
+        {
+            positions.push(position?);
+        }
+    }
+    positions.sort_unstable();
+    if scan.newest_first {
+        positions.reverse();
+    }
+    positions.truncate(scan.limit + 1);
+    Ok(positions)
+}
+
+fn order(scan: &Scan) -> &'static str {
+    if scan.newest_first { "DESC" } else { "ASC" }
+}
+
+fn pick(
+    connection: &Connection,
+    positions: &[Position],
+    order: &str,
     limit: usize,
 ) -> Result<Excerpt> {
+    let mut select = connection.prepare_cached(&format!(
+        "SELECT {} FROM events WHERE position IN (SELECT value FROM json_each(?)) ORDER BY position {order}",
+        *COLUMNS
+    ))?;
+    excerpt(connection, select.query([Json(positions)])?, limit)
+}
+
+fn excerpt(connection: &Connection, mut rows: Rows<'_>, limit: usize) -> Result<Excerpt> {
     let mut excerpt = Excerpt {
         events: Vec::new(),
         cut: false,
@@ -274,28 +327,28 @@ pub(super) fn excerpt(
 fn find(
     connection: &Connection,
     name: &str,
-    ids: &[String; 2],
+    id: &str,
+    tenant: Option<&Tenant>,
 ) -> Result<Option<(Event, Option<String>)>> {
     let query = format!(
         "SELECT {}, {} AS record FROM events LEFT JOIN records USING (position)
-         WHERE id IN (?, ?) AND +name = ? ORDER BY id DESC",
+         WHERE id = ? AND name = ? AND tenant IN (?, '') ORDER BY tenant DESC",
         *COLUMNS,
         parts::RECORD
     );
     connection
         .prepare_cached(&query)?
-        .query_row([&ids[0], &ids[1], name], |row| {
+        .query_row([id, name, tenant_column(tenant)], |row| {
             Ok((event(row)?, row.get("record")?))
         })
         .optional()
 }
 
 pub(super) fn event(row: &Row<'_>) -> Result<Event> {
-    let (id, tenant) = event_id::split(row.get(1)?);
     Ok(Event {
         position: row.get(0)?,
-        id,
-        tenant,
+        id: row.get(1)?,
+        tenant: columns::tenant(row, 7)?,
         name: row.get(2)?,
         timestamp: row.get(3)?,
         received_at: row.get(4)?,

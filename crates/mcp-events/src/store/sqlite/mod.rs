@@ -6,6 +6,7 @@ mod deliveries;
 mod erasing;
 mod inspection;
 mod log;
+mod migrations;
 mod notes;
 pub(super) mod open;
 pub(super) mod parts;

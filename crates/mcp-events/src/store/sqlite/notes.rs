@@ -36,7 +36,7 @@ impl Noting for Sqlite {
 
     async fn delete_refusals(&self, whose: &Whose) -> store::Result<()> {
         let delete = format!("DELETE FROM refusals WHERE {}", is_whose(whose));
-        let values = [whose.principal.clone(), whose.tenant.clone()];
+        let values = (whose.principal.clone(), whose.tenant.clone());
         let write = move |db: &Connection| zeroing(db, || db.execute(&delete, values).map(drop));
         self.threads.write(write).await
     }

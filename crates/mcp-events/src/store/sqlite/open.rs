@@ -7,21 +7,11 @@ use std::path::{Path, PathBuf};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use super::log;
+use super::migrations::{APPLICATION_ID, VERSION, migrate};
 use crate::crypto;
 use crate::protocol::Position;
 use crate::store::keys::Epochs;
 use crate::store::{GivenKeys, KeyRecords, Keyring, MasterKey, OpenError};
-
-/// Each runs once, in order. `user_version` counts those that have. A released one never changes.
-const MIGRATIONS: &[&str] = &[
-    include_str!("1.sql"),
-    include_str!("2.sql"),
-    include_str!("3.sql"),
-    include_str!("4.sql"),
-    include_str!("5.sql"),
-];
-/// "MCPE", so that another program's database is never migrated by mistake.
-const APPLICATION_ID: i32 = 0x4d43_5045;
 
 pub(crate) struct Opened {
     pub(super) path: PathBuf,
@@ -111,9 +101,9 @@ fn version(connection: &Connection) -> Result<usize, OpenError> {
         ));
     }
     match usize::try_from(number("PRAGMA user_version")?).unwrap_or(usize::MAX) {
-        found if found > MIGRATIONS.len() => Err(OpenError::Newer {
+        found if found > VERSION => Err(OpenError::Newer {
             found,
-            known: MIGRATIONS.len(),
+            known: VERSION,
         }),
         found => Ok(found),
     }
@@ -129,16 +119,6 @@ fn check_integrity(connection: &Connection, path: &Path) -> Result<(), OpenError
         verdict if verdict == "ok" => Ok(()),
         fault => Err(OpenError::Damaged(fault.replace('\n', " "))),
     }
-}
-
-fn migrate(connection: &mut Connection, version: usize) -> rusqlite::Result<()> {
-    let transaction = connection.transaction()?;
-    for (migration, number) in MIGRATIONS.iter().zip(1_i32..).skip(version) {
-        transaction.execute_batch(migration)?;
-        transaction.pragma_update(None, "user_version", number)?;
-        transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
-    }
-    transaction.commit()
 }
 
 fn key_records(connection: &Connection, version: usize) -> rusqlite::Result<KeyRecords> {

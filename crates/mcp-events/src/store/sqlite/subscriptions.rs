@@ -7,13 +7,13 @@ use async_trait::async_trait;
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 use serde_json::Value;
 
-use super::columns::{Json, Word};
+use super::columns::{self, Json, Word};
 use super::progress::save_lane;
 use super::{Sqlite, log};
-use crate::store::subscriptions::verified_url;
+use crate::protocol::Tenant;
 use crate::store::{
     self, Allowance, Ending, Grant, Granted, InForce, Key, LaneRecord, RequestNumber, Stored,
-    Subscriptions, Terms, Whose,
+    Subscriptions, Terms, Whose, tenant_column,
 };
 use crate::time::Wall;
 
@@ -37,13 +37,12 @@ impl Subscriptions for Sqlite {
     async fn allowance(
         &self,
         principal: &str,
-        tenant: Option<&str>,
+        tenant: Option<&Tenant>,
         url: &str,
     ) -> store::Result<Allowance> {
-        let (principal, url) = (principal.to_owned(), verified_url(url, tenant));
-        let tenant = tenant.map(str::to_owned);
+        let (principal, tenant, url) = (principal.to_owned(), tenant.cloned(), url.to_owned());
         self.threads
-            .read(move |db| allowance(db, &principal, tenant.as_deref(), &url))
+            .read(move |db| allowance(db, &principal, tenant.as_ref(), &url))
             .await
     }
 
@@ -108,15 +107,16 @@ pub(super) fn latest_request(connection: &Connection) -> Result<RequestNumber> {
 fn allowance(
     connection: &Connection,
     principal: &str,
-    tenant: Option<&str>,
+    tenant: Option<&Tenant>,
     url: &str,
 ) -> Result<Allowance> {
-    let verified = "SELECT verified_at FROM verifications WHERE principal = ? AND url = ?";
+    let verified =
+        "SELECT verified_at FROM verifications WHERE principal = ? AND tenant = ? AND url = ?";
     Ok(Allowance {
         count: count(connection, principal, tenant)?,
         verified_at: connection
             .prepare_cached(verified)?
-            .query_row([principal, url], |row| row.get(0))
+            .query_row([principal, tenant_column(tenant), url], |row| row.get(0))
             .optional()?,
     })
 }
@@ -128,11 +128,11 @@ fn grant(connection: &Connection, grant: Grant, cap: usize, now: Wall) -> Result
         start,
         verified,
     } = grant;
+    let tenant = tenant_column(terms.tenant.as_ref());
     if verified {
-        let mut remember =
-            connection.prepare_cached("INSERT OR REPLACE INTO verifications VALUES (?, ?, ?)")?;
-        let url = verified_url(&terms.url, terms.tenant.as_deref());
-        remember.execute(params![terms.principal, url, now])?;
+        let mut remember = connection
+            .prepare_cached("INSERT OR REPLACE INTO verifications VALUES (?, ?, ?, ?)")?;
+        remember.execute(params![tenant, terms.principal, terms.url, now])?;
     }
     let (previous, until) = terms.previous_secret.clone().unzip();
     let (scopes, dialect) = (Json(&terms.scopes), Word(terms.dialect));
@@ -169,7 +169,7 @@ fn grant(connection: &Connection, grant: Grant, cap: usize, now: Wall) -> Result
     let expired = existing.map(|stored| stored.key);
     match expired {
         Some(key) => end(connection, key, Ending::Expired, now)?,
-        None if count(connection, &terms.principal, terms.tenant.as_deref())? >= cap => {
+        None if count(connection, &terms.principal, terms.tenant.as_ref())? >= cap => {
             return Ok(Granted::OverCap);
         }
         None => {}
@@ -187,7 +187,7 @@ fn grant(connection: &Connection, grant: Grant, cap: usize, now: Wall) -> Result
         terms.url,
         now,
         start,
-        terms.tenant
+        tenant
     ];
     let key = Key(insert.insert(&[renewable, fixed].concat()[..])?);
     adjust_count(connection, key, 1)?;
@@ -338,26 +338,18 @@ fn with_id(connection: &Connection, id: &str) -> Result<Option<Stored>> {
         .optional()
 }
 
-/// `principals` counts those of every tenant together.
-fn count(connection: &Connection, principal: &str, tenant: Option<&str>) -> Result<usize> {
-    let in_tenants = "SELECT count(*) FROM subscriptions INDEXED BY live_in_tenants
-                      WHERE principal = ?1 AND tenant IS NOT NULL AND ended_at IS NULL";
-    let query = match tenant {
-        Some(_) => format!("{in_tenants} AND tenant = ?2"),
-        None => format!(
-            "SELECT coalesce(sum(live), 0) - ({in_tenants}) FROM principals WHERE principal = ?1 AND ?2 IS NULL"
-        ),
-    };
+fn count(connection: &Connection, principal: &str, tenant: Option<&Tenant>) -> Result<usize> {
+    let query = "SELECT coalesce(sum(live), 0) FROM principals WHERE principal = ? AND tenant = ?";
     connection
-        .prepare_cached(&query)?
-        .query_row(params![principal, tenant], |row| {
+        .prepare_cached(query)?
+        .query_row([principal, tenant_column(tenant)], |row| {
             Ok(row.get::<_, u32>(0)? as usize)
         })
 }
 
 fn adjust_count(connection: &Connection, key: Key, by: i64) -> Result<()> {
     let mut adjust = connection.prepare_cached(
-        "INSERT INTO principals SELECT principal, ?2 FROM subscriptions WHERE key = ?1
+        "INSERT INTO principals SELECT tenant, principal, ?2 FROM subscriptions WHERE key = ?1
          ON CONFLICT DO UPDATE SET live = live + ?2",
     )?;
     adjust.execute(params![key, by]).map(drop)
@@ -367,7 +359,7 @@ pub(super) fn stored(row: &Row<'_>) -> Result<Stored> {
     let terms = Terms {
         id: row.get(2)?,
         principal: row.get(3)?,
-        tenant: row.get(14)?,
+        tenant: columns::tenant(row, 14)?,
         scopes: row.get::<_, Json<_>>(4)?.0,
         credential: row.get(5)?,
         name: row.get(6)?,

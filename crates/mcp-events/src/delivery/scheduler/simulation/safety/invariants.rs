@@ -1,7 +1,5 @@
 //! What must hold at every moment of a history: each event that is owed is still accounted for.
 
-use std::collections::HashSet;
-
 use super::super::positions;
 use super::{SHARDS, Subscriber, World};
 use crate::protocol::Position;
@@ -28,7 +26,7 @@ impl World {
         }
     }
 
-    /// A restart, `explain` and a node of the first release rely on this.
+    /// A restart and `explain` rely on this.
     pub(super) fn assert_the_store_accounts_for_all(&self, key: Key) {
         let subscriber = &self.subscribers[&key];
         if subscriber.has_ended {
@@ -38,10 +36,6 @@ impl World {
             self.store.routed[key.shard(SHARDS)],
             self.store.lane(key).unwrap_or_default(),
         );
-        let first_release = &self.store.lanes.get(&key).cloned().unwrap_or_default();
-        let pending = first_release["pending"].as_array().into_iter().flatten();
-        let known_to_first_release: HashSet<_> =
-            pending.map(|retry| retry[0].as_i64().unwrap()).collect();
         for position in self.undelivered(subscriber, self.store.trimmed, self.head()) {
             if self.store.exceptions.contains(&(key, position)) {
                 continue;
@@ -57,12 +51,6 @@ impl World {
             assert!(
                 is_untried || is_pending || is_shelved,
                 "seed {}: {key:?} has lost {position:?}",
-                self.seed
-            );
-            let is_ahead = position.0 > first_release["resume_after"].as_i64().unwrap_or(routed.0);
-            assert!(
-                is_ahead || known_to_first_release.contains(&position.0),
-                "seed {}",
                 self.seed
             );
         }

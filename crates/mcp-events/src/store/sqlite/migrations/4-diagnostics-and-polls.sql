@@ -1,4 +1,3 @@
--- Each subscription's latest failed attempts. The id holds the time: see notes.rs.
 CREATE TABLE failures (
     subscription INTEGER NOT NULL,
     id INTEGER NOT NULL,
@@ -8,7 +7,6 @@ CREATE TABLE failures (
     microseconds INTEGER NOT NULL,
     http_status INTEGER,
     cause TEXT NOT NULL,
-    -- Null if it was the last.
     retry_at INTEGER,
     PRIMARY KEY (subscription, id)
 ) STRICT;
@@ -19,7 +17,6 @@ CREATE TABLE last_deliveries (
     at INTEGER NOT NULL
 ) STRICT;
 
--- The secrets of an ended subscription, until its `terminated` envelope is settled. `node` is who sends it.
 CREATE TABLE envelopes (
     subscription INTEGER PRIMARY KEY,
     secret BLOB,
@@ -33,7 +30,6 @@ CREATE TRIGGER forget_subscription AFTER DELETE ON subscriptions BEGIN
     DELETE FROM envelopes WHERE subscription = OLD.key;
 END;
 
--- One row for refusals that are alike. notes.rs says what the id and the owner are.
 CREATE TABLE refusals (
     id INTEGER PRIMARY KEY,
     owner INTEGER NOT NULL,
@@ -50,7 +46,6 @@ CREATE TABLE refusals (
 CREATE INDEX refusals_by_time ON refusals (at);
 CREATE INDEX refusals_by_owner ON refusals (owner, at);
 
--- What each source has sent. Retention leaves it, since a long silence is what it is there to show.
 CREATE TABLE sources (
     name TEXT PRIMARY KEY,
     heard_at INTEGER,
@@ -62,7 +57,6 @@ CREATE TABLE sources (
     poll_error TEXT
 ) STRICT;
 
--- What each polled source has seen, as polling.rs describes it.
 CREATE TABLE polls (
     source TEXT PRIMARY KEY,
     version INTEGER NOT NULL,

@@ -1,0 +1,167 @@
+//! The contract of a store: one set of tests that runs against each back end.
+//!
+//! To add a store, give it a way to open in [`Fixture`], and a line in `contract!`.
+
+/// Runs each of these functions against every store.
+macro_rules! contract {
+    ($($test:ident),* $(,)?) => {
+        mod sqlite {
+            $(#[tokio::test]
+            async fn $test() {
+                super::$test(super::Fixture::sqlite().await).await;
+            })*
+        }
+
+        #[cfg(feature = "postgres")]
+        mod postgres {
+            $(#[tokio::test]
+            #[ignore = "needs PostgreSQL"]
+            async fn $test() {
+                super::$test(super::Fixture::postgres().await).await;
+            })*
+        }
+    };
+}
+
+mod log;
+mod progress;
+mod subscriptions;
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::*;
+use crate::protocol::{Dialect, Event, Position};
+use crate::time::Wall;
+
+/// A new, empty store.
+struct Fixture {
+    opened: Opened,
+    _directory: Option<tempfile::TempDir>,
+}
+
+impl Deref for Fixture {
+    type Target = dyn Store;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.opened.store
+    }
+}
+
+impl Fixture {
+    async fn sqlite() -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("events.db");
+        Self::open(path.to_str().unwrap(), Some(directory)).await
+    }
+
+    #[cfg(feature = "postgres")]
+    async fn postgres() -> Self {
+        let server = std::env::var("MCP_EVENTS_TEST_POSTGRES");
+        let server = server.expect("set MCP_EVENTS_TEST_POSTGRES, or run `.ci/run postgres`");
+        let address = server.split('?').next().unwrap();
+        let (client, driver) = tokio_postgres::connect(address, tokio_postgres::NoTls)
+            .await
+            .unwrap();
+        tokio::spawn(driver);
+        let name = format!("contract_{}", fastrand::u64(..));
+        client
+            .batch_execute(&format!("CREATE DATABASE {name}"))
+            .await
+            .unwrap();
+        let mut url = url::Url::parse(&server).unwrap();
+        url.set_path(&name);
+        Self::open(url.as_str(), None).await
+    }
+
+    async fn open(location: &str, directory: Option<tempfile::TempDir>) -> Self {
+        let key = MasterKey::generate().expose();
+        let keys = GivenKeys::parse(Some(&key), None).unwrap();
+        Self {
+            opened: open(location, keys).await.unwrap(),
+            _directory: directory,
+        }
+    }
+
+    /// Saves a checkpoint with the router at `routed`, as the only node.
+    async fn save(&self, routed: i64, checkpoint: Checkpoint) {
+        let mut shards = 1;
+        if let Some(shared) = &self.opened.shared {
+            shards = shared.shard_count();
+            while shared.renew().await.unwrap().held.len() < shards {}
+        }
+        let positions = (0..shards).map(|shard| (shard, Position(routed))).collect();
+        let checkpoint = Arc::new(Checkpoint {
+            positions,
+            ..checkpoint
+        });
+        self.checkpoint(checkpoint).await.unwrap();
+    }
+
+    /// Says of each event whether it was a duplicate.
+    async fn publish(&self, events: impl IntoIterator<Item = Unstored>) -> Vec<bool> {
+        let appended = self.append(events.into_iter().collect()).await.unwrap();
+        appended.iter().map(|it| it.is_duplicate).collect()
+    }
+
+    /// Subscribes ann with a limit of two subscriptions.
+    async fn subscribe(&self, terms: Terms) -> Granted {
+        let request = self.number_request().await.unwrap();
+        self.subscribe_as(request, terms).await
+    }
+
+    async fn subscribe_as(&self, request: RequestNumber, terms: Terms) -> Granted {
+        let grant = Grant {
+            request,
+            terms,
+            start: Position::START,
+            verified: true,
+        };
+        self.grant(grant, 2, Wall::now()).await.unwrap()
+    }
+
+    async fn start(&self, terms: Terms) -> Key {
+        match self.subscribe(terms).await {
+            Granted::Started { stored, .. } => stored.key,
+            other => panic!("{other:?}"),
+        }
+    }
+}
+
+/// An empty `tenant` is none.
+fn event(tenant: &str, name: &str, id: impl ToString) -> Unstored {
+    let event = Event {
+        id: id.to_string(),
+        tenant: Tenant::new(tenant),
+        received_at: Wall::now(),
+        ..Event::example(0, name, &json!({}))
+    };
+    Unstored {
+        event,
+        record: None,
+        identity: None,
+    }
+}
+
+fn terms(tenant: &str, id: &str) -> Terms {
+    Terms {
+        id: id.into(),
+        principal: "ann".into(),
+        tenant: Tenant::new(tenant),
+        scopes: Vec::new(),
+        credential: String::new(),
+        name: "t".into(),
+        arguments: "{}".into(),
+        url: "https://example.com/hook".into(),
+        dialect: Dialect::Sep3415,
+        secret: vec![1],
+        previous_secret: None,
+        expires_at: None,
+    }
+}
+
+fn positions(excerpt: &Excerpt) -> Vec<i64> {
+    excerpt.events.iter().map(|it| it.position.0).collect()
+}

@@ -1,0 +1,50 @@
+-- Gives the tenant a column of its own. It was in a side table, and packed as `id@tenant` and `url#tenant`.
+
+DROP FUNCTION IF EXISTS append, count_live, delete_ended, grant_in_order, grant_in_tenant, grant_subscription, propose,
+    renew, require_tenants, save_checkpoint, save_whole_checkpoint, take_up_key, trim_all_step, trim_notes, trim_step;
+DROP VIEW IF EXISTS whole_subscriptions;
+DROP TABLE IF EXISTS additions;
+
+-- No node is running. The first one to start brings its own config into force.
+DELETE FROM nodes;
+DELETE FROM messages;
+DELETE FROM configs;
+ALTER TABLE nodes ADD COLUMN key_fingerprint bytea NOT NULL;
+
+-- migrations.rs then fills the column in batches.
+ALTER TABLE events ADD COLUMN tenant text COLLATE "C" NOT NULL DEFAULT '',
+    DROP CONSTRAINT events_id_name_key, ADD UNIQUE (id, name, tenant);
+CREATE INDEX events_by_tenant ON events (tenant, name, position);
+
+ALTER TABLE subscriptions ADD COLUMN request bigint NOT NULL DEFAULT 0, ADD COLUMN tenant text NOT NULL DEFAULT '';
+UPDATE subscriptions SET request = number FROM requests WHERE subscription = key;
+UPDATE subscriptions SET tenant = tenants.tenant FROM tenants WHERE subscription = key;
+DROP TABLE requests, tenants;
+CREATE INDEX by_tenant ON subscriptions (tenant, key);
+
+DELETE FROM principals;
+ALTER TABLE principals ADD COLUMN tenant text NOT NULL DEFAULT '',
+    DROP CONSTRAINT principals_pkey, ADD PRIMARY KEY (principal, tenant);
+INSERT INTO principals (tenant, principal, live)
+SELECT tenant, principal, count(*) FROM subscriptions WHERE ended_at IS NULL GROUP BY 1, 2;
+
+ALTER TABLE verifications ADD COLUMN tenant text NOT NULL DEFAULT '',
+    DROP CONSTRAINT verifications_pkey, ADD PRIMARY KEY (principal, tenant, url);
+UPDATE verifications SET url = split_part(url, '#', 1), tenant = substr(url, strpos(url, '#') + 1) WHERE strpos(url, '#') > 0;
+
+-- A queue's record had a part of its state in the member `further`.
+UPDATE lanes SET lane = (
+    SELECT whole - 'further' || jsonb_strip_nulls(whole -> 'further')
+        || jsonb_build_object('pending', (whole -> 'pending') || (whole #> '{further,pending}'))
+    FROM CAST(lane AS jsonb) whole
+) WHERE lane::json ->> 'further' IS NOT NULL;
+
+UPDATE subscriptions SET end_lane = (
+    SELECT whole - 'further' || jsonb_strip_nulls(whole -> 'further')
+        || jsonb_build_object('pending', (whole -> 'pending') || (whole #> '{further,pending}'))
+    FROM CAST(end_lane AS jsonb) whole
+) WHERE end_lane::json ->> 'further' IS NOT NULL;
+
+-- The first release delivered these from the log, and left their rows.
+DELETE FROM retries r USING subscriptions s LEFT JOIN lanes l ON l.subscription = key
+WHERE r.subscription = key AND ended_at IS NULL AND lane::json ->> 'shelf' IS NULL;

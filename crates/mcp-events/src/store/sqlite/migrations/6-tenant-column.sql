@@ -1,0 +1,71 @@
+-- Gives the tenant a column of its own. It was packed into others, as `id@tenant` and `url#tenant`.
+
+-- migrations.rs then moves the events across in batches.
+DROP INDEX events_by_name;
+ALTER TABLE events RENAME TO old_events;
+CREATE TABLE events (
+    position INTEGER PRIMARY KEY,
+    tenant TEXT NOT NULL,
+    id TEXT NOT NULL,
+    name TEXT NOT NULL,
+    timestamp TEXT NOT NULL,
+    received_at INTEGER NOT NULL,
+    audience TEXT,
+    data TEXT NOT NULL,
+    UNIQUE (id, name, tenant)
+) STRICT;
+CREATE INDEX events_by_tenant ON events (tenant, name);
+CREATE INDEX events_by_name ON events (name);
+
+DROP INDEX by_tenant;
+DROP INDEX live_in_tenants;
+ALTER TABLE subscriptions RENAME COLUMN tenant TO old_tenant;
+ALTER TABLE subscriptions ADD COLUMN tenant TEXT NOT NULL DEFAULT '';
+UPDATE subscriptions SET tenant = old_tenant WHERE old_tenant IS NOT NULL;
+ALTER TABLE subscriptions DROP COLUMN old_tenant;
+CREATE INDEX by_tenant ON subscriptions (tenant);
+
+DROP TABLE principals;
+CREATE TABLE principals (
+    tenant TEXT NOT NULL,
+    principal TEXT NOT NULL,
+    live INTEGER NOT NULL,
+    PRIMARY KEY (principal, tenant)
+) STRICT;
+INSERT INTO principals SELECT tenant, principal, count(*) FROM subscriptions WHERE ended_at IS NULL GROUP BY 1, 2;
+
+DROP INDEX verifications_by_time;
+ALTER TABLE verifications RENAME TO old_verifications;
+CREATE TABLE verifications (
+    tenant TEXT NOT NULL,
+    principal TEXT NOT NULL,
+    url TEXT NOT NULL,
+    verified_at INTEGER NOT NULL,
+    PRIMARY KEY (principal, tenant, url)
+) STRICT;
+CREATE INDEX verifications_by_time ON verifications (verified_at);
+INSERT INTO verifications
+SELECT substr(url, instr(url || '#', '#') + 1), principal, substr(url, 1, instr(url || '#', '#') - 1), verified_at
+FROM old_verifications;
+DROP TABLE old_verifications;
+
+-- A queue's record had a part of its state in the member `further`.
+UPDATE lanes SET lane = json_set(
+    json_remove(lane, '$.further'),
+    '$.resume_after', coalesce(lane ->> '$.further.resume_after', lane ->> '$.resume_after'),
+    '$.ahead', lane -> '$.further.ahead',
+    '$.shelf', lane -> '$.further.shelf',
+    '$.pending', json((SELECT json_group_array(json(value) ORDER BY value ->> 0) FROM (
+        SELECT value FROM json_each(lane, '$.pending') UNION ALL SELECT value FROM json_each(lane, '$.further.pending')
+    )))
+) WHERE lane ->> '$.further' IS NOT NULL;
+
+UPDATE subscriptions SET end_lane = json_set(
+    json_remove(end_lane, '$.further'),
+    '$.resume_after', coalesce(end_lane ->> '$.further.resume_after', end_lane ->> '$.resume_after'),
+    '$.ahead', end_lane -> '$.further.ahead',
+    '$.shelf', end_lane -> '$.further.shelf',
+    '$.pending', json((SELECT json_group_array(json(value) ORDER BY value ->> 0) FROM (
+        SELECT value FROM json_each(end_lane, '$.pending') UNION ALL SELECT value FROM json_each(end_lane, '$.further.pending')
+    )))
+) WHERE end_lane ->> '$.further' IS NOT NULL;

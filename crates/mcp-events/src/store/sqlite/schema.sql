@@ -1,0 +1,279 @@
+-- The schema of a new store. `migrations/` brings an older store to the same schema, and a test compares the two.
+--
+-- Times are Unix milliseconds. Lists and schemas are JSON text. An empty `tenant` means no tenant.
+
+-- ## The store as a whole
+
+CREATE TABLE store (
+    -- Of the secret key that is in force.
+    key_fingerprint BLOB,
+    -- Retention has removed every position through this one.
+    trimmed INTEGER NOT NULL,
+    -- The router's position at the last checkpoint.
+    routed INTEGER NOT NULL
+) STRICT;
+INSERT INTO store VALUES (NULL, 0, 0);
+
+-- One row for each run of the server. A cursor names its epoch.
+CREATE TABLE epochs (
+    id INTEGER PRIMARY KEY,
+    last_position INTEGER
+) STRICT;
+
+-- The keys that the store had before the key with this fingerprint, sealed under that key.
+CREATE TABLE keyrings (
+    fingerprint BLOB PRIMARY KEY,
+    earlier BLOB NOT NULL,
+    -- When the last secret was sealed again with the new key.
+    resealed_at INTEGER
+) STRICT;
+
+CREATE TABLE event_types (
+    name TEXT PRIMARY KEY,
+    payload_schema TEXT NOT NULL,
+    -- A hash of the type's filters and access. They have applied to every position after rules_since.
+    rules TEXT NOT NULL,
+    rules_since INTEGER NOT NULL
+) STRICT;
+
+-- ## The log
+
+-- An erased event keeps its position and received_at. Its id is `#position`, and its name is empty.
+CREATE TABLE events (
+    position INTEGER PRIMARY KEY,
+    tenant TEXT NOT NULL,
+    id TEXT NOT NULL,
+    name TEXT NOT NULL,
+    timestamp TEXT NOT NULL,
+    received_at INTEGER NOT NULL,
+    audience TEXT,
+    data TEXT NOT NULL,
+    -- The id leads, because an operator looks an event up by its id alone.
+    UNIQUE (id, name, tenant)
+) STRICT;
+-- SQLite ends every index with the position.
+CREATE INDEX events_by_tenant ON events (tenant, name);
+CREATE INDEX events_by_name ON events (name);
+
+-- The full record of an event, which `get_event` returns.
+CREATE TABLE records (
+    position INTEGER PRIMARY KEY,
+    record TEXT NOT NULL
+) STRICT;
+
+-- The clock was set back before each of these events. Between two of them, received_at never falls.
+CREATE TABLE clock_steps (
+    position INTEGER PRIMARY KEY
+) STRICT;
+
+-- Some providers send one happening under several ids. This maps a hash of the happening to the first event's id.
+CREATE TABLE identities (
+    identity TEXT PRIMARY KEY,
+    id TEXT NOT NULL,
+    at INTEGER NOT NULL
+) STRICT;
+CREATE INDEX identities_by_time ON identities (at);
+
+-- The data and records of a large publish, whose own columns then hold empty texts. See parts.rs.
+CREATE TABLE parts (
+    id INTEGER PRIMARY KEY,
+    text TEXT NOT NULL
+) STRICT;
+
+-- The event that each part belongs to. Updating a column of `parts` would write the whole text again.
+CREATE TABLE places (
+    part INTEGER PRIMARY KEY,
+    kind TEXT NOT NULL CHECK (kind IN ('data', 'record')),
+    -- Null until the event is in the log.
+    position INTEGER
+) STRICT;
+CREATE INDEX places_by_position ON places (position, kind);
+
+CREATE TRIGGER forget_part AFTER DELETE ON places BEGIN
+    DELETE FROM parts WHERE id = old.part;
+END;
+
+-- An erasure overwrites the file's free pages by inserting these rows, and then deletes them.
+CREATE TABLE zeros (
+    zeros BLOB NOT NULL
+) STRICT;
+
+-- ## Subscriptions
+
+-- A subscription that has ended is kept, without its secrets, until retention passes.
+CREATE TABLE subscriptions (
+    key INTEGER PRIMARY KEY AUTOINCREMENT,
+    id TEXT NOT NULL,
+    principal TEXT NOT NULL,
+    scopes TEXT NOT NULL,
+    credential TEXT NOT NULL,
+    name TEXT NOT NULL,
+    arguments TEXT NOT NULL,
+    url TEXT NOT NULL,
+    dialect TEXT NOT NULL,
+    secret BLOB,
+    previous_secret BLOB,
+    previous_secret_until INTEGER,
+    created_at INTEGER NOT NULL,
+    expires_at INTEGER,
+    -- Delivery covers the positions after this one.
+    start INTEGER NOT NULL,
+    ended_at INTEGER,
+    ending TEXT,
+    -- The head of the log, and the subscription's row of `lanes`, when it ended.
+    end_position INTEGER,
+    end_lane TEXT,
+    -- The number of the subscribe request that last changed it. A request with a lower number cannot.
+    request INTEGER NOT NULL DEFAULT 0,
+    tenant TEXT NOT NULL DEFAULT ''
+) STRICT;
+CREATE UNIQUE INDEX live_by_id ON subscriptions (id) WHERE ended_at IS NULL;
+CREATE INDEX by_tenant ON subscriptions (tenant);
+CREATE INDEX by_principal ON subscriptions (principal);
+CREATE INDEX live_by_expiry ON subscriptions (expires_at) WHERE ended_at IS NULL;
+CREATE INDEX ended_by_time ON subscriptions (ended_at) WHERE ended_at IS NOT NULL;
+
+-- How many live subscriptions each principal has, so that checking the limit counts no rows.
+CREATE TABLE principals (
+    tenant TEXT NOT NULL,
+    principal TEXT NOT NULL,
+    live INTEGER NOT NULL,
+    PRIMARY KEY (principal, tenant)
+) STRICT;
+
+-- When each callback last answered a challenge.
+CREATE TABLE verifications (
+    tenant TEXT NOT NULL,
+    principal TEXT NOT NULL,
+    url TEXT NOT NULL,
+    verified_at INTEGER NOT NULL,
+    PRIMARY KEY (principal, tenant, url)
+) STRICT;
+CREATE INDEX verifications_by_time ON verifications (verified_at);
+
+-- The secrets of an ended subscription, kept until `node` has sent its `terminated` envelope or given up.
+CREATE TABLE envelopes (
+    subscription INTEGER PRIMARY KEY,
+    secret BLOB,
+    previous_secret BLOB,
+    node TEXT NOT NULL
+) STRICT;
+
+-- ## The progress of delivery
+
+-- The queue of each subscription that has deliveries outstanding, as JSON.
+CREATE TABLE lanes (
+    subscription INTEGER PRIMARY KEY,
+    lane TEXT NOT NULL
+) STRICT;
+
+-- Retries that did not fit in their queue's memory. A row goes when the queue loads it, or with its event.
+CREATE TABLE retries (
+    position INTEGER NOT NULL,
+    subscription INTEGER NOT NULL,
+    attempts INTEGER NOT NULL,
+    due INTEGER NOT NULL,
+    PRIMARY KEY (position, subscription)
+) STRICT;
+CREATE INDEX retries_by_due ON retries (subscription, due, position);
+CREATE INDEX retries_by_position ON retries (subscription, position);
+
+-- Events that a subscription matched and did not get, because delivery gave up or the hook withheld them.
+CREATE TABLE exceptions (
+    position INTEGER NOT NULL,
+    subscription INTEGER NOT NULL,
+    kind TEXT NOT NULL,
+    cause TEXT NOT NULL,
+    at INTEGER NOT NULL,
+    PRIMARY KEY (position, subscription)
+) STRICT;
+CREATE INDEX exceptions_by_time ON exceptions (at);
+CREATE INDEX given_up ON exceptions (position, subscription) WHERE kind = 'given_up';
+
+-- A closed digest holds a subscription's matching events from `first` through `position`.
+-- `withheld` lists the events that the hook kept out of it. A row goes with the event at its position.
+CREATE TABLE digests (
+    position INTEGER NOT NULL,
+    subscription INTEGER NOT NULL,
+    first INTEGER NOT NULL,
+    id TEXT NOT NULL,
+    closed_at INTEGER NOT NULL,
+    withheld TEXT NOT NULL,
+    PRIMARY KEY (position, subscription)
+) STRICT;
+CREATE INDEX digests_by_subscription ON digests (subscription, position);
+CREATE INDEX digests_by_id ON digests (id);
+
+-- ## Polled sources
+
+-- What each polled source has seen. See polling.rs.
+CREATE TABLE polls (
+    source TEXT PRIMARY KEY,
+    version INTEGER NOT NULL,
+    note TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE seen (
+    source TEXT NOT NULL,
+    item INTEGER NOT NULL,
+    hash INTEGER NOT NULL,
+    PRIMARY KEY (source, item)
+) STRICT;
+
+-- ## Diagnostics, which delivery never reads
+
+-- Each subscription's latest failed attempts. The id holds the time: see `AttemptId`.
+CREATE TABLE failures (
+    subscription INTEGER NOT NULL,
+    id INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    attempt INTEGER NOT NULL,
+    at INTEGER NOT NULL,
+    microseconds INTEGER NOT NULL,
+    http_status INTEGER,
+    cause TEXT NOT NULL,
+    -- Null for the last attempt.
+    retry_at INTEGER,
+    PRIMARY KEY (subscription, id)
+) STRICT;
+CREATE INDEX failures_by_id ON failures (id);
+
+CREATE TABLE last_deliveries (
+    subscription INTEGER PRIMARY KEY,
+    at INTEGER NOT NULL
+) STRICT;
+
+CREATE TRIGGER forget_subscription AFTER DELETE ON subscriptions BEGIN
+    DELETE FROM failures WHERE subscription = OLD.key;
+    DELETE FROM last_deliveries WHERE subscription = OLD.key;
+    DELETE FROM envelopes WHERE subscription = OLD.key;
+END;
+
+-- Refusals that are alike share a row. `RefusalRow` says what the id and the owner are.
+CREATE TABLE refusals (
+    id INTEGER PRIMARY KEY,
+    owner INTEGER NOT NULL,
+    kind TEXT NOT NULL,
+    source TEXT,
+    principal TEXT,
+    tenant TEXT,
+    name TEXT,
+    cause TEXT NOT NULL,
+    count INTEGER NOT NULL,
+    first_at INTEGER NOT NULL,
+    at INTEGER NOT NULL
+) STRICT;
+CREATE INDEX refusals_by_time ON refusals (at);
+CREATE INDEX refusals_by_owner ON refusals (owner, at);
+
+-- What each source has sent. Retention leaves these rows, so that a long silence shows.
+CREATE TABLE sources (
+    name TEXT PRIMARY KEY,
+    heard_at INTEGER,
+    stored_at INTEGER,
+    stored INTEGER NOT NULL,
+    ignored INTEGER NOT NULL,
+    refused INTEGER NOT NULL,
+    polled_at INTEGER,
+    poll_error TEXT
+) STRICT;

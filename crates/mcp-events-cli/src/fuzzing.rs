@@ -3,12 +3,10 @@
 use std::sync::LazyLock;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use jiff::Timestamp;
+use mcp_events_server::config::Outline;
+use mcp_events_sources::{Source, changes};
+use mcp_events_util::mask::Mask;
 use serde_json::Value;
-
-use crate::config::Outline;
-use crate::mask::Mask;
-use crate::source::{Arrival, Source, changes, webhook};
 
 const SECRET: &str = "whsec_AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=";
 
@@ -48,7 +46,7 @@ fn answer(name: &str, bytes: &[u8]) {
         sources(polls.map(String::from))
     });
     for source in SOURCES.iter().filter(|it| it.name.starts_with(name)) {
-        let Arrival::Poll(recipe) = &source.arrival else {
+        let Some(recipe) = source.recipe() else {
             unreachable!("each is polled");
         };
         let list = || changes::list(source, recipe, bytes, &Mask::new([], []));
@@ -58,21 +56,19 @@ fn answer(name: &str, bytes: &[u8]) {
         let seen = first.entries.iter().map(|it| (it.key, it.hash)).collect();
         assert!(changes::compare(source, &again, &seen).is_empty());
         for entry in &first.entries {
-            if let Ok(item) = entry.item(source, "added") {
-                source.events(item).expect("an item's events are JSON");
-            }
+            drop(entry.events(source, "added"));
         }
     }
 }
 
 /// What a child or an upstream says.
 fn reply(text: &str) {
-    crate::child::id_in(text);
-    crate::server::challenge_parameter(text, "scope");
+    mcp_events_server::id_in(text);
+    mcp_events_server::challenge_parameter(text, "scope");
     if let Ok(value) = text.parse::<Value>() {
-        assert_eq!(crate::json::parse(text).ok(), Some(value));
+        assert_eq!(mcp_events_util::json::parse(text).ok(), Some(value));
     } else {
-        drop(crate::json::parse(text));
+        drop(mcp_events_util::json::parse(text));
     }
     let shown = Mask::new(["swordfish".into()], []).clean(text);
     assert!(!shown.contains("swordfish"));
@@ -88,13 +84,13 @@ fn schema(text: &str) {
         .digest(true);
     drop(mcp_events::Catalog::new([event_type]));
     // The test kit makes samples from a stranger's schema, which no catalog has checked.
-    crate::sample::realistic(&schema);
+    mcp_events_util::sample::realistic(&schema);
 }
 
 fn time(text: &str) {
     crate::commands::fuzzing::period(text);
-    if let Some(time) = mcp_events::host::to_rfc3339(text) {
-        assert_eq!(mcp_events::host::to_rfc3339(&time), Some(time));
+    if let Some(time) = mcp_events::to_rfc3339(text) {
+        assert_eq!(mcp_events::to_rfc3339(&time), Some(time));
     }
 }
 
@@ -115,15 +111,8 @@ fn request(bytes: &[u8]) {
         Some((HeaderName::from_bytes(name).ok()?, value))
     };
     let headers: HeaderMap = head.split(|&it| it == b'\n').filter_map(header).collect();
-    let now = Timestamp::from_second(1_700_000_000).expect("it is in range");
     for source in SOURCES.iter() {
-        let Arrival::Webhook(verifier) = &source.arrival else {
-            unreachable!("none is polled");
-        };
-        drop(verifier.check_head(&headers, None));
-        let is_forged = verifier.check_signature(&headers, body, now).is_ok();
-        assert!(!is_forged, "a signature cannot be made up");
-        drop(webhook::read(source, &headers, body));
+        mcp_events_sources::fuzz_request(source, &headers, body);
     }
 }
 

@@ -1,34 +1,19 @@
-//! All of the `mcp-events` binary but its `main`. It is no API.
+//! The `mcp-events` binary's commands: their arguments, and what they print. It is no API.
 //!
-//! It is a library so that Cargo can compile it beside `mcp-events`, and so that `cargo fuzz` can reach it.
+//! It is a library so that `cargo fuzz` can reach it.
 
-mod backoff;
-mod check;
-mod child;
-mod client;
+mod admin_client;
 mod commands;
-mod config;
-mod exit;
+mod config_path;
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub mod fuzzing;
-mod ids;
-mod json;
-mod mask;
-mod net;
-mod poll;
-mod program;
-mod rpc;
-mod sample;
-mod server;
-mod source;
-mod span;
-mod terminal;
-mod watch;
+mod logging;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+use mcp_events_util::exit;
 
 use crate::commands::Command;
 
@@ -50,7 +35,7 @@ struct Cli {
         default_value = "text",
         help_heading = "Logging"
     )]
-    log_format: terminal::LogFormat,
+    log_format: logging::LogFormat,
 }
 
 #[doc(hidden)]
@@ -59,7 +44,7 @@ pub fn run() -> ExitCode {
         command,
         log_format,
     } = Cli::parse();
-    terminal::start_logging(log_format);
+    logging::start(log_format);
     let result = tokio::runtime::Runtime::new()
         .map_err(exit::Failure::failed)
         .and_then(|runtime| {

@@ -40,8 +40,6 @@ mod fair;
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub mod fuzzing;
-#[doc(hidden)]
-pub mod host;
 mod http;
 mod inspect;
 mod journal;
@@ -60,11 +58,12 @@ pub use crate::access::{Authenticator, Authorizer, Caller, Denial, Outage, Stati
 pub use crate::catalog::{Access, Catalog, CatalogError, EventType, Filter, Match};
 pub use crate::egress::Proxy;
 pub use crate::engine::{
-    Builder, Events, NewEvent, PublishError, PublishErrorKind, Published, Settings,
+    Builder, Events, NewEvent, PublishError, PublishErrorKind, Published, Settings, SourceHandle,
 };
 pub use crate::error::{OperationError, SettingsError};
-pub use crate::http::{EventsLayer, EventsService};
+pub use crate::http::{CheckedRequest, EventsLayer, EventsService, check_request};
 pub use crate::protocol::Dialect;
-pub use crate::store::{OpenError, backup};
+pub use crate::store::{OpenError, Seen, SeenChange, backup};
 #[cfg(feature = "postgres")]
 pub use crate::store::{install_schema, migrate};
+pub use crate::time::to_rfc3339;

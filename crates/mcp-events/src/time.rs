@@ -120,8 +120,9 @@ pub(crate) fn bounded(span: Duration) -> Duration {
     span.min(LONGEST_SPAN)
 }
 
-/// A time as programs print it, in RFC 3339. What is so already stays as it is. `None` if it has no zone.
-pub(crate) fn to_rfc3339(text: &str) -> Option<String> {
+/// Converts a time to RFC 3339, from any form that [`NewEvent::timestamp`](crate::NewEvent::timestamp) takes.
+/// Returns `None` if the text is no time, or has no zone.
+pub fn to_rfc3339(text: &str) -> Option<String> {
     if is_rfc3339(text) {
         return Some(text.into());
     }

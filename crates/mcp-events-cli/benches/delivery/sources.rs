@@ -97,9 +97,10 @@ pub(crate) async fn take_in(server: &Server, count: usize) -> Round {
 
 /// GitHub's source, as a user would have to write it if it were not built in.
 fn described() -> String {
-    let mut source: toml::Table = include_str!("../../src/source/catalogs/github.toml")
-        .parse()
-        .unwrap();
+    let mut source: toml::Table =
+        include_str!("../../../mcp-events-sources/src/catalogs/github.toml")
+            .parse()
+            .unwrap();
     let description: toml::Table = r#"
         name = "github"
         provider = "hmac"

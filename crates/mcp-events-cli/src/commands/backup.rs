@@ -2,9 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::config::{Config, ConfigPath};
-use crate::exit::{Failure, Result};
-use crate::terminal::say;
+use mcp_events_server::config::Config;
+use mcp_events_util::exit::{Failure, Result};
+use mcp_events_util::terminal::say;
+
+use crate::config_path::ConfigPath;
 
 /// Copy the SQLite store, even while the server is running
 ///

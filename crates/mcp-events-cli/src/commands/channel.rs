@@ -1,9 +1,10 @@
 //! `mcp-events channel`
 
+use mcp_events_client::watch::channel;
+use mcp_events_util::exit::Result;
+
 use super::signals::stop_on_signal;
 use super::watch::WatchFlags;
-use crate::exit::Result;
-use crate::watch::channel;
 
 /// Pass events into a running Claude Code, as a channel
 ///

@@ -4,15 +4,17 @@ use std::time::Duration;
 
 use mcp_events::Dialect;
 use mcp_events::webhook::Secret;
+use mcp_events_client::check::{Report, ReportFlags, TriggerFlags, receiver, server};
+use mcp_events_client::{
+    CallbackFlags, Client, ServerFlags, http_url, parse_dialect, parse_object,
+};
+use mcp_events_util::exit::Result;
+use mcp_events_util::mask::Mask;
+use mcp_events_util::net;
+use mcp_events_util::span::Span;
 use serde_json::Value;
 
 use super::signals::stop_on_signal;
-use crate::check::{Report, ReportFlags, TriggerFlags, receiver, server};
-use crate::client::{CallbackFlags, Client, ServerFlags, http_url, parse_dialect, parse_object};
-use crate::exit::Result;
-use crate::mask::Mask;
-use crate::net;
-use crate::span::Span;
 
 /// Grade any MCP Events server or receiver
 #[derive(Debug, clap::Subcommand)]
@@ -103,7 +105,7 @@ impl Server {
             wait: self.wait,
             slow: self.slow,
             has_token: self.server.token().is_some(),
-            is_local: mcp_events::host::is_loopback(&url),
+            is_local: mcp_events::webhook::is_loopback(&url),
             triggers: self.triggers,
         };
         let client = Client::new(url, self.server.token(), self.dialect)?;

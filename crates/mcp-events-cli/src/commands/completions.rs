@@ -2,10 +2,10 @@
 
 use clap::CommandFactory;
 use clap_complete::Shell;
+use mcp_events_util::exit::Result;
+use mcp_events_util::terminal::say;
 
 use crate::Cli;
-use crate::exit::Result;
-use crate::terminal::say;
 
 /// Print a script that makes a shell complete these commands
 #[derive(Debug, clap::Args)]

@@ -1,11 +1,11 @@
 //! `mcp-events deliveries`
 
 use mcp_events::report::{Attempt, Page, Request};
+use mcp_events_util::exit::Result;
+use mcp_events_util::terminal::{plain, say, table};
 
 use super::listing::{DeliveryFlags, PageFlags, who, word};
 use super::period::PeriodFlags;
-use crate::exit::Result;
-use crate::terminal::{plain, say, table};
 
 /// List the latest attempts, newest first
 ///

@@ -8,19 +8,22 @@ use console::style;
 use mcp_events::report::{EventType, Page};
 use mcp_events::webhook::{Received, Secret};
 use mcp_events::{Caller, Dialect, Published};
+use mcp_events_client::{Callback, Client, DEFAULT_LISTEN};
+use mcp_events_server::Server;
+use mcp_events_server::config::{Config, Token, starter};
+use mcp_events_util::exit::{Failure, Result};
+use mcp_events_util::ids::random_token;
+use mcp_events_util::net::Listener;
+use mcp_events_util::sample::sample;
+use mcp_events_util::terminal::{own_command, plain, say, shell_word};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::signals::{Signal, Signals};
-use crate::client::{AdminClient, Callback, Client, DEFAULT_LISTEN};
-use crate::config::{Config, ConfigPath, Token, starter};
-use crate::exit::{Failure, Result};
-use crate::ids::random_token;
-use crate::net::Listener;
-use crate::sample::sample;
-use crate::server::Server;
-use crate::terminal::{hush, own_command, plain, say, shell_word};
+use crate::admin_client::AdminClient;
+use crate::config_path::ConfigPath;
+use crate::logging::hush;
 
 const PRINCIPAL: &str = "dev";
 /// It fits a field of either type.

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use mcp_events::report::Erased;
+use mcp_events_util::exit::Result;
+use mcp_events_util::terminal::say;
 use serde_json::json;
 
-use crate::client::AdminFlags;
-use crate::exit::Result;
-use crate::terminal::say;
+use crate::admin_client::AdminFlags;
 
 /// It reads the whole log.
 const TIMEOUT: Duration = Duration::from_secs(3600);

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use mcp_events::report::{Event, EventPage};
+use mcp_events_util::exit::{Failure, Result};
+use mcp_events_util::json::one_line;
+use mcp_events_util::terminal::{own_command, plain, say, table};
 
 use super::listing::{PageFlags, who};
 use super::period::PeriodFlags;
-use crate::exit::{Failure, Result};
-use crate::json::one_line;
-use crate::terminal::{own_command, plain, say, table};
 
 const POLL: Duration = Duration::from_millis(250);
 const AFTER_FAILURE: Duration = Duration::from_secs(1);

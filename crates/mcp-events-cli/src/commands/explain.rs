@@ -2,10 +2,10 @@
 
 use console::style;
 use mcp_events::report::{Explanation, Finding, Outcome};
+use mcp_events_util::exit::Result;
+use mcp_events_util::terminal::{own_command, plain, say};
 
 use super::listing::{PageFlags, who, word};
-use crate::exit::Result;
-use crate::terminal::{own_command, plain, say};
 
 /// What went wrong comes first.
 const OUTCOMES: [&str; 8] = [

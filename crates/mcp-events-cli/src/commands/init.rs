@@ -4,14 +4,15 @@ use std::io::ErrorKind;
 
 use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use mcp_events_server::config;
+use mcp_events_server::config::starter::Starter;
+use mcp_events_sources::Provider;
+use mcp_events_util::exit::{Failure, Result};
+use mcp_events_util::ids::random_token;
+use mcp_events_util::terminal::{own_command, say, shell_word};
 use url::Url;
 
-use crate::config::starter::Starter;
-use crate::config::{self, ConfigPath};
-use crate::exit::{Failure, Result};
-use crate::ids::random_token;
-use crate::source::Provider;
-use crate::terminal::{own_command, say, shell_word};
+use crate::config_path::ConfigPath;
 
 /// Write a commented config with fresh tokens
 ///
@@ -104,13 +105,12 @@ fn provider_parser() -> impl TypedValueParser<Value = Provider> {
 
 /// The source's `secret`, and what to do on the provider's settings page.
 fn instructions(provider: Provider, url: &str) -> (toml::Value, String) {
-    let description = provider.catalog().provider;
     let secret = random_token();
     let mut text = format!("Set up {provider}:");
-    for (index, step) in description.steps(url, &secret).iter().enumerate() {
+    for (index, step) in provider.setup_steps(url, &secret).iter().enumerate() {
         text += &format!("\n  {}. {step}", index + 1);
     }
-    let Some(variable) = description.issued_secret else {
+    let Some(variable) = provider.issued_secret() else {
         return (secret.into(), text);
     };
     text += &format!("\nThe server needs that secret in {variable}.");

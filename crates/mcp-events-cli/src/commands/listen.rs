@@ -1,13 +1,13 @@
 //! `mcp-events listen`
 
 use mcp_events::webhook::Received;
+use mcp_events_client::{Callback, DEFAULT_LISTEN};
+use mcp_events_util::exit::Result;
+use mcp_events_util::net::Listener;
+use mcp_events_util::terminal::say;
 use tokio_util::sync::CancellationToken;
 
 use super::signals::Signals;
-use crate::client::{Callback, DEFAULT_LISTEN};
-use crate::exit::Result;
-use crate::net::Listener;
-use crate::terminal::say;
 
 /// Receive webhooks strictly, and print each event as a line of JSON
 #[derive(Debug, clap::Args)]

@@ -1,12 +1,12 @@
 //! What the commands that list have in common: paging, `--json`, and the filters on deliveries.
 
+use mcp_events_util::exit::{Failure, Result};
+use mcp_events_util::terminal::{plain, say, shell_word};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::client::AdminFlags;
-use crate::exit::{Failure, Result};
-use crate::terminal::{plain, say, shell_word};
+use crate::admin_client::AdminFlags;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct PageFlags {

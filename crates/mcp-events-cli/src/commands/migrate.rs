@@ -1,10 +1,11 @@
 //! `mcp-events migrate`
 
 use indicatif::ProgressBar;
+use mcp_events_server::config::{Config, Outline};
+use mcp_events_util::exit::{Failure, Result};
+use mcp_events_util::terminal::say;
 
-use crate::config::{Config, ConfigPath, Outline};
-use crate::exit::{Failure, Result};
-use crate::terminal::say;
+use crate::config_path::ConfigPath;
 
 /// Move a stopped server's SQLite store to PostgreSQL
 ///

@@ -32,7 +32,7 @@ mod trigger;
 mod verify;
 mod watch;
 
-use crate::exit::Result;
+use mcp_events_util::exit::Result;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
@@ -99,7 +99,7 @@ impl Command {
 
 /// Reads a `whsec_` flag. clap's own error would print the value.
 fn secret(text: &str) -> Result<mcp_events::webhook::Secret> {
-    text.trim()
-        .parse()
-        .map_err(|problem| crate::exit::Failure::usage(format!("--secret is invalid: {problem}")))
+    text.trim().parse().map_err(|problem| {
+        mcp_events_util::exit::Failure::usage(format!("--secret is invalid: {problem}"))
+    })
 }

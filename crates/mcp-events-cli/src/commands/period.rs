@@ -2,9 +2,8 @@
 
 use jiff::civil::{Date, DateTime, Time};
 use jiff::{SignedDuration, Timestamp, ZonedDateTime};
-
-use crate::exit::{Failure, Result};
-use crate::span::Span;
+use mcp_events_util::exit::{Failure, Result};
+use mcp_events_util::span::Span;
 
 const EXAMPLES: &str = "write 1h for an hour ago; a local time such as 15:00, \"yesterday 15:00\", 2026-10-01 or \
                         \"2026-10-01 15:00\"; or 2026-10-01T15:00:00Z";

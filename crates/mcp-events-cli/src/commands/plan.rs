@@ -5,15 +5,15 @@ use std::path::PathBuf;
 
 use mcp_events::oauth::Settings;
 use mcp_events::report::{EventType, Loss, Page, Subscription};
+use mcp_events_server::config::{Outline, Token};
+use mcp_events_server::{Auth, SignInRule};
+use mcp_events_util::exit::{Failure, Result};
+use mcp_events_util::terminal::{say, table};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::listing::who;
-use crate::client::AdminFlags;
-use crate::config::{Outline, Token};
-use crate::exit::{Failure, Result};
-use crate::server::{Auth, SignInRule};
-use crate::terminal::{say, table};
+use crate::admin_client::AdminFlags;
 
 /// Say which subscriptions a config would end, and which event types more people could see
 ///
@@ -136,9 +136,9 @@ fn reaches(config: &Outline) -> impl Iterator<Item = (String, Reach)> {
     config.sources.iter().flat_map(|source| {
         let reach = || Reach {
             audience: source.audience.clone(),
-            include_private: source.screen.include_private,
+            include_private: source.includes_private(),
         };
-        let names = source.mappings.iter().map(|it| source.event_type(it));
+        let names = source.event_type_names();
         names.map(move |name| (name, reach()))
     })
 }

@@ -3,14 +3,14 @@
 use std::io::BufRead;
 
 use mcp_events::webhook::MAX_BODY;
+use mcp_events_util::exit::{Failure, Result};
+use mcp_events_util::terminal::{plain, say};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::objects::{Object, Splitter};
-use crate::client::{AdminClient, AdminFlags};
-use crate::exit::{Failure, Result};
-use crate::terminal::{plain, say};
+use crate::admin_client::{AdminClient, AdminFlags};
 
 /// Events sent at once. Even at the largest size they fit one request.
 const BATCH: usize = 100;

@@ -1,11 +1,11 @@
 //! `mcp-events refusals`
 
 use mcp_events::report::{Page, Refusal};
+use mcp_events_util::exit::Result;
+use mcp_events_util::terminal::table;
 
 use super::listing::{PageFlags, who, word};
 use super::period::PeriodFlags;
-use crate::exit::Result;
-use crate::terminal::table;
 
 /// List what never became an event or a subscription, latest first
 ///

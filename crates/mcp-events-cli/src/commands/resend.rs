@@ -1,12 +1,12 @@
 //! `mcp-events resend`
 
 use mcp_events::report::{Resendable, Resent};
+use mcp_events_util::exit::{Failure, Result};
+use mcp_events_util::terminal::say;
 use serde_json::{Value, json};
 
 use super::listing::DeliveryFlags;
-use crate::client::AdminFlags;
-use crate::exit::{Failure, Result};
-use crate::terminal::say;
+use crate::admin_client::AdminFlags;
 
 /// Send deliveries that were given up again
 ///

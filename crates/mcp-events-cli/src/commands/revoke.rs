@@ -1,10 +1,10 @@
 //! `mcp-events revoke`
 
+use mcp_events_util::exit::Result;
+use mcp_events_util::terminal::say;
 use serde_json::{Map, Value, json};
 
-use crate::client::AdminFlags;
-use crate::exit::Result;
-use crate::terminal::say;
+use crate::admin_client::AdminFlags;
 
 /// End a principal's or a tenant's subscriptions and streams
 ///

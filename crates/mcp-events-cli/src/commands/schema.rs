@@ -1,8 +1,8 @@
 //! `mcp-events schema`
 
-use crate::config;
-use crate::exit::{Failure, Result};
-use crate::terminal::say;
+use mcp_events_server::config;
+use mcp_events_util::exit::{Failure, Result};
+use mcp_events_util::terminal::say;
 
 /// Print the JSON Schema of the config file, for editors
 #[derive(Debug, clap::Args)]

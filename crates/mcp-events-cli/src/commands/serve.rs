@@ -1,12 +1,13 @@
 //! `mcp-events serve`
 
+use mcp_events_server::Server;
+use mcp_events_server::config::{self, Config};
+use mcp_events_util::exit::Result;
+use mcp_events_util::terminal::say;
 use url::Url;
 
 use super::signals::{Signal, Signals};
-use crate::config::{self, Config, ConfigPath};
-use crate::exit::Result;
-use crate::server::Server;
-use crate::terminal::say;
+use crate::config_path::ConfigPath;
 
 /// Run the server
 ///

@@ -4,11 +4,10 @@ use std::io::Read;
 
 use jiff::Timestamp;
 use mcp_events::webhook::Secret;
+use mcp_events_util::exit::{Failure, Result};
+use mcp_events_util::ids::message_id;
+use mcp_events_util::terminal::{plain, say};
 use serde_json::json;
-
-use crate::exit::{Failure, Result};
-use crate::ids::message_id;
-use crate::terminal::{plain, say};
 
 /// Far more than is ever delivered, so that a body that is too large can be signed as well.
 const MAX_INPUT: usize = 64 << 20;

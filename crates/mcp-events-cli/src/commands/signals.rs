@@ -1,8 +1,7 @@
 //! The signals that stop or reload a command. They are caught from the moment this is made.
 
+use mcp_events_util::exit::{Failure, Result};
 use tokio_util::sync::CancellationToken;
-
-use crate::exit::{Failure, Result};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Signal {

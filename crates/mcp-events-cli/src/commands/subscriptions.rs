@@ -1,10 +1,10 @@
 //! `mcp-events subscriptions`
 
 use mcp_events::report::{Page, Subscription};
+use mcp_events_util::exit::Result;
+use mcp_events_util::terminal::table;
 
 use super::listing::{PageFlags, who, word};
-use crate::exit::Result;
-use crate::terminal::table;
 
 /// List webhook subscriptions and their health, newest first
 #[derive(Debug, clap::Args)]

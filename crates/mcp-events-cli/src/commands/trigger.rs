@@ -2,15 +2,15 @@
 
 use mcp_events::Published;
 use mcp_events::report::{self, Page};
+use mcp_events_server::config::Outline;
+use mcp_events_sources as source;
+use mcp_events_util::exit::{Failure, Result};
+use mcp_events_util::ids::random_token;
+use mcp_events_util::terminal::{plain, say};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::client::AdminFlags;
-use crate::config::Outline;
-use crate::exit::{Failure, Result};
-use crate::ids::random_token;
-use crate::source;
-use crate::terminal::{plain, say};
+use crate::admin_client::AdminFlags;
 
 /// Publish a realistic example of an event type
 ///

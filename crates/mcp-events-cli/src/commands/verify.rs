@@ -1,12 +1,12 @@
 //! `mcp-events verify`
 
 use jiff::Timestamp;
+use mcp_events_client::check::Signed;
+use mcp_events_util::exit::{Failure, Result};
+use mcp_events_util::terminal::say;
 use serde_json::json;
 
 use super::sign::Input;
-use crate::check::Signed;
-use crate::exit::{Failure, Result};
-use crate::terminal::say;
 
 /// Verify a Standard Webhooks signature, and name the likely cause if it fails
 #[derive(Debug, clap::Args)]

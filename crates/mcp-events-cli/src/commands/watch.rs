@@ -6,15 +6,16 @@ use std::path::PathBuf;
 
 use mcp_events::Dialect;
 use mcp_events::webhook::Secret;
+use mcp_events_client::watch::{self, Gathering, State, exec};
+use mcp_events_client::{CallbackFlags, Client, Mode, ServerFlags, parse_dialect, parse_object};
+use mcp_events_server::config::{self, Addresses, Outline};
+use mcp_events_util::exit::{Failure, Result};
+use mcp_events_util::span::Span;
+use mcp_events_util::terminal;
 use serde_json::Value;
 
 use super::signals::stop_on_signal;
-use crate::client::{CallbackFlags, Client, Mode, ServerFlags, parse_dialect, parse_object};
-use crate::config::{self, Addresses, ConfigPath, Outline};
-use crate::exit::{Failure, Result};
-use crate::span::Span;
-use crate::terminal;
-use crate::watch::{self, Gathering, State, exec};
+use crate::config_path::ConfigPath;
 
 /// Follow events on any MCP Events server, and print them or run a command for them
 ///
@@ -193,7 +194,7 @@ impl WatchFlags {
         // The server refuses a request for any host but loopback and its public one.
         let is_loopback = local
             .parse()
-            .is_ok_and(|url| mcp_events::host::is_loopback(&url));
+            .is_ok_and(|url| mcp_events::webhook::is_loopback(&url));
         let base = public.filter(|_| !is_loopback).map_or(local, String::from);
         let url = format!("{}/mcp", base.trim_end_matches('/'));
         if self.principal.is_none()

@@ -7,15 +7,14 @@ mod locks;
 mod revocation;
 mod visibility;
 
-use async_trait::async_trait;
-use serde_json::Value;
-
 pub(crate) use answers::Asker;
+use async_trait::async_trait;
 pub(crate) use caller::Account;
 pub use caller::{Authenticator, Caller, Denial, StaticTokens};
 pub(crate) use erasure::Erasure;
 pub(crate) use locks::Locks;
 pub(crate) use revocation::Revocation;
+use serde_json::Value;
 pub(crate) use visibility::{Guard, Selection, Verdict, left_to_hook};
 
 /// The app's say in event types with [`Access::Hook`](crate::Access::Hook).

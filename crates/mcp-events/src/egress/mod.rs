@@ -8,9 +8,6 @@ mod proxy;
 mod resolve;
 mod sessions;
 
-#[cfg(fuzzing)]
-pub(crate) use self::proxy::fuzz as fuzz_proxy;
-
 use std::collections::VecDeque;
 use std::error::Error;
 use std::fmt::Display;
@@ -30,6 +27,8 @@ use tokio::time::{Instant, timeout_at};
 use self::connection::Connection;
 pub(crate) use self::dial::Dialer;
 pub use self::proxy::Proxy;
+#[cfg(fuzzing)]
+pub(crate) use self::proxy::fuzz as fuzz_proxy;
 use crate::protocol::{CallbackUrl, Origin, Reason};
 
 /// Shorter than the 60 seconds after which common load balancers forget a connection without a word.

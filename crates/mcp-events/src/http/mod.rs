@@ -4,6 +4,7 @@
 mod admission;
 mod allowlist;
 mod batch;
+mod check;
 mod cors;
 mod event_frame;
 #[cfg(fuzzing)]
@@ -17,7 +18,6 @@ mod request;
 mod session;
 mod standalone;
 mod tools;
-mod vet;
 
 use std::convert::Infallible;
 use std::pin::Pin;
@@ -32,13 +32,13 @@ use http_body_util::combinators::UnsyncBoxBody;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Service};
 
+pub use self::check::{CheckedRequest, check_request};
 use self::inner::Inner;
 pub use self::layer::EventsLayer;
 use self::request::{Call, Message};
 use self::session::Session;
 use self::standalone::Standalone;
 use self::tools::Clashes;
-pub use self::vet::{Vetted, vet};
 use crate::access::Caller;
 use crate::protocol::Error;
 use crate::time::Wall;

@@ -85,6 +85,11 @@ impl Issuer {
     }
 }
 
+/// Whether an [`Issuer`] signed this caller in.
+pub fn is_oauth(caller: &Caller) -> bool {
+    caller.credential().starts_with(CREDENTIAL_PREFIX)
+}
+
 #[async_trait]
 impl Authenticator for Issuer {
     async fn authenticate(&self, token: &str) -> Result<Caller, Denial> {

@@ -2,7 +2,7 @@
 
 use url::{Host, Url};
 
-/// It goes by how the host is written, and resolves no name.
+/// Whether a URL leads to this machine. It goes by how the host is written, and resolves no name.
 pub fn is_loopback(url: &Url) -> bool {
     match url.host() {
         Some(Host::Domain(name)) => name == "localhost",

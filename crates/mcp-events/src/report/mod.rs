@@ -17,7 +17,7 @@ pub use self::deliveries::{Attempt, DeliveryFilter, Request, Resendable, Resent,
 pub use self::event_types::EventType;
 pub use self::events::{Event, EventFilter, EventPage};
 pub use self::explanation::{Explanation, ExplanationFilter, Finding, Outcome};
-pub use self::refusals::{Refusal, RefusalFilter, RefusalKind};
+pub use self::refusals::{Refusal, RefusalFilter, RefusalKind, SourceStats};
 
 /// Which part of a list to give.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]

@@ -69,3 +69,25 @@ pub enum RefusalKind {
     /// A request to `/mcp`, for its token, its host or its origin.
     SignIn,
 }
+
+/// What a source has sent since it was first heard. Times are in RFC 3339.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct SourceStats {
+    /// The source's name.
+    pub name: String,
+    /// The latest request that had its secret, or the latest poll that worked.
+    pub heard_at: Option<String>,
+    /// When it last made an event.
+    pub stored_at: Option<String>,
+    /// The events that it has made, less duplicates.
+    pub stored: u64,
+    /// The items that no event type took.
+    pub ignored: u64,
+    /// The requests and items that were refused.
+    pub refused: u64,
+    /// When the last poll ended.
+    pub polled_at: Option<String>,
+    /// Why the last poll failed.
+    pub poll_error: Option<String>,
+}

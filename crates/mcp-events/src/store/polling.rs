@@ -16,8 +16,9 @@ pub(crate) trait Polling: Send + Sync + 'static {
     ) -> Result<Option<Vec<Appended>>>;
 }
 
-/// The default is that of a source that has never been polled.
+/// What a polled source has seen. The default is that of a source that has never been polled.
 #[derive(Debug, Default)]
+#[non_exhaustive]
 pub struct Seen {
     /// Each change adds one.
     pub version: i64,
@@ -30,12 +31,20 @@ pub struct Seen {
 /// What one poll has found, or a part of that.
 #[derive(Debug)]
 pub struct SeenChange {
-    /// The source's name.
-    pub source: String,
-    /// The one that it changes.
-    pub version: i64,
-    /// It replaces the old one.
-    pub note: String,
-    /// An item with no hash is forgotten.
-    pub items: Vec<(i64, Option<i64>)>,
+    pub(crate) source: String,
+    pub(crate) version: i64,
+    pub(crate) note: String,
+    pub(crate) items: Vec<(i64, Option<i64>)>,
+}
+
+impl SeenChange {
+    /// A change to `version` of what was [`Seen`]. The note replaces the old one, and an item with no hash is forgotten.
+    pub fn new(version: i64, note: String, items: Vec<(i64, Option<i64>)>) -> Self {
+        Self {
+            source: String::new(),
+            version,
+            note,
+            items,
+        }
+    }
 }

@@ -14,3 +14,4 @@ pub(crate) const ID: &str = "webhook-id";
 pub(crate) const TIMESTAMP: &str = "webhook-timestamp";
 pub(crate) const SIGNATURE: &str = "webhook-signature";
 pub(crate) const SUBSCRIPTION: &str = "x-mcp-subscription-id";
+pub use crate::protocol::is_loopback;

@@ -3,5 +3,5 @@
 #![expect(clippy::unwrap_used, reason = "a helper's panic is its test's failure")]
 
 mod batch;
-mod host;
 mod middleware;
+mod sources;

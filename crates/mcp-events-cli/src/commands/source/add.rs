@@ -4,17 +4,19 @@ use std::fs::{self, OpenOptions};
 use std::io::{ErrorKind, Write};
 
 use mcp_events::webhook::Secret;
+use mcp_events_client::http_url;
+use mcp_events_server::config::starter::Starter;
+use mcp_events_server::config::{Addresses, Outline};
+use mcp_events_sources::Provider;
+use mcp_events_sources::is_source_name;
+use mcp_events_util::exit::{Failure, Result};
+use mcp_events_util::ids::random_token;
+use mcp_events_util::terminal::{own_command, say, shell_word};
 use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
-use crate::client::http_url;
 use crate::commands::init::say_link;
-use crate::config::starter::Starter;
-use crate::config::{Addresses, ConfigPath, Outline, is_source_name};
-use crate::exit::{Failure, Result};
-use crate::ids::random_token;
-use crate::source::Provider;
-use crate::terminal::{own_command, say, shell_word};
+use crate::config_path::ConfigPath;
 
 /// No name under `.invalid` is ever looked up as a real one.
 const NO_FEED: &str = "https://example.invalid/feed.xml";
@@ -185,7 +187,7 @@ impl Add {
         let Some(source) = outline.sources.iter().find(|it| it.name == name) else {
             return;
         };
-        let types = Vec::from_iter(source.mappings.iter().map(|it| source.event_type(it)));
+        let types = Vec::from_iter(source.event_type_names());
         let of_tenant = source
             .tenant
             .as_ref()
@@ -230,10 +232,10 @@ impl Add {
                 .as_ref()
                 .map_or(secret.to_owned(), |it| format!("the value of {it}"));
             say("");
-            for (index, step) in source.description.steps(&url, &shown).iter().enumerate() {
+            for (index, step) in source.setup_steps(&url, &shown).iter().enumerate() {
                 say(format_args!("  {}. {step}", index + 1));
             }
-            match (&self.secret_env, &source.description.issued_secret) {
+            match (&self.secret_env, &source.provider.issued_secret()) {
                 (Some(variable), _) => say(format_args!(
                     "\nThe server needs that secret in {variable}."
                 )),

@@ -1,16 +1,17 @@
 //! `mcp-events source dry-run`
 
+use mcp_events_server::config::Outline;
+use mcp_events_server::poll::{Answer, Asker, Upstream, Validators};
+use mcp_events_sources::changes::{self, Entry, Listing};
+use mcp_events_sources::{Recipe, Source, Target};
+use mcp_events_util::exit::{Failure, Result};
+use mcp_events_util::json::one_line;
+use mcp_events_util::terminal::{plain, say};
 use serde_json::json;
 use tokio_util::task::TaskTracker;
 
 use crate::commands::signals::stop_on_signal;
-use crate::config::{ConfigPath, Outline};
-use crate::exit::{Failure, Result};
-use crate::json::one_line;
-use crate::poll::{Answer, Asker, Upstream, Validators};
-use crate::source::changes::{self, Entry, Listing};
-use crate::source::{Arrival, Recipe, Source, Target};
-use crate::terminal::{plain, say};
+use crate::config_path::ConfigPath;
 
 /// Of an item or an event, as it is shown to a person.
 const WIDTH: usize = 400;
@@ -38,10 +39,7 @@ impl DryRun {
         let Outline {
             sources, upstream, ..
         } = Outline::with_polls(&self.config.path)?;
-        let polled = Vec::from_iter(sources.iter().filter_map(|source| match &source.arrival {
-            Arrival::Poll(recipe) => Some((source, recipe)),
-            Arrival::Webhook(_) => None,
-        }));
+        let polled = Vec::from_iter(sources.iter().filter_map(|it| Some((it, it.recipe()?))));
         let Some(&(source, recipe)) = polled.iter().find(|(source, _)| source.name == self.name)
         else {
             let names = Vec::from_iter(polled.iter().map(|(source, _)| &source.name));
@@ -105,11 +103,8 @@ impl DryRun {
     fn print_item(&self, source: &Source, entry: &Entry, kinds: &[&str]) -> serde_json::Result<()> {
         let mut events = Vec::new();
         for kind in kinds {
-            for it in source
-                .summaries(&mut entry.item(source, kind)?)
-                .unwrap_or_default()
-            {
-                events.push(json!({ "kind": kind, "name": it.name, "data": it.data }));
+            for (name, data) in entry.preview(source, kind)? {
+                events.push(json!({ "kind": kind, "name": name, "data": data }));
             }
         }
         let item = one_line(entry.json.get());

@@ -3,7 +3,7 @@
 mod add;
 mod dry_run;
 
-use crate::exit::Result;
+use mcp_events_util::exit::Result;
 
 /// Add a source to the config, or try one that is polled
 #[derive(Debug, clap::Subcommand)]

@@ -1,0 +1,45 @@
+//! The log on stderr.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tracing::Level;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::{Targets, dynamic_filter_fn};
+use tracing_subscriber::prelude::*;
+
+static IS_HUSHED: AtomicBool = AtomicBool::new(false);
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
+pub(crate) fn start(format: LogFormat) {
+    let level = std::env::var("MCP_EVENTS_LOG")
+        .ok()
+        .and_then(|level| level.parse().ok());
+    // Only our own lines: a dependency's debug output could hold a URL or a header.
+    let ours = Targets::new().with_target("mcp_events", level.unwrap_or(LevelFilter::INFO));
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false)
+        .with_target(false);
+    let lines = match format {
+        LogFormat::Text => lines.with_ansi(console::colors_enabled_stderr()).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
+    let unless_hushed = dynamic_filter_fn(move |line, _| {
+        level.is_some() || *line.level() == Level::ERROR || !IS_HUSHED.load(Ordering::Relaxed)
+    });
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(unless_hushed)
+        .with(ours)
+        .init();
+}
+
+/// While hushed, only errors are logged, unless `MCP_EVENTS_LOG` asks for more.
+pub(crate) fn hush(is_hushed: bool) {
+    IS_HUSHED.store(is_hushed, Ordering::Relaxed);
+}

@@ -1,0 +1,471 @@
+//! Follows one subscription in any mode, passes each event on once, and resumes from its cursor after a loss.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::StatusCode;
+use jiff::Timestamp;
+use lru::LruCache;
+use mcp_events::webhook::Secret;
+use mcp_events_util::backoff::Backoff;
+use mcp_events_util::exit::{Failure, Result};
+use mcp_events_util::json::Members;
+use mcp_events_util::mask::Mask;
+use mcp_events_util::rpc;
+use mcp_events_util::terminal::plain;
+use parking_lot::Mutex;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use url::Url;
+
+use super::State;
+use super::inbox::{News, Outbox, Page};
+use crate::{CallError, Client, Exchange, TIMEOUT};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const MAX_PAUSE: Duration = Duration::from_secs(15);
+/// The floor that SEP-3415 asks of clients, so that a server cannot cause a tight loop.
+const MIN_POLL: Duration = Duration::from_secs(1);
+/// A server that keeps subscriptions in memory forgets them on a restart, and only a refresh mends that.
+const MAX_REFRESH: Duration = Duration::from_secs(60);
+const DEFAULT_HEARTBEAT_MS: u64 = 30_000;
+/// What servers tend to give in one poll, at most.
+const USUAL_PAGE: usize = 1000;
+/// Replay repeats only recent events.
+const REMEMBERED_IDS: NonZeroUsize = NonZeroUsize::new(10_000).unwrap();
+/// InternalError, and ResourceExhausted in both dialects.
+const PASSING_ERRORS: [i64; 3] = [rpc::INTERNAL_ERROR, -32013, -32025];
+
+pub(super) struct Follower {
+    client: Client,
+    arguments: Value,
+    pub(super) progress: Arc<Progress>,
+    state: State,
+    /// Whether the server has accepted the subscription since the start.
+    has_connected: bool,
+    backoff: Backoff,
+    /// The most events to ask for in a poll. `None` leaves it to the server.
+    page_size: Option<usize>,
+}
+
+/// What has arrived so far of one event type. The callback writes to it too.
+pub(super) struct Progress {
+    name: Arc<str>,
+    cursor: Mutex<Option<String>>,
+    seen: Mutex<LruCache<String, ()>>,
+    termination: Mutex<Option<Failure>>,
+    outbox: Outbox,
+    mask: Mask,
+    stop: CancellationToken,
+}
+
+/// Why events stopped coming.
+pub(super) enum Break {
+    Lost(Failure),
+    Refused(Failure),
+}
+
+type Step<T = ()> = std::result::Result<T, Break>;
+
+/// For reaching the server again.
+pub(super) fn backoff() -> Backoff {
+    Backoff::new(FIRST_PAUSE, MAX_PAUSE)
+}
+
+impl Follower {
+    pub(super) fn new(
+        client: Client,
+        arguments: Value,
+        progress: Progress,
+        state: State,
+        max_events: usize,
+    ) -> Self {
+        Self {
+            client,
+            arguments,
+            progress: Arc::new(progress),
+            state,
+            has_connected: false,
+            backoff: backoff(),
+            // Only the end of a page has a cursor, so a run should not end before it.
+            page_size: (max_events < USUAL_PAGE).then_some(max_events),
+        }
+    }
+
+    pub(super) async fn poll(mut self) -> Result {
+        let stop = self.progress.stop.clone();
+        self.persist(async |follower| {
+            stop.run_until_cancelled(follower.poll_once())
+                .await
+                .unwrap_or(Ok(()))
+        })
+        .await
+    }
+
+    pub(super) async fn push(mut self) -> Result {
+        let stop = self.progress.stop.clone();
+        self.persist(async |follower| {
+            stop.run_until_cancelled(follower.read_stream())
+                .await
+                .unwrap_or(Ok(()))
+        })
+        .await
+    }
+
+    pub(super) async fn webhook(mut self, url: &Url, secret: &Secret) -> Result {
+        let delivery = json!({ "mode": "webhook", "url": url, "secret": secret.expose() });
+        let result = self
+            .persist(async |follower| follower.refresh(&delivery).await)
+            .await;
+        if !self.has_connected || self.progress.termination.lock().is_some() {
+            return result;
+        }
+        let delivery = json!({ "mode": "webhook", "url": url });
+        let key = json!({ "name": &*self.progress.name, "arguments": self.arguments, "delivery": delivery });
+        let unsubscribed = self.client.call("events/unsubscribe", key).await;
+        match unsubscribed.and_then(|exchange| exchange.result().map(drop)) {
+            Ok(()) => tracing::info!("unsubscribed"),
+            Err(failure) => tracing::warn!(
+                "the subscription is left to expire: {}",
+                self.progress.mask.failure(failure)
+            ),
+        }
+        result
+    }
+
+    /// Repeats `step` until told to stop, connecting again after each loss.
+    async fn persist(&mut self, mut step: impl AsyncFnMut(&mut Self) -> Step) -> Result {
+        let progress = self.progress.clone();
+        while !progress.stop.is_cancelled() {
+            let (outcome, has_place) = (
+                step(self).await,
+                self.state.cursor(&progress.name).is_some(),
+            );
+            match outcome {
+                Ok(()) => {}
+                Err(Break::Lost(failure)) if self.has_connected || has_place => {
+                    tracing::warn!(
+                        "{}; trying again from the last cursor",
+                        progress.mask.failure(failure)
+                    );
+                    let reconnect = async {
+                        sleep(self.backoff.next_pause_with_jitter()).await;
+                        // A session of the handshake era dies with its server. If this fails, so does the next step.
+                        drop(self.client.connect().await);
+                    };
+                    progress.stop.run_until_cancelled(reconnect).await;
+                }
+                Err(Break::Refused(failure))
+                    if has_place && failure.to_string().to_lowercase().contains("cursor") =>
+                {
+                    let advice = "if the place in --state is another server's, delete that file to start from now";
+                    return Err(Failure::failed(format!(
+                        "{}; {advice}",
+                        progress.mask.failure(failure)
+                    )));
+                }
+                Err(Break::Refused(failure) | Break::Lost(failure)) => {
+                    return Err(progress.mask.failure(failure));
+                }
+            }
+        }
+        progress
+            .termination
+            .lock()
+            .as_ref()
+            .map_or(Ok(()), |failure| Err(progress.mask.failure(failure)))
+    }
+
+    async fn poll_once(&mut self) -> Step {
+        let (mut params, progress) = (self.params(), self.progress.clone());
+        if let Some(size) = self.page_size {
+            params["maxEvents"] = size.into();
+        }
+        let answer = match self
+            .client
+            .call_for_page("events/poll", params.clone())
+            .await
+        {
+            Ok(exchange) => accepted(&exchange)?,
+            Err(CallError::TooLarge(failure)) => {
+                self.page_size = Some(self.page_size.unwrap_or(USUAL_PAGE).div_ceil(10));
+                return Err(Break::Lost(failure));
+            }
+            Err(CallError::Other(failure)) => return Err(Break::Lost(failure)),
+        };
+        let events = match answer.get::<Option<Vec<Box<RawValue>>>>("events") {
+            None if answer.has("events") => {
+                return Err(Break::Lost(Failure::failed(
+                    "the server's events are no list",
+                )));
+            }
+            events => events.flatten().unwrap_or_default(),
+        };
+        let cursor = answer.get::<String>("cursor");
+        self.connected("poll", cursor.as_deref(), events.is_empty())?;
+
+        let mut page = Page::new();
+        if answer.get("truncated") == Some(true) {
+            page.push((progress.gap(), None));
+        }
+        // Only the answer's own cursor is a place to poll from.
+        for event in events {
+            match Members::parse(event.get()) {
+                Some(event) => page.push((progress.event(event), None)),
+                None => tracing::warn!(
+                    "the server gave an event that is no object: {}",
+                    progress.mask.failure(event)
+                ),
+            }
+        }
+        page.push((News::Nothing, cursor.clone()));
+        progress.pass_on(page).await;
+        if answer.get("hasMore") != Some(true) || json!(cursor) == params["cursor"] {
+            sleep(MIN_POLL.max(Duration::from_millis(
+                answer.get("nextPollMs").unwrap_or_default(),
+            )))
+            .await;
+        }
+        Ok(())
+    }
+
+    async fn read_stream(&mut self) -> Step {
+        let (lost, progress) = (
+            |cause| Break::Lost(Failure::failed(cause)),
+            self.progress.clone(),
+        );
+        let mut frames = match self
+            .client
+            .stream("events/stream", self.params())
+            .await
+            .map_err(Break::Lost)?
+        {
+            Ok(frames) => frames,
+            Err(exchange) => {
+                return accepted(&exchange).and(Err(lost("the server opened no stream")));
+            }
+        };
+        let mut patience = TIMEOUT;
+        loop {
+            let message = timeout(patience, frames.next_members())
+                .await
+                .map_err(|_| lost("the stream fell silent"))?;
+            let message = match message {
+                Ok(Some(message)) => message,
+                Ok(None) => return Err(lost("the stream ended")),
+                Err(error) => {
+                    let failure = Failure::failed(format!("the stream broke: {error}"));
+                    return Err(Break::Lost(failure));
+                }
+            };
+            let Some(method) = message.get::<String>("method") else {
+                accepted(&Exchange::new(
+                    frames.request,
+                    StatusCode::OK,
+                    message.line(),
+                ))?;
+                return Err(lost("the server closed the stream"));
+            };
+            let params = message.object("params");
+            let cursor = params.get::<String>("cursor");
+            let error = || params.raw("error").unwrap_or(RawValue::NULL).to_string();
+            let news = match method.trim_start_matches("notifications/events/") {
+                "active" => {
+                    let heartbeat = params.get("heartbeatMs").unwrap_or(DEFAULT_HEARTBEAT_MS);
+                    patience = MIN_POLL.max(Duration::from_millis(heartbeat) * 3);
+                    self.connected("push", cursor.as_deref(), true)?;
+                    if params.get("truncated") == Some(true) {
+                        progress.gap()
+                    } else if progress.cursor.lock().is_some() {
+                        // A server may give its latest cursor here, and replay after it.
+                        continue;
+                    } else {
+                        News::Nothing
+                    }
+                }
+                "event" => progress.event(params),
+                "heartbeat" => News::Nothing,
+                "error" => {
+                    tracing::warn!("the server reports {}", progress.mask.failure(error()));
+                    continue;
+                }
+                "terminated" => {
+                    progress.terminate(&error());
+                    return Ok(());
+                }
+                _ => continue,
+            };
+            progress.pass_on(vec![(news, cursor)]).await;
+        }
+    }
+
+    /// The call is not cancelled, since a subscribe that lands after the unsubscribe would be left behind.
+    async fn refresh(&mut self, delivery: &Value) -> Step {
+        let mut params = self.params();
+        params["delivery"] = delivery.clone();
+        let granted = accepted(
+            &self
+                .client
+                .call("events/subscribe", params)
+                .await
+                .map_err(Break::Lost)?,
+        )?;
+        if granted.get("truncated") == Some(true) {
+            self.progress
+                .outbox
+                .try_put(&self.progress.name, vec![(self.progress.gap(), None)]);
+        }
+        self.progress.move_to(granted.get("cursor").as_ref());
+        self.connected("webhook", None, false)?;
+        let expiry = granted.get::<Timestamp>("refreshBefore");
+        let left = expiry.map(|expiry| {
+            Duration::try_from(expiry.duration_since(Timestamp::now())).unwrap_or_default()
+        });
+        let pause = left.map_or(MAX_REFRESH, |left| {
+            (left / 2).clamp(FIRST_PAUSE, MAX_REFRESH)
+        });
+        self.progress.stop.run_until_cancelled(sleep(pause)).await;
+        Ok(())
+    }
+
+    fn params(&self) -> Value {
+        json!({ "name": &*self.progress.name, "arguments": self.arguments, "cursor": *self.progress.cursor.lock() })
+    }
+
+    /// `is_start` if no event comes before that cursor. It is then kept at once, whatever waits in the inbox.
+    fn connected(&mut self, mode: &str, cursor: Option<&str>, is_start: bool) -> Step {
+        let name = plain(&format!("{:?}", self.progress.name));
+        if self.backoff.failures() > 0 && self.has_connected {
+            tracing::info!("resumed {name}");
+        }
+        self.backoff.reset();
+        if std::mem::replace(&mut self.has_connected, true) {
+            return Ok(());
+        }
+        match cursor {
+            Some(cursor) if is_start => self
+                .state
+                .begin(&self.progress.name, cursor)
+                .map_err(Break::Refused)?,
+            None if self.state.is_kept() => {
+                tracing::warn!(
+                    "{name} has no cursors, so its events are missed while the watch is not connected"
+                );
+            }
+            _ => {}
+        }
+        tracing::info!("watching {name} by {mode}");
+        Ok(())
+    }
+}
+
+impl Progress {
+    pub(super) fn new(
+        name: String,
+        cursor: Option<String>,
+        outbox: Outbox,
+        mask: Mask,
+        stop: CancellationToken,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            cursor: Mutex::new(cursor),
+            seen: Mutex::new(LruCache::sparse(REMEMBERED_IDS)),
+            termination: Mutex::default(),
+            outbox,
+            mask,
+            stop,
+        }
+    }
+
+    /// False if there is no room for it, and so it must come again.
+    pub(super) fn take_webhook(&self, message: &Value, line: String) -> bool {
+        let id = message["eventId"].as_str();
+        let news = match message["type"].as_str() {
+            Some("terminated") => {
+                self.terminate(&message["error"].to_string());
+                return true;
+            }
+            Some("gap") => self.gap(),
+            _ if id.is_some_and(|id| self.seen.lock().contains(id)) => News::Nothing,
+            _ => News::Event(line),
+        };
+        if !self.outbox.try_put(&self.name, vec![(news, None)]) {
+            return false;
+        }
+        if let Some(id) = id {
+            self.seen.lock().put(id.to_owned(), ());
+        }
+        self.move_to(message["cursor"].as_str().map(str::to_owned).as_ref());
+        true
+    }
+
+    fn event(&self, mut event: Members) -> News {
+        let id = event.get::<String>("eventId");
+        if id.is_some_and(|id| self.seen.lock().put(id, ()).is_some()) {
+            return News::Nothing;
+        }
+        event.remove("_meta");
+        News::Event(plain(&event.line()))
+    }
+
+    fn gap(&self) -> News {
+        tracing::warn!(
+            "there is a gap in {}: the server skipped some events, which will not come",
+            plain(&self.name)
+        );
+        News::Gap
+    }
+
+    async fn pass_on(&self, mut page: Page) {
+        page.retain(|(news, cursor)| {
+            self.move_to(cursor.as_ref()) || !matches!(news, News::Nothing)
+        });
+        if !page.is_empty() {
+            self.outbox.put(&self.name, page).await;
+        }
+    }
+
+    /// Whether it has moved.
+    fn move_to(&self, cursor: Option<&String>) -> bool {
+        cursor.is_some_and(|cursor| {
+            self.cursor.lock().replace(cursor.clone()).as_ref() != Some(cursor)
+        })
+    }
+
+    fn terminate(&self, error: &str) {
+        let failure = Failure::failed(format!(
+            "the server ended the subscription to {}: {error}",
+            self.name
+        ));
+        *self.termination.lock() = Some(failure);
+        self.stop.cancel();
+    }
+}
+
+/// The result, with its values as they were written.
+pub(super) fn accepted(exchange: &Exchange) -> Step<Members> {
+    if let Some(result) = Members::parse(&exchange.text).and_then(|answer| answer.get("result")) {
+        return Ok(result);
+    }
+    let is_passing = exchange.status.is_server_error()
+        || matches!(
+            exchange.status,
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::NOT_FOUND
+        )
+        || exchange
+            .code()
+            .is_some_and(|code| PASSING_ERRORS.contains(&code));
+    let failure = exchange
+        .result()
+        .err()
+        .unwrap_or_else(|| Failure::failed("the server's result is no object"));
+    Err(if is_passing {
+        Break::Lost(failure)
+    } else {
+        Break::Refused(failure)
+    })
+}

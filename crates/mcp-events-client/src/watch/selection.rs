@@ -1,0 +1,133 @@
+//! Which of a server's event types the names and patterns mean.
+
+use mcp_events_util::exit::{Failure, Result};
+use mcp_events_util::terminal::plain;
+use serde_json::Value;
+
+use crate::Mode;
+
+/// Each with the first of `modes` that it offers. A pattern passes over the types that cannot be watched as asked.
+pub(super) fn choose(
+    listed: &[Value],
+    wanted: &[String],
+    arguments: &Value,
+    modes: &[Mode],
+) -> Result<Vec<(String, Mode)>> {
+    let names = Vec::from_iter(listed.iter().filter_map(|it| it["name"].as_str()));
+    let mut chosen = Vec::<(String, Mode)>::new();
+    for pattern in wanted {
+        let is_pattern = pattern.contains('*');
+        // A digest repeats the events of another type, so only a pattern that asks for digests gets them.
+        let is_digest = |name: &str| {
+            name.strip_suffix(".digest")
+                .is_some_and(|it| names.contains(&it))
+        };
+        let (mut is_found, mut passed_over) = (false, Vec::new());
+        for event_type in listed {
+            let name = event_type["name"].as_str().unwrap_or_default();
+            if !matches(pattern, name) || (is_digest(name) && !pattern.ends_with("digest")) {
+                continue;
+            }
+            let Some(&mode) = modes.iter().find(|mode| mode.is_offered_by(event_type)) else {
+                let advice = if modes.len() == 1 {
+                    "see --mode"
+                } else {
+                    "--state needs push or poll"
+                };
+                passed_over.push(format!(
+                    "{name} is delivered only by {}; {advice}",
+                    event_type["delivery"]
+                ));
+                continue;
+            };
+            if let Some(misfit) =
+                misfit(&event_type["inputSchema"], arguments).filter(|_| is_pattern)
+            {
+                passed_over.push(format!("{name} {misfit}"));
+                continue;
+            }
+            is_found = true;
+            if chosen.iter().all(|(it, _)| it != name) {
+                chosen.push((name.into(), mode));
+            }
+        }
+        match (is_found, passed_over.is_empty()) {
+            (true, _) => passed_over
+                .iter()
+                .for_each(|cause| tracing::warn!("not watched: {}", plain(cause))),
+            (false, false) => return Err(Failure::failed(passed_over.join("; "))),
+            (false, true) => {
+                return Err(Failure::failed(format!(
+                    "the server lists no event type {pattern:?} for this token; it lists {}",
+                    Value::from(names)
+                )));
+            }
+        }
+    }
+    Ok(chosen)
+}
+
+/// `*` stands for any text.
+fn matches(pattern: &str, name: &str) -> bool {
+    let Some((first, rest)) = pattern.split_once('*') else {
+        return pattern == name;
+    };
+    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let between = name
+        .strip_prefix(first)
+        .and_then(|it| it.strip_suffix(last));
+    let after_each = |between| {
+        middle
+            .split('*')
+            .try_fold(between, |rest: &str, part| Some(rest.split_once(part)?.1))
+    };
+    between.and_then(after_each).is_some()
+}
+
+/// Leaving out an argument for the types that lack it would let through what the user meant to keep out.
+fn misfit(schema: &Value, arguments: &Value) -> Option<String> {
+    let mut given = arguments
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(name, _)| name);
+    if let Some(name) = given.find(|name| schema["properties"].get(name).is_none()) {
+        return Some(format!("has no argument {name:?}"));
+    }
+    let mut required = schema["required"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str);
+    let name = required.find(|name| arguments.get(name).is_none())?;
+    Some(format!("needs the argument {name:?}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::matches;
+
+    #[test]
+    fn a_star_stands_for_any_text_and_nothing_else_is_special() {
+        for pattern in [
+            "*",
+            "git*",
+            "*.opened",
+            "g*.issue.*d",
+            "github.issue.opened*",
+            "github.issue.opened",
+        ] {
+            assert!(matches(pattern, "github.issue.opened"), "{pattern}");
+        }
+        for pattern in [
+            "",
+            "github",
+            "*.issue",
+            "github.*.issue.*",
+            "git?ub.*",
+            "github.issue.o*.opened",
+        ] {
+            assert!(!matches(pattern, "github.issue.opened"), "{pattern}");
+        }
+    }
+}

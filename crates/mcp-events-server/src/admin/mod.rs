@@ -1,0 +1,132 @@
+//! The private listener: its routes, and who may call them.
+
+mod inspect;
+mod open;
+mod openapi;
+mod operate;
+mod publish;
+mod query;
+mod route;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::FromRequestParts;
+use http::StatusCode;
+use http::header::AUTHORIZATION;
+use http::request::Parts;
+use mcp_events::Events;
+use mcp_events::report::RefusalKind;
+
+use self::route::Route;
+use super::auth::{Auth, Role};
+use super::intake::Intake;
+use super::problem::Problem;
+use super::sources::Sources;
+
+#[derive(Clone)]
+struct Admin {
+    events: Events,
+    auth: Auth,
+    sources: Sources,
+    publishes: Arc<Intake>,
+}
+
+pub(super) fn router(events: &Events, auth: &Auth, sources: &Sources) -> Router {
+    let mut router = super::dashboard::assets();
+    for route in routes() {
+        router = router.route(route.path, route.handler);
+    }
+    let publishes = Arc::new(Intake::new(publish::LIMITS));
+    let admin = Admin {
+        events: events.clone(),
+        auth: auth.clone(),
+        sources: sources.clone(),
+        publishes,
+    };
+    router
+        .fallback(Problem::no_route)
+        .method_not_allowed_fallback(Problem::wrong_method)
+        .with_state(admin)
+}
+
+fn routes() -> Vec<Route> {
+    [
+        publish::routes(),
+        inspect::routes(),
+        operate::routes(),
+        open::routes(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}
+
+/// Proof of the admin token or the publish token.
+struct Publisher;
+/// Proof of the admin token, or for a GET, of the read token.
+struct Operator;
+
+impl FromRequestParts<Admin> for Publisher {
+    type Rejection = Problem;
+
+    async fn from_request_parts(head: &mut Parts, admin: &Admin) -> Result<Self, Problem> {
+        let (problem, cause) = match role(head, admin) {
+            Ok(Role::Operator | Role::Publisher) => return Ok(Self),
+            Ok(Role::Reader) => (Problem::new(StatusCode::FORBIDDEN, ONLY_READS), ONLY_READS),
+            Err(problem) => (
+                problem,
+                "its token is neither admin.token nor admin.publish_token",
+            ),
+        };
+        admin.events.record_refusal(RefusalKind::Publish, cause);
+        Err(problem)
+    }
+}
+
+impl FromRequestParts<Admin> for Operator {
+    type Rejection = Problem;
+
+    async fn from_request_parts(head: &mut Parts, admin: &Admin) -> Result<Self, Problem> {
+        let refusal = match role(head, admin)? {
+            Role::Operator => return Ok(Self),
+            Role::Reader if head.method.is_safe() => return Ok(Self),
+            Role::Reader => ONLY_READS,
+            Role::Publisher => "the publish token can only publish",
+        };
+        Err(Problem::new(StatusCode::FORBIDDEN, refusal))
+    }
+}
+
+const ONLY_READS: &str = "the read token can only read";
+
+fn role(head: &Parts, admin: &Admin) -> Result<Role, Problem> {
+    let credentials = head
+        .headers
+        .get(AUTHORIZATION)
+        .and_then(|value| value.to_str().ok()?.split_once(' '));
+    let token = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let role = token.and_then(|(_, token)| admin.auth.role(token.trim()));
+    role.ok_or_else(|| {
+        Problem::new(
+            StatusCode::UNAUTHORIZED,
+            "send admin.token, as Authorization: Bearer",
+        )
+    })
+}
+
+/// serde would also read a struct from an array, which no caller means.
+fn parse<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
+    if !body.trim_ascii_start().starts_with(b"{") {
+        return Err(Problem::malformed("expected a JSON object"));
+    }
+    serde_json::from_slice(body).map_err(|error| {
+        // Tracking the path costs time, so it is done only to explain a failure.
+        let explained = serde_path_to_error::deserialize::<_, T>(
+            &mut serde_json::Deserializer::from_slice(body),
+        );
+        explained
+            .err()
+            .map_or_else(|| Problem::malformed(error), Problem::malformed)
+    })
+}

@@ -1,0 +1,175 @@
+//! Every credential that the server takes: static tokens, links, OAuth tokens and the admin's.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use mcp_events::oauth::is_oauth;
+use mcp_events::oauth::{self, Issuer};
+use mcp_events::{Authenticator, Caller, Denial, StaticTokens};
+use mcp_events_util::exit::{self, Failure};
+use parking_lot::RwLock;
+use prometheus::core::Collector;
+use prometheus::{IntGauge, TextEncoder};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Admin, Config, OAuth, Token};
+
+/// What a token may do on the admin listener.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Operator,
+    Publisher,
+    Reader,
+}
+
+/// What a token of the OAuth issuer needs in order to sign in.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SignInRule {
+    /// Whether `allow` is `everyone`.
+    pub allow_everyone: bool,
+    /// The scopes that every token needs.
+    pub required_scopes: Vec<String>,
+}
+
+impl SignInRule {
+    pub fn of(settings: &oauth::Settings) -> Self {
+        Self {
+            allow_everyone: settings.allow_everyone,
+            required_scopes: settings.required_scopes.clone(),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Auth {
+    tokens: Arc<RwLock<Tokens>>,
+    issuer: Option<Issuer>,
+    sign_in_rule: Arc<RwLock<Option<SignInRule>>>,
+}
+
+struct Tokens {
+    bearer: StaticTokens,
+    links: StaticTokens,
+    admins: Vec<(Role, StaticTokens)>,
+}
+
+impl Tokens {
+    fn new(tokens: &[Token], admin: Option<&Admin>) -> Self {
+        let callers = |only_links: bool| {
+            let tokens = tokens.iter().filter(|token| token.link || !only_links);
+            tokens
+                .map(|token| (&token.token, token.caller.clone()))
+                .collect()
+        };
+        let mut admins = Vec::new();
+        if let Some(admin) = admin {
+            for (role, tokens) in [
+                (Role::Operator, std::slice::from_ref(&admin.token)),
+                (Role::Operator, &admin.further_tokens),
+                (Role::Publisher, &admin.publish_tokens),
+                (Role::Reader, admin.read_token.as_slice()),
+            ] {
+                let tokens = tokens.iter().map(|token| (token, Caller::new("admin")));
+                admins.push((role, tokens.collect()));
+            }
+        }
+        Self {
+            bearer: callers(false),
+            links: callers(true),
+            admins,
+        }
+    }
+}
+
+impl Auth {
+    /// `resource` is the audience that OAuth tokens need, unless the config names another.
+    pub(super) fn new(config: &Config, resource: &str) -> exit::Result<Self> {
+        let auth = Self::of_subscribers(&[], config.oauth.as_ref(), resource)?;
+        auth.set(config);
+        Ok(auth)
+    }
+
+    pub fn of_subscribers(
+        tokens: &[Token],
+        oauth: Option<&OAuth>,
+        resource: &str,
+    ) -> exit::Result<Self> {
+        let issuer = oauth.map(|oauth| Issuer::new(oauth.settings.clone(), resource));
+        Ok(Self {
+            tokens: Arc::new(RwLock::new(Tokens::new(tokens, None))),
+            issuer: issuer.transpose().map_err(Failure::failed)?,
+            sign_in_rule: Arc::new(RwLock::new(oauth.map(|it| SignInRule::of(&it.settings)))),
+        })
+    }
+
+    /// Takes what a reload changes: the tokens, and who the issuer may admit.
+    pub(super) fn set(&self, config: &Config) {
+        *self.tokens.write() = Tokens::new(&config.tokens, Some(&config.admin));
+        if let Some((issuer, oauth)) = self.issuer.as_ref().zip(config.oauth.as_ref()) {
+            issuer.set_allow(oauth.settings.allow.as_ref());
+            if let Some(rule) = &mut *self.sign_in_rule.write() {
+                rule.allow_everyone = oauth.settings.allow_everyone;
+            }
+        }
+    }
+
+    /// `None` if there is no issuer.
+    pub(super) fn sign_in_rule(&self) -> Option<SignInRule> {
+        self.sign_in_rule.read().clone()
+    }
+
+    pub(super) fn link(&self, token: &str) -> Option<Caller> {
+        self.tokens.read().links.get(token).cloned()
+    }
+
+    pub(super) fn role(&self, token: &str) -> Option<Role> {
+        let tokens = self.tokens.read();
+        let found = tokens.admins.iter().find(|(_, it)| it.get(token).is_some());
+        found.map(|&(role, _)| role)
+    }
+
+    pub(super) fn metrics(&self) -> String {
+        const NAME: &str = "mcp_events_issuer_up";
+        const HELP: &str = "0 if the latest request to the OAuth issuer failed, and else 1.";
+        let Some(issuer) = &self.issuer else {
+            return String::new();
+        };
+        let is_up = IntGauge::new(NAME, HELP).expect("the name is valid");
+        is_up.set(issuer.is_up().into());
+        TextEncoder
+            .encode_to_string(&is_up.collect())
+            .unwrap_or_default()
+    }
+}
+
+#[async_trait]
+impl Authenticator for Auth {
+    async fn authenticate(&self, token: &str) -> Result<Caller, Denial> {
+        let caller = self.tokens.read().bearer.get(token).cloned();
+        match (caller, &self.issuer) {
+            (Some(caller), _) => Ok(caller),
+            (None, Some(issuer)) => issuer.authenticate(token).await,
+            (None, None) => Err(Denial::Faulty("it is not one of auth.tokens".into())),
+        }
+    }
+
+    fn recheck(&self, caller: &Caller) -> Option<Caller> {
+        if is_oauth(caller) {
+            self.issuer.as_ref()?.recheck(caller)
+        } else {
+            self.tokens.read().bearer.recheck(caller)
+        }
+    }
+
+    fn fingerprint(&self) -> String {
+        let issuer = self.issuer.as_ref().map(Issuer::fingerprint);
+        self.tokens.read().bearer.fingerprint() + &issuer.unwrap_or_default()
+    }
+
+    fn has_tenants(&self) -> bool {
+        self.tokens.read().bearer.has_tenants()
+            || self.issuer.as_ref().is_some_and(Issuer::has_tenants)
+    }
+}

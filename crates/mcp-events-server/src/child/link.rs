@@ -1,0 +1,361 @@
+//! JSON-RPC with one life of the child. Every request gets an id of ours, so callers' own ids never meet.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use mcp_events_client::{HANDSHAKE_VERSION, VERSION};
+use mcp_events_util::json::{self, Members};
+use mcp_events_util::mask::Mask;
+use mcp_events_util::program;
+use mcp_events_util::rpc;
+use parking_lot::Mutex;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use tokio::io::{AsyncWriteExt, BufReader};
+use tokio::process::{ChildStdin, ChildStdout};
+use tokio::sync::mpsc::error::TrySendError;
+use tokio::sync::{mpsc, oneshot};
+
+/// Of one message from the child.
+const MAX_LINE: usize = 32 << 20;
+/// Lines that wait for the child to read them. Further requests wait in their own tasks.
+const OUTGOING: usize = 32;
+/// A caller that reads slowly misses the progress past this, and holds up nobody.
+const PROGRESS: usize = 256;
+/// What a stateless request says of its own client, which the child never meets.
+const RESERVED: &str = "io.modelcontextprotocol/";
+
+pub struct Link {
+    outgoing: mpsc::Sender<String>,
+    /// By our id. `None` once the child has gone.
+    waiting: Mutex<Option<HashMap<u64, Waiter>>>,
+    last_id: AtomicU64,
+    greeting: OnceLock<Greeting>,
+}
+
+struct Greeting {
+    /// The result of `initialize`, or of `server/discover`.
+    result: Value,
+    is_stateless: bool,
+}
+
+struct Waiter {
+    progress: mpsc::Sender<Members>,
+    answer: oneshot::Sender<Members>,
+}
+
+/// A request under way. Dropping it before its answer cancels it.
+pub struct Call {
+    link: Arc<Link>,
+    id: u64,
+    is_sent: bool,
+    /// The caller's own.
+    progress_token: Option<Box<RawValue>>,
+    progress: mpsc::Receiver<Members>,
+    answer: oneshot::Receiver<Members>,
+}
+
+/// A whole JSON-RPC message. An answer still has our id.
+pub enum Reply {
+    Progress(Members),
+    Answer(Members),
+}
+
+impl Link {
+    /// The future carries the messages, until the child closes its stdout.
+    pub(super) fn over(
+        mut stdin: ChildStdin,
+        stdout: ChildStdout,
+        mask: Mask,
+    ) -> (Arc<Self>, impl Future<Output = ()>) {
+        let (outgoing, mut lines) = mpsc::channel::<String>(OUTGOING);
+        let link = Arc::new(Self {
+            outgoing,
+            waiting: Mutex::new(Some(HashMap::new())),
+            last_id: AtomicU64::new(0),
+            greeting: OnceLock::new(),
+        });
+        let write = async move {
+            while let Some(line) = lines.recv().await {
+                // It fails only if the child is going, which the reader will see.
+                stdin
+                    .write_all((line + "\n").as_bytes())
+                    .await
+                    .unwrap_or_default();
+            }
+        };
+        let read = link.clone().read(stdout, mask);
+        let exchange = async {
+            tokio::select! {
+                () = write => {}
+                () = read => {}
+            }
+        };
+        (link, exchange)
+    }
+
+    /// The error is the rest of a sentence about the child.
+    pub(super) async fn shake_hands(self: &Arc<Self>) -> Result<(), String> {
+        let mut params = Members::default();
+        params.set("protocolVersion", HANDSHAKE_VERSION);
+        params.set("capabilities", &json!({}));
+        params.set("clientInfo", &identity());
+        let greeting = match self.ask("initialize", params).await {
+            Ok(result) => {
+                let ready = json!({ "jsonrpc": "2.0", "method": "notifications/initialized" });
+                self.send(ready.to_string());
+                Greeting {
+                    result,
+                    is_stateless: false,
+                }
+            }
+            Err(refusal) => {
+                let mut params = Members::default();
+                params.set("_meta", &stateless(Members::default()));
+                let result = self.ask("server/discover", params).await;
+                let result = result.map_err(|_| format!("refused initialize: it {refusal}"))?;
+                Greeting {
+                    result,
+                    is_stateless: true,
+                }
+            }
+        };
+        self.greeting.get_or_init(|| greeting);
+        Ok(())
+    }
+
+    /// What the child said of itself.
+    pub(crate) fn greeting(&self) -> &Value {
+        self.greeting.get().map_or(&Value::Null, |it| &it.result)
+    }
+
+    /// The error is the rest of a sentence about the child. It may be cancelled.
+    pub async fn ask(self: &Arc<Self>, method: &str, params: Members) -> Result<Value, String> {
+        let Some(Reply::Answer(answer)) = self.call(method, params).await.next().await else {
+            return Err("ended before it answered".into());
+        };
+        match answer.raw("result") {
+            Some(result) => json::parse(result.get())
+                .map_err(|error| format!("gave an answer that cannot be read: {error}")),
+            None => Err(format!(
+                "answered {}",
+                answer.raw("error").unwrap_or(RawValue::NULL)
+            )),
+        }
+    }
+
+    /// It may be cancelled.
+    pub async fn call(self: &Arc<Self>, method: &str, mut params: Members) -> Call {
+        let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
+        let mut progress_token = None;
+        if let Some(greeting) = self.greeting.get() {
+            let mut meta = params.object("_meta");
+            meta.retain(|name| !name.starts_with(RESERVED));
+            progress_token = meta.remove("progressToken").filter(|it| it.get() != "null");
+            if progress_token.is_some() {
+                meta.set("progressToken", &id);
+            }
+            if greeting.is_stateless {
+                meta = stateless(meta);
+            }
+            params.remove("_meta");
+            if !meta.is_empty() {
+                params.set("_meta", &meta);
+            }
+        }
+        let ((progress_sender, progress), (answer_sender, answer)) =
+            (mpsc::channel(PROGRESS), oneshot::channel());
+        if let Some(waiting) = &mut *self.waiting.lock() {
+            waiting.insert(
+                id,
+                Waiter {
+                    progress: progress_sender,
+                    answer: answer_sender,
+                },
+            );
+        }
+        let mut call = Call {
+            link: self.clone(),
+            id,
+            is_sent: false,
+            progress_token,
+            progress,
+            answer,
+        };
+        let mut request = Members::default();
+        request.set("jsonrpc", "2.0");
+        request.set("id", &id);
+        request.set("method", method);
+        request.set("params", &params);
+        call.is_sent = self.outgoing.send(request.line()).await.is_ok();
+        call
+    }
+
+    /// Every request under way, and any later one, gets no answer.
+    pub(super) fn close(&self) {
+        *self.waiting.lock() = None;
+    }
+
+    /// It does not wait for the child to read.
+    fn send(&self, line: String) {
+        if let Err(TrySendError::Full(line)) = self.outgoing.try_send(line) {
+            let outgoing = self.outgoing.clone();
+            tokio::spawn(async move { outgoing.send(line).await });
+        }
+    }
+
+    async fn read(self: Arc<Self>, stdout: ChildStdout, mask: Mask) {
+        let mut stdout = BufReader::with_capacity(64 << 10, stdout);
+        while let Some(line) = program::read_line(&mut stdout, MAX_LINE).await {
+            if line.is_cut {
+                self.refuse(&line.text, &format!("is over {} MiB", MAX_LINE >> 20));
+                continue;
+            }
+            // A banner may have no line end of its own.
+            let starts = line.text.match_indices("{\"").map(|(at, _)| at).take(3);
+            let mut messages = [0]
+                .into_iter()
+                .chain(starts)
+                .filter_map(|at| Members::parse(&line.text[at..]));
+            match messages.find(|message| message.has("jsonrpc")) {
+                Some(message) => self.receive(message),
+                None if line.text.is_empty() => {}
+                None if line.text.contains("\"jsonrpc\"") => self.refuse(&line.text, "is not JSON"),
+                None => tracing::info!("upstream, on stdout: {}", mask.clean(&line.text)),
+            }
+        }
+    }
+
+    fn receive(&self, message: Members) {
+        match (
+            message.get::<String>("method").as_deref(),
+            message.get::<Value>("id"),
+        ) {
+            (None, Some(id)) => {
+                if let Some(waiter) = id
+                    .as_u64()
+                    .and_then(|id| self.waiting.lock().as_mut()?.remove(&id))
+                {
+                    waiter.answer.send(message).unwrap_or_default();
+                }
+            }
+            (Some("ping"), Some(id)) => self.send(rpc::success(&id, &json!({})).line()),
+            // Sampling, roots and elicitation. A request does not say whose call it is for.
+            (Some(_), Some(id)) => self.send(rpc::method_not_found(&id).line()),
+            (Some("notifications/progress"), None) => {
+                let id = message.object("params").get::<u64>("progressToken");
+                let waiting = self.waiting.lock();
+                if let Some(waiter) = id.and_then(|id| waiting.as_ref()?.get(&id)) {
+                    waiter.progress.try_send(message).unwrap_or_default();
+                }
+            }
+            // Nor does any other notification, and it could show one caller's doings to another.
+            _ => {}
+        }
+    }
+
+    /// Gives the call that this line would have answered an error in its place.
+    fn refuse(&self, line: &str, problem: &str) {
+        let cause = format!("The upstream sent a message that {problem}");
+        tracing::warn!("{cause}, which was dropped");
+        self.receive(rpc::failure(&id_in(line), rpc::INTERNAL_ERROR, &cause));
+    }
+}
+
+/// The id of an answer that cannot be parsed. It stands before the result, or after it at the very end.
+pub(super) fn id_in(line: &str) -> Option<u64> {
+    let (_, members) = line.split_once('{')?;
+    // Only what lies outside every nested value is the message's own.
+    let before = members.split(['{', '[']).next()?;
+    if !before.contains("\"result\"") && !before.contains("\"error\"") {
+        return None;
+    }
+    if let Some(id) = id_among(before) {
+        return Some(id);
+    }
+    let (_, after) = members.strip_suffix('}')?.rsplit_once(['}', ']'])?;
+    id_among(after)
+}
+
+fn id_among(members: &str) -> Option<u64> {
+    let (_, rest) = members.split_once("\"id\"")?;
+    rest.trim_start_matches([':', ' '])
+        .split([',', '}', ' '])
+        .next()?
+        .parse()
+        .ok()
+}
+
+impl Call {
+    pub(crate) fn wants_progress(&self) -> bool {
+        self.progress_token.is_some()
+    }
+
+    /// `None` if the child has gone. It may be cancelled, and must not be called after the answer.
+    pub async fn next(&mut self) -> Option<Reply> {
+        // Its sender goes when the answer comes, so all progress is read first.
+        while let Some(mut message) = self.progress.recv().await {
+            if let Some(token) = &self.progress_token {
+                let mut params = message.object("params");
+                params.set("progressToken", token);
+                message.set("params", &params);
+                return Some(Reply::Progress(message));
+            }
+        }
+        (&mut self.answer).await.ok().map(Reply::Answer)
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        let waiter = self
+            .link
+            .waiting
+            .lock()
+            .as_mut()
+            .and_then(|it| it.remove(&self.id));
+        if waiter.is_some() && self.is_sent {
+            let params = json!({ "requestId": self.id });
+            let cancellation =
+                json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": params });
+            self.link.send(cancellation.to_string());
+        }
+    }
+}
+
+fn identity() -> Value {
+    json!({ "name": "mcp-events", "version": env!("CARGO_PKG_VERSION") })
+}
+
+fn stateless(mut meta: Members) -> Members {
+    meta.set("io.modelcontextprotocol/protocolVersion", VERSION);
+    meta.set("io.modelcontextprotocol/clientInfo", &identity());
+    meta.set("io.modelcontextprotocol/clientCapabilities", &json!({}));
+    meta
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_answers_own_id_is_taken_from_a_line_that_is_not_json() {
+        for (line, id) in [
+            (
+                r#"{"jsonrpc":"2.0","id":7,"result":{"id":1,"n":NaN}}"#,
+                Some(7),
+            ),
+            (
+                r#"{"error": {"id": 1, "n": NaN}, "id": 7, "jsonrpc": "2.0"}"#,
+                Some(7),
+            ),
+            (r#"{"jsonrpc":"2.0","result":{"n":NaN,"id":1}}"#, None),
+            (r#"{"method":"log","params":{"id":1,"error":NaN}}"#, None),
+            (r#"{"params":{"result":NaN,"id":1},"method":"log"}"#, None),
+            (r#"{"id":1,"method":"ask","params":{"result":NaN}}"#, None),
+        ] {
+            assert_eq!(id_in(line), id, "{line}");
+        }
+    }
+}

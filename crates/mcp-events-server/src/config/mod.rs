@@ -1,0 +1,332 @@
+//! `mcp-events.toml`: reading it, and checking it whole before anything starts.
+
+mod auth;
+mod document;
+mod events;
+mod file;
+mod outline;
+mod polls;
+mod programs;
+mod sources;
+pub mod starter;
+mod values;
+
+use std::path::Path;
+
+use mcp_events::{Catalog, Dialect, Settings};
+use mcp_events_sources::Source;
+use mcp_events_util::exit::Result;
+use url::Url;
+
+pub(crate) use self::auth::Hook;
+pub use self::auth::{OAuth, Token};
+use self::document::{Document, is_one_host};
+use self::file::File;
+pub use self::outline::{Addresses, Outline};
+pub(crate) use self::programs::UpstreamConfig;
+pub use self::programs::secret_variables;
+use self::values::{All, Concealed, Tools};
+
+const LISTEN: &str = "127.0.0.1:8080";
+
+/// It has no `Debug`, because it is full of secrets.
+#[derive(Clone)]
+pub struct Config {
+    pub listen: String,
+    pub public_url: Option<Url>,
+    pub(crate) allowed_origins: Vec<Url>,
+    pub store: String,
+    pub secret_key: Option<String>,
+    pub(crate) previous_secret_key: Option<String>,
+    pub dialect: Option<Dialect>,
+    pub(crate) client_dialects: Vec<(String, Dialect)>,
+    pub(crate) request_bytes: Option<usize>,
+    pub upstream: Option<UpstreamConfig>,
+    /// `None` is all that the upstream has.
+    pub(crate) upstream_tools: Option<Vec<String>>,
+    pub(crate) forward_authorization: bool,
+    pub admin: Admin,
+    pub tokens: Vec<Token>,
+    pub oauth: Option<OAuth>,
+    pub(crate) hook: Option<Hook>,
+    pub settings: Settings,
+    pub catalog: Catalog,
+    pub sources: Vec<Source>,
+}
+
+#[derive(Clone)]
+pub struct Admin {
+    pub listen: String,
+    pub token: String,
+    /// Admin tokens that are in no file.
+    pub further_tokens: Vec<String>,
+    pub publish_tokens: Vec<String>,
+    pub(crate) read_token: Option<String>,
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self> {
+        Self::load_at(path, None)
+    }
+
+    /// With a `public_url`, the file's own is not looked at.
+    pub fn load_at(path: &Path, public_url: Option<&Url>) -> Result<Self> {
+        let document = Document::read(path)?;
+        let file: File = document.parse()?;
+        let admin = document.admin(&file.admin)?;
+        if file.auth.tokens.is_empty() && file.auth.oauth.is_none() {
+            return Err(document.wrong(
+                "auth",
+                "has no way to sign in; add [[auth.tokens]] or [auth.oauth]",
+            ));
+        }
+        let secret_key = document.key("secret_key", &file.secret_key)?;
+        let previous_secret_key = document.key("previous_secret_key", &file.previous_secret_key)?;
+        if previous_secret_key.is_some()
+            && (secret_key.is_none() || secret_key == previous_secret_key)
+        {
+            let advice = "needs a new secret_key; make one with `openssl rand -base64 32`";
+            return Err(document.wrong("previous_secret_key", advice));
+        }
+        let store = document
+            .optional("store", &file.store)?
+            .unwrap_or_else(|| "data/events.db".into());
+        // SQLAlchemy's URLs name a driver too, as in `postgresql+asyncpg://`.
+        let scheme = store
+            .split_once("://")
+            .and_then(|(scheme, _)| scheme.split('+').next());
+        let store = match scheme {
+            None => document.path(&store).to_string_lossy().into_owned(),
+            Some("postgres" | "postgresql") if secret_key.is_some() => store,
+            Some("postgres" | "postgresql") => {
+                let advice = "is PostgreSQL, so add secret_key, the same on every node; make one with `openssl rand -base64 32`";
+                return Err(document.wrong("store", advice));
+            }
+            Some(_) => {
+                return Err(document.wrong(
+                    "store",
+                    "must be the path of a SQLite file, or a postgres:// URL",
+                ));
+            }
+        };
+        let settings = document.settings(&file)?;
+        let upstream = document.upstream(&file)?;
+        let (catalog, sources) =
+            document.catalog(file.events, file.sources, &file.auth, upstream.as_ref())?;
+        Ok(Self {
+            settings,
+            listen: document.address("listen", &file.listen, LISTEN)?,
+            public_url: match public_url {
+                Some(url) => Some(url.clone()),
+                None => document.public_url(&file.public_url)?,
+            },
+            allowed_origins: document.allowed_origins(&file.allowed_origins)?,
+            store,
+            secret_key,
+            previous_secret_key,
+            dialect: file.dialect,
+            client_dialects: file.client_dialects.into_iter().collect(),
+            request_bytes: file.limits.request_bytes,
+            upstream,
+            upstream_tools: match file.upstream_tools {
+                Some(Tools::Named(names)) => Some(names),
+                Some(Tools::All(All::All)) | None => None,
+            },
+            forward_authorization: file.forward_authorization,
+            admin,
+            tokens: document.tokens(&file.auth.tokens)?,
+            oauth: file
+                .auth
+                .oauth
+                .map(|oauth| document.oauth(oauth))
+                .transpose()?,
+            hook: file
+                .auth
+                .hook
+                .as_ref()
+                .map(|hook| document.hook(hook))
+                .transpose()?,
+            catalog,
+            sources,
+        })
+    }
+}
+
+/// The file's JSON Schema, in the draft that TOML editors know best.
+pub fn schema() -> schemars::Schema {
+    schemars::generate::SchemaSettings::draft07()
+        .into_generator()
+        .into_root_schema_for::<File>()
+}
+
+impl Admin {
+    /// Reads only this key, so that a command that talks to a server needs none of its other secrets.
+    pub fn listen_in(path: &Path) -> Result<String> {
+        Ok(Self::needing(path, |key| key == "admin.listen")?.listen)
+    }
+
+    /// The same for `admin.token`.
+    pub fn token_in(path: &Path) -> Result<String> {
+        Ok(Self::needing(path, |key| key == "admin.token")?.token)
+    }
+
+    fn needing(path: &Path, is_needed: fn(&str) -> bool) -> Result<Self> {
+        let mut document = Document::read(path)?;
+        document.is_needed = is_needed;
+        document.admin(&document.parse::<File>()?.admin)
+    }
+}
+
+impl Document {
+    fn admin(&self, admin: &file::Admin) -> Result<Admin> {
+        let missing = || {
+            self.wrong(
+                "admin.token",
+                "is required; under [admin], write token = \"<a long random string>\"",
+            )
+        };
+        let publish_tokens = admin
+            .publish_token
+            .iter()
+            .map(|source| self.token("admin.publish_token", source));
+        let read_token = admin
+            .read_token
+            .as_ref()
+            .map(|source| self.token("admin.read_token", source));
+        let admin = Admin {
+            listen: self.address("admin.listen", &admin.listen, "127.0.0.1:8081")?,
+            token: self.token("admin.token", admin.token.as_ref().ok_or_else(missing)?)?,
+            further_tokens: Vec::new(),
+            publish_tokens: publish_tokens.collect::<Result<_>>()?,
+            read_token: read_token.transpose()?,
+        };
+        let is_taken =
+            |token: &String| *token == admin.token || admin.publish_tokens.contains(token);
+        if admin.read_token.as_ref().is_some_and(is_taken) {
+            return Err(self.wrong(
+                "admin.read_token",
+                "is another of the admin's tokens; give it one of its own",
+            ));
+        }
+        Ok(admin)
+    }
+
+    fn address(&self, key: &str, source: &Option<Concealed>, default: &str) -> Result<String> {
+        let text = self
+            .optional(key, source)?
+            .unwrap_or_else(|| default.into());
+        match text.rsplit_once(':') {
+            Some((host, port)) if is_one_host(host) && port.parse::<u16>().is_ok() => Ok(text),
+            _ => Err(self.wrong(
+                key,
+                "must be an address and a port, such as \"127.0.0.1:8080\"",
+            )),
+        }
+    }
+
+    fn public_url(&self, source: &Option<Concealed>) -> Result<Option<Url>> {
+        let url = self.optional_url("public_url", source)?;
+        let url = url.map(|url| public_url(url.as_str())).transpose();
+        url.map_err(|problem| self.wrong("public_url", problem))
+    }
+
+    fn key(&self, key: &str, source: &Option<Concealed>) -> Result<Option<String>> {
+        use base64::Engine;
+        let is_key = |text: &String| {
+            let bytes = base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT.decode(text);
+            bytes.is_ok_and(|bytes| bytes.len() == 32)
+        };
+        match self.optional(key, source)? {
+            Some(text) if !is_key(&text) => Err(self.wrong(
+                key,
+                "must be the base64 of 32 bytes; make one with `openssl rand -base64 32`",
+            )),
+            text => Ok(text),
+        }
+    }
+
+    fn allowed_origins(&self, texts: &[String]) -> Result<Vec<Url>> {
+        let mut origins = Vec::new();
+        for (index, text) in texts.iter().enumerate() {
+            let key = format!("allowed_origins.{index}");
+            let url = self.url(&key, text)?;
+            if url.as_str() != format!("{}/", url.origin().ascii_serialization()) {
+                return Err(self.wrong(
+                    &key,
+                    "must be an origin with no path, such as \"https://app.example.com\"",
+                ));
+            }
+            origins.push(url);
+        }
+        Ok(origins)
+    }
+
+    fn settings(&self, file: &File) -> Result<Settings> {
+        let File {
+            delivery, limits, ..
+        } = file;
+        let mut settings = Settings::default();
+        let cache = file.auth.hook.as_ref().and_then(|hook| hook.cache);
+        for (setting, given) in [
+            (&mut settings.retention, file.retention),
+            (&mut settings.timeout, delivery.timeout),
+            (&mut settings.default_ttl, delivery.default_ttl),
+            (&mut settings.min_ttl, delivery.min_ttl),
+            (&mut settings.rotation_grace, delivery.rotation_grace),
+            (&mut settings.suspend_after, delivery.suspend_after),
+            (&mut settings.abandon_after, delivery.abandon_after),
+            (&mut settings.authorization_cache, cache),
+        ] {
+            *setting = given.map_or(*setting, |span| span.0);
+        }
+        for (setting, given) in [
+            (
+                &mut settings.subscriptions_per_principal,
+                limits.subscriptions_per_principal,
+            ),
+            (
+                &mut settings.streams_per_principal,
+                limits.streams_per_principal,
+            ),
+            (
+                &mut settings.challenges_per_minute,
+                limits.challenges_per_minute,
+            ),
+        ] {
+            *setting = given.unwrap_or(*setting);
+        }
+        if let Some(retry) = &delivery.retry {
+            settings.retry = retry.iter().map(|span| span.0).collect();
+        }
+        settings.max_ttl = delivery.max_ttl.map_or(settings.max_ttl, |limit| limit.0);
+        settings.trusted_origins = delivery.trusted_origins.clone();
+        settings.allowed_networks = delivery.allowed_networks.clone();
+        let extra_ca = delivery
+            .extra_ca
+            .as_ref()
+            .map(|path| self.file("delivery.extra_ca", path));
+        settings.extra_ca = extra_ca.transpose()?.map(String::into_bytes);
+        let proxy = self.optional("delivery.proxy", &delivery.proxy)?;
+        let proxy = proxy.map(|text| text.parse()).transpose();
+        settings.proxy =
+            proxy.map_err(|error| self.error("delivery.proxy", format!("delivery.{error}")))?;
+        settings.receiver_documents = delivery.receiver_documents;
+        settings.log_attempts = delivery.log_attempts;
+        settings.check().map_err(|error| match error.setting {
+            "retention" => self.error("retention", error),
+            setting => self.error(&format!("delivery.{setting}"), format!("delivery.{error}")),
+        })?;
+        Ok(settings)
+    }
+}
+
+/// The error is the rest of a sentence about the setting.
+pub fn public_url(text: &str) -> std::result::Result<Url, &'static str> {
+    let url = mcp_events_util::web_url(text).filter(|url| url.host_str().is_some_and(is_one_host));
+    let url = url.ok_or("must be a URL of one host, that starts with https:// or http://")?;
+    let has_more = url.query().is_some() || url.fragment().is_some() || !url.username().is_empty();
+    if has_more || url.path().split('/').any(|segment| segment == "mcp") {
+        return Err("must stop before /mcp, as in \"https://events.example.com\"");
+    }
+    Ok(url)
+}

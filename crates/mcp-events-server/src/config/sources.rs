@@ -1,0 +1,88 @@
+//! The config's sources, and the event types that they bring.
+
+use mcp_events::EventType;
+use mcp_events_sources::{ConfigError, Owner, Source, SourceConfig};
+use mcp_events_util::exit::Result;
+
+use super::document::Document;
+use super::events::TenantKey;
+use super::file;
+use super::programs::UpstreamConfig;
+use super::values::Secrets;
+
+impl Document {
+    /// `key` names the source's table. Each event type comes with the key that an error about it points to.
+    pub(super) fn source(
+        &self,
+        key: &str,
+        entry: file::Source,
+        auth: &file::Auth,
+        upstream: Option<&UpstreamConfig>,
+    ) -> Result<(Source, Vec<(String, EventType)>)> {
+        let access = self.access(key, entry.access, entry.resource, auth)?;
+        let advice = r#"tenant = "acme" with the tenant that it belongs to"#;
+        let own_types = entry.events.len();
+        let mut config = SourceConfig::new(&entry.name, entry.provider, access);
+        config.tenant = match self.tenant(key, &entry.name, entry.tenant.as_ref(), auth, advice)? {
+            TenantKey::Absent => Owner::Unstated,
+            TenantKey::Shared => Owner::Shared,
+            TenantKey::Named(tenant) => Owner::Tenant(tenant),
+        };
+        config.scopes = entry.scopes;
+        config.audience = entry.audience;
+        config.strangers = entry.strangers;
+        config.trusted = entry.trusted;
+        config.include_private = entry.include_private;
+        config.omit = entry.omit;
+        config.signature = entry.signature;
+        config.items = entry.items;
+        config.id = entry.id;
+        config.kind = entry.kind;
+        config.digest = entry.digest;
+        config.fields = entry.fields;
+        config.filters = entry.filters;
+        config.events = entry.events;
+
+        let wrong = |part: &str, problem: &str| self.wrong(&format!("{key}.{part}"), problem);
+        let source = match (entry.provider.is_polled(), &entry.secret, &entry.poll) {
+            (_, Some(secrets), None) | (true, Some(secrets), _) => {
+                config.webhook(&self.secrets(&format!("{key}.secret"), secrets)?)
+            }
+            (_, _, Some(poll)) => config.polled(self.recipe(
+                &format!("{key}.poll"),
+                entry.provider,
+                poll,
+                upstream,
+            )?),
+            (true, None, None) => {
+                let problem = r#"is required, as in poll = { url = "https://example.com/feed" }"#;
+                return Err(wrong("poll", problem));
+            }
+            (false, None, None) => {
+                let problem = "is required; it proves that a request is the sender's";
+                return Err(wrong("secret", problem));
+            }
+        };
+        let key_of_type = |index: usize| {
+            if index < own_types {
+                format!("{key}.events.{index}")
+            } else {
+                key.to_owned()
+            }
+        };
+        let source = source.map_err(|error| match &error {
+            ConfigError::Key { key, problem } => wrong(key, problem),
+            ConfigError::EventType { index, .. } => self.error(&key_of_type(*index), error),
+        })?;
+        let event_types = (0..).map(key_of_type).zip(source.event_types()).collect();
+        Ok((source, event_types))
+    }
+
+    fn secrets(&self, key: &str, given: &Secrets) -> Result<Vec<String>> {
+        let given = match given {
+            Secrets::One(one) => std::slice::from_ref(one),
+            Secrets::Several(several) => several,
+        };
+        given.iter().map(|it| self.secret(key, it)).collect()
+    }
+}

@@ -1,0 +1,74 @@
+//! The config that `init` and `dev` write.
+
+use std::fs::OpenOptions;
+use std::io::{self, Write};
+use std::path::Path;
+
+use mcp_events_util::ids::random_token;
+
+const SERVER: &str = include_str!("starter/server.toml");
+const EVENTS: &str = include_str!("starter/events.toml");
+const SOURCE: &str = include_str!("starter/source.toml");
+const NO_PUBLIC_URL: &str = r#"# public_url = "https://events.example.com""#;
+
+pub struct Starter {
+    /// The subscriber's token.
+    pub token: String,
+    pub text: String,
+}
+
+impl Starter {
+    /// With three example event types.
+    pub fn new() -> Self {
+        Self::ending_with(EVENTS)
+    }
+
+    /// With one source in their place. `secret` is a TOML value.
+    pub fn with_source(provider: &str, secret: &toml::Value) -> Self {
+        Self::ending_with(
+            &SOURCE
+                .replace("{provider}", provider)
+                .replace("{secret}", &secret.to_string()),
+        )
+    }
+
+    /// With neither, for a source to be added to.
+    pub fn bare() -> Self {
+        Self::ending_with("")
+    }
+
+    pub fn set_public_url(&mut self, url: &str) {
+        self.text = self.text.replace(
+            NO_PUBLIC_URL,
+            &format!("public_url = {}", toml::Value::from(url)),
+        );
+    }
+
+    /// Makes the token work in a URL too.
+    pub fn set_link(&mut self) {
+        self.text = self.text.replace("# link = true", "link = true");
+    }
+
+    /// Fails with `AlreadyExists` rather than overwrite. Only its owner can read the file.
+    pub fn write(&self, path: &Path) -> io::Result<()> {
+        let mut options = OpenOptions::new();
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        options
+            .write(true)
+            .create_new(true)
+            .open(path)?
+            .write_all(self.text.as_bytes())
+    }
+
+    fn ending_with(rest: &str) -> Self {
+        let token = random_token();
+        Self {
+            text: SERVER
+                .replace("{admin_token}", &random_token())
+                .replace("{token}", &token)
+                + rest,
+            token,
+        }
+    }
+}

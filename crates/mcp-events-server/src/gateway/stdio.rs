@@ -1,0 +1,382 @@
+//! Streamable HTTP of either era, in front of a child that speaks stdio and knows only us.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use futures_util::stream;
+use http::header::{ACCEPT, ALLOW, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
+use http::request::Parts;
+use http::{Method, Request, StatusCode};
+use http_body_util::{BodyExt, Full};
+use mcp_events::Caller;
+use mcp_events::{CheckedRequest, check_request};
+use mcp_events_util::ids::random_token;
+use mcp_events_util::json::Members;
+use mcp_events_util::rpc;
+use parking_lot::Mutex;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+use tower::util::BoxCloneSyncService;
+
+use super::{SESSION, unreachable};
+use crate::child::{Call, Child, Reply};
+
+/// Nothing is kept for a session. It only tells apart two clients of one principal that use the same request id.
+const SESSION_PREFIX: &str = "stdio-";
+const MAX_CALLS_PER_PRINCIPAL: usize = 256;
+/// They would change what the child does for everyone, or show one caller's work to another.
+const NOT_SHARED: [&str; 5] = [
+    "logging/",
+    "resources/subscribe",
+    "resources/unsubscribe",
+    "subscriptions/",
+    "tasks/",
+];
+/// In the stateless era their results say how long they may be kept.
+const CACHEABLE: [&str; 5] = [
+    "tools/list",
+    "prompts/list",
+    "resources/list",
+    "resources/templates/list",
+    "resources/read",
+];
+
+#[derive(Clone)]
+pub(crate) struct StdioGateway {
+    child: Child,
+    calls: Arc<Mutex<HashMap<Account, Vec<Arc<Ticket>>>>>,
+}
+
+/// A principal and its tenant.
+type Account = (String, Option<String>);
+
+/// What a cancellation finds a call by.
+struct Ticket {
+    session: Option<String>,
+    id: Value,
+    cancelled: CancellationToken,
+}
+
+/// A call, from the caller's side.
+struct Passage {
+    gateway: StdioGateway,
+    account: Account,
+    ticket: Arc<Ticket>,
+    id: Box<RawValue>,
+    method: String,
+    is_stateless: bool,
+}
+
+impl StdioGateway {
+    pub(crate) fn new(child: Child) -> Self {
+        Self {
+            child,
+            calls: Arc::default(),
+        }
+    }
+
+    pub(crate) fn service(self) -> BoxCloneSyncService<Request<Full<Bytes>>, Response, Infallible> {
+        BoxCloneSyncService::new(tower::service_fn(move |request: Request<Full<Bytes>>| {
+            let gateway = self.clone();
+            async move {
+                let (head, body) = request.into_parts();
+                Ok(gateway
+                    .serve(&head, &body.collect().await?.to_bytes())
+                    .await)
+            }
+        }))
+    }
+
+    async fn serve(self, head: &Parts, body: &[u8]) -> Response {
+        if head.method != Method::POST {
+            return (StatusCode::METHOD_NOT_ALLOWED, [(ALLOW, "POST")]).into_response();
+        }
+        let message = serde_json::from_slice::<Members>(body).unwrap_or_default();
+        let method = message.get::<String>("method").unwrap_or_default();
+        let mut params = message.object("params");
+        if message.has("jsonrpc") && (method.is_empty() || !message.has("id")) {
+            if method == "notifications/cancelled" {
+                self.cancel(head, &params.get("requestId").unwrap_or_default());
+            }
+            return StatusCode::ACCEPTED.into_response();
+        }
+        let checked = match check_request(
+            &head.headers,
+            &without_arguments(message.clone(), &params, body),
+        ) {
+            Ok(checked) => checked,
+            Err(refusal) => return refusal.map(Body::new),
+        };
+        let link = match self.child.link().await {
+            Ok(link) => link,
+            Err(cause) => {
+                tracing::warn!("the upstream {cause}");
+                return unreachable(body);
+            }
+        };
+        // One that was given out while the child was down. This makes the client ask again what there is.
+        if method != "initialize" && session(head).is_some_and(|it| !it.starts_with(SESSION_PREFIX))
+        {
+            return refusal(
+                StatusCode::NOT_FOUND,
+                body,
+                rpc::INVALID_REQUEST,
+                "The session has ended; initialize again",
+            );
+        }
+        let id = message.raw("id").unwrap_or(RawValue::NULL);
+        if let Some(response) = answer_alone(&checked, &method, id, link.greeting()) {
+            return response;
+        }
+
+        let Some(passage) = self.admit(head, id, method, checked.is_stateless) else {
+            let cause =
+                format!("You have {MAX_CALLS_PER_PRINCIPAL} calls under way; wait for one to end");
+            return (
+                [(RETRY_AFTER, "1")],
+                refusal(
+                    StatusCode::TOO_MANY_REQUESTS,
+                    body,
+                    rpc::INTERNAL_ERROR,
+                    &cause,
+                ),
+            )
+                .into_response();
+        };
+        params.remove("task");
+        let call = link.call(&passage.method, params).await;
+        let accepts = head.headers.get(ACCEPT).and_then(|it| it.to_str().ok());
+        if call.wants_progress()
+            && accepts.is_none_or(|it| it.contains("text/event-stream") || it.contains("*/*"))
+        {
+            passage.stream(call)
+        } else {
+            passage
+                .answer(call)
+                .await
+                .unwrap_or_else(|| unreachable(body))
+        }
+    }
+
+    fn admit(
+        &self,
+        head: &Parts,
+        id: &RawValue,
+        method: String,
+        is_stateless: bool,
+    ) -> Option<Passage> {
+        let (account, mut calls) = (account(head), self.calls.lock());
+        let own = calls.entry(account.clone()).or_default();
+        if own.len() >= MAX_CALLS_PER_PRINCIPAL {
+            return None;
+        }
+        let ticket = Arc::new(Ticket {
+            session: session(head).map(str::to_owned),
+            id: id.get().parse().unwrap_or_default(),
+            cancelled: CancellationToken::new(),
+        });
+        own.push(ticket.clone());
+        Some(Passage {
+            gateway: self.clone(),
+            account,
+            ticket,
+            id: id.to_owned(),
+            method,
+            is_stateless,
+        })
+    }
+
+    /// With no session, two clients of one principal may have the same id under way. Then neither is cancelled.
+    fn cancel(&self, head: &Parts, id: &Value) {
+        let calls = self.calls.lock();
+        let own = calls.get(&account(head)).into_iter().flatten();
+        let is_meant =
+            |ticket: &&Arc<Ticket>| ticket.id == *id && ticket.session.as_deref() == session(head);
+        if let [ticket] = Vec::from_iter(own.filter(is_meant))[..] {
+            ticket.cancelled.cancel();
+        }
+    }
+}
+
+impl Passage {
+    /// `None` if the child has gone.
+    async fn answer(self, mut call: Call) -> Option<Response> {
+        loop {
+            if let Reply::Answer(answer) = self.next(&mut call).await? {
+                return Some(respond(&answer, self.is_stateless));
+            }
+        }
+    }
+
+    /// Dropping its body cancels the call.
+    fn stream(self, call: Call) -> Response {
+        let frames = stream::unfold(Some((self, call)), async |state| {
+            let (passage, mut call) = state?;
+            let (message, state) = match passage.next(&mut call).await {
+                Some(Reply::Progress(message)) => (message, Some((passage, call))),
+                Some(Reply::Answer(answer)) => (answer, None),
+                None => (
+                    rpc::failure(
+                        &passage.id,
+                        rpc::INTERNAL_ERROR,
+                        "The upstream MCP server ended before it answered",
+                    ),
+                    None,
+                ),
+            };
+            Some((
+                Ok::<_, Infallible>(format!("data: {}\n\n", message.line())),
+                state,
+            ))
+        });
+        let headers = [
+            (CONTENT_TYPE, "text/event-stream"),
+            (CACHE_CONTROL, "no-cache"),
+        ];
+        (
+            headers,
+            [("x-accel-buffering", "no")],
+            Body::from_stream(frames),
+        )
+            .into_response()
+    }
+
+    async fn next(&self, call: &mut Call) -> Option<Reply> {
+        match self.ticket.cancelled.run_until_cancelled(call.next()).await {
+            Some(Some(Reply::Answer(answer))) => Some(Reply::Answer(self.translate(answer))),
+            Some(other) => other,
+            None => Some(Reply::Answer(rpc::failure(
+                &self.id,
+                rpc::REQUEST_CANCELLED,
+                "The request was cancelled",
+            ))),
+        }
+    }
+
+    /// Gives an answer the caller's id, and what the caller's era wants in a result.
+    fn translate(&self, mut answer: Members) -> Members {
+        answer.set("id", &self.id);
+        let Some(mut result) = answer.get::<Members>("result") else {
+            return answer;
+        };
+        if !self.is_stateless {
+            result.remove("resultType");
+        } else if !result.has("resultType") {
+            result.set("resultType", "complete");
+            if CACHEABLE.contains(&self.method.as_str()) {
+                result.set("ttlMs", &0);
+                result.set("cacheScope", "private");
+            }
+        }
+        answer.set("result", &result);
+        answer
+    }
+}
+
+impl Drop for Passage {
+    fn drop(&mut self) {
+        let mut calls = self.gateway.calls.lock();
+        if let Some(own) = calls.get_mut(&self.account) {
+            own.retain(|ticket| !Arc::ptr_eq(ticket, &self.ticket));
+            if own.is_empty() {
+                calls.remove(&self.account);
+            }
+        }
+    }
+}
+
+/// What the child is not asked.
+fn answer_alone(
+    checked: &CheckedRequest,
+    method: &str,
+    id: &RawValue,
+    greeting: &Value,
+) -> Option<Response> {
+    let result = match (&checked.introduction, method, checked.is_stateless) {
+        (Some(ours), _, is_stateless) => introduction(ours.clone(), greeting, is_stateless),
+        (None, "ping", false) => json!({}),
+        _ if ["ping", "initialize"].contains(&method)
+            || NOT_SHARED.iter().any(|it| method.starts_with(it)) =>
+        {
+            return Some(respond(&rpc::method_not_found(id), checked.is_stateless));
+        }
+        _ => return None,
+    };
+    let answer = rpc::success(id, &result);
+    let session = (method == "initialize")
+        .then(|| [(SESSION, format!("{SESSION_PREFIX}{}", random_token()))]);
+    Some((session, respond(&answer, checked.is_stateless)).into_response())
+}
+
+/// The child's name, instructions and capabilities, less those that need it to notify a caller.
+fn introduction(mut ours: Value, greeting: &Value, is_stateless: bool) -> Value {
+    const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
+    for name in ["tools", "prompts", "resources", "completions"] {
+        if greeting["capabilities"][name].is_object() {
+            ours["capabilities"][name] = json!({});
+        }
+    }
+    if let Some(instructions) = greeting["instructions"].as_str() {
+        ours["instructions"] = instructions.into();
+    }
+    let identity = greeting
+        .get("serverInfo")
+        .or(greeting["_meta"].get(SERVER_INFO));
+    match (identity, is_stateless) {
+        (Some(identity), true) => ours["_meta"][SERVER_INFO] = identity.clone(),
+        (Some(identity), false) => ours["serverInfo"] = identity.clone(),
+        (None, _) => {}
+    }
+    if is_stateless {
+        ours["resultType"] = "complete".into();
+    }
+    ours
+}
+
+/// The request with only what the transport's rules are about, since a tool's arguments may be large.
+fn without_arguments(mut message: Members, params: &Members, body: &[u8]) -> Vec<u8> {
+    if params.is_empty() {
+        return body.to_vec();
+    }
+    let mut kept = Members::default();
+    for name in ["_meta", "name", "uri", "protocolVersion"] {
+        if let Some(value) = params.raw(name) {
+            kept.set(name, value);
+        }
+    }
+    message.set("params", &kept);
+    message.line().into_bytes()
+}
+
+fn respond(answer: &Members, is_stateless: bool) -> Response {
+    // To a client of the handshake era, 404 would mean that its session is gone.
+    let is_unknown =
+        is_stateless && answer.object("error").get("code") == Some(rpc::METHOD_NOT_FOUND);
+    let status = if is_unknown {
+        StatusCode::NOT_FOUND
+    } else {
+        StatusCode::OK
+    };
+    (status, [(CONTENT_TYPE, "application/json")], answer.line()).into_response()
+}
+
+fn refusal(status: StatusCode, request: &[u8], code: i64, message: &str) -> Response {
+    let answer = rpc::failure_for(request, &rpc::error(code, message));
+    (status, axum::Json(answer)).into_response()
+}
+
+fn account(head: &Parts) -> Account {
+    let caller = head.extensions.get::<Caller>();
+    caller.map_or_else(Account::default, |it| {
+        (it.principal().into(), it.tenant().map(Into::into))
+    })
+}
+
+fn session(head: &Parts) -> Option<&str> {
+    head.headers.get(SESSION)?.to_str().ok()
+}

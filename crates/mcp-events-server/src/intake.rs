@@ -1,0 +1,233 @@
+//! Reading request bodies within a budget of bytes.
+//!
+//! Anyone can begin a request, and declare any length. So only the bytes that have arrived are counted, and a
+//! body that stalls is dropped once others are waiting for its room.
+
+use std::ops::Deref;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use axum::body::{Body, HttpBody};
+use bytes::Bytes;
+use http::StatusCode;
+use http_body_util::BodyExt;
+use mcp_events_util::net::{BODY_TIMEOUT, BodyError};
+use tokio::sync::{Mutex, MutexGuard, Semaphore, SemaphorePermit};
+use tokio::time::timeout;
+
+use super::problem::Problem;
+
+/// This much of a body is never counted, so a usual one never waits. Each connection has a buffer as large.
+const FREE: usize = 64 << 10;
+/// Bodies that declare no more than this have a budget of their own.
+const SMALL: usize = 1 << 20;
+const SMALL_BUDGET: usize = 16 << 20;
+const LARGE_BUDGET: usize = 16 << 20;
+
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    /// Of one body, in bytes.
+    pub(super) size: usize,
+    /// How long a body waits for room, and how long it may take to arrive while others wait.
+    pub(super) wait: Duration,
+    /// How long a body may send nothing while others wait.
+    pub(super) stall: Duration,
+}
+
+pub(super) struct Intake {
+    limits: Limits,
+    small: Budget,
+    large: Budget,
+}
+
+struct Budget {
+    bytes: Semaphore,
+    /// One body at a time may go past the budget. Otherwise several that are half read could wait for ever.
+    overdraft: Mutex<()>,
+    waiting: AtomicUsize,
+}
+
+/// A body, which counts against its budget until it is dropped.
+#[derive(Default)]
+pub(super) struct Held<'a> {
+    bytes: Vec<u8>,
+    room: Option<SemaphorePermit<'a>>,
+    overdraft: Option<MutexGuard<'a, ()>>,
+}
+
+impl Held<'_> {
+    /// Runs work on it. Parsing megabytes would hold up every task that shares the thread.
+    pub(super) fn parse<T>(&self, work: impl FnOnce(&[u8]) -> T) -> T {
+        if self.len() > SMALL {
+            tokio::task::block_in_place(|| work(self))
+        } else {
+            work(self)
+        }
+    }
+
+    /// Frees the bytes, and goes on counting them for what was made of them.
+    pub(super) fn discard(&mut self) {
+        self.bytes = Vec::new();
+    }
+}
+
+impl Deref for Held<'_> {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Intake {
+    pub(super) fn new(limits: Limits) -> Self {
+        Self {
+            limits,
+            small: Budget::new(SMALL_BUDGET),
+            large: Budget::new(LARGE_BUDGET),
+        }
+    }
+
+    /// A body that declares itself too large is refused unread.
+    pub(super) async fn read(&self, mut body: Body) -> Result<Held<'_>, Problem> {
+        let (declared, too_large) = (body.size_hint(), || {
+            Problem::of_body(BodyError::TooLarge, self.limits.size)
+        });
+        if declared.lower() > self.limits.size as u64 {
+            return Err(too_large());
+        }
+        let budget = if declared.upper().is_some_and(|size| size <= SMALL as u64) {
+            &self.small
+        } else {
+            &self.large
+        };
+        let (mut held, began, mut waited) = (Held::default(), Instant::now(), Duration::ZERO);
+        while let Some(chunk) = self.next_chunk(&mut body, budget, began + waited).await? {
+            let size = held.len() + chunk.len();
+            if size > self.limits.size {
+                return Err(too_large());
+            }
+            if size > FREE && held.overdraft.is_none() {
+                let asked = Instant::now();
+                let room = timeout(
+                    self.limits.wait.saturating_sub(waited),
+                    budget.make_room(&mut held, chunk.len()),
+                );
+                room.await
+                    .map_err(|_| busy("too many bytes are being read"))?;
+                waited += asked.elapsed();
+            }
+            held.bytes.extend_from_slice(&chunk);
+        }
+        Ok(held)
+    }
+
+    /// `began` leaves out the time that the body has waited for room, which is not its client's doing.
+    async fn next_chunk(
+        &self,
+        body: &mut Body,
+        budget: &Budget,
+        began: Instant,
+    ) -> Result<Option<Bytes>, Problem> {
+        let incomplete = || Problem::of_body(BodyError::Incomplete, self.limits.size);
+        loop {
+            let frame = timeout(self.limits.stall, body.frame()).await;
+            let is_slow = frame.is_err() || began.elapsed() > self.limits.wait;
+            match frame {
+                Ok(None) => return Ok(None),
+                Ok(Some(Err(_))) => return Err(incomplete()),
+                _ if began.elapsed() > BODY_TIMEOUT => return Err(incomplete()),
+                _ if is_slow && budget.waiting.load(Ordering::Relaxed) > 0 => {
+                    return Err(busy("the body came slowly while others were waiting"));
+                }
+                Ok(Some(Ok(frame))) => return Ok(Some(frame.into_data().unwrap_or_default())),
+                Err(_) => {}
+            }
+        }
+    }
+}
+
+impl Budget {
+    fn new(bytes: usize) -> Self {
+        Self {
+            bytes: Semaphore::new(bytes),
+            overdraft: Mutex::new(()),
+            waiting: AtomicUsize::new(0),
+        }
+    }
+
+    /// It may be cancelled.
+    async fn make_room<'a>(&'a self, held: &mut Held<'a>, bytes: usize) {
+        let _waiting = Waiting::on(self);
+        tokio::select! {
+            biased;
+            Ok(more) = self.bytes.acquire_many(bytes as u32) => match &mut held.room {
+                Some(room) => room.merge(more),
+                None => held.room = Some(more),
+            },
+            overdraft = self.overdraft.lock() => held.overdraft = Some(overdraft),
+        }
+    }
+}
+
+struct Waiting<'a>(&'a Budget);
+
+impl<'a> Waiting<'a> {
+    fn on(budget: &'a Budget) -> Self {
+        budget.waiting.fetch_add(1, Ordering::Relaxed);
+        Self(budget)
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.waiting.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+fn busy(cause: &str) -> Problem {
+    Problem::new(
+        StatusCode::SERVICE_UNAVAILABLE,
+        format!("{cause}; send it again"),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+    use std::sync::Arc;
+
+    use futures_util::{StreamExt, future, stream};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn many_large_bodies_all_arrive_and_few_of_their_bytes_are_held_at_once() {
+        const CHUNK: usize = 64 << 10;
+        const SIZE: usize = 8 << 20;
+        let hour = Duration::from_secs(3600);
+        let (intake, held) = (
+            Intake::new(Limits {
+                size: SIZE,
+                wait: hour,
+                stall: hour,
+            }),
+            Arc::new(AtomicUsize::new(0)),
+        );
+        let read = async |_| {
+            let counter = held.clone();
+            let chunks = stream::iter(0..SIZE / CHUNK).then(move |_| {
+                let before = counter.fetch_add(CHUNK, Ordering::Relaxed);
+                assert!(before < LARGE_BUDGET + SIZE + 16 * (FREE + CHUNK));
+                async {
+                    tokio::task::yield_now().await;
+                    Ok::<_, Infallible>(vec![0_u8; CHUNK])
+                }
+            });
+            let body = intake.read(Body::from_stream(chunks)).await.unwrap();
+            held.fetch_sub(body.len(), Ordering::Relaxed);
+            body.len()
+        };
+        assert_eq!(future::join_all((0..16).map(read)).await, [SIZE; 16]);
+    }
+}

@@ -1,0 +1,195 @@
+//! The running server: the library's engine, with the config's listeners, sign-in and upstream around it.
+//!
+//! This crate is a part of the `mcp-events` binary. Its API may change in any release.
+
+#![allow(missing_docs, reason = "only the workspace uses this crate")]
+#![allow(
+    missing_debug_implementations,
+    reason = "many of its types hold secrets"
+)]
+
+mod admin;
+mod auth;
+mod child;
+pub mod config;
+mod dashboard;
+mod gateway;
+mod hook;
+mod intake;
+pub mod poll;
+mod problem;
+mod public;
+mod sources;
+
+use mcp_events::{Events, OperationError};
+use mcp_events_util::exit::{Failure, Result};
+use mcp_events_util::net::{self, Listener};
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub use self::auth::{Auth, SignInRule};
+#[cfg(fuzzing)]
+pub use self::child::id_in;
+#[cfg(fuzzing)]
+pub use self::gateway::challenge::parameter as challenge_parameter;
+use self::sources::{Sources, Surroundings};
+use crate::config::Config;
+use crate::poll::Upstream;
+
+pub struct Server {
+    /// Where this machine reaches each listener.
+    pub url: String,
+    pub admin_url: String,
+    events: Events,
+    auth: Auth,
+    sources: Sources,
+    /// The config in force, to go back to if a reload fails.
+    config: Config,
+    stop: CancellationToken,
+    listeners: TaskTracker,
+    /// The pollers and any child, which outlast the requests under way.
+    stop_background: CancellationToken,
+    background: TaskTracker,
+}
+
+impl Server {
+    pub async fn start(config: Config) -> Result<Self> {
+        // A second server usually wants the same ports too, but the store is the better thing to be told about.
+        let listeners = async {
+            Ok((
+                Listener::bind(&config.listen, "listen").await?,
+                Listener::bind(&config.admin.listen, "admin.listen").await?,
+            ))
+        };
+        let listeners: Result<_> = listeners.await;
+        let local_url = listeners.as_ref().map_or_else(
+            |_| format!("http://{}", config.listen),
+            |(public, _)| public.url(),
+        );
+        let base_url = config
+            .public_url
+            .as_ref()
+            .map_or(local_url.as_str(), |url| url.as_str().trim_end_matches('/'));
+        let resource = format!("{base_url}/mcp");
+        let (auth, admin_runtime) = (Auth::new(&config, &resource)?, admin_runtime()?);
+        let events = open(&config, &auth).await?;
+        let (public, admin) = match listeners {
+            Ok(listeners) => listeners,
+            Err(failure) => {
+                events.shutdown().await;
+                return Err(failure);
+            }
+        };
+
+        let (stop, listeners, admin_url) =
+            (CancellationToken::new(), TaskTracker::new(), admin.url());
+        let (stop_background, background) = (CancellationToken::new(), TaskTracker::new());
+        let upstream = config
+            .upstream
+            .as_ref()
+            .map(|it| Upstream::start(it, &stop_background, &background));
+        let surroundings = Surroundings {
+            base_url: base_url.into(),
+            upstream: upstream.clone(),
+            stop: stop_background.clone(),
+            tasks: background.clone(),
+        };
+        let sources = Sources::new(&events, surroundings);
+        let routers = (
+            public::router(&config, &events, &auth, &sources, upstream, resource)?,
+            admin::router(&events, &auth, &sources),
+        );
+        tracing::info!(
+            "serving MCP at http://{}/mcp, and the admin API at http://{}",
+            public.address,
+            admin.address
+        );
+        sources.set(&config.sources);
+        listeners.spawn(public.serve(routers.0, stop.clone()));
+        listeners.spawn_on(admin.serve(routers.1, stop.clone()), admin_runtime.handle());
+        Ok(Self {
+            url: local_url,
+            admin_url,
+            events,
+            auth,
+            sources,
+            config,
+            stop,
+            listeners,
+            stop_background,
+            background,
+        })
+    }
+
+    /// Takes the new config's event types, sources and tokens, and logs what has changed.
+    pub async fn reload(&mut self, config: Result<Config>) {
+        const UNCHANGED: &str = "not reloaded, so the old event types, sources and tokens stay";
+        let config = match config {
+            Ok(config) => config,
+            Err(failure) => return tracing::error!("{UNCHANGED}: {failure}"),
+        };
+        self.auth.set(&config);
+        match self.events.reload(config.catalog.clone()).await {
+            Ok(ended) => tracing::info!(
+                "reloaded the event types, sources and tokens, which ended {ended} subscriptions; other keys need a restart"
+            ),
+            Err(unfinished @ OperationError::Unfinished { .. }) => {
+                tracing::error!("reloaded: {unfinished}")
+            }
+            Err(error) => {
+                self.auth.set(&self.config);
+                return tracing::error!("{UNCHANGED}: {error}");
+            }
+        }
+        self.sources.set(&config.sources);
+        self.config = config;
+    }
+
+    /// Resolves if delivery has stopped for good. The process must then stop, for its supervisor to start it again.
+    pub async fn failed(&self) -> Failure {
+        Failure::failed(self.events.failed().await)
+    }
+
+    /// Finishes the requests and attempts under way, and closes the store.
+    pub async fn stop(self) {
+        self.events.begin_shutdown();
+        self.stop.cancel();
+        self.listeners.close();
+        self.listeners.wait().await;
+        self.stop_background.cancel();
+        self.background.close();
+        self.background.wait().await;
+        self.events.shutdown().await;
+        tracing::info!("stopped");
+    }
+}
+
+/// Threads of the admin listener's own, so that a publish does not queue behind a burst of deliveries.
+/// They last as long as the process, because the connections that they open go into shared pools.
+fn admin_runtime() -> Result<&'static Runtime> {
+    let threads = Handle::current().metrics().num_workers().div_ceil(2);
+    let runtime = Builder::new_multi_thread()
+        .worker_threads(threads)
+        .thread_name("admin")
+        .enable_all()
+        .build();
+    Ok(Box::leak(Box::new(runtime.map_err(Failure::failed)?)))
+}
+
+async fn open(config: &Config, auth: &Auth) -> Result<Events> {
+    // The library sizes delivery by the limit that it finds.
+    net::allow_many_files();
+    let mut builder = Events::builder(&config.store, config.catalog.clone(), auth.clone())
+        .settings(config.settings.clone());
+    if let Some(key) = &config.secret_key {
+        builder = builder.secret_key(key);
+    }
+    if let Some(key) = &config.previous_secret_key {
+        builder = builder.previous_secret_key(key);
+    }
+    if let Some(hook) = &config.hook {
+        builder = builder.authorizer(hook::Hook::new(hook.clone())?);
+    }
+    builder.open().await.map_err(Failure::of_store)
+}

@@ -1,0 +1,100 @@
+//! The public listener: `/mcp`, link URLs, sources, and the OAuth metadata.
+
+use axum::Json;
+use axum::Router;
+use axum::extract::{Path, Request};
+use axum::routing::{any, get, post};
+use http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, AUTHORIZATION};
+use mcp_events::{Events, EventsLayer};
+use mcp_events_util::exit::Result;
+use tower::{Layer, ServiceExt};
+
+use super::auth::Auth;
+use super::gateway::{Gateway, StdioGateway};
+use super::problem::Problem;
+use super::sources::{self, Sources};
+use crate::config::Config;
+use crate::poll::Upstream;
+
+/// `resource` is the `/mcp` URL as clients know it.
+pub(super) fn router(
+    config: &Config,
+    events: &Events,
+    auth: &Auth,
+    sources: &Sources,
+    upstream: Option<Upstream>,
+    resource: String,
+) -> Result<Router> {
+    let layer = layer(config, events);
+    let mcp = match upstream {
+        Some(Upstream::Url(url)) => {
+            layer.layer(Gateway::new(url, config, layer.clone())?.service())
+        }
+        Some(Upstream::Child(child)) => layer.layer(StdioGateway::new(child).service()),
+        None => layer.standalone(),
+    };
+
+    let (linked, auth) = (mcp.clone(), auth.clone());
+    let link = async move |Path(token): Path<String>, mut request: Request| {
+        // The link alone decides, so a wrong one gets the same 401 as no token at all.
+        request.headers_mut().remove(AUTHORIZATION);
+        if let Some(caller) = auth.link(&token) {
+            request.extensions_mut().insert(caller);
+        }
+        linked.oneshot(request).await
+    };
+
+    let issuer = config
+        .oauth
+        .as_ref()
+        .map(|oauth| oauth.settings.issuer.clone());
+    let metadata = get(async move || {
+        let document = layer.resource_metadata(&resource, issuer.as_deref());
+        ([(ACCESS_CONTROL_ALLOW_ORIGIN, "*")], Json(document))
+    });
+    // A browser asks first, because clients send their protocol version here too.
+    let metadata = metadata.options_service(mcp.clone());
+
+    let receive = post(sources::receive).with_state(sources.clone());
+
+    Ok(Router::new()
+        .route_service("/mcp", mcp.clone())
+        .route_service("/mcp/", mcp)
+        .route("/mcp/{token}", any(link))
+        .route("/.well-known/oauth-protected-resource", metadata.clone())
+        .route("/.well-known/oauth-protected-resource/mcp", metadata)
+        .route("/sources/{name}", receive.clone())
+        .route("/sources/{name}/{*secret}", receive)
+        .route("/healthz", get(async || "ok\n"))
+        .fallback(Problem::no_route))
+}
+
+fn layer(config: &Config, events: &Events) -> EventsLayer {
+    let mut layer = events
+        .layer()
+        .allowed_origins(config.allowed_origins.clone());
+    if let Some(url) = &config.public_url {
+        layer = layer.public_url(url.clone());
+    }
+    if let Some(dialect) = config.dialect {
+        layer = layer.dialect(dialect);
+    }
+    if let Some(tools) = &config.upstream_tools {
+        layer = layer.allowed_tools(tools);
+    }
+    if let Some(bytes) = config.request_bytes {
+        layer = layer.max_body(bytes);
+    }
+    if let Some(oauth) = &config.oauth {
+        layer = layer
+            .oauth(&oauth.settings.required_scopes)
+            .scope_prefix(&oauth.scope_prefix)
+            .extra_scopes(&oauth.extra_scopes);
+    }
+    config
+        .client_dialects
+        .iter()
+        .fold(layer, |layer, (prefix, dialect)| {
+            layer.client_dialect(prefix, *dialect)
+        })
+}

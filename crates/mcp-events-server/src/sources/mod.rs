@@ -1,0 +1,91 @@
+//! The sources in force: taking in their webhooks, polling them, and saying how they do.
+
+mod metrics;
+mod poller;
+mod receive;
+mod status;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use mcp_events::Events;
+use mcp_events_sources::Source;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::metrics::Metrics;
+pub(super) use self::receive::receive;
+pub(super) use self::status::SourceStatus;
+use super::intake::Intake;
+use crate::poll::Upstream;
+
+#[derive(Clone)]
+pub(super) struct Sources(Arc<Shared>);
+
+struct Shared {
+    events: Events,
+    surroundings: Surroundings,
+    by_name: RwLock<HashMap<String, Arc<Source>>>,
+    /// A poller outlives a reload, so that its polls never overlap. It ends when its sender goes.
+    pollers: Mutex<HashMap<String, watch::Sender<Arc<Source>>>>,
+    intake: Intake,
+    metrics: Metrics,
+}
+
+pub(super) struct Surroundings {
+    /// Where providers reach the public listener.
+    pub(super) base_url: String,
+    pub(super) upstream: Option<Upstream>,
+    pub(super) stop: CancellationToken,
+    pub(super) tasks: TaskTracker,
+}
+
+impl Sources {
+    pub(super) fn new(events: &Events, surroundings: Surroundings) -> Self {
+        Self(Arc::new(Shared {
+            events: events.clone(),
+            surroundings,
+            by_name: RwLock::default(),
+            pollers: Mutex::default(),
+            intake: Intake::new(receive::LIMITS),
+            metrics: Metrics::new(),
+        }))
+    }
+
+    pub(super) fn set(&self, sources: &[Source]) {
+        let by_name = sources
+            .iter()
+            .map(|source| (source.name.clone(), Arc::new(source.clone())));
+        let by_name: HashMap<_, _> = by_name.collect();
+        let is_polled = |source: &Arc<Source>| source.recipe().is_some();
+        let mut pollers = self.0.pollers.lock();
+        pollers.retain(|name, _| by_name.get(name).is_some_and(is_polled));
+        for source in by_name.values().filter(|source| is_polled(source)) {
+            if let Some(poller) = pollers.get(&source.name) {
+                poller.send_replace(source.clone());
+                continue;
+            }
+            let (sender, receiver) = watch::channel(source.clone());
+            pollers.insert(source.name.clone(), sender);
+            let Surroundings { stop, tasks, .. } = &self.0.surroundings;
+            tasks.spawn(
+                stop.clone()
+                    .run_until_cancelled_owned(poller::run(self.0.clone(), receiver)),
+            );
+        }
+        *self.0.by_name.write() = by_name;
+    }
+
+    /// By name.
+    pub(super) fn all(&self) -> Vec<Arc<Source>> {
+        let mut sources = Vec::from_iter(self.0.by_name.read().values().cloned());
+        sources.sort_by(|one, other| one.name.cmp(&other.name));
+        sources
+    }
+
+    pub(super) fn metrics(&self) -> String {
+        self.0.metrics.text()
+    }
+}

@@ -1,0 +1,300 @@
+//! The task that polls one source, and stores what has changed together with the events that it makes.
+//!
+//! Each write names the version of what was seen that it changes. So a node that has lost its turn, or that cannot
+//! know whether its last write landed, never makes an event twice.
+
+use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use mcp_events::{NewEvent, SeenChange, SourceHandle};
+use mcp_events_sources::changes::{self, Change};
+use mcp_events_sources::{Recipe, Source, Target};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::task::block_in_place;
+use tokio::time::{Instant, sleep_until};
+
+use super::Shared;
+use crate::poll::{Answer, Asker, Fault, Validators};
+
+/// How often a node that does not poll looks whether it has become the one.
+const STANDBY: Duration = Duration::from_secs(1);
+/// Changes in one transaction, so that a great many hold up no other writer.
+const BATCH: usize = 500;
+/// A baseline has no events, so its rows are small.
+const BASELINE_BATCH: usize = 5000;
+
+/// What is stored beside the hashes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Note {
+    /// That of the recipe whose baseline is whole.
+    fingerprint: Option<i64>,
+    validators: Validators,
+}
+
+/// A copy of what the store has.
+#[derive(Default)]
+struct Memory {
+    /// `None` until it has been read.
+    version: Option<i64>,
+    note: Note,
+    seen: HashMap<i64, i64>,
+}
+
+struct Poller<'a> {
+    shared: &'a Shared,
+    memory: Memory,
+    /// Those of the last poll. Each is reported when it first comes, and not at every poll.
+    problems: Vec<String>,
+    error: Option<String>,
+}
+
+pub(super) async fn run(shared: Arc<Shared>, mut sources: watch::Receiver<Arc<Source>>) {
+    let mut poller = Poller {
+        shared: &shared,
+        memory: Memory::default(),
+        problems: Vec::new(),
+        error: None,
+    };
+    // When the other side's `Retry-After` runs out.
+    let mut quiet_until = Instant::now();
+    let mut polled_url = None;
+    loop {
+        let source = sources.borrow_and_update().clone();
+        let Some(recipe) = source.recipe() else {
+            return;
+        };
+        // A `Retry-After` speaks only for the URL that gave it.
+        let url = match &recipe.target {
+            Target::Url(url) => Some(url.clone()),
+            _ => None,
+        };
+        if url != polled_url {
+            quiet_until = Instant::now();
+            polled_url = url;
+        }
+        let mut asker = Asker::new(recipe, shared.surroundings.upstream.clone());
+        // A reload polls at once, so that its effect can be seen.
+        let mut due = quiet_until;
+        let reloaded = loop {
+            tokio::select! {
+                biased;
+                reloaded = sources.changed() => break reloaded,
+                () = sleep_until(due) => {}
+            }
+            if !shared.events.is_leader() {
+                shared.metrics.no_longer_polled(&source.name);
+                due = Instant::now() + STANDBY.min(recipe.every);
+                continue;
+            }
+            due = Instant::now() + recipe.every;
+            let fault = poller
+                .poll_and_survive(&source, recipe, &mut asker)
+                .await
+                .err();
+            if let Some(wait) = fault.as_ref().and_then(|it| it.retry_after) {
+                quiet_until = Instant::now() + wait;
+                due = due.max(quiet_until);
+            }
+            poller.report(&source.name, fault.map(|it| asker.mask.clean(&it.cause)));
+        };
+        if reloaded.is_err() {
+            return shared.metrics.no_longer_polled(&source.name);
+        }
+    }
+}
+
+impl Poller<'_> {
+    /// A panic is a failed poll. It would otherwise end the task, and leave the source looking healthy.
+    async fn poll_and_survive(
+        &mut self,
+        source: &Source,
+        recipe: &Recipe,
+        asker: &mut Asker,
+    ) -> Result<(), Fault> {
+        let poll = AssertUnwindSafe(self.poll(source, recipe, asker));
+        match poll.catch_unwind().await {
+            Ok(outcome) => outcome,
+            Err(_) => {
+                // It may be half changed, so the next poll reads it from the store.
+                self.memory = Memory::default();
+                let cause = "mcp-events panicked, which is a bug; its stderr says where";
+                Err(cause.to_owned().into())
+            }
+        }
+    }
+
+    async fn poll(
+        &mut self,
+        source: &Source,
+        recipe: &Recipe,
+        asker: &mut Asker,
+    ) -> Result<(), Fault> {
+        self.recall(&source.name).await?;
+        let fingerprint = Some(changes::fingerprint(source, recipe));
+        let is_baseline = self.memory.note.fingerprint != fingerprint;
+        let known = if is_baseline {
+            &Validators::default()
+        } else {
+            &self.memory.note.validators
+        };
+        let Answer::New { body, validators } = asker.ask(known).await? else {
+            return Ok(());
+        };
+        let listing = block_in_place(|| changes::list(source, recipe, &body, &asker.mask))?;
+        drop(body);
+        self.report_problems(
+            &source.name,
+            listing
+                .problems
+                .iter()
+                .map(|it| asker.mask.clean(it))
+                .collect(),
+        );
+
+        let changes = changes::compare(source, &listing, &self.memory.seen);
+        let finished = Note {
+            fingerprint,
+            validators,
+        };
+        if changes.is_empty() && finished != self.memory.note {
+            self.store(&source.name, &[], Vec::new(), finished.clone())
+                .await?;
+        }
+        // After a crash halfway, a baseline is taken again, and any other answer is asked for whole.
+        let halfway = Note {
+            fingerprint: fingerprint.filter(|_| !is_baseline),
+            validators: Validators::default(),
+        };
+        let mut batches = changes
+            .chunks(if is_baseline { BASELINE_BATCH } else { BATCH })
+            .peekable();
+        while let Some(batch) = batches.next() {
+            let events = if is_baseline {
+                Vec::new()
+            } else {
+                block_in_place(|| events(&self.shared.events.source(&source.name), source, batch))
+            };
+            let note = if batches.peek().is_some() {
+                &halfway
+            } else {
+                &finished
+            };
+            self.store(&source.name, batch, events, note.clone())
+                .await?;
+        }
+        if is_baseline {
+            let items = listing.entries.len();
+            tracing::info!(
+                source = source.name,
+                items,
+                "took the baseline, which wakes nobody; changes count from now on"
+            );
+        }
+        Ok(())
+    }
+
+    /// It reads the items only if another node, or a write that seemed to fail, has changed them.
+    async fn recall(&mut self, name: &str) -> Result<(), String> {
+        let stored = self
+            .shared
+            .events
+            .source(name)
+            .seen(self.memory.version)
+            .await;
+        if let Some(seen) = stored.map_err(|error| error.to_string())? {
+            self.memory = Memory {
+                version: Some(seen.version),
+                note: serde_json::from_str(&seen.note).unwrap_or_default(),
+                seen: seen.items.into_iter().collect(),
+            };
+        }
+        Ok(())
+    }
+
+    async fn store(
+        &mut self,
+        name: &str,
+        batch: &[Change<'_>],
+        events: Vec<NewEvent>,
+        note: Note,
+    ) -> Result<(), String> {
+        let items = Vec::from_iter(batch.iter().map(|change| match change {
+            Change::Added(entry) | Change::Changed(entry) => (entry.key, Some(entry.hash)),
+            Change::Gone(key) => (*key, None),
+        }));
+        let version = self.memory.version.unwrap_or_default();
+        let change = SeenChange::new(version, json!(note).to_string(), items.clone());
+        let stored = self
+            .shared
+            .events
+            .source(name)
+            .publish_polled(events, change)
+            .await;
+        stored
+            .map_err(|error| error.to_string())?
+            .ok_or("another node polled meanwhile, so this answer was dropped")?;
+        for (key, hash) in items {
+            match hash {
+                Some(hash) => self.memory.seen.insert(key, hash),
+                None => self.memory.seen.remove(&key),
+            };
+        }
+        (self.memory.version, self.memory.note) = (Some(version + 1), note);
+        Ok(())
+    }
+
+    fn report_problems(&mut self, name: &str, problems: Vec<String>) {
+        for problem in problems.iter().filter(|it| !self.problems.contains(it)) {
+            tracing::warn!(source = name, "{problem}");
+            self.shared.events.source(name).record_refusal(problem);
+        }
+        self.problems = problems;
+    }
+
+    fn report(&mut self, name: &str, error: Option<String>) {
+        self.shared.metrics.polled(name, error.is_none());
+        self.shared
+            .events
+            .source(name)
+            .record_poll(error.as_deref());
+        match &error {
+            _ if error == self.error => {}
+            Some(cause) => {
+                tracing::warn!(source = name, "a poll failed: {cause}");
+                // The source's own record forgets it at the next poll that works.
+                self.shared
+                    .events
+                    .source(name)
+                    .record_refusal(&format!("a poll failed: {cause}"));
+            }
+            None => tracing::info!(source = name, "polls work again"),
+        }
+        self.error = error;
+    }
+}
+
+fn events(handle: &SourceHandle<'_>, source: &Source, changes: &[Change<'_>]) -> Vec<NewEvent> {
+    let mut events = Vec::new();
+    for change in changes {
+        let made = match change {
+            Change::Added(entry) => entry.events(source, "added"),
+            Change::Changed(entry) => entry.events(source, "changed"),
+            Change::Gone(_) => continue,
+        };
+        match made {
+            Ok(made) => events.extend(made),
+            Err(error) => {
+                let cause = format!("an item cannot be read, and the others were taken: {error}");
+                tracing::warn!(source = source.name, "{cause}");
+                handle.record_refusal(&cause);
+            }
+        }
+    }
+    events
+}

@@ -1,0 +1,65 @@
+//! `POST /sources/<name>`: taking in another service's webhooks.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Path, State};
+use http::{HeaderMap, StatusCode};
+use mcp_events::report::RefusalKind;
+use mcp_events_sources::Rejection;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Sources;
+use crate::intake::Limits;
+use crate::problem::Problem;
+
+/// The size is GitHub's own cap. The others state none, and send far less. GitHub waits ten seconds for
+/// an answer, and does not send again by itself.
+pub(super) const LIMITS: Limits = Limits {
+    size: 25 << 20,
+    wait: Duration::from_secs(8),
+    stall: Duration::from_secs(1),
+};
+
+#[derive(Deserialize)]
+pub(crate) struct Address {
+    name: String,
+    secret: Option<String>,
+}
+
+pub(crate) async fn receive(
+    State(Sources(shared)): State<Sources>,
+    Path(Address { name, secret }): Path<Address>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<Value>, Problem> {
+    let source = shared.by_name.read().get(&name).cloned();
+    let Some(source) = source else {
+        let cause = "there is no source of that name";
+        shared.events.record_refusal(RefusalKind::Source, cause);
+        return Err(Problem::new(StatusCode::NOT_FOUND, cause));
+    };
+    let read = async {
+        let request = source.accept(&headers, secret.as_deref())?;
+        let body = shared.intake.read(body).await?;
+        Ok::<_, Problem>((body.parse(|body| request.read(body))?, body))
+    };
+    // The body counts against the budget until its events are stored.
+    let (reading, _held) = read.await.inspect_err(|problem| {
+        shared.metrics.request(&name, "refused");
+        shared.events.source(&name).record_refusal(problem.detail());
+    })?;
+    let receipt = source.store(&shared.events, reading).await?;
+    if let Some(outcome) = receipt.outcome {
+        shared.metrics.request(&name, outcome);
+    }
+    Ok(Json(receipt.body))
+}
+
+impl From<Rejection> for Problem {
+    fn from(rejection: Rejection) -> Self {
+        Self::new(rejection.status, rejection.cause)
+    }
+}

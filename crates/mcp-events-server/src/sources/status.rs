@@ -1,0 +1,71 @@
+//! What `GET /v1/sources` says of each.
+
+use mcp_events::OperationError;
+use mcp_events_sources::Recipe;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::Sources;
+
+/// A source, and what it has sent.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "Source")]
+pub(crate) struct SourceStatus {
+    /// Its name.
+    name: String,
+    /// Its provider.
+    provider: String,
+    /// Where the provider is to send. Null if it is polled.
+    url: Option<String>,
+    /// What to paste where. It holds no secret.
+    setup: Vec<String>,
+    /// If it is polled, what is asked and how often.
+    polls: Option<String>,
+    /// When the last poll ended.
+    polled_at: Option<String>,
+    /// Why the last poll failed.
+    poll_error: Option<String>,
+    /// The event types that it brings.
+    event_types: Vec<String>,
+    /// The latest request that had its secret, or the latest poll that worked.
+    heard_at: Option<String>,
+    /// The latest that made an event.
+    stored_at: Option<String>,
+    /// The events that it has made, less duplicates.
+    stored: u64,
+    /// The bodies that no event type took.
+    ignored: u64,
+    /// The requests and items that were refused.
+    refused: u64,
+}
+
+impl Sources {
+    /// By name.
+    pub(crate) async fn statuses(&self) -> Result<Vec<SourceStatus>, OperationError> {
+        let counts = self.0.events.source_stats().await?;
+        let mut statuses = Vec::new();
+        for source in self.all() {
+            let counts = counts.iter().find(|it| it.name == source.name);
+            let counts = counts.cloned().unwrap_or_default();
+            let url = format!("{}/sources/{}", self.0.surroundings.base_url, source.name);
+            let polls = source.recipe().map(Recipe::describe);
+            statuses.push(SourceStatus {
+                name: source.name.clone(),
+                provider: source.provider.to_string(),
+                setup: source.setup_steps(&url, "the source's secret"),
+                url: polls.is_none().then_some(url),
+                polled_at: counts.polled_at.filter(|_| polls.is_some()),
+                poll_error: counts.poll_error.filter(|_| polls.is_some()),
+                polls,
+                event_types: source.event_type_names().collect(),
+                heard_at: counts.heard_at,
+                stored_at: counts.stored_at,
+                stored: counts.stored,
+                ignored: counts.ignored,
+                refused: counts.refused,
+            });
+        }
+        Ok(statuses)
+    }
+}

@@ -1,0 +1,392 @@
+//! A poll's answer as a list of items, and how that differs from what was seen before.
+//!
+//! Only hashes are remembered, and they are stored, so how they are made is a released format.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use aws_lc_rs::digest::{SHA256, digest};
+use mcp_events::NewEvent;
+use mcp_events_util::mask::Mask;
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
+
+use super::place::scalar;
+use super::{Item, Outcome, Place, Provider, Recipe, Source, Target, feed};
+
+const MAX_ITEMS: usize = 100_000;
+/// Each level reads its text again, so what lies deeper is compared as it is written.
+const MAX_DEPTH: usize = 32;
+/// A feed shows only its latest entries, and an old one can come back. Past this many, those that have gone are forgotten.
+const MAX_REMEMBERED_ENTRIES: usize = 10_000;
+
+/// The items of one answer.
+#[derive(Default)]
+pub struct Listing {
+    /// In the order of the answer.
+    pub entries: Vec<Entry>,
+    /// Why items were left out.
+    pub problems: Vec<String>,
+}
+
+/// One item of an answer.
+pub struct Entry {
+    /// `None` if the source has no `id`, or the whole answer is one item.
+    pub id: Option<String>,
+    /// The item as it came.
+    pub json: Box<RawValue>,
+    /// A hash of what names it.
+    pub key: i64,
+    /// A hash of what it says.
+    pub hash: i64,
+}
+
+/// How an answer differs from what was seen before.
+pub enum Change<'a> {
+    /// An item is new.
+    Added(&'a Entry),
+    /// An item says something else.
+    Changed(&'a Entry),
+    /// The item with this key is no longer listed.
+    Gone(i64),
+}
+
+/// The error says why the answer holds no list, which is not the same as an empty one.
+pub fn list(
+    source: &Source,
+    recipe: &Recipe,
+    answer: &[u8],
+    mask: &Mask,
+) -> Result<Listing, String> {
+    let whole = match (&recipe.target, source.provider) {
+        (Target::Url(url), Provider::Feed) => feed::entries(answer, url)?,
+        _ => json_or_text(String::from_utf8_lossy(answer).trim_start_matches('\u{feff}')),
+    };
+    let ignored = Vec::from_iter(recipe.ignore.iter().map(|it| Vec::from_iter(it.steps())));
+    if !is_list(source, recipe) {
+        let hash = content_hash(&whole, &ignored);
+        return Ok(Listing {
+            entries: vec![Entry {
+                id: None,
+                json: whole,
+                key: 0,
+                hash,
+            }],
+            problems: Vec::new(),
+        });
+    }
+
+    let (mut listing, mut keys) = (Listing::default(), HashSet::new());
+    let mut problems = Problems::default();
+    for json in split(source, recipe, answer, &whole, mask)? {
+        let hash = content_hash(&json, &ignored);
+        let Some((id, key)) = identify(source, &json, hash) else {
+            problems.without_id += 1;
+            continue;
+        };
+        if keys.insert(key) {
+            listing.entries.push(Entry {
+                id,
+                json,
+                key,
+                hash,
+            });
+        } else {
+            problems.repeated.push(id.unwrap_or_default());
+        }
+    }
+    listing.problems = problems.describe(source, mask);
+    match listing.problems.first() {
+        Some(problem) if listing.entries.is_empty() => Err(problem.clone()),
+        _ => Ok(listing),
+    }
+}
+
+/// False if the whole answer is one item.
+pub fn is_list(source: &Source, recipe: &Recipe) -> bool {
+    source.description.items.is_some() || recipe.lines
+}
+
+/// `seen` has the hash of each key.
+pub fn compare<'a>(
+    source: &Source,
+    listing: &'a Listing,
+    seen: &HashMap<i64, i64>,
+) -> Vec<Change<'a>> {
+    let mut changes = Vec::new();
+    for entry in &listing.entries {
+        match seen.get(&entry.key) {
+            None => changes.push(Change::Added(entry)),
+            Some(&hash) if hash != entry.hash => changes.push(Change::Changed(entry)),
+            Some(_) => {}
+        }
+    }
+    if source.provider == Provider::Feed {
+        // Feeds put the latest first.
+        changes.reverse();
+        if seen.len() <= listing.entries.len() + MAX_REMEMBERED_ENTRIES {
+            return changes;
+        }
+    }
+    let present: HashSet<i64> = listing.entries.iter().map(|entry| entry.key).collect();
+    let gone = seen.keys().filter(|key| !present.contains(key));
+    changes.extend(gone.map(|&key| Change::Gone(key)));
+    changes
+}
+
+/// It differs once the question or the reading of its answer does. What was seen before then says nothing.
+pub fn fingerprint(source: &Source, recipe: &Recipe) -> i64 {
+    let target = match &recipe.target {
+        Target::Url(url) => json!({ "url": url }),
+        Target::Command(program) => json!({ "command": program.words() }),
+        Target::Tool { name, arguments } => json!({ "tool": name, "arguments": arguments }),
+        Target::Resource(uri) => json!({ "resource": uri }),
+    };
+    let items = source.description.items.as_ref().map(|it| it.as_str());
+    let ignore = Vec::from_iter(recipe.ignore.iter().map(|it| it.as_str()));
+    let mut all = json!([
+        source.provider,
+        target,
+        items,
+        id_pointer(source),
+        ignore,
+        recipe.lines
+    ]);
+    all.sort_all_objects();
+    hash(&all.to_string())
+}
+
+impl Entry {
+    /// The events that this item makes. `kind` is `added` or `changed`.
+    pub fn events(&self, source: &Source, kind: &str) -> serde_json::Result<Vec<NewEvent>> {
+        Ok(match source.events(self.item(source, kind)?)? {
+            Outcome::Events(events) => events,
+            // No provider that is polled has strangers or private items.
+            Outcome::Withheld(_) => Vec::new(),
+        })
+    }
+
+    /// The name and the `data` of each of those events, for a dry run.
+    pub fn preview(&self, source: &Source, kind: &str) -> serde_json::Result<Vec<(String, Value)>> {
+        let summaries = source
+            .summaries(&mut self.item(source, kind)?)
+            .unwrap_or_default();
+        Ok(summaries.into_iter().map(|it| (it.name, it.data)).collect())
+    }
+
+    /// `kind` is `added` or `changed`.
+    fn item(&self, source: &Source, kind: &str) -> serde_json::Result<Item<'_>> {
+        Ok(Item {
+            id: self.id.clone(),
+            kind: kind.into(),
+            ..source.item(&self.json)?
+        })
+    }
+}
+
+fn split(
+    source: &Source,
+    recipe: &Recipe,
+    answer: &[u8],
+    whole: &RawValue,
+    mask: &Mask,
+) -> Result<Vec<Box<RawValue>>, String> {
+    let pointer = source.description.items.as_ref();
+    let place = pointer.map_or("", |it| it.as_str());
+    let found = pointer.and_then(|it| it.find(whole));
+    let missing = |what: &str| {
+        let start = mask.start_of(whole.get(), 100);
+        if let Err(error) = serde_json::from_slice::<&RawValue>(answer)
+            && whole.get().starts_with('"')
+        {
+            return format!(
+                "the answer is not JSON ({error}), so it has no {what} for items; it begins {start}"
+            );
+        }
+        format!("the answer has no {what} at {place:?}, where items points; it begins {start}")
+    };
+    let too_many = || format!("the answer has more than {MAX_ITEMS} items");
+    // A tool's list may come as one block for each item, and this is what a list of one then looks like.
+    if !recipe.lines
+        && place.is_empty()
+        && matches!(recipe.target, Target::Tool { .. })
+        && whole.get().starts_with('{')
+    {
+        return Ok(vec![whole.to_owned()]);
+    }
+    if !recipe.lines {
+        let items = found.and_then(|it| serde_json::from_str::<Vec<&RawValue>>(it.get()).ok());
+        let items = items.ok_or_else(|| missing("list"))?;
+        if items.len() > MAX_ITEMS {
+            return Err(too_many());
+        }
+        return Ok(items.into_iter().map(ToOwned::to_owned).collect());
+    }
+    let text = if place.is_empty() {
+        String::from_utf8_lossy(answer).into_owned()
+    } else {
+        let text = found.and_then(|it| serde_json::from_str(it.get()).ok());
+        text.ok_or_else(|| missing("text"))?
+    };
+    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+    let lines = lines.filter(|line| !line.is_empty());
+    if lines.clone().count() > MAX_ITEMS {
+        return Err(too_many());
+    }
+    Ok(lines.map(json_or_text).collect())
+}
+
+fn json_or_text(text: &str) -> Box<RawValue> {
+    serde_json::from_str(text)
+        .unwrap_or_else(|_| to_raw_value(text.trim_end()).expect("a string is JSON"))
+}
+
+/// Its id, if that is a text, and its key. With no `id` in the config, an object has its id at `/id`, and
+/// anything else is its own.
+fn identify(source: &Source, json: &RawValue, content_hash: i64) -> Option<(Option<String>, i64)> {
+    let found = match source.description.id.first() {
+        Some(Place::Body(pointer)) => pointer.find(json)?,
+        _ if json.get().starts_with('{') => super::Pointer::try_from("/id".to_owned())
+            .ok()?
+            .find(json)?,
+        _ => json,
+    };
+    match scalar(found) {
+        Some(id) if id.is_empty() => None,
+        Some(id) => Some((Some(id.clone()), hash(&id))),
+        None if found.get() == "null" => None,
+        None if found.get().len() == json.get().len() => Some((None, content_hash)),
+        None => Some((None, self::content_hash(found, &[]))),
+    }
+}
+
+fn id_pointer(source: &Source) -> &str {
+    match source.description.id.first() {
+        Some(Place::Body(pointer)) => pointer.as_str(),
+        _ => "/id",
+    }
+}
+
+fn content_hash(json: &RawValue, ignored: &[Vec<String>]) -> i64 {
+    let mut text = String::new();
+    write_canonical(
+        json,
+        &Vec::from_iter(ignored.iter().map(Vec::as_slice)),
+        0,
+        &mut text,
+    );
+    hash(&text)
+}
+
+/// The same text for the same JSON, however it is ordered, spaced or escaped. Every digit of a number counts.
+/// `ignored` has the steps that are left of each pointer.
+fn write_canonical(json: &RawValue, ignored: &[&[String]], depth: usize, out: &mut String) {
+    let text = json.get();
+    out.push('(');
+    let mut write_part = |name: &str, part: &RawValue| {
+        let applies = |steps: &&&[String]| {
+            steps
+                .first()
+                .is_some_and(|step| step == "*" || step == name)
+        };
+        let within = Vec::from_iter(ignored.iter().filter(applies).map(|steps| &steps[1..]));
+        if within.iter().all(|steps| !steps.is_empty()) {
+            out.extend([&name.len().to_string(), ":", name]);
+            write_canonical(part, &within, depth + 1, out);
+            out.push(',');
+        }
+    };
+    match text.as_bytes()[0] {
+        _ if depth > MAX_DEPTH => *out += text,
+        b'{' if let Ok(members) = serde_json::from_str::<BTreeMap<String, &RawValue>>(text) => {
+            members
+                .iter()
+                .for_each(|(name, member)| write_part(name, member));
+            out.push('}');
+        }
+        b'[' if let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(text) => {
+            items
+                .iter()
+                .enumerate()
+                .for_each(|(index, item)| write_part(&index.to_string(), item));
+            out.push(']');
+        }
+        b'"' if text.contains('\\')
+            && let Ok(string) = mcp_events_util::json::parse(text) =>
+        {
+            *out += &string.to_string()
+        }
+        b'-' | b'0'..=b'9' if text.contains('.') && !text.contains(['e', 'E']) => {
+            *out += text.trim_end_matches('0').trim_end_matches('.');
+        }
+        _ => *out += text,
+    }
+}
+
+/// The first eight bytes of its SHA-256.
+fn hash(text: &str) -> i64 {
+    let digest = digest(&SHA256, text.as_bytes());
+    i64::from_be_bytes(*digest.as_ref().first_chunk().expect("it has 32 bytes"))
+}
+
+#[derive(Default)]
+struct Problems {
+    without_id: usize,
+    repeated: Vec<String>,
+}
+
+impl Problems {
+    fn describe(&self, source: &Source, mask: &Mask) -> Vec<String> {
+        let items = |count: usize| {
+            if count == 1 {
+                "1 item is".into()
+            } else {
+                format!("{count} items are")
+            }
+        };
+        let mut problems = Vec::new();
+        if self.without_id > 0 {
+            let (items, place) = (items(self.without_id), id_pointer(source));
+            problems.push(format!(
+                "{items} left out, with no id at {place:?}; set id to what names each"
+            ));
+        }
+        if let Some(first) = self.repeated.first() {
+            let (items, first) = (items(self.repeated.len()), mask.start_of(first, 64));
+            problems.push(format!(
+                "{items} left out, with the same id as an earlier one, such as {first:?}"
+            ));
+        }
+        problems
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Provider, SourceConfig};
+
+    #[test]
+    fn a_secret_at_the_end_of_a_quoted_answer_or_id_is_masked() {
+        let mut config = SourceConfig::new("it", Provider::Poll, mcp_events::Access::Authenticated);
+        config.items = serde_json::from_value(json!("")).unwrap();
+        let recipe = &Recipe {
+            target: Target::Resource("file:///list".into()),
+            headers: Default::default(),
+            every: Default::default(),
+            timeout: Default::default(),
+            ignore: Vec::new(),
+            lines: false,
+        };
+        let source = &config.polled(recipe.clone()).unwrap();
+        let mask = Mask::new(["swordfish".into()], []);
+
+        let page = format!("{}swordfish", "x".repeat(94));
+        let cause = list(source, recipe, page.as_bytes(), &mask).err().unwrap();
+        assert!(cause.contains("x***"), "{cause}");
+
+        let id = format!("{}swordfish", "x".repeat(59));
+        let twice = json!([id, id]).to_string();
+        let listing = list(source, recipe, twice.as_bytes(), &mask).unwrap();
+        assert!(listing.problems[0].contains("x***"));
+    }
+}

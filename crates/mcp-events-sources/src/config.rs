@@ -1,0 +1,353 @@
+//! What defines a source, and the checks that make a [`Source`] of that.
+
+use std::collections::BTreeMap;
+
+use mcp_events::Access;
+use mcp_events::webhook::Secret;
+
+use crate::mapping::Mappings;
+use crate::provider::{Description, Writers};
+use crate::screen::{Screen, Trusted};
+use crate::verifier::Verifier;
+use crate::{
+    Arrival, Digest, Field, Mapping, Place, Pointer, Provider, Recipe, Signature, Source,
+    SourceFilter, Strangers,
+};
+
+/// Each costs one more pass over the body of a request that is wrongly signed.
+const MAX_SECRETS: usize = 4;
+
+/// What defines a source. Each field means what the key of its name does in the config file's `[[sources]]`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SourceConfig {
+    /// Letters, digits, `_` and `-`. It starts the names of the source's event types.
+    pub name: String,
+    /// Whose signatures and built-in event types it takes.
+    pub provider: Provider,
+    /// Who may see its events.
+    pub access: Access,
+    /// A caller needs all of them.
+    pub scopes: Vec<String>,
+    /// The principals who may see its events. Required with [`Access::Audience`].
+    pub audience: Option<Vec<String>>,
+    /// Whose its events are, once callers have tenants.
+    pub tenant: Owner,
+    /// For GitHub and GitLab: whether what outsiders write reaches agents. By default it does not.
+    pub strangers: Option<Strangers>,
+    /// For GitHub and GitLab: logins that are no strangers.
+    pub trusted: Option<Vec<String>>,
+    /// Takes Slack's direct messages and GitLab's confidential items.
+    pub include_private: bool,
+    /// What is removed from a body before anything is stored.
+    pub omit: Vec<Pointer>,
+    /// With [`Provider::Hmac`]: how the sender signs.
+    pub signature: Option<Signature>,
+    /// Points to a list, each item of which is mapped as a body of its own.
+    pub items: Option<Pointer>,
+    /// Where a body has its id.
+    pub id: Option<Place>,
+    /// Where a webhook has its kind, which mappings choose by.
+    pub kind: Option<Place>,
+    /// Whether all its event types have digests.
+    pub digest: Option<bool>,
+    /// Fields for all of its event types.
+    pub fields: BTreeMap<String, Field>,
+    /// Filters for each of its event types that has their field.
+    pub filters: BTreeMap<String, SourceFilter>,
+    /// Event types of your own. One replaces a built-in one of the same name.
+    pub events: Vec<Mapping>,
+}
+
+/// Which tenant a source belongs to.
+#[derive(Clone, Debug, Default)]
+pub enum Owner {
+    /// It is not said, so no caller who has a tenant sees the source's events.
+    #[default]
+    Unstated,
+    /// Every tenant sees its events.
+    Shared,
+    /// Only this tenant does.
+    Tenant(String),
+}
+
+/// What is wrong with a [`SourceConfig`].
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ConfigError {
+    /// A field is wrong.
+    #[error("{key} {problem}")]
+    Key {
+        /// The field, such as `secret` or `filters.label`.
+        key: String,
+        /// The rest of a sentence that starts with the key.
+        problem: String,
+    },
+    /// An event type cannot be made.
+    #[error("{name} {problem}")]
+    EventType {
+        /// Its index among the source's event types, where those in [`SourceConfig::events`] come first.
+        index: usize,
+        /// Its name.
+        name: String,
+        /// The rest of a sentence that starts with the name.
+        problem: String,
+    },
+}
+
+fn wrong<T>(key: &str, problem: &str) -> Result<T, ConfigError> {
+    Err(ConfigError::Key {
+        key: key.into(),
+        problem: problem.into(),
+    })
+}
+
+/// Whether a source can have this name, which goes in a URL.
+pub fn is_source_name(name: &str) -> bool {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+    !name.is_empty() && name.bytes().all(is_plain)
+}
+
+impl SourceConfig {
+    /// A source with the provider's built-in event types, and safe defaults.
+    pub fn new(name: impl Into<String>, provider: Provider, access: Access) -> Self {
+        Self {
+            name: name.into(),
+            provider,
+            access,
+            scopes: Vec::new(),
+            audience: None,
+            tenant: Owner::Unstated,
+            strangers: None,
+            trusted: None,
+            include_private: false,
+            omit: Vec::new(),
+            signature: None,
+            items: None,
+            id: None,
+            kind: None,
+            digest: None,
+            fields: BTreeMap::new(),
+            filters: BTreeMap::new(),
+            events: Vec::new(),
+        }
+    }
+
+    /// Makes a source that takes webhooks. Give it one secret, or two while you change it.
+    pub fn webhook(self, secrets: &[impl AsRef<str>]) -> Result<Source, ConfigError> {
+        if self.provider.is_polled() {
+            let problem = "is not used by a source that is polled; a token goes in poll.headers";
+            return wrong("secret", problem);
+        }
+        let catalog = self.provider.catalog();
+        let description = self.description(catalog.provider.clone())?;
+        let secrets = Vec::from_iter(secrets.iter().map(|it| it.as_ref().to_owned()));
+        self.check_secrets(&secrets)?;
+        let verifier = Verifier::new(&description, &secrets);
+        self.build(catalog, description, Arrival::Webhook(verifier))
+    }
+
+    /// Makes a source that is polled. [`changes`](crate::changes) turns each answer into events.
+    pub fn polled(self, recipe: Recipe) -> Result<Source, ConfigError> {
+        if !self.provider.is_polled() {
+            return wrong("poll", r#"is used only with provider = "poll" or "feed""#);
+        }
+        let catalog = self.provider.catalog();
+        let description = self.description(catalog.provider.clone())?;
+        self.build(catalog, description, Arrival::Poll(Box::new(recipe)))
+    }
+
+    fn build(
+        self,
+        mut built_in: Mappings,
+        description: Description,
+        arrival: Arrival,
+    ) -> Result<Source, ConfigError> {
+        if !is_source_name(&self.name) {
+            return wrong(
+                "name",
+                "goes in a URL, so write only letters, digits, _ and -",
+            );
+        }
+        if self.access == Access::Audience && self.audience.is_none() {
+            return wrong(
+                "audience",
+                r#"is required with audience access; name the principals, as in audience = ["alice"]"#,
+            );
+        }
+        let screen = self.screen(&description)?;
+        let is_plain = built_in.events.is_empty() && self.events.is_empty();
+        if is_plain {
+            built_in = self.provider.plain_catalog();
+        }
+
+        // The user's own come first, and replace a built-in one of the same name.
+        let own = Mappings {
+            provider: Description::default(),
+            fields: self.fields,
+            filters: self.filters,
+            events: self.events,
+        };
+        let kept = built_in
+            .events
+            .iter()
+            .filter(|mapping| own.events.iter().all(|it| it.name != mapping.name));
+        let (mut mappings, mut event_types) = (Vec::new(), Vec::new());
+        for (index, mut mapping) in own.events.iter().chain(kept).cloned().enumerate() {
+            let is_own = index < own.events.len();
+            if !is_own {
+                own.replace_filters_of(&mut mapping);
+            }
+            own.share_with(&mut mapping);
+            built_in.share_with(&mut mapping);
+            match self.digest {
+                Some(true) if mapping.digest.is_none() => {
+                    mapping.digest = Some(Digest::Switch(true))
+                }
+                Some(false) if !is_own => mapping.digest = None,
+                _ => {}
+            }
+            let unfit = |problem| ConfigError::EventType {
+                index,
+                name: format!("{}.{}", self.name, mapping.name),
+                problem,
+            };
+            let event_type = mapping.event_type(&self.name, self.access.clone(), &screen);
+            let event_type = event_type.map_err(unfit)?.scopes(&self.scopes);
+            if let Some(problem) = mapping.futility(self.provider.is_polled()) {
+                return Err(unfit(problem.into()));
+            }
+            event_types.push(match &self.tenant {
+                Owner::Unstated => event_type,
+                Owner::Shared => event_type.shared(),
+                Owner::Tenant(tenant) => event_type.only_tenant(tenant),
+            });
+            mappings.push(mapping);
+        }
+        if let Some(name) = own.unused_filter(&mappings) {
+            let problem = "is for none of the source's event types; check its field, and its only";
+            return wrong(&format!("filters.{name}"), problem);
+        }
+        Ok(Source {
+            name: self.name,
+            provider: self.provider,
+            description,
+            arrival,
+            audience: self.audience,
+            tenant: match self.tenant {
+                Owner::Tenant(tenant) => Some(tenant),
+                Owner::Shared | Owner::Unstated => None,
+            },
+            screen,
+            mappings,
+            event_types,
+            is_plain,
+        })
+    }
+
+    fn screen(&self, description: &Description) -> Result<Screen, ConfigError> {
+        let has_strangers = description.writers == Writers::Public;
+        // A key that does nothing here must not look like a guard.
+        for (part, is_set) in [
+            ("strangers", self.strangers == Some(Strangers::Skip)),
+            ("trusted", self.trusted.is_some()),
+        ] {
+            if is_set && !has_strangers {
+                return wrong(part, r#"is used only with provider = "github" or "gitlab""#);
+            }
+        }
+        if self
+            .omit
+            .iter()
+            .any(|it| it.steps().all(|step| step == "**"))
+        {
+            return wrong("omit", "would remove the whole body; point to a part of it");
+        }
+        let keeps_strangers_out = has_strangers && self.strangers != Some(Strangers::Allow);
+        Ok(Screen {
+            trusted: keeps_strangers_out
+                .then(|| Trusted::new(self.trusted.clone().unwrap_or_default())),
+            writers: description.writers,
+            include_private: self.include_private,
+            omit: description
+                .omit
+                .iter()
+                .chain(&self.omit)
+                .map(|it| it.steps().collect())
+                .collect(),
+        })
+    }
+
+    /// The provider's description, with what the source says in its place.
+    fn description(&self, mut description: Description) -> Result<Description, ConfigError> {
+        match (&self.signature, self.provider) {
+            (Some(signature), Provider::Hmac) => match signature.check() {
+                Ok(()) => description.signatures = vec![signature.clone()],
+                Err(problem) => return wrong("signature", problem),
+            },
+            (Some(_), _) => return wrong("signature", r#"is used only with provider = "hmac""#),
+            (None, Provider::Hmac) => {
+                return wrong(
+                    "signature",
+                    r#"is required; say how the sender signs, as in signature = { header = "X-Signature" }"#,
+                );
+            }
+            (None, _) => {}
+        }
+        if self.provider.is_polled() {
+            if self.kind.is_some() {
+                return wrong(
+                    "kind",
+                    "is not used by a source that is polled, whose items are added or changed",
+                );
+            }
+            if matches!(self.id, Some(Place::Header { .. })) {
+                return wrong(
+                    "id",
+                    "must be a JSON Pointer into each item of a source that is polled",
+                );
+            }
+        }
+        if self.provider == Provider::Feed && self.items.is_some() {
+            return wrong(
+                "items",
+                "is not used by a feed, whose items are its entries",
+            );
+        }
+        description.items = self.items.clone().or(description.items);
+        description.kind = self.kind.clone().or(description.kind);
+        if let Some(id) = &self.id {
+            description.id = vec![id.clone()];
+        }
+        Ok(description)
+    }
+
+    fn check_secrets(&self, secrets: &[String]) -> Result<(), ConfigError> {
+        if !(1..=MAX_SECRETS).contains(&secrets.len()) {
+            return wrong(
+                "secret",
+                &format!("must be one secret, or a list of up to {MAX_SECRETS}"),
+            );
+        }
+        for secret in secrets {
+            if secret.trim().is_empty() {
+                return wrong("secret", "is empty");
+            }
+            if let (Provider::StandardWebhooks, Err(problem)) =
+                (self.provider, secret.parse::<Secret>())
+            {
+                return wrong("secret", &format!("is invalid: {problem}"));
+            }
+            if self
+                .signature
+                .as_ref()
+                .is_some_and(|it| it.key(secret).is_none())
+            {
+                return wrong(
+                    "secret",
+                    r#"is not base64, though the signature has key = "base64""#,
+                );
+            }
+        }
+        Ok(())
+    }
+}

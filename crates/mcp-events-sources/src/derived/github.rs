@@ -1,0 +1,81 @@
+//! Whose branch a workflow run is on, how severe an alert is, and the names of a team.
+
+use serde_json::{Value, json};
+
+use super::at_least;
+
+pub(super) fn derive(body: &Value) -> Value {
+    let run = &body["workflow_run"];
+    let is_fork = is_forks_run(body);
+    // A stranger's fork has a `main` too.
+    let branch = if is_fork {
+        &Value::Null
+    } else {
+        &run["head_branch"]
+    };
+    let alert = &body["alert"];
+    let security = security_severity(alert);
+    let alert_ref = [&body["ref"], &alert["most_recent_instance"]["ref"]];
+    json!({
+        "fork": is_fork,
+        "branch": branch,
+        "is_pull_request": !body["issue"]["pull_request"].is_null(),
+        "team_names": team_names(body),
+        "severity": security.or(alert["rule"]["severity"].as_str()),
+        "severity_at_least": security.and_then(at_least),
+        // The body's own is empty when a person reopens an alert.
+        "alert_ref": alert_ref.into_iter().filter_map(Value::as_str).find(|it| !it.is_empty()),
+    })
+}
+
+/// Whether a workflow run ran a fork's code.
+pub(crate) fn is_forks_run(body: &Value) -> bool {
+    let run = &body["workflow_run"];
+    match run.get("head_repository") {
+        // The fork has been deleted.
+        Some(Value::Null) => true,
+        Some(head) => differ(head, run.get("repository").unwrap_or(&body["repository"])),
+        None => false,
+    }
+}
+
+fn security_severity(alert: &Value) -> Option<&str> {
+    let places = [
+        &alert["security_advisory"]["severity"],
+        &alert["security_vulnerability"]["severity"],
+        &alert["rule"]["security_severity_level"],
+    ];
+    let severity = places.into_iter().find_map(Value::as_str)?;
+    Some(if severity == "moderate" {
+        "medium"
+    } else {
+        severity
+    })
+}
+
+/// People write `@org/slug`, the slug or the name.
+fn team_names(body: &Value) -> Option<Vec<String>> {
+    let team = &body["requested_team"];
+    let slug = team["slug"].as_str()?;
+    let mut names = vec![slug.to_owned()];
+    names.extend(
+        team["name"]
+            .as_str()
+            .filter(|name| *name != slug)
+            .map(str::to_owned),
+    );
+    let owner = body["repository"]["full_name"]
+        .as_str()
+        .and_then(|it| it.split_once('/'));
+    names.extend(owner.map(|(owner, _)| format!("{owner}/{slug}")));
+    Some(names)
+}
+
+fn differ(one: &Value, other: &Value) -> bool {
+    let differ_in = |key: &str| {
+        one.get(key)
+            .zip(other.get(key))
+            .is_some_and(|(a, b)| a != b)
+    };
+    differ_in("id") || differ_in("full_name")
+}

@@ -1,0 +1,166 @@
+//! The providers, each of which is a file in `catalogs/`, and the little that such a file cannot say.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use http::HeaderMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::place::{Header, Place, Pointer};
+use super::{Mappings, Signature};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, Deserialize, JsonSchema)]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
+#[non_exhaustive]
+#[allow(
+    missing_docs,
+    reason = "each variant is a product's name, or a key's value in the config"
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Provider {
+    Github,
+    Gitlab,
+    Slack,
+    Stripe,
+    Linear,
+    Sentry,
+    Pagerduty,
+    Alertmanager,
+    StandardWebhooks,
+    Token,
+    Hmac,
+    Poll,
+    Feed,
+}
+
+/// A catalog's `[provider]`: how its requests are proven and read, and how it is set up.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct Description {
+    /// Any one of them will do.
+    pub(crate) signatures: Vec<Signature>,
+    /// Whether the secret comes as a bearer token, as a Basic password or in the path.
+    pub(crate) token: bool,
+    /// A header that may carry the secret as it is.
+    pub(crate) token_header: Option<Header>,
+    pub(crate) items: Option<Pointer>,
+    /// The first that has something is used.
+    pub(crate) id: Vec<Place>,
+    pub(crate) kind: Option<Place>,
+    pub(crate) writers: Writers,
+    /// The names of the members of a body that are Markdown.
+    pub(crate) markdown: Vec<String>,
+    /// The secrets in a body, which are removed before anything is stored.
+    pub(crate) omit: Vec<Pointer>,
+    /// If the provider chooses the secret, the usual name of a variable for it.
+    pub(crate) issued_secret: Option<String>,
+    /// What to paste where, with `{url}` and `{secret}`.
+    pub(crate) setup: Vec<String>,
+}
+
+/// Who can write the text in a provider's bodies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Writers {
+    /// There is no author to trust, as in a feed or an error report.
+    #[default]
+    Unknown,
+    /// Only those who were let into the workspace.
+    Members,
+    /// Anyone, where the repository or project is public. Each body names its author.
+    Public,
+}
+
+impl Description {
+    pub(crate) fn steps(&self, url: &str, secret: &str) -> Vec<String> {
+        let fill = |step: &String| step.replace("{secret}", secret).replace("{url}", url);
+        self.setup.iter().map(fill).collect()
+    }
+}
+
+impl Provider {
+    pub(crate) fn catalog(self) -> Mappings {
+        built_in(match self {
+            Self::Github => include_str!("catalogs/github.toml"),
+            Self::Gitlab => include_str!("catalogs/gitlab.toml"),
+            Self::Slack => include_str!("catalogs/slack.toml"),
+            Self::Stripe => include_str!("catalogs/stripe.toml"),
+            Self::Linear => include_str!("catalogs/linear.toml"),
+            Self::Sentry => include_str!("catalogs/sentry.toml"),
+            Self::Pagerduty => include_str!("catalogs/pagerduty.toml"),
+            Self::Alertmanager => include_str!("catalogs/alertmanager.toml"),
+            Self::StandardWebhooks => include_str!("catalogs/standard-webhooks.toml"),
+            Self::Token => include_str!("catalogs/token.toml"),
+            Self::Hmac => include_str!("catalogs/hmac.toml"),
+            Self::Feed => include_str!("catalogs/feed.toml"),
+            Self::Poll => "",
+        })
+    }
+
+    /// For a source with no catalog and no mappings.
+    pub(crate) fn plain_catalog(self) -> Mappings {
+        let mut catalog = built_in(include_str!("catalogs/plain.toml"));
+        catalog
+            .events
+            .retain(|mapping| (mapping.name == "received") != self.is_polled());
+        catalog
+    }
+
+    /// What to paste where at the provider, for a source that is served at `url`.
+    pub fn setup_steps(self, url: &str, secret: &str) -> Vec<String> {
+        self.catalog().provider.steps(url, secret)
+    }
+
+    /// If the provider chooses the secret, the usual name of an environment variable for it.
+    pub fn issued_secret(self) -> Option<String> {
+        self.catalog().provider.issued_secret
+    }
+
+    /// Whether its sources are polled, and take no webhooks.
+    pub fn is_polled(self) -> bool {
+        matches!(self, Self::Poll | Self::Feed)
+    }
+
+    /// The text of a body. GitHub can also send it as the form field `payload`.
+    pub(super) fn text(self, body: &[u8]) -> Option<Cow<'_, str>> {
+        if self == Self::Github && body.starts_with(b"payload=") {
+            return url::form_urlencoded::parse(body)
+                .next()
+                .map(|(_, payload)| payload);
+        }
+        Some(
+            std::str::from_utf8(body)
+                .ok()?
+                .trim_start_matches('\u{feff}')
+                .into(),
+        )
+    }
+
+    /// The answer, if the request only tests that the endpoint is there.
+    pub(super) fn handshake(self, headers: &HeaderMap, body: &Value) -> Option<Value> {
+        match self {
+            Self::Github if headers.get("x-github-event")? == "ping" => {
+                Some(json!({ "pong": true }))
+            }
+            Self::Slack if body["type"] == "url_verification" => {
+                Some(json!({ "challenge": body["challenge"] }))
+            }
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Provider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(json!(self).as_str().unwrap_or_default())
+    }
+}
+
+fn built_in(text: &str) -> Mappings {
+    let mut catalog: Mappings =
+        toml::from_str(text).expect("the built-in catalogs are well formed");
+    catalog.mark_built_in();
+    catalog
+}

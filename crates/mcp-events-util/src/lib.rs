@@ -1,0 +1,28 @@
+//! Plumbing that the other crates of the workspace share. Nothing here knows of events.
+//!
+//! This crate is a part of the `mcp-events` binary. Its API may change in any release.
+
+#![allow(missing_docs, reason = "only the workspace uses this crate")]
+#![allow(
+    missing_debug_implementations,
+    reason = "many of its types hold secrets"
+)]
+
+pub mod backoff;
+pub mod exit;
+pub mod ids;
+pub mod json;
+pub mod mask;
+#[cfg(feature = "net")]
+pub mod net;
+pub mod program;
+pub mod rpc;
+pub mod sample;
+pub mod span;
+pub mod terminal;
+
+/// `None` unless it is a URL that starts with `http://` or `https://`.
+pub fn web_url(text: &str) -> Option<url::Url> {
+    let url = url::Url::parse(text).ok();
+    url.filter(|url| matches!(url.scheme(), "http" | "https"))
+}

@@ -1,0 +1,230 @@
+//! Running another program so that it ends when we do, however we end, and takes its own children with it.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
+use tokio::process::{Child, Command};
+
+/// It leads the program's process group. The end of its stdin, which even our death brings, ends the group.
+/// A line lets the group be.
+#[cfg(unix)]
+const GUARD: &str = r#"trap '' TERM TTIN TTOU; echo; read -r _ || { kill -TERM 0; kill -CONT 0; sleep 2; kill -KILL 0; }"#;
+/// A little more than the guard's own two seconds.
+const GRACE: Duration = Duration::from_secs(3);
+
+/// Of a line that is too long, this much of the end is kept too.
+const ENDING: usize = 64;
+/// Of a line that may be quoted. It is far more than is shown, since secrets are looked for in the whole line.
+const MAX_LOG_LINE: usize = 64 << 10;
+
+/// A program that the config names. It has no `Debug`, because its arguments and variables may be secret.
+#[derive(Clone)]
+pub struct Program {
+    /// The program, and then its arguments.
+    words: Vec<String>,
+    directory: PathBuf,
+    /// Variables of ours that it does not get.
+    withheld: Vec<String>,
+    given: Vec<(String, String)>,
+}
+
+impl Program {
+    pub fn new(
+        words: Vec<String>,
+        directory: PathBuf,
+        withheld: Vec<String>,
+        given: Vec<(String, String)>,
+    ) -> Self {
+        Self {
+            words,
+            directory,
+            withheld,
+            given,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.words[0]
+    }
+
+    pub fn words(&self) -> &[String] {
+        &self.words
+    }
+
+    /// The values of the variables that the config gives it.
+    pub fn secrets(&self) -> impl Iterator<Item = String> {
+        self.given.iter().map(|(_, value)| value.clone())
+    }
+
+    /// With its stdout and stderr piped.
+    pub async fn start(&self, stdin: Stdio) -> io::Result<Running> {
+        let mut command = Command::new(locate(self.name(), &self.directory));
+        command.args(&self.words[1..]).current_dir(&self.directory);
+        for name in &self.withheld {
+            command.env_remove(name);
+        }
+        command.envs(self.given.iter().cloned());
+        command
+            .stdin(stdin)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        Running::start(command).await
+    }
+}
+
+/// Whether a program of this name could be started in that folder, with those variables.
+pub fn exists(name: &str, directory: &Path, given: &[(String, String)]) -> bool {
+    if name.contains('/') {
+        return is_executable(&locate(name, directory));
+    }
+    let own_path = given
+        .iter()
+        .find(|(name, _)| name == "PATH")
+        .map(|(_, path)| OsString::from(path));
+    let path = own_path
+        .or(std::env::var_os("PATH"))
+        .unwrap_or_else(|| "/bin:/usr/bin".into());
+    std::env::split_paths(&path).any(|folder| is_executable(&directory.join(folder).join(name)))
+}
+
+fn locate(name: &str, directory: &Path) -> PathBuf {
+    if name.contains('/') {
+        directory.join(name)
+    } else {
+        name.into()
+    }
+}
+
+#[cfg(unix)]
+fn is_executable(path: &Path) -> bool {
+    use std::os::unix::fs::PermissionsExt;
+    path.metadata()
+        .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+}
+
+#[cfg(not(unix))]
+fn is_executable(path: &Path) -> bool {
+    path.is_file() || path.with_extension("exe").is_file()
+}
+
+/// Dropping it ends the program and all that it has started: SIGTERM, and SIGKILL two seconds later.
+pub struct Running {
+    pub child: Child,
+    /// `None` where there is no `sh`. Then only the program itself is ended, and only if we live to do it.
+    guard: Option<Child>,
+}
+
+impl Running {
+    pub async fn start(mut command: Command) -> io::Result<Self> {
+        let guard = guard(&mut command).await;
+        let child = command.kill_on_drop(guard.is_none()).spawn()?;
+        Ok(Self { child, guard })
+    }
+
+    /// Ends it, and waits until it has gone.
+    pub async fn end(mut self) {
+        let is_guarded = self.guard.take().is_some();
+        if !is_guarded
+            || tokio::time::timeout(GRACE, self.child.wait())
+                .await
+                .is_err()
+        {
+            self.child.kill().await.unwrap_or_default();
+        }
+    }
+
+    /// For a program that has exited. Whatever it has left in the background goes on.
+    pub async fn release(self) {
+        if let Some(mut stdin) = self.guard.and_then(|guard| guard.stdin) {
+            stdin.write_all(b"\n").await.unwrap_or_default();
+        }
+    }
+}
+
+/// Starts a guard, waits until it is ready, and has the command join its group.
+#[cfg(unix)]
+async fn guard(command: &mut Command) -> Option<Child> {
+    let mut guard = Command::new("/bin/sh");
+    guard
+        .args(["-c", GUARD])
+        .env_clear()
+        .env("PATH", "/usr/bin:/bin")
+        .process_group(0);
+    guard
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null());
+    let mut guard = guard.spawn().ok()?;
+    guard.stdout.take()?.read_u8().await.ok()?;
+    command.process_group(guard.id()?.try_into().ok()?);
+    Some(guard)
+}
+
+#[cfg(not(unix))]
+async fn guard(_: &mut Command) -> Option<Child> {
+    None
+}
+
+/// A line of a program's output.
+pub struct Line {
+    pub text: String,
+    /// Whether it was longer than the limit, so that its middle is missing.
+    pub is_cut: bool,
+}
+
+/// A line to mask and quote. One that is too long is left out, since a mask would miss a secret that was cut in two.
+pub async fn read_log_line(output: &mut (impl AsyncBufRead + Unpin)) -> Option<String> {
+    let line = read_line(output, MAX_LOG_LINE).await?;
+    if line.is_cut {
+        return Some(format!(
+            "(a line of over {} KiB, which is left out)",
+            MAX_LOG_LINE >> 10
+        ));
+    }
+    Some(line.text)
+}
+
+/// `None` at the end of the output.
+pub async fn read_line(output: &mut (impl AsyncBufRead + Unpin), limit: usize) -> Option<Line> {
+    let mut read = async |limit: usize| {
+        let mut bytes = Vec::new();
+        let count = (&mut *output)
+            .take(limit as u64)
+            .read_until(b'\n', &mut bytes)
+            .await
+            .ok()?;
+        (count > 0).then_some(bytes)
+    };
+    let mut bytes = read(limit).await?;
+    let is_cut = bytes.len() == limit && !bytes.ends_with(b"\n");
+    while is_cut && !bytes.ends_with(b"\n") {
+        let Some(rest) = read(64 << 10).await else {
+            break;
+        };
+        bytes.extend(rest);
+        bytes.drain(limit..limit.max(bytes.len().saturating_sub(ENDING)));
+    }
+    Some(Line {
+        text: String::from_utf8_lossy(bytes.trim_ascii_end()).into_owned(),
+        is_cut,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_line_for_the_log_is_whole_or_left_out() {
+        let long = "x".repeat(MAX_LOG_LINE - 5);
+        let output = format!("{long}swordfish\n{long}\n");
+        let mut output = output.as_bytes();
+        let first = read_log_line(&mut output).await.unwrap();
+        assert_eq!(first, "(a line of over 64 KiB, which is left out)");
+        assert_eq!(read_log_line(&mut output).await, Some(long));
+    }
+}

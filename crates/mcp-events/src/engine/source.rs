@@ -1,0 +1,116 @@
+//! What a source of events needs beyond publishing: a record of what it sent, and a memory for polls.
+
+use super::{Events, NewEvent, Published};
+use crate::error::OperationError;
+use crate::journal::{Refusal, keepable};
+use crate::report::{RefusalKind, SourceStats};
+use crate::store::{Seen, SeenChange, SourceRecord};
+use crate::time::Wall;
+
+/// Publishes another service's events under a source's name, and records what the operator should know of them.
+///
+/// The `mcp-events-sources` crate uses it for the providers that it knows.
+#[derive(Clone, Debug)]
+pub struct SourceHandle<'a> {
+    events: &'a Events,
+    name: &'a str,
+}
+
+impl Events {
+    /// A handle for the source of this name. Any name will do: a source exists by being used.
+    pub fn source<'a>(&'a self, name: &'a str) -> SourceHandle<'a> {
+        SourceHandle { events: self, name }
+    }
+
+    /// What each source has sent, on all nodes.
+    pub async fn source_stats(&self) -> Result<Vec<SourceStats>, OperationError> {
+        let records = self.0.inspector.source_records().await?;
+        let stats = records.into_iter().map(|record| SourceStats {
+            name: record.name,
+            heard_at: record.heard_at.map(Wall::rfc3339),
+            stored_at: record.stored_at.map(Wall::rfc3339),
+            stored: record.stored.unsigned_abs(),
+            ignored: record.ignored.unsigned_abs(),
+            refused: record.refused.unsigned_abs(),
+            polled_at: record.polled_at.map(Wall::rfc3339),
+            poll_error: record.poll_error,
+        });
+        Ok(stats.collect())
+    }
+
+    /// Whether this node should do the work that only one node does, such as polling. On SQLite it always should.
+    pub fn is_leader(&self) -> bool {
+        self.0.is_first()
+    }
+
+    /// Adds to [`refusals`](Self::refusals) a request that your own code refused.
+    pub fn record_refusal(&self, kind: RefusalKind, cause: &str) {
+        self.0.journal.refused(&Refusal::new(kind, cause));
+    }
+}
+
+impl SourceHandle<'_> {
+    /// Stores the events that fit the catalog, and records each of the others as a refusal.
+    pub async fn publish(&self, events: Vec<NewEvent>) -> Result<Vec<Published>, OperationError> {
+        let publisher = &self.events.0.publisher;
+        let published = publisher.publish_from_source(self.name, events, None);
+        Ok(published.await?.unwrap_or_default())
+    }
+
+    /// Like [`publish`](Self::publish), and in the same transaction saves what the poll has seen.
+    /// Returns `None`, and stores nothing, if another node has saved a later version.
+    pub async fn publish_polled(
+        &self,
+        events: Vec<NewEvent>,
+        mut change: SeenChange,
+    ) -> Result<Option<Vec<Published>>, OperationError> {
+        change.source = self.name.into();
+        let publisher = &self.events.0.publisher;
+        publisher
+            .publish_from_source(self.name, events, Some(change))
+            .await
+    }
+
+    /// What earlier polls have seen. Returns `None` if that is still the version `known`.
+    pub async fn seen(&self, known: Option<i64>) -> Result<Option<Seen>, OperationError> {
+        Ok(self.events.0.store.seen(self.name, known).await?)
+    }
+
+    /// Records that a request came with the source's secret.
+    pub fn record_request(&self) {
+        self.events.0.journal.source_heard(self.name, 0);
+    }
+
+    /// Records that a poll has ended, with its error if it failed.
+    pub fn record_poll(&self, error: Option<&str>) {
+        let now = Wall::now();
+        self.events.0.journal.heard(SourceRecord {
+            name: self.name.into(),
+            heard_at: error.is_none().then_some(now),
+            polled_at: Some(now),
+            poll_error: error.map(keepable),
+            ..SourceRecord::default()
+        });
+    }
+
+    /// Records that a request or an item was refused.
+    pub fn record_refusal(&self, cause: &str) {
+        let journal = &self.events.0.journal;
+        journal.source_refused(self.name, RefusalKind::Source, cause);
+    }
+
+    /// Records that a valid item made no event.
+    pub fn record_ignored(&self, cause: &str) {
+        let journal = &self.events.0.journal;
+        journal.source_refused(self.name, RefusalKind::Ignored, cause);
+    }
+
+    /// Records that a stranger's item was kept from agents. Erasing `tenant` erases the record.
+    pub fn record_held_back(&self, tenant: Option<&str>, cause: &str) {
+        self.events.0.journal.refused(&Refusal {
+            source: Some(self.name),
+            tenant,
+            ..Refusal::new(RefusalKind::HeldBack, cause)
+        });
+    }
+}

@@ -1,0 +1,56 @@
+//! The rules of Streamable HTTP, applied for an inner service that has another transport.
+
+use http::{HeaderMap, Response};
+use serde_json::Value;
+
+use super::Body;
+use super::reply::ErrorResponse;
+use super::request::{Call, NAME_HEADER, check_header};
+use super::standalone::{discovery, handshake, read_message};
+use crate::protocol::DialectChoice;
+
+/// A request that has met the transport's rules.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct CheckedRequest {
+    /// Whether it is of a version with no handshake.
+    pub is_stateless: bool,
+    /// For `server/discover` and `initialize`, the result of a server with no capabilities.
+    pub introduction: Option<Value>,
+}
+
+/// Holds a request to the rules of Streamable HTTP, for an inner service that knows nothing of them, such as
+/// a bridge to a stdio server.
+/// The error is the response that refuses it.
+pub fn check_request(
+    headers: &HeaderMap,
+    body: &[u8],
+) -> Result<CheckedRequest, Box<Response<Body>>> {
+    check(headers, body).map_err(|refused| Box::new(refused.response))
+}
+
+fn check(headers: &HeaderMap, body: &[u8]) -> Result<CheckedRequest, Box<ErrorResponse>> {
+    let message = read_message(body)?;
+    let Call {
+        method,
+        params,
+        reply,
+    } = Call::new(&message, headers, &DialectChoice::default())?;
+    let name = match method.as_str() {
+        "tools/call" | "prompts/get" => Some(&params["name"]),
+        "resources/read" => Some(&params["uri"]),
+        _ => None,
+    };
+    if let Some(name) = name {
+        check_header(headers, NAME_HEADER, name, reply.stateless)
+            .map_err(|error| reply.refuse(error))?;
+    }
+    Ok(CheckedRequest {
+        is_stateless: reply.stateless,
+        introduction: match (method.as_str(), reply.stateless) {
+            ("server/discover", _) => Some(discovery(0)),
+            ("initialize", false) => Some(handshake(&params)),
+            _ => None,
+        },
+    })
+}

@@ -46,10 +46,10 @@ fn answer(name: &str, bytes: &[u8]) {
         sources(polls.map(String::from))
     });
     for source in SOURCES.iter().filter(|it| it.name.starts_with(name)) {
-        let Some(recipe) = source.recipe() else {
+        let Some(poll_config) = source.poll_config() else {
             unreachable!("each is polled");
         };
-        let list = || changes::list(source, recipe, bytes, &Mask::new([], []));
+        let list = || changes::list(source, poll_config, bytes, &Mask::new([], []));
         let (Ok(first), Ok(again)) = (list(), list()) else {
             continue;
         };

@@ -11,7 +11,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::place::scalar;
-use super::{Item, Outcome, Place, Provider, Recipe, Source, Target, feed};
+use super::{Item, Outcome, Place, PollConfig, Provider, Source, Target, feed};
 
 const MAX_ITEMS: usize = 100_000;
 /// Each level reads its text again, so what lies deeper is compared as it is written.
@@ -53,16 +53,21 @@ pub enum Change<'a> {
 /// The error says why the answer holds no list, which is not the same as an empty one.
 pub fn list(
     source: &Source,
-    recipe: &Recipe,
+    poll_config: &PollConfig,
     answer: &[u8],
     mask: &Mask,
 ) -> Result<Listing, String> {
-    let whole = match (&recipe.target, source.provider) {
+    let whole = match (&poll_config.target, source.provider) {
         (Target::Url(url), Provider::Feed) => feed::entries(answer, url)?,
         _ => json_or_text(String::from_utf8_lossy(answer).trim_start_matches('\u{feff}')),
     };
-    let ignored = Vec::from_iter(recipe.ignore.iter().map(|it| Vec::from_iter(it.steps())));
-    if !is_list(source, recipe) {
+    let ignored = Vec::from_iter(
+        poll_config
+            .ignore
+            .iter()
+            .map(|it| Vec::from_iter(it.steps())),
+    );
+    if !is_list(source, poll_config) {
         let hash = content_hash(&whole, &ignored);
         return Ok(Listing {
             entries: vec![Entry {
@@ -77,7 +82,7 @@ pub fn list(
 
     let (mut listing, mut keys) = (Listing::default(), HashSet::new());
     let mut problems = Problems::default();
-    for json in split(source, recipe, answer, &whole, mask)? {
+    for json in split(source, poll_config, answer, &whole, mask)? {
         let hash = content_hash(&json, &ignored);
         let Some((id, key)) = identify(source, &json, hash) else {
             problems.without_id += 1;
@@ -102,8 +107,8 @@ pub fn list(
 }
 
 /// False if the whole answer is one item.
-pub fn is_list(source: &Source, recipe: &Recipe) -> bool {
-    source.description.items.is_some() || recipe.lines
+pub fn is_list(source: &Source, poll_config: &PollConfig) -> bool {
+    source.description.items.is_some() || poll_config.lines
 }
 
 /// `seen` has the hash of each key.
@@ -134,22 +139,22 @@ pub fn compare<'a>(
 }
 
 /// It differs once the question or the reading of its answer does. What was seen before then says nothing.
-pub fn fingerprint(source: &Source, recipe: &Recipe) -> i64 {
-    let target = match &recipe.target {
+pub fn fingerprint(source: &Source, poll_config: &PollConfig) -> i64 {
+    let target = match &poll_config.target {
         Target::Url(url) => json!({ "url": url }),
         Target::Command(program) => json!({ "command": program.words() }),
         Target::Tool { name, arguments } => json!({ "tool": name, "arguments": arguments }),
         Target::Resource(uri) => json!({ "resource": uri }),
     };
     let items = source.description.items.as_ref().map(|it| it.as_str());
-    let ignore = Vec::from_iter(recipe.ignore.iter().map(|it| it.as_str()));
+    let ignore = Vec::from_iter(poll_config.ignore.iter().map(|it| it.as_str()));
     let mut all = json!([
         source.provider,
         target,
         items,
         id_pointer(source),
         ignore,
-        recipe.lines
+        poll_config.lines
     ]);
     all.sort_all_objects();
     hash(&all.to_string())
@@ -185,7 +190,7 @@ impl Entry {
 
 fn split(
     source: &Source,
-    recipe: &Recipe,
+    poll_config: &PollConfig,
     answer: &[u8],
     whole: &RawValue,
     mask: &Mask,
@@ -206,14 +211,14 @@ fn split(
     };
     let too_many = || format!("the answer has more than {MAX_ITEMS} items");
     // A tool's list may come as one block for each item, and this is what a list of one then looks like.
-    if !recipe.lines
+    if !poll_config.lines
         && place.is_empty()
-        && matches!(recipe.target, Target::Tool { .. })
+        && matches!(poll_config.target, Target::Tool { .. })
         && whole.get().starts_with('{')
     {
         return Ok(vec![whole.to_owned()]);
     }
-    if !recipe.lines {
+    if !poll_config.lines {
         let items = found.and_then(|it| serde_json::from_str::<Vec<&RawValue>>(it.get()).ok());
         let items = items.ok_or_else(|| missing("list"))?;
         if items.len() > MAX_ITEMS {
@@ -369,7 +374,7 @@ mod tests {
     fn a_secret_at_the_end_of_a_quoted_answer_or_id_is_masked() {
         let mut config = SourceConfig::new("it", Provider::Poll, mcp_events::Access::Authenticated);
         config.items = serde_json::from_value(json!("")).unwrap();
-        let recipe = &Recipe {
+        let poll_config = &PollConfig {
             target: Target::Resource("file:///list".into()),
             headers: Default::default(),
             every: Default::default(),
@@ -377,16 +382,18 @@ mod tests {
             ignore: Vec::new(),
             lines: false,
         };
-        let source = &config.polled(recipe.clone()).unwrap();
+        let source = &config.polled(poll_config.clone()).unwrap();
         let mask = Mask::new(["swordfish".into()], []);
 
         let page = format!("{}swordfish", "x".repeat(94));
-        let cause = list(source, recipe, page.as_bytes(), &mask).err().unwrap();
+        let cause = list(source, poll_config, page.as_bytes(), &mask)
+            .err()
+            .unwrap();
         assert!(cause.contains("x***"), "{cause}");
 
         let id = format!("{}swordfish", "x".repeat(59));
         let twice = json!([id, id]).to_string();
-        let listing = list(source, recipe, twice.as_bytes(), &mask).unwrap();
+        let listing = list(source, poll_config, twice.as_bytes(), &mask).unwrap();
         assert!(listing.problems[0].contains("x***"));
     }
 }

@@ -10,7 +10,7 @@ use crate::provider::{Description, Writers};
 use crate::screen::{Screen, Trusted};
 use crate::verifier::Verifier;
 use crate::{
-    Arrival, Digest, Field, Mapping, Place, Pointer, Provider, Recipe, Signature, Source,
+    Arrival, Digest, Field, Mapping, Place, Pointer, PollConfig, Provider, Signature, Source,
     SourceFilter, Strangers,
 };
 
@@ -147,13 +147,13 @@ impl SourceConfig {
     }
 
     /// Makes a source that is polled. [`changes`](crate::changes) turns each answer into events.
-    pub fn polled(self, recipe: Recipe) -> Result<Source, ConfigError> {
+    pub fn polled(self, poll_config: PollConfig) -> Result<Source, ConfigError> {
         if !self.provider.is_polled() {
             return wrong("poll", r#"is used only with provider = "poll" or "feed""#);
         }
         let catalog = self.provider.catalog();
         let description = self.description(catalog.provider.clone())?;
-        self.build(catalog, description, Arrival::Poll(Box::new(recipe)))
+        self.build(catalog, description, Arrival::Poll(Box::new(poll_config)))
     }
 
     fn build(
@@ -213,8 +213,8 @@ impl SourceConfig {
             };
             let event_type = mapping.event_type(&self.name, self.access.clone(), &screen);
             let event_type = event_type.map_err(unfit)?.scopes(&self.scopes);
-            if let Some(problem) = mapping.futility(self.provider.is_polled()) {
-                return Err(unfit(problem.into()));
+            if let Some(problem) = mapping.config_problem(self.provider.is_polled()) {
+                return Err(unfit(problem));
             }
             event_types.push(match &self.tenant {
                 Owner::Unstated => event_type,

@@ -29,7 +29,7 @@ fn read(bytes: &[u8], url: &Url) -> Result<Vec<Value>, String> {
     let bytes = bytes.trim_ascii_start();
     let prepared = if bytes.starts_with(b"{") {
         Prepared {
-            bytes: mended_json(bytes).unwrap_or_else(|| bytes.to_vec()),
+            bytes: repaired_json(bytes).unwrap_or_else(|| bytes.to_vec()),
             ..Prepared::default()
         }
     } else {
@@ -59,30 +59,30 @@ fn no_feed(cause: impl Display) -> String {
     format!("the answer is no RSS, Atom or JSON Feed ({cause})")
 }
 
-fn mended_json(bytes: &[u8]) -> Option<Vec<u8>> {
+fn repaired_json(bytes: &[u8]) -> Option<Vec<u8>> {
     let mut feed: Value = serde_json::from_slice(bytes).ok()?;
-    mend_authors(&mut feed);
+    repair_authors(&mut feed);
     for item in feed.get_mut("items")?.as_array_mut()? {
         // JSON Feed asks readers to take a number for an id, and the library does not.
         if item["id"].is_number() {
             item["id"] = item["id"].to_string().into();
         }
-        mend_authors(item);
+        repair_authors(item);
     }
     serde_json::to_vec(&feed).ok()
 }
 
-fn mend_authors(owner: &mut Value) {
-    let mend = |author: &mut Value| {
+fn repair_authors(owner: &mut Value) {
+    let repair = |author: &mut Value| {
         if let Some(Value::String(name)) = author.get_mut("name") {
-            *name = feed_person::mended(name);
+            *name = feed_person::repaired(name);
         }
     };
     if let Some(author) = owner.get_mut("author") {
-        mend(author);
+        repair(author);
     }
     if let Some(Value::Array(authors)) = owner.get_mut("authors") {
-        authors.iter_mut().for_each(mend);
+        authors.iter_mut().for_each(repair);
     }
 }
 

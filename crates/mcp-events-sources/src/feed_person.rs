@@ -3,7 +3,7 @@
 use feed_rs::model::Person;
 
 /// feed-rs cuts one byte off between an address and a name, and panics if the character there has more.
-pub(super) fn mended(text: &str) -> String {
+pub(super) fn repaired(text: &str) -> String {
     text.match_indices('@')
         .find_map(|(at, _)| spaced(&text[..at], &text[at + 1..]))
         .unwrap_or_else(|| text.into())

@@ -36,8 +36,8 @@ pub(super) fn prepare(xml: &[u8]) -> quick_xml::Result<Prepared> {
         buffer.clear();
         let event = reader.read_event_into(&mut buffer)?;
         if matches!(event, Event::Start(_) | Event::End(_)) && !person.is_empty() {
-            let mended = feed_person::mended(&std::mem::take(&mut person));
-            writer.write_event(Event::Text(BytesText::new(&mended)))?;
+            let repaired = feed_person::repaired(&std::mem::take(&mut person));
+            writer.write_event(Event::Text(BytesText::new(&repaired)))?;
         }
         match event {
             // It is not copied, since the copy has another encoding.

@@ -64,12 +64,12 @@ enum Kind {
 }
 
 /// Cuts text and lists, and remembers having done so.
-pub(super) struct Scissors {
+pub(super) struct Truncation {
     pub(super) max_bytes: usize,
     pub(super) used: bool,
 }
 
-impl Scissors {
+impl Truncation {
     fn text(&mut self, text: &str) -> Value {
         self.used |= text.len() > self.max_bytes;
         text[..text.floor_char_boundary(self.max_bytes)].into()
@@ -77,12 +77,12 @@ impl Scissors {
 
     fn json(&mut self, value: &Value) -> Value {
         let is_small = value.to_string().len() <= self.max_bytes * WHOLE;
-        let mut scissors = Self {
+        let mut truncation = Self {
             max_bytes: if is_small { usize::MAX } else { self.max_bytes },
             used: false,
         };
-        let value = scissors.prune(value, MAX_DEPTH);
-        self.used |= scissors.used;
+        let value = truncation.prune(value, MAX_DEPTH);
+        self.used |= truncation.used;
         value
     }
 
@@ -162,10 +162,10 @@ impl Field {
     }
 
     /// Null where the body has nothing. `None` where it has something of another type.
-    pub(super) fn read(&self, item: &Item<'_>, scissors: &mut Scissors) -> Option<Value> {
+    pub(super) fn read(&self, item: &Item<'_>, truncation: &mut Truncation) -> Option<Value> {
         if let Some(template) = &self.template {
             return Some(
-                fill(template, &item.value).map_or(Value::Null, |text| scissors.text(&text)),
+                fill(template, &item.value).map_or(Value::Null, |text| truncation.text(&text)),
             );
         }
         let Some(found) = self.find(item) else {
@@ -176,19 +176,19 @@ impl Field {
             (Kind::String, _) => Some(
                 text(found)?
                     .strip_prefix(&self.strip_prefix)
-                    .map_or(Value::Null, |text| scissors.text(text)),
+                    .map_or(Value::Null, |text| truncation.text(text)),
             ),
             (Kind::Integer, Value::Number(number)) if !number.is_f64() => Some(found.clone()),
             (Kind::Number, Value::Number(_)) | (Kind::Boolean, Value::Bool(_)) => {
                 Some(found.clone())
             }
             (Kind::List, Value::Array(items)) => {
-                scissors.used |= items.len() > MAX_ITEMS;
+                truncation.used |= items.len() > MAX_ITEMS;
                 let texts = items
                     .iter()
                     .take(MAX_ITEMS)
                     .filter_map(|item| text(item.pointer(&self.each)?));
-                Some(texts.map(|text| scissors.text(&text)).collect())
+                Some(texts.map(|text| truncation.text(&text)).collect())
             }
             (Kind::Flag, _) => Some(json!(
                 self.equals
@@ -196,7 +196,7 @@ impl Field {
                     .map_or(*found != false, |wanted| found == wanted)
                     .then_some(true)
             )),
-            (Kind::Json, _) => Some(scissors.json(found)),
+            (Kind::Json, _) => Some(truncation.json(found)),
             _ => None,
         }
     }

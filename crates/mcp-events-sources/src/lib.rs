@@ -42,9 +42,9 @@ mod feed_xml;
 mod field;
 mod mapping;
 mod place;
+mod poll_config;
 mod provider;
 mod receive;
-mod recipe;
 mod screen;
 mod signature;
 mod verifier;
@@ -64,10 +64,10 @@ pub use self::field::Field;
 use self::mapping::Mappings;
 pub use self::mapping::{Mapping, SourceFilter};
 pub use self::place::{Header, Place, Pointer};
+pub use self::poll_config::{PollConfig, Target};
 pub use self::provider::Provider;
 use self::provider::{Description, Writers};
 pub use self::receive::{Receipt, Rejection, Request};
-pub use self::recipe::{Recipe, Target};
 use self::screen::Screen;
 pub use self::screen::Strangers;
 use self::screen::Withheld;
@@ -104,7 +104,7 @@ pub struct Source {
 #[derive(Clone)]
 pub(crate) enum Arrival {
     Webhook(Verifier),
-    Poll(Box<Recipe>),
+    Poll(Box<PollConfig>),
 }
 
 /// A body, or one of the list in it.
@@ -161,9 +161,9 @@ impl Source {
     }
 
     /// What it asks and how often, or `None` if it takes webhooks.
-    pub fn recipe(&self) -> Option<&Recipe> {
+    pub fn poll_config(&self) -> Option<&PollConfig> {
         match &self.arrival {
-            Arrival::Poll(recipe) => Some(recipe),
+            Arrival::Poll(poll_config) => Some(poll_config),
             Arrival::Webhook(_) => None,
         }
     }

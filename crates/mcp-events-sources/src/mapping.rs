@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::field::Scissors;
+use super::field::Truncation;
 use super::{Description, Digest, Field, Item, OneOrMore, Pointer, Screen, Writers};
 
 /// Enough for a model to see what an event is about. `get_event` has the rest.
@@ -263,7 +263,7 @@ impl Mapping {
     }
 
     /// What loads, but can never do what was meant. It is the rest of a sentence about the event type.
-    pub(crate) fn futility(&self, is_polled: bool) -> Option<String> {
+    pub(crate) fn config_problem(&self, is_polled: bool) -> Option<String> {
         let own = self
             .when
             .keys()
@@ -302,11 +302,11 @@ impl Mapping {
             let (mut summary, mut is_cut) = (Map::new(), false);
             for (name, field) in &self.fields {
                 let factor = if self.is_searched(name) { SEARCHED } else { 1 };
-                let mut scissors = Scissors {
+                let mut truncation = Truncation {
                     max_bytes: max_bytes * factor,
                     used: false,
                 };
-                let value = field.read(item, &mut scissors).unwrap_or_else(|| {
+                let value = field.read(item, &mut truncation).unwrap_or_else(|| {
                     tracing::warn!(
                         event_type,
                         field = name,
@@ -315,7 +315,7 @@ impl Mapping {
                     Value::Null
                 });
                 summary.insert(name.clone(), value);
-                is_cut |= scissors.used;
+                is_cut |= truncation.used;
             }
             if item.has_lost_strangers_text {
                 summary.insert(REDACTED.into(), true.into());
@@ -333,11 +333,11 @@ impl Mapping {
     pub(super) fn example(&self, item: &Item<'_>) -> Value {
         let mut data = Map::new();
         for (name, field) in &self.fields {
-            let mut scissors = Scissors {
+            let mut truncation = Truncation {
                 max_bytes: MAX_TEXT,
                 used: false,
             };
-            let mut value = field.read(item, &mut scissors).unwrap_or_default();
+            let mut value = field.read(item, &mut truncation).unwrap_or_default();
             if value.is_null() && !field.is_built_in {
                 value = sample::named(name, &field.schema());
             }

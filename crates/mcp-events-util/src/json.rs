@@ -65,9 +65,9 @@ pub fn parse(json: &str) -> serde_json::Result<Value> {
 
 fn without_lone_surrogates(json: &str) -> String {
     let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
-    let (mut mended, mut rest) = (String::new(), json);
+    let (mut repaired, mut rest) = (String::new(), json);
     while let Some(at) = rest.find('\\') {
-        mended += &rest[..at];
+        repaired += &rest[..at];
         rest = &rest[at..];
         let (length, is_lone) = match (unit(rest), rest.get(6..).and_then(unit)) {
             (Some(0xd800..=0xdbff), Some(0xdc00..=0xdfff)) => (12, false),
@@ -75,10 +75,10 @@ fn without_lone_surrogates(json: &str) -> String {
             _ if rest.starts_with("\\\\") => (2, false),
             _ => (1, false),
         };
-        mended += if is_lone { "\\ufffd" } else { &rest[..length] };
+        repaired += if is_lone { "\\ufffd" } else { &rest[..length] };
         rest = &rest[length..];
     }
-    mended + rest
+    repaired + rest
 }
 
 /// In JSON these characters can only be white space.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::access::Selection;
 use crate::protocol::{CallbackUrl, json};
-use crate::time::Wall;
+use crate::time::WallTime;
 use crate::webhook::{Receiver, Secret};
 use crate::{Access, Caller, Catalog, EventType, Filter, Match, NewEvent};
 
@@ -80,7 +80,7 @@ fn event(text: &str) {
     let Ok(event) = serde_json::from_str::<NewEvent>(text) else {
         return;
     };
-    if let Ok(unstored) = event.check(&CATALOG, Wall::now()) {
+    if let Ok(unstored) = event.check(&CATALOG, WallTime::now()) {
         let body = unstored.event.webhook_body(None).parse::<Value>();
         assert_eq!(body.expect("it is JSON")["eventId"], unstored.event.id);
     }

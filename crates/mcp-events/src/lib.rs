@@ -33,6 +33,7 @@ mod catalog;
 mod cluster;
 mod crypto;
 mod delivery;
+mod diagnostics;
 mod egress;
 mod engine;
 mod error;
@@ -42,7 +43,6 @@ mod fair;
 pub mod fuzzing;
 mod http;
 mod inspect;
-mod journal;
 mod metrics;
 #[cfg(feature = "oauth")]
 pub mod oauth;

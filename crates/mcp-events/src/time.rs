@@ -1,4 +1,4 @@
-//! The two clocks. A time that is stored or told to others is a [`Wall`], a deadline is an [`Instant`],
+//! The two clocks. A time that is stored or told to others is a [`WallTime`], a deadline is an [`Instant`],
 //! and a span is a [`Duration`].
 
 use std::ops::{Add, Sub};
@@ -16,9 +16,9 @@ pub(crate) const CLOCK_JUMP: Duration = Duration::from_secs(60);
 
 /// A reading of the wall clock, in milliseconds since the Unix epoch. That clock can jump either way.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Wall(pub(crate) i64);
+pub(crate) struct WallTime(pub(crate) i64);
 
-impl Wall {
+impl WallTime {
     pub(crate) const EPOCH: Self = Self(0);
 
     pub(crate) fn now() -> Self {
@@ -48,7 +48,7 @@ impl Wall {
     }
 }
 
-impl Add<Duration> for Wall {
+impl Add<Duration> for WallTime {
     type Output = Self;
 
     fn add(self, span: Duration) -> Self {
@@ -56,7 +56,7 @@ impl Add<Duration> for Wall {
     }
 }
 
-impl Sub<Duration> for Wall {
+impl Sub<Duration> for WallTime {
     type Output = Self;
 
     fn sub(self, span: Duration) -> Self {
@@ -67,12 +67,12 @@ impl Sub<Duration> for Wall {
 /// A stretch of time. Both ends count, and `None` is no end.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Period {
-    pub(crate) since: Option<Wall>,
-    pub(crate) until: Option<Wall>,
+    pub(crate) since: Option<WallTime>,
+    pub(crate) until: Option<WallTime>,
 }
 
 impl Period {
-    pub(crate) fn includes(self, time: Wall) -> bool {
+    pub(crate) fn includes(self, time: WallTime) -> bool {
         self.since.is_none_or(|since| since <= time) && self.until.is_none_or(|until| time <= until)
     }
 }
@@ -80,26 +80,26 @@ impl Period {
 /// One reading of both clocks. Decisions take it as an argument, so their tests never sleep.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Now {
-    pub(crate) wall: Wall,
+    pub(crate) wall: WallTime,
     pub(crate) steady: Instant,
 }
 
 impl Now {
     pub(crate) fn read() -> Self {
         Self {
-            wall: Wall::now(),
+            wall: WallTime::now(),
             steady: Instant::now(),
         }
     }
 
     /// What the wall clock will read at a deadline, or read then if it has passed.
-    pub(crate) fn wall_at(self, deadline: Instant) -> Wall {
+    pub(crate) fn wall_at(self, deadline: Instant) -> WallTime {
         self.wall + deadline.saturating_duration_since(self.steady)
             - self.steady.saturating_duration_since(deadline)
     }
 
     /// The deadline for a stored time. It is at most `longest` away, in case the clock has been set back.
-    pub(crate) fn deadline(self, stored: Wall, longest: Duration) -> Instant {
+    pub(crate) fn deadline(self, stored: WallTime, longest: Duration) -> Instant {
         self.steady + stored.since(self.wall).min(longest)
     }
 }

@@ -61,7 +61,7 @@ impl Dev {
     pub(super) async fn run(self) -> Result {
         let mut signals = Signals::catch()?;
         let path = self.config.path.display();
-        match starter::Starter::new().write(&self.config.path) {
+        match starter::Starter::generate().write(&self.config.path) {
             Ok(()) => step(
                 "config",
                 format_args!("wrote {path}, with three event types"),

@@ -50,7 +50,7 @@ impl Init {
                     Some(instructions),
                 )
             }
-            None => (Starter::new(), None),
+            None => (Starter::generate(), None),
         };
         if self.public_url.is_some() {
             starter.set_public_url(base);

@@ -323,7 +323,7 @@ async fn the_watermark_never_passes_a_waiting_event_and_replay_starts_from_it() 
 }
 
 #[tokio::test]
-async fn when_retention_overtakes_a_lane_only_sep_gets_a_gap_and_both_are_told_on_refresh() {
+async fn when_retention_overtakes_a_queue_only_sep_gets_a_gap_and_both_are_told_on_refresh() {
     let server = Server::start("retention = '500ms'\ndelivery.retry = ['1h']").await;
     let subscribers = [
         (server.client(BOB).sep(), Receiver::start().await),

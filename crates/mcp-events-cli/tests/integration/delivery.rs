@@ -281,7 +281,7 @@ async fn events_that_always_fail_hold_up_no_other() {
 }
 
 #[tokio::test]
-async fn a_backlog_larger_than_a_lane_arrives_whole_and_once() {
+async fn a_backlog_larger_than_a_queue_arrives_whole_and_once() {
     let (server, receiver) = subscribed("").await;
     let release = tokio_util::sync::CancellationToken::new();
     let held = release.clone();

@@ -52,7 +52,7 @@ async fn assert_a_bystander_is_served(server: &Server) {
 }
 
 #[tokio::test]
-async fn good_events_pass_more_rejected_ones_than_a_lane_holds_and_explain_finds_those() {
+async fn good_events_pass_more_rejected_ones_than_a_queue_holds_and_explain_finds_those() {
     let (server, receiver) = subscribed(NEVER).await;
     receiver.on_event(|request| {
         Reply::status(if is_even(request.event_id()) {
@@ -111,10 +111,7 @@ async fn retries_that_wait_in_the_store_outlive_a_restart_and_keep_their_count()
     );
     server.checkpointed().await;
     assert_eq!(
-        (
-            server.rows("retries").await,
-            server.rows("exceptions").await
-        ),
+        (server.rows("retries").await, server.rows("missed").await),
         (0, 500)
     );
 }

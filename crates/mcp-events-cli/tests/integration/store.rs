@@ -82,8 +82,7 @@ async fn a_kill_repeats_only_what_was_unsettled_at_the_last_checkpoint() {
     server.comment(["hangs"]).await;
     server.comment(0..500).await;
     // It asks for nothing that would bring a checkpoint about.
-    let only_that =
-        r#"lanes WHERE lane LIKE '{"resume_after":null,"pending":[[1,%' AND lane NOT LIKE '%],[%'"#;
+    let only_that = r#"queues WHERE queue LIKE '{"resume_after":null,"pending":[[1,%' AND queue NOT LIKE '%],[%'"#;
     receiver.attempts(501).await;
     eventually("a checkpoint", async || {
         (server.rows(only_that).await == 1).then_some(())

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use mcp_events_sources::{Provider, Recipe, Target};
+use mcp_events_sources::{PollConfig, Provider, Target};
 use mcp_events_util::exit::Result;
 
 use super::document::Document;
@@ -20,13 +20,13 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Document {
     /// `key` names the `poll` table.
-    pub(super) fn recipe(
+    pub(super) fn poll_config(
         &self,
         key: &str,
         provider: Provider,
         poll: &file::Poll,
         upstream: Option<&UpstreamConfig>,
-    ) -> Result<Recipe> {
+    ) -> Result<PollConfig> {
         let wrong = |part: &str, problem: &str| Err(self.wrong(&format!("{key}.{part}"), problem));
         let target = self.target(key, poll)?;
         let asks_upstream = matches!(target, Target::Tool { .. } | Target::Resource(_));
@@ -77,7 +77,7 @@ impl Document {
             EVERY
         };
         let every = poll.every.map_or(usual, |span| span.0);
-        Ok(Recipe {
+        Ok(PollConfig {
             target,
             headers: self.headers(key, poll)?,
             every,

@@ -48,7 +48,7 @@ impl Document {
             (_, Some(secrets), None) | (true, Some(secrets), _) => {
                 config.webhook(&self.secrets(&format!("{key}.secret"), secrets)?)
             }
-            (_, _, Some(poll)) => config.polled(self.recipe(
+            (_, _, Some(poll)) => config.polled(self.poll_config(
                 &format!("{key}.poll"),
                 entry.provider,
                 poll,

@@ -19,7 +19,7 @@ pub struct Starter {
 
 impl Starter {
     /// With three example event types.
-    pub fn new() -> Self {
+    pub fn generate() -> Self {
         Self::ending_with(EVENTS)
     }
 

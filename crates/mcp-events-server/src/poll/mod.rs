@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use mcp_events_client::Client;
-use mcp_events_sources::{Recipe, Target};
+use mcp_events_sources::{PollConfig, Target};
 use mcp_events_util::mask::Mask;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -71,8 +71,8 @@ impl From<String> for Fault {
 }
 
 /// Asks one recipe's question, and keeps its connection from one time to the next.
-pub struct Asker {
-    recipe: Recipe,
+pub struct Fetcher {
+    poll_config: PollConfig,
     upstream: Option<Upstream>,
     http: Option<reqwest::Client>,
     session: Option<Client>,
@@ -80,9 +80,9 @@ pub struct Asker {
     pub mask: Mask,
 }
 
-impl Asker {
-    pub fn new(recipe: &Recipe, upstream: Option<Upstream>) -> Self {
-        let values = recipe
+impl Fetcher {
+    pub fn new(poll_config: &PollConfig, upstream: Option<Upstream>) -> Self {
+        let values = poll_config
             .headers
             .values()
             .filter_map(|value| value.to_str().ok());
@@ -90,14 +90,14 @@ impl Asker {
         let mut secrets =
             Vec::from_iter(values.filter_map(|it| Some(it.split(' ').next_back()?.to_owned())));
         let mut urls = Vec::new();
-        match (&recipe.target, &upstream) {
+        match (&poll_config.target, &upstream) {
             (Target::Command(program), _) => secrets.extend(program.secrets()),
             (Target::Url(url), _) | (_, Some(Upstream::Url(url))) => urls.push(url.clone()),
             (_, Some(Upstream::Child(child))) => secrets.extend_from_slice(&child.secrets),
             (_, None) => {}
         }
         Self {
-            recipe: recipe.clone(),
+            poll_config: poll_config.clone(),
             upstream,
             http: None,
             session: None,
@@ -107,13 +107,13 @@ impl Asker {
 
     /// It may be cancelled.
     pub async fn ask(&mut self, validators: &Validators) -> Result<Answer, Fault> {
-        let limit = self.recipe.timeout;
+        let limit = self.poll_config.timeout;
         let too_slow = |_| {
             Fault::from(format!(
                 "no whole answer came within {limit:?}; see poll.timeout"
             ))
         };
-        let (method, params) = match self.recipe.target.clone() {
+        let (method, params) = match self.poll_config.target.clone() {
             Target::Url(url) => {
                 return timeout(limit, self.get(&url, validators))
                     .await

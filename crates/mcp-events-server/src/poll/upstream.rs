@@ -6,9 +6,9 @@ use mcp_events_util::json::Members;
 use serde_json::Value;
 use url::Url;
 
-use super::{Asker, MAX_QUOTE, Upstream};
+use super::{Fetcher, MAX_QUOTE, Upstream};
 
-impl Asker {
+impl Fetcher {
     /// A tool's structured content, or else the text of the answer.
     pub(super) async fn ask_upstream(
         &mut self,
@@ -37,7 +37,7 @@ impl Asker {
             ));
         }
         match (&result["structuredContent"], blocks) {
-            (Value::Null, Some(blocks)) if self.recipe.lines => Ok(text(blocks)),
+            (Value::Null, Some(blocks)) if self.poll_config.lines => Ok(text(blocks)),
             (Value::Null, Some(blocks)) => Ok(list(blocks).unwrap_or_else(|| text(blocks))),
             (Value::Null, None) => Err(format!(
                 "the upstream's answer has no content: {}",
@@ -61,7 +61,7 @@ impl Asker {
                 session
             }
         };
-        session.timeout = self.recipe.timeout;
+        session.timeout = self.poll_config.timeout;
         let exchange = session
             .call(method, params)
             .await
@@ -108,7 +108,7 @@ mod tests {
     use axum::Router;
     use http::header::AUTHORIZATION;
     use http::{HeaderMap, StatusCode};
-    use mcp_events_sources::{Recipe, Target};
+    use mcp_events_sources::{PollConfig, Target};
     use mcp_events_util::net::Listener;
     use serde_json::json;
     use tokio_util::sync::CancellationToken;
@@ -121,7 +121,7 @@ mod tests {
         let upstream = Upstream::Url(listener.url().parse().unwrap());
         let router = Router::new().fallback(async move || (status, axum::Json(answer)));
         tokio::spawn(listener.serve(router, CancellationToken::new()));
-        let recipe = Recipe {
+        let poll_config = PollConfig {
             target: Target::Resource("status://now".into()),
             headers: HeaderMap::from_iter([(AUTHORIZATION, "swordfish".parse().unwrap())]),
             every: Duration::from_secs(60),
@@ -129,8 +129,8 @@ mod tests {
             ignore: Vec::new(),
             lines: false,
         };
-        let mut asker = Asker::new(&recipe, Some(upstream));
-        asker
+        let mut fetcher = Fetcher::new(&poll_config, Some(upstream));
+        fetcher
             .ask_upstream("resources/read", json!({}))
             .await
             .unwrap_err()

@@ -8,7 +8,7 @@ use mcp_events_util::net;
 use reqwest::redirect::Policy;
 use url::Url;
 
-use super::{Answer, Asker, Fault, MAX_ANSWER, Validators};
+use super::{Answer, Fault, Fetcher, MAX_ANSWER, Validators};
 
 const MAX_REDIRECTS: usize = 5;
 /// One wrong header must not silence a source for good.
@@ -16,10 +16,10 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 /// GitHub's API, for one, refuses a request that has none.
 const USER_AGENT: &str = concat!("mcp-events/", env!("CARGO_PKG_VERSION"));
 
-impl Asker {
+impl Fetcher {
     pub(super) async fn get(&mut self, url: &Url, known: &Validators) -> Result<Answer, Fault> {
         let mut request = self
-            .client(url, self.recipe.headers.is_empty())?
+            .client(url, self.poll_config.headers.is_empty())?
             .get(url.clone());
         for (name, value) in [
             (IF_NONE_MATCH, &known.etag),
@@ -80,7 +80,7 @@ impl Asker {
                 attempt.stop()
             }
         });
-        let is_target = matches!(self.recipe.target, mcp_events_sources::Target::Url(_));
+        let is_target = matches!(self.poll_config.target, mcp_events_sources::Target::Url(_));
         let is_outside = is_target && !mcp_events::webhook::is_loopback(url);
         let mut builder = net::client_builder(is_outside || url.scheme() == "https");
         if !is_outside {
@@ -91,7 +91,7 @@ impl Asker {
             .referer(false)
             .user_agent(USER_AGENT);
         let client = builder
-            .default_headers(self.recipe.headers.clone())
+            .default_headers(self.poll_config.headers.clone())
             .build()
             .map_err(net::cause)?;
         Ok(self.http.insert(client).clone())

@@ -59,7 +59,7 @@ impl Sources {
             .iter()
             .map(|source| (source.name.clone(), Arc::new(source.clone())));
         let by_name: HashMap<_, _> = by_name.collect();
-        let is_polled = |source: &Arc<Source>| source.recipe().is_some();
+        let is_polled = |source: &Arc<Source>| source.poll_config().is_some();
         let mut pollers = self.0.pollers.lock();
         pollers.retain(|name, _| by_name.get(name).is_some_and(is_polled));
         for source in by_name.values().filter(|source| is_polled(source)) {

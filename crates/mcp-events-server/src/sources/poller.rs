@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use mcp_events::{NewEvent, SeenChange, SourceHandle};
 use mcp_events_sources::changes::{self, Change};
-use mcp_events_sources::{Recipe, Source, Target};
+use mcp_events_sources::{PollConfig, Source, Target};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::watch;
@@ -19,7 +19,7 @@ use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep_until};
 
 use super::Shared;
-use crate::poll::{Answer, Asker, Fault, Validators};
+use crate::poll::{Answer, Fault, Fetcher, Validators};
 
 /// How often a node that does not poll looks whether it has become the one.
 const STANDBY: Duration = Duration::from_secs(1);
@@ -66,11 +66,11 @@ pub(super) async fn run(shared: Arc<Shared>, mut sources: watch::Receiver<Arc<So
     let mut polled_url = None;
     loop {
         let source = sources.borrow_and_update().clone();
-        let Some(recipe) = source.recipe() else {
+        let Some(poll_config) = source.poll_config() else {
             return;
         };
         // A `Retry-After` speaks only for the URL that gave it.
-        let url = match &recipe.target {
+        let url = match &poll_config.target {
             Target::Url(url) => Some(url.clone()),
             _ => None,
         };
@@ -78,7 +78,7 @@ pub(super) async fn run(shared: Arc<Shared>, mut sources: watch::Receiver<Arc<So
             quiet_until = Instant::now();
             polled_url = url;
         }
-        let mut asker = Asker::new(recipe, shared.surroundings.upstream.clone());
+        let mut fetcher = Fetcher::new(poll_config, shared.surroundings.upstream.clone());
         // A reload polls at once, so that its effect can be seen.
         let mut due = quiet_until;
         let reloaded = loop {
@@ -89,19 +89,19 @@ pub(super) async fn run(shared: Arc<Shared>, mut sources: watch::Receiver<Arc<So
             }
             if !shared.events.is_leader() {
                 shared.metrics.no_longer_polled(&source.name);
-                due = Instant::now() + STANDBY.min(recipe.every);
+                due = Instant::now() + STANDBY.min(poll_config.every);
                 continue;
             }
-            due = Instant::now() + recipe.every;
+            due = Instant::now() + poll_config.every;
             let fault = poller
-                .poll_and_survive(&source, recipe, &mut asker)
+                .poll_and_survive(&source, poll_config, &mut fetcher)
                 .await
                 .err();
             if let Some(wait) = fault.as_ref().and_then(|it| it.retry_after) {
                 quiet_until = Instant::now() + wait;
                 due = due.max(quiet_until);
             }
-            poller.report(&source.name, fault.map(|it| asker.mask.clean(&it.cause)));
+            poller.report(&source.name, fault.map(|it| fetcher.mask.clean(&it.cause)));
         };
         if reloaded.is_err() {
             return shared.metrics.no_longer_polled(&source.name);
@@ -114,10 +114,10 @@ impl Poller<'_> {
     async fn poll_and_survive(
         &mut self,
         source: &Source,
-        recipe: &Recipe,
-        asker: &mut Asker,
+        poll_config: &PollConfig,
+        fetcher: &mut Fetcher,
     ) -> Result<(), Fault> {
-        let poll = AssertUnwindSafe(self.poll(source, recipe, asker));
+        let poll = AssertUnwindSafe(self.poll(source, poll_config, fetcher));
         match poll.catch_unwind().await {
             Ok(outcome) => outcome,
             Err(_) => {
@@ -132,28 +132,28 @@ impl Poller<'_> {
     async fn poll(
         &mut self,
         source: &Source,
-        recipe: &Recipe,
-        asker: &mut Asker,
+        poll_config: &PollConfig,
+        fetcher: &mut Fetcher,
     ) -> Result<(), Fault> {
         self.recall(&source.name).await?;
-        let fingerprint = Some(changes::fingerprint(source, recipe));
+        let fingerprint = Some(changes::fingerprint(source, poll_config));
         let is_baseline = self.memory.note.fingerprint != fingerprint;
         let known = if is_baseline {
             &Validators::default()
         } else {
             &self.memory.note.validators
         };
-        let Answer::New { body, validators } = asker.ask(known).await? else {
+        let Answer::New { body, validators } = fetcher.ask(known).await? else {
             return Ok(());
         };
-        let listing = block_in_place(|| changes::list(source, recipe, &body, &asker.mask))?;
+        let listing = block_in_place(|| changes::list(source, poll_config, &body, &fetcher.mask))?;
         drop(body);
         self.report_problems(
             &source.name,
             listing
                 .problems
                 .iter()
-                .map(|it| asker.mask.clean(it))
+                .map(|it| fetcher.mask.clean(it))
                 .collect(),
         );
 

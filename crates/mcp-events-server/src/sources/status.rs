@@ -1,7 +1,7 @@
 //! What `GET /v1/sources` says of each.
 
 use mcp_events::OperationError;
-use mcp_events_sources::Recipe;
+use mcp_events_sources::PollConfig;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -49,7 +49,7 @@ impl Sources {
             let counts = counts.iter().find(|it| it.name == source.name);
             let counts = counts.cloned().unwrap_or_default();
             let url = format!("{}/sources/{}", self.0.surroundings.base_url, source.name);
-            let polls = source.recipe().map(Recipe::describe);
+            let polls = source.poll_config().map(PollConfig::describe);
             statuses.push(SourceStatus {
                 name: source.name.clone(),
                 provider: source.provider.to_string(),

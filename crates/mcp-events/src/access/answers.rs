@@ -33,7 +33,7 @@ pub(super) enum Question<'a> {
 
 /// Who is asking, which decides whether a cached answer will do and how long to wait in line.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Asker {
+pub(crate) enum Requester {
     /// A request to be let in. It gets a new answer.
     Applicant,
     /// A request for events, whose client is waiting.
@@ -103,9 +103,9 @@ impl Answers {
         &self,
         selection: &Selection,
         question: Question<'_>,
-        asker: Asker,
+        requester: Requester,
     ) -> Result<bool, Outage> {
-        let answer = self.entry(selection, question, asker == Asker::Applicant);
+        let answer = self.entry(selection, question, requester == Requester::Applicant);
         let turn = async {
             let asking = answer.asking.clone().lock_owned().await;
             match answer.said.get() {
@@ -118,12 +118,13 @@ impl Answers {
                 )),
             }
         };
-        let turn = match asker {
-            Asker::Sender => turn.await,
-            Asker::Applicant | Asker::Reader => tokio::time::timeout(TIMEOUT, turn)
-                .await
-                .map_err(|_| Outage::new("too many questions are waiting"))?,
-        };
+        let turn =
+            match requester {
+                Requester::Sender => turn.await,
+                Requester::Applicant | Requester::Reader => tokio::time::timeout(TIMEOUT, turn)
+                    .await
+                    .map_err(|_| Outage::new("too many questions are waiting"))?,
+            };
         let (asking, pass) = match turn {
             Ok(turn) => turn,
             Err(said) => return said,
@@ -157,7 +158,7 @@ impl Answers {
     /// The place for a question's answer. One that can no longer be used is replaced by an empty one.
     fn entry(&self, selection: &Selection, question: Question<'_>, afresh: bool) -> Arc<Answer> {
         let Selection {
-            caller, listing, ..
+            caller, event_type, ..
         } = selection;
         let (kind, about) = match question {
             Question::Subscribe(arguments) => ("subscribe", arguments),
@@ -165,7 +166,7 @@ impl Answers {
         };
         let hash = crypto::derived_id(&[
             kind,
-            listing.published_name(),
+            event_type.published_name(),
             about,
             &caller.scopes().join(" "),
         ]);
@@ -182,14 +183,14 @@ impl Answers {
             })
         };
         let answer = answers.get_or_insert_mut((caller.account().clone(), hash), empty);
-        let is_void = revoked
+        let is_invalidated = revoked
             .get(caller.principal())
             .is_some_and(|&since| answer.generation < since);
         let is_stale = answer
             .said
             .get()
             .is_some_and(|(said, at)| said.is_err() || at.elapsed() >= self.lifetime);
-        if afresh || is_void || is_stale {
+        if afresh || is_invalidated || is_stale {
             *answer = empty();
         }
         answer.clone()
@@ -204,12 +205,13 @@ fn consult(
     // The app is asked about a digest as about the event type that it sums up.
     let (caller, name) = (
         selection.caller.clone(),
-        selection.listing.published_name().to_owned(),
+        selection.event_type.published_name().to_owned(),
     );
     let (about, is_subscribe) = match question {
-        Question::Subscribe(arguments) => {
-            (selection.listing.filters_in(&json::parse(arguments)), true)
-        }
+        Question::Subscribe(arguments) => (
+            selection.event_type.filters_in(&json::parse(arguments)),
+            true,
+        ),
         Question::See(resource) => (json::parse(resource), false),
     };
     async move {

@@ -12,11 +12,11 @@ use crate::protocol::Tenant;
 
 /// An authenticated principal, with the scopes of the credential that it used.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Caller(Arc<Identity>);
+pub struct Caller(Arc<CallerData>);
 
 /// It is shared, since every subscription holds its caller.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Identity {
+struct CallerData {
     account: Account,
     scopes: Arc<[String]>,
     credential: Arc<str>,
@@ -34,7 +34,7 @@ pub(crate) struct Account {
 impl Caller {
     /// A caller with no scopes.
     pub fn new(principal: &str) -> Self {
-        Self(Arc::new(Identity {
+        Self(Arc::new(CallerData {
             account: Account {
                 principal: principal.into(),
                 tenant: None,

@@ -23,7 +23,7 @@ pub(crate) struct Erasure {
 
 impl Erasure {
     /// Whether nothing of the event is to be left. For a principal, that is an event that nobody else may see.
-    pub(crate) fn blanks(&self, event: &Event) -> bool {
+    pub(crate) fn tombstones(&self, event: &Event) -> bool {
         let is_meant = match (&self.event, &self.principal) {
             (Some((name, id)), _) => (&event.name, &event.id) == (name, id),
             (None, Some(_)) => self
@@ -46,9 +46,9 @@ impl Erasure {
     }
 
     /// Whether a copy in memory, of an event or of a digest, holds something that is erased.
-    pub(crate) fn voids(&self, copy: &Event) -> bool {
+    pub(crate) fn invalidates(&self, copy: &Event) -> bool {
         let Some(published_name) = copy.name.strip_suffix(DIGEST_SUFFIX) else {
-            return self.blanks(copy);
+            return self.tombstones(copy);
         };
         let is_meant = match &self.event {
             Some((name, id)) => {
@@ -59,7 +59,7 @@ impl Erasure {
         // One from before its type had tenants may list anyone's events.
         let is_mixed = copy.tenant.is_none() && self.tenancies.contains_key(published_name);
         let is_of_tenant = self.tenant.is_none() || self.tenant == copy.tenant || is_mixed;
-        (is_meant && is_of_tenant && copy.position <= self.through) || self.blanks(copy)
+        (is_meant && is_of_tenant && copy.position <= self.through) || self.tombstones(copy)
     }
 
     /// Whether the caller's subscriptions go.
@@ -96,13 +96,13 @@ mod tests {
     fn a_tenants_older_events_go_too_and_its_later_ones_stay() {
         let of_seven = erasure(None, Some("7"));
         let older = |position, name| Event::example(position, name, &json!({ "org": 7 }));
-        assert!(of_seven.blanks(&older(10, "t")));
-        assert!(!of_seven.blanks(&older(11, "t")) && !of_seven.blanks(&older(1, "shared")));
+        assert!(of_seven.tombstones(&older(10, "t")));
+        assert!(!of_seven.tombstones(&older(11, "t")) && !of_seven.tombstones(&older(1, "shared")));
         let of_another = Event {
             tenant: Tenant::new("8"),
             ..older(1, "t")
         };
-        assert!(!of_seven.blanks(&of_another));
+        assert!(!of_seven.tombstones(&of_another));
     }
 
     #[test]
@@ -112,9 +112,9 @@ mod tests {
             ..Event::example(1, "t", &json!({}))
         };
         let of_ann = erasure(Some("ann"), None);
-        assert!(of_ann.blanks(&to(Some(&["ann", "ann"]))));
+        assert!(of_ann.tombstones(&to(Some(&["ann", "ann"]))));
         for others in [None, Some(&[][..]), Some(&["ann", "bo"]), Some(&["bo"])] {
-            assert!(!of_ann.blanks(&to(others)), "{others:?}");
+            assert!(!of_ann.tombstones(&to(others)), "{others:?}");
         }
         assert_eq!(
             of_ann.audience_left(&to(Some(&["ann", "bo"]))),

@@ -7,7 +7,7 @@ mod locks;
 mod revocation;
 mod visibility;
 
-pub(crate) use answers::Asker;
+pub(crate) use answers::Requester;
 use async_trait::async_trait;
 pub(crate) use caller::Account;
 pub use caller::{Authenticator, Caller, Denial, StaticTokens};

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Caller, Selection};
-use crate::catalog::{Listing, items};
+use crate::catalog::{CompiledType, items};
 use crate::protocol::{Tenant, json};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -25,10 +25,10 @@ impl Revocation {
         caller: &Caller,
         name: &str,
         arguments: &str,
-        listing: Option<&Listing>,
+        event_type: Option<&CompiledType>,
     ) -> bool {
-        let values = |argument: &str, value: &Value| match listing {
-            Some(listing) => listing.compared(argument, value),
+        let values = |argument: &str, value: &Value| match event_type {
+            Some(event_type) => event_type.compared(argument, value),
             None => items(value).to_vec(),
         };
         let has = |(argument, revoked): (&String, &Value)| {
@@ -38,7 +38,7 @@ impl Revocation {
                 .any(|held| revoked.iter().any(|revoked| json::same(held, revoked)))
         };
         // Whoever loses an event type loses its digest too.
-        let published_name = listing.map_or(name, Listing::published_name);
+        let published_name = event_type.map_or(name, CompiledType::published_name);
         caller.is_among(self.principal.as_deref(), self.tenant.as_deref())
             && self
                 .name
@@ -49,13 +49,13 @@ impl Revocation {
 
     pub(crate) fn covers_selection(&self, selection: &Selection) -> bool {
         let Selection {
-            caller, listing, ..
+            caller, event_type, ..
         } = selection;
         self.covers(
             caller,
-            &listing.name,
+            &event_type.name,
             selection.arguments_text(),
-            Some(listing),
+            Some(event_type),
         )
     }
 }

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::answers::{Answers, Asker, Question};
+use super::answers::{Answers, Question, Requester};
 use super::{Authenticator, Authorizer, Caller, Outage};
-use crate::catalog::{Access, Catalog, Conditions, Listing, Scrutiny, Tenancy, Timing};
+use crate::catalog::{Access, Catalog, CompiledType, Conditions, Tenancy, Timing, Validation};
 use crate::metrics::HookMetrics;
 use crate::protocol::{Error, Event, Missing, json};
 
@@ -20,7 +20,7 @@ const MAX_ARGUMENTS: usize = 8192;
 #[derive(Clone, Debug)]
 pub(crate) struct Selection {
     pub(crate) caller: Caller,
-    pub(crate) listing: Arc<Listing>,
+    pub(crate) event_type: Arc<CompiledType>,
     /// Canonical JSON. `None` is a read tool's question about the whole type.
     pub(crate) arguments: Option<Box<str>>,
     pub(crate) conditions: Conditions,
@@ -34,7 +34,7 @@ impl Selection {
         name: &str,
         arguments: Option<&Value>,
     ) -> Result<Self, Error> {
-        Self::with_scrutiny(catalog, caller, name, arguments, Scrutiny::Request)
+        Self::with_validation(catalog, caller, name, arguments, Validation::Request)
     }
 
     /// For the arguments of a subscription that has been granted.
@@ -44,20 +44,20 @@ impl Selection {
         name: &str,
         arguments: &Value,
     ) -> Result<Self, Error> {
-        Self::with_scrutiny(catalog, caller, name, Some(arguments), Scrutiny::Granted)
+        Self::with_validation(catalog, caller, name, Some(arguments), Validation::Granted)
     }
 
-    fn with_scrutiny(
+    fn with_validation(
         catalog: &Catalog,
         caller: &Caller,
         name: &str,
         arguments: Option<&Value>,
-        scrutiny: Scrutiny,
+        validation: Validation,
     ) -> Result<Self, Error> {
-        let listing = catalog
+        let event_type = catalog
             .get(name)
-            .filter(|listing| caller.is_listed(listing));
-        let listing = listing.ok_or(Error::NotFound(Missing::Event))?.clone();
+            .filter(|event_type| caller.is_listed(event_type));
+        let event_type = event_type.ok_or(Error::NotFound(Missing::Event))?.clone();
         let text = arguments.map(json::canonical);
         if text.as_ref().is_some_and(|text| text.len() > MAX_ARGUMENTS) {
             return Err(Error::InvalidParams(format!(
@@ -65,12 +65,12 @@ impl Selection {
             )));
         }
         let conditions = arguments
-            .map(|arguments| listing.conditions(arguments, scrutiny))
+            .map(|arguments| event_type.conditions(arguments, validation))
             .transpose()?
             .unwrap_or_default();
         Ok(Self {
             caller: caller.clone(),
-            listing,
+            event_type,
             arguments: text.map(Into::into),
             conditions,
         })
@@ -82,7 +82,7 @@ impl Selection {
 
     /// `None` unless it is of a digest.
     pub(crate) fn timing(&self) -> Option<Timing> {
-        if !self.listing.is_digest() {
+        if !self.event_type.is_digest() {
             return None;
         }
         Timing::of(&json::parse(self.arguments_text())).ok()
@@ -95,10 +95,10 @@ impl Selection {
                 .iter()
                 .any(|principal| principal == self.caller.principal()),
             // It was published before its type came to need an audience, so nobody was chosen.
-            None => self.listing.access != Access::Audience,
+            None => self.event_type.access != Access::Audience,
         };
         addressed
-            && event.name == self.listing.published_name()
+            && event.name == self.event_type.published_name()
             && self.is_of_tenant(event, payload)
             && self.conditions.hold_for(payload)
     }
@@ -107,8 +107,8 @@ impl Selection {
     /// type had tenants is judged by its payload alone.
     pub(crate) fn is_of_tenant(&self, event: &Event, payload: &Value) -> bool {
         let own = self.caller.tenant();
-        let is_named = || own.is_some() && self.listing.tenant_in(payload).as_deref() == own;
-        !self.is_foreign(event) && (self.listing.tenant.is_none() || is_named())
+        let is_named = || own.is_some() && self.event_type.tenant_in(payload).as_deref() == own;
+        !self.is_foreign(event) && (self.event_type.tenant.is_none() || is_named())
     }
 
     /// Whether the event is another tenant's, as far as that shows without its payload.
@@ -118,13 +118,13 @@ impl Selection {
 }
 
 impl Caller {
-    pub(crate) fn is_listed(&self, listing: &Listing) -> bool {
-        let has_scopes = listing
+    pub(crate) fn is_listed(&self, event_type: &CompiledType) -> bool {
+        let has_scopes = event_type
             .scopes
             .iter()
             .all(|scope| self.scopes().contains(scope));
-        let has_tenant = match (&listing.tenant, self.tenant()) {
-            (None, own) => listing.is_shared || own.is_none(),
+        let has_tenant = match (&event_type.tenant, self.tenant()) {
+            (None, own) => event_type.is_shared || own.is_none(),
             (Some(Tenancy::Field(_)), own) => own.is_some(),
             (Some(Tenancy::Only { tenant }), own) => own == Some(tenant),
         };
@@ -177,7 +177,7 @@ impl Guard {
         &self,
         selection: &Selection,
         event: &Event,
-        asker: Asker,
+        requester: Requester,
     ) -> Result<Verdict, Outage> {
         if selection.is_foreign(event) {
             return Ok(Verdict::Hidden);
@@ -186,7 +186,7 @@ impl Guard {
             ControlFlow::Break(verdict) => return Ok(verdict),
             ControlFlow::Continue(resource) => resource,
         };
-        self.judge_resource(selection, &resource, asker).await
+        self.judge_resource(selection, &resource, requester).await
     }
 
     /// The hook's say on an event that was [left to it](left_to_hook). It may be cancelled.
@@ -194,13 +194,14 @@ impl Guard {
         &self,
         selection: &Selection,
         resource: &str,
-        asker: Asker,
+        requester: Requester,
     ) -> Result<Verdict, Outage> {
-        if !self.allows(selection, asker).await? {
+        if !self.allows(selection, requester).await? {
             return Ok(Verdict::Revoked);
         }
         Ok(Verdict::of(
-            self.ask(selection, Question::See(resource), asker).await?,
+            self.ask(selection, Question::See(resource), requester)
+                .await?,
         ))
     }
 
@@ -212,7 +213,7 @@ impl Guard {
         event: &Event,
         is_matched: bool,
     ) -> Option<Verdict> {
-        if is_matched && !matches!(selection.listing.access, Access::Hook { .. }) {
+        if is_matched && !matches!(selection.event_type.access, Access::Hook { .. }) {
             return Some(Verdict::of(!event.is_erased()));
         }
         let resource = match left_to_hook(selection, event, &event.payload()) {
@@ -233,7 +234,7 @@ impl Guard {
 
     /// Asks afresh whether a request's arguments are allowed.
     pub(crate) async fn admit(&self, selection: &Selection) -> Result<(), Error> {
-        if self.allows(selection, Asker::Applicant).await? {
+        if self.allows(selection, Requester::Applicant).await? {
             Ok(())
         } else {
             Err(Error::Forbidden(
@@ -243,7 +244,7 @@ impl Guard {
     }
 
     pub(crate) async fn still_allows(&self, selection: &Selection) -> Result<bool, Outage> {
-        self.allows(selection, Asker::Reader).await
+        self.allows(selection, Requester::Reader).await
     }
 
     /// `None` is every principal.
@@ -260,24 +261,25 @@ impl Guard {
         authenticator: &dyn Authenticator,
     ) -> Result<(), String> {
         let has_tenants = authenticator.has_tenants();
-        for listing in catalog.iter() {
-            let problem = if matches!(listing.access, Access::Hook { .. }) && self.answers.is_none()
+        for event_type in catalog.iter() {
+            let problem = if matches!(event_type.access, Access::Hook { .. })
+                && self.answers.is_none()
             {
                 "has hook access, and the server was started without a hook"
-            } else if has_tenants && listing.tenant.is_none() && !listing.is_shared {
+            } else if has_tenants && event_type.tenant.is_none() && !event_type.is_shared {
                 "must say whose it is, since callers have tenants; give it a tenant, or call it shared"
             } else {
                 continue;
             };
-            return Err(format!("{} {problem}", listing.name));
+            return Err(format!("{} {problem}", event_type.name));
         }
         Ok(())
     }
 
-    async fn allows(&self, selection: &Selection, asker: Asker) -> Result<bool, Outage> {
-        match (&selection.listing.access, &selection.arguments) {
+    async fn allows(&self, selection: &Selection, requester: Requester) -> Result<bool, Outage> {
+        match (&selection.event_type.access, &selection.arguments) {
             (Access::Hook { .. }, Some(arguments)) => {
-                self.ask(selection, Question::Subscribe(arguments), asker)
+                self.ask(selection, Question::Subscribe(arguments), requester)
                     .await
             }
             _ => Ok(true),
@@ -288,13 +290,13 @@ impl Guard {
         &self,
         selection: &Selection,
         question: Question<'_>,
-        asker: Asker,
+        requester: Requester,
     ) -> Result<bool, Outage> {
         let answers = self
             .answers
             .as_ref()
             .ok_or_else(|| Outage::new("there is no authorizer"))?;
-        answers.ask(selection, question, asker).await
+        answers.ask(selection, question, requester).await
     }
 }
 
@@ -307,7 +309,7 @@ pub(crate) fn left_to_hook(
     if !selection.matches(event, payload) {
         return ControlFlow::Break(Verdict::Hidden);
     }
-    let Access::Hook { resource } = &selection.listing.access else {
+    let Access::Hook { resource } = &selection.event_type.access else {
         return ControlFlow::Break(Verdict::Visible);
     };
     ControlFlow::Continue(json::canonical(

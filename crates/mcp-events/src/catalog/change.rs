@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::schema::{follow, keywords, kinds, properties, requires};
-use super::{Listing, items};
+use super::{CompiledType, items};
 
 /// How a payload schema removes, retypes or narrows the enum of a field that the old one declared, if it does.
 /// These are the changes that SEP-3415 calls breaking.
@@ -58,7 +58,7 @@ pub(crate) fn payload_break<'a>(old: &'a Value, new: &'a Value) -> Option<String
 
 /// How arguments that fitted the old type may fail to fit the new one. Unless it can tell that they all fit, it
 /// says that some may not.
-pub(crate) fn input_break(old: &Listing, new: &Listing) -> Option<String> {
+pub(crate) fn input_break(old: &CompiledType, new: &CompiledType) -> Option<String> {
     let (was, is) = (&old.input_schema, &new.input_schema);
     let (before, after) = (properties(was, was), properties(is, is));
     if let Some(name) = after
@@ -221,13 +221,13 @@ mod tests {
 
     #[test]
     fn arguments_are_safe_only_under_an_input_schema_that_asks_no_more() {
-        let listing = |input: Value| {
+        let event_type = |input: Value| {
             let event_type = EventType::new("t", Access::Authenticated)
                 .input_schema(input)
                 .payload_schema(with(json!({ "a": {}, "b": {} })));
-            Listing::compile(event_type).unwrap()
+            CompiledType::compile(event_type).unwrap()
         };
-        let old = listing(with(json!({ "a": { "enum": ["x"], "maxLength": 5 } })));
+        let old = event_type(with(json!({ "a": { "enum": ["x"], "maxLength": 5 } })));
         for (new, is_safe) in [
             (
                 with(json!({ "a": { "enum": ["x", "y"], "description": "A" }, "b": {} })),
@@ -247,7 +247,7 @@ mod tests {
             ),
         ] {
             assert_eq!(
-                input_break(&old, &listing(new.clone())).is_none(),
+                input_break(&old, &event_type(new.clone())).is_none(),
                 is_safe,
                 "{new}"
             );

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 
-use super::listing::Problem;
+use super::compiled::Problem;
 use super::rule::is_blank;
 use super::{EventType, schema};
 

@@ -1,11 +1,11 @@
 //! The event types on offer, with their schemas and filters compiled. No IO.
 
 pub(crate) mod change;
+mod compiled;
 mod conditions;
 mod digest;
 mod event_type;
 mod field;
-mod listing;
 mod mismatch;
 mod rule;
 mod schema;
@@ -13,20 +13,20 @@ mod schema;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+pub(crate) use compiled::{CompiledType, Validation};
 pub(crate) use conditions::{Conditions, items};
 pub(crate) use digest::{DIGEST_SUFFIX, MAX_LISTED, Timing, digest_entry_start};
 pub(crate) use event_type::Tenancy;
 pub use event_type::{Access, EventType, Filter, Match};
 pub(crate) use field::{Field, fold};
-pub(crate) use listing::{Listing, Scrutiny};
 
-use self::listing::Problem;
+use self::compiled::Problem;
 use crate::protocol::{Event, Tenant};
 
 /// A set of event types that have been checked.
 #[derive(Clone, Debug)]
 pub struct Catalog {
-    listings: Vec<Arc<Listing>>,
+    compiled: Vec<Arc<CompiledType>>,
     by_name: HashMap<String, usize>,
 }
 
@@ -34,7 +34,7 @@ impl Catalog {
     /// Checks the event types and compiles their schemas. A `$ref` is never fetched.
     pub fn new(event_types: impl IntoIterator<Item = EventType>) -> Result<Self, CatalogError> {
         let mut catalog = Self {
-            listings: Vec::new(),
+            compiled: Vec::new(),
             by_name: HashMap::new(),
         };
         for (index, event_type) in event_types.into_iter().enumerate() {
@@ -55,7 +55,7 @@ impl Catalog {
     pub fn scopes(&self) -> Vec<String> {
         let scopes = self
             .iter()
-            .flat_map(|listing| listing.scopes.iter().cloned());
+            .flat_map(|event_type| event_type.scopes.iter().cloned());
         scopes
             .collect::<std::collections::BTreeSet<_>>()
             .into_iter()
@@ -64,7 +64,7 @@ impl Catalog {
 
     /// By the name of each event type that has tenants, how they are told.
     pub(crate) fn tenancies(&self) -> BTreeMap<String, Tenancy> {
-        let field = |it: &Arc<Listing>| Some((it.name.clone(), it.tenant.clone()?));
+        let field = |it: &Arc<CompiledType>| Some((it.name.clone(), it.tenant.clone()?));
         self.published().filter_map(field).collect()
     }
 
@@ -77,7 +77,7 @@ impl Catalog {
     /// The form that nodes share.
     pub(crate) fn to_json(&self) -> serde_json::Value {
         self.published()
-            .map(|listing| serde_json::json!(EventType::clone(listing)))
+            .map(|event_type| serde_json::json!(EventType::clone(event_type)))
             .collect()
     }
 
@@ -87,17 +87,17 @@ impl Catalog {
         Self::new(event_types).map_err(|error| error.to_string())
     }
 
-    pub(crate) fn get(&self, name: &str) -> Option<&Arc<Listing>> {
-        self.by_name.get(name).map(|&index| &self.listings[index])
+    pub(crate) fn get(&self, name: &str) -> Option<&Arc<CompiledType>> {
+        self.by_name.get(name).map(|&index| &self.compiled[index])
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<Listing>> {
-        self.listings.iter()
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<CompiledType>> {
+        self.compiled.iter()
     }
 
     /// The event types that are published, which is all but the digests.
-    pub(crate) fn published(&self) -> impl Iterator<Item = &Arc<Listing>> {
-        self.iter().filter(|listing| !listing.is_digest())
+    pub(crate) fn published(&self) -> impl Iterator<Item = &Arc<CompiledType>> {
+        self.iter().filter(|event_type| !event_type.is_digest())
     }
 
     fn add(&mut self, event_type: EventType) -> Result<(), Problem> {
@@ -112,16 +112,16 @@ impl Catalog {
             };
             return Err(("name", problem));
         }
-        let listing = Listing::compile(event_type)?;
-        let digest = listing.compile_digest()?;
+        let event_type = CompiledType::compile(event_type)?;
+        let digest = event_type.compile_digest()?;
         if let Some(digest) = digest.as_ref().filter(|it| self.get(&it.name).is_some()) {
             let problem = format!("would be named {}, as another event type is", digest.name);
             return Err(("digest", problem));
         }
-        for listing in [listing].into_iter().chain(digest) {
+        for event_type in [event_type].into_iter().chain(digest) {
             self.by_name
-                .insert(listing.name.clone(), self.listings.len());
-            self.listings.push(Arc::new(listing));
+                .insert(event_type.name.clone(), self.compiled.len());
+            self.compiled.push(Arc::new(event_type));
         }
         Ok(())
     }

@@ -9,10 +9,10 @@ use std::time::Instant;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::{IN_TOUCH, Node, PAUSE, POLL, Peers, latest_catalog};
+use super::{FRESH_FOR, Node, PAUSE, POLL, Peers, latest_catalog};
 use crate::catalog::Catalog;
 use crate::error::OperationError;
-use crate::store::{Change, Ending, Key, LEASE, Lease, MessageId, Shard, Shared};
+use crate::store::{Change, EndReason, Key, LEASE, Lease, MessageId, Shard, Shared};
 use crate::task::Tasks;
 
 pub(crate) struct Member {
@@ -58,7 +58,7 @@ impl Member {
             .node
             .delivery
             .dispatcher
-            .update(|scheduler, _| scheduler.shards.stay_in_touch_until(now));
+            .update(|scheduler, _| scheduler.shards.keep_fresh_until(now));
         while member.step().await? {}
         Ok(member)
     }
@@ -100,7 +100,7 @@ impl Member {
             self.node
                 .delivery
                 .dispatcher
-                .update(|scheduler, _| scheduler.shards.stay_in_touch_until(began + IN_TOUCH));
+                .update(|scheduler, _| scheduler.shards.keep_fresh_until(began + FRESH_FOR));
         }
         if !ids.is_empty() {
             self.shared.dismiss(&ids).await?;
@@ -160,12 +160,12 @@ impl Member {
         };
         let own = self.catalog.borrow_and_update().clone();
         let catalogs = [&own, latest.as_ref().unwrap_or(&own)];
-        for (key, ending) in
+        for (key, end_reason) in
             self.node
                 .routing
                 .take_shard(lease.shard, lease.routed, saved, catalogs)
         {
-            self.end_soon(key, ending);
+            self.end_soon(key, end_reason);
         }
         self.held.insert(lease.shard, lease.fence);
         self.catch_up_with_catalog();
@@ -184,8 +184,8 @@ impl Member {
                 Some(latest) => latest,
                 None => latest.insert(latest_catalog(&*self.shared).await?.1),
             };
-            if let Err(ending) = self.node.routing.apply(change, latest) {
-                self.end_soon(saved.stored.key, ending);
+            if let Err(end_reason) = self.node.routing.apply(change, latest) {
+                self.end_soon(saved.stored.key, end_reason);
             }
         }
         self.catch_up_with_catalog();
@@ -236,11 +236,11 @@ impl Member {
         }
     }
 
-    fn end_soon(&self, key: Key, ending: Ending) {
+    fn end_soon(&self, key: Key, end_reason: EndReason) {
         self.node
             .delivery
             .dispatcher
-            .update(|scheduler, _| scheduler.end_soon(key, ending));
+            .update(|scheduler, _| scheduler.end_soon(key, end_reason));
     }
 
     fn forget(&mut self, shard: Shard) {

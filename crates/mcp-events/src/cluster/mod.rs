@@ -22,8 +22,8 @@ pub(crate) const POLL: Duration = Duration::from_millis(50);
 /// After the database has failed.
 pub(crate) const PAUSE: Duration = Duration::from_millis(500);
 /// A node that has not read its messages for this long starts no attempt.
-const IN_TOUCH: Duration = Duration::from_millis(1500);
-/// How long a query waits. Being longer than [`IN_TOUCH`], it ends only once the node that was asked has
+const FRESH_FOR: Duration = Duration::from_millis(1500);
+/// How long a query waits. Being longer than [`FRESH_FOR`], it ends only once the node that was asked has
 /// either heard it or stopped sending.
 pub(crate) const ANSWER_LIMIT: Duration = Duration::from_secs(2);
 

@@ -10,11 +10,11 @@ use serde_json::{Value, json};
 
 use super::query::{AnyQuery, Cancel, Ended, HealthOf, Query, Refresh, Resend, StreamingTenants};
 use crate::access::{Erasure, Guard, Locks, Revocation, Selection};
-use crate::delivery::{Delivery, Recall, Status};
-use crate::journal::Journal;
+use crate::delivery::{AttemptQuery, Delivery, Status};
+use crate::diagnostics::Diagnostics;
 use crate::protocol::Position;
 use crate::routing::Routing;
-use crate::store::{Ending, Health, Key, StoreError, Whose};
+use crate::store::{AccountFilter, EndReason, Health, Key, StoreError};
 
 /// How long an ending waits for the attempts that were in flight.
 const DRAIN_LIMIT: Duration = Duration::from_millis(250);
@@ -25,7 +25,7 @@ pub(crate) struct Node {
     pub(crate) delivery: Delivery,
     pub(crate) guard: Arc<Guard>,
     pub(crate) locks: Arc<Locks>,
-    pub(crate) journal: Arc<Journal>,
+    pub(crate) diagnostics: Arc<Diagnostics>,
 }
 
 /// A revocation that has taken effect in this node's memory.
@@ -54,8 +54,8 @@ impl Node {
             AnyQuery::Health(HealthOf(keys)) => {
                 reply::<HealthOf>(async move { self.health(&keys) })
             }
-            AnyQuery::Recall(recall) => {
-                reply::<Recall>(async move { self.delivery.history.recall(&recall) })
+            AnyQuery::AttemptQuery(recall) => {
+                reply::<AttemptQuery>(async move { self.delivery.history.recall(&recall) })
             }
             AnyQuery::Resend(Resend(deliveries)) => {
                 reply::<Resend>(async move { self.resend(&deliveries).await.ok() })
@@ -108,13 +108,13 @@ impl Node {
             .cancel(|_, selection| revocation.covers_selection(selection));
         let judge = |selection: &Selection| {
             if revocation.covers_selection(selection) {
-                Err(Ending::Revoked)
+                Err(EndReason::Revoked)
             } else {
                 Ok(None)
             }
         };
         Revoked {
-            streams: self.routing.table.review_streams(judge),
+            streams: self.routing.table.reconcile_streams(judge),
             cancelled,
         }
     }
@@ -137,18 +137,18 @@ impl Node {
         if erasure.event.is_some() {
             return Ok(());
         }
-        let whose = Whose {
+        let accounts = AccountFilter {
             principal: erasure.principal.clone(),
             tenant: erasure.tenant.clone(),
         };
-        self.journal.delete_refusals(&whose).await
+        self.diagnostics.delete_refusals(&accounts).await
     }
 
     /// False if this node has not read its messages for so long that it may have missed a revocation or an erasure.
-    pub(crate) fn is_in_touch(&self) -> bool {
+    pub(crate) fn is_lease_fresh(&self) -> bool {
         self.delivery
             .dispatcher
-            .read(|scheduler| scheduler.shards.is_in_touch(Instant::now()))
+            .read(|scheduler| scheduler.shards.is_lease_fresh(Instant::now()))
     }
 
     pub(super) fn health(&self, keys: &[Key]) -> HashMap<Key, Health> {

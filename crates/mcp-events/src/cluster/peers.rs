@@ -11,7 +11,7 @@ use super::query::{AnyQuery, Cancel, Ended, HealthOf, Query, Refresh, Resend, St
 use super::{ANSWER_LIMIT, Node};
 use crate::access::{Erasure, Revocation};
 use crate::catalog::Catalog;
-use crate::delivery::{Recall, Recalled, Status};
+use crate::delivery::{AttemptQuery, RecentAttempt, Status};
 use crate::protocol::{Position, Tenant};
 use crate::store::{Change, Health, Key, Shared, StoreError, Stored};
 
@@ -54,16 +54,16 @@ impl Peers {
         if let Some(status) = self.ask(Refresh(stored.key)).await?.pop().flatten() {
             return Ok(Some(status));
         }
-        let (routed, lane) = shared.saved_progress(stored.key).await?;
-        let lane = lane.unwrap_or_default();
-        let watermark = lane.watermark().unwrap_or(routed.max(stored.start));
+        let (routed, queue) = shared.saved_progress(stored.key).await?;
+        let queue = queue.unwrap_or_default();
+        let watermark = queue.watermark().unwrap_or(routed.max(stored.start));
         let status = Status {
             watermark,
-            truncated: lane.truncated,
+            truncated: queue.truncated,
             suspended: false,
-            health: lane.health,
+            health: queue.health,
         };
-        Ok(lane.suspended_at.is_none().then_some(status))
+        Ok(queue.suspended_at.is_none().then_some(status))
     }
 
     /// Once it returns, no attempt starts for these subscriptions, which the store has ended or is to end.
@@ -118,11 +118,14 @@ impl Peers {
     }
 
     /// Newest first.
-    pub(crate) async fn recall(&self, recall: Recall) -> Result<Vec<Recalled>, StoreError> {
+    pub(crate) async fn recall(
+        &self,
+        recall: AttemptQuery,
+    ) -> Result<Vec<RecentAttempt>, StoreError> {
         self.catch_up().await?;
         let (mut found, limit) = (self.node.delivery.history.recall(&recall), recall.limit);
         found.extend(self.ask(recall).await?.into_iter().flatten());
-        Ok(Recalled::newest(found, limit))
+        Ok(RecentAttempt::newest(found, limit))
     }
 
     /// Returns how many of these given-up deliveries are waiting again.
@@ -143,7 +146,7 @@ impl Peers {
     /// Waits until this node has read its messages. Until then, its memory may hold what has been erased.
     async fn catch_up(&self) -> Result<(), StoreError> {
         let deadline = Instant::now() + ANSWER_LIMIT;
-        while !self.node.is_in_touch() {
+        while !self.node.is_lease_fresh() {
             if Instant::now() >= deadline {
                 return Err(StoreError(
                     "this node has yet to catch up with the others".into(),

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::access::{Erasure, Revocation};
-use crate::delivery::{Recall, Recalled, Status};
+use crate::delivery::{AttemptQuery, RecentAttempt, Status};
 use crate::protocol::{Position, Tenant};
 use crate::store::{Addressees, Health, Key};
 
@@ -28,7 +28,7 @@ pub(super) enum AnyQuery {
     Revoke(Revocation),
     Cancel(Cancel),
     Health(HealthOf),
-    Recall(Recall),
+    AttemptQuery(AttemptQuery),
     Resend(Resend),
     Erased(Erasure),
     StreamingTenants(StreamingTenants),
@@ -85,8 +85,8 @@ impl Query for HealthOf {
     }
 }
 
-impl Query for Recall {
-    type Answer = Vec<Recalled>;
+impl Query for AttemptQuery {
+    type Answer = Vec<RecentAttempt>;
 }
 
 /// Take up those of these given-up deliveries that are yours.
@@ -127,7 +127,7 @@ variants!(
     Revoke(Revocation),
     Cancel(Cancel),
     Health(HealthOf),
-    Recall(Recall),
+    AttemptQuery(AttemptQuery),
     Resend(Resend),
     Erased(Erasure),
     StreamingTenants(StreamingTenants)

@@ -104,7 +104,7 @@ impl Cache {
     /// `takers` is how many more will take it, if that is known.
     pub(crate) fn insert(&self, event: Arc<Event>, takers: Option<usize>) {
         let held = &mut *self.held.lock();
-        if self.erased.voids(&event) {
+        if self.erased.invalidates(&event) {
             return;
         }
         if let Some(cached) = held.events.get_mut(&event.position) {
@@ -154,17 +154,17 @@ impl Cache {
     /// Answers at least the first of those who wait.
     async fn read(&self, log: &dyn Log, waiting: &mut BTreeMap<Position, Vec<Reply>>) {
         let rest = match log.pick(waiting.keys().copied().collect()).await {
-            Ok(excerpt) => {
-                for event in excerpt.events.into_iter().map(Arc::new) {
+            Ok(log_page) => {
+                for event in log_page.events.into_iter().map(Arc::new) {
                     self.insert(event.clone(), None);
                     for reply in waiting.remove(&event.position).unwrap_or_default() {
                         drop(reply.send(Ok(Loaded::Event(event.clone()))));
                     }
                 }
-                if excerpt.cut {
+                if log_page.cut {
                     return;
                 }
-                Ok(Loaded::Trimmed(excerpt.trimmed))
+                Ok(Loaded::Trimmed(log_page.trimmed))
             }
             Err(cause) => {
                 tracing::error!(%cause, "cannot read events to deliver them");

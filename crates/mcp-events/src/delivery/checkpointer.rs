@@ -37,7 +37,7 @@ impl Checkpointer {
             let round = async move {
                 let _in_order = this.in_order.lock().await;
                 if this.take_and_save().await.is_ok() {
-                    this.read_shelves().await;
+                    this.read_spills().await;
                 }
             };
             self.tasks.finish(round).await;
@@ -79,15 +79,15 @@ impl Checkpointer {
         saved
     }
 
-    async fn read_shelves(&self) {
-        for (lane, query) in self
+    async fn read_spills(&self) {
+        for (queue, query) in self
             .dispatcher
-            .update(|scheduler, now| scheduler.wanted_from_shelves(now))
+            .update(|scheduler, now| scheduler.wanted_from_spills(now))
         {
-            match self.store.shelf(query).await {
+            match self.store.spill(query).await {
                 Ok(page) => self
                     .dispatcher
-                    .update(|scheduler, now| scheduler.unshelve(lane, &page, now)),
+                    .update(|scheduler, now| scheduler.reload_spilled(queue, &page, now)),
                 Err(cause) => {
                     return tracing::error!(%cause, "cannot read the retries that wait in the store");
                 }

@@ -6,7 +6,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::mpsc;
 
 use super::cache::Cache;
-use super::scheduler::{Errand, Scheduler, Ticket};
+use super::scheduler::{Command, Scheduler, Ticket};
 use super::sender::Sender;
 use crate::protocol::Event;
 use crate::task::Tasks;
@@ -20,7 +20,7 @@ pub(crate) struct Dispatcher {
     cache: Arc<Cache>,
     sender: Sender,
     /// It is as long as the lanes, each of which has few errands out at a time.
-    errands: mpsc::UnboundedSender<Errand>,
+    commands: mpsc::UnboundedSender<Command>,
     tasks: Tasks,
     this: Weak<Self>,
 }
@@ -43,7 +43,7 @@ impl Dispatcher {
         scheduler: Scheduler,
         cache: Arc<Cache>,
         sender: Sender,
-        errands: mpsc::UnboundedSender<Errand>,
+        commands: mpsc::UnboundedSender<Command>,
         tasks: Tasks,
     ) -> Arc<Self> {
         let state = Mutex::new(State {
@@ -54,7 +54,7 @@ impl Dispatcher {
             state,
             cache,
             sender,
-            errands,
+            commands,
             tasks,
             this: this.clone(),
         })
@@ -95,8 +95,8 @@ impl Dispatcher {
                     self.next_job(&mut state.scheduler, now)
                 }));
             }
-            while let Some(errand) = state.scheduler.next_errand() {
-                self.run(errand);
+            while let Some(command) = state.scheduler.next_command() {
+                self.run(command);
             }
         }
         drop(state);
@@ -104,9 +104,9 @@ impl Dispatcher {
         (result, kept)
     }
 
-    pub(super) fn run(&self, errand: Errand) {
+    pub(super) fn run(&self, command: Command) {
         // It fails only at a shutdown.
-        drop(self.errands.send(errand));
+        drop(self.commands.send(command));
     }
 
     /// The mutex alone yields after a microsecond, which costs a context switch in about one attempt in twelve.
@@ -124,7 +124,7 @@ impl Dispatcher {
         let mut ticket = scheduler.next_ticket(now)?;
         let event = match ticket.digest {
             Some(_) => None,
-            None => self.cache.take(ticket.turn.position),
+            None => self.cache.take(ticket.picked.position),
         };
         if let Some(event) = &event {
             scheduler.weigh(&mut ticket, event.size());

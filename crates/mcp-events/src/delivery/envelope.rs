@@ -9,13 +9,13 @@ use serde_json::{Value, json};
 
 use super::failure_log::FailureLog;
 use super::scheduler::{Attempted, Policy};
-use super::{Courier, Dispatcher, Target};
+use super::{Dispatcher, Target, WebhookClient};
 use crate::crypto;
+use crate::diagnostics::Diagnostics;
 use crate::fair::{Gate, Owner};
-use crate::journal::Journal;
-use crate::store::{Ending, Key, Keys, Stored, Subscriptions};
+use crate::store::{EndReason, Key, Keys, Stored, Subscriptions};
 use crate::task::Tasks;
-use crate::time::{Now, Wall};
+use crate::time::{Now, WallTime};
 
 /// Envelopes in flight. Removing an event type can end every subscription at once.
 pub(super) const AT_ONCE: usize = 96;
@@ -26,8 +26,8 @@ pub(crate) struct Envelopes {
     pub(super) dispatcher: Arc<Dispatcher>,
     pub(super) store: Arc<dyn Subscriptions>,
     pub(super) keys: Arc<Keys>,
-    pub(super) courier: Arc<Courier>,
-    pub(super) journal: Arc<Journal>,
+    pub(super) webhook_client: Arc<WebhookClient>,
+    pub(super) diagnostics: Arc<Diagnostics>,
     pub(super) failures: Arc<FailureLog>,
     pub(super) policy: Policy,
     pub(super) gate: Gate,
@@ -38,28 +38,34 @@ impl Envelopes {
     /// For a subscription that the store has ended, with the terms that it had.
     pub(crate) fn announce_end(
         self: &Arc<Self>,
-        Stored { key, terms, .. }: Stored,
-        ending: Ending,
+        Stored { key, params, .. }: Stored,
+        end_reason: EndReason,
     ) {
-        let Some(error) = ending.error().filter(|_| terms.dialect.knows_envelopes()) else {
+        let Some(error) = end_reason
+            .error()
+            .filter(|_| params.dialect.knows_envelopes())
+        else {
             return;
         };
-        let Some(target) = Target::unseal(&terms, &self.keys) else {
-            return self.journal.settled_envelope(key);
+        let Some(target) = Target::unseal(&params, &self.keys) else {
+            return self.diagnostics.settled_envelope(key);
         };
         let body = json!({ "type": "terminated", "error": error.to_json(target.dialect) });
         // A sealed secret begins with a random nonce, and is the same after a restart.
-        let id = crypto::derived_id(&[&terms.id, &BASE64_STANDARD.encode(&terms.secret)]);
-        let owner = Owner::new(terms.caller().account(), &target.callback.origin);
+        let id = crypto::derived_id(&[&params.id, &BASE64_STANDARD.encode(&params.secret)]);
+        let owner = Owner::new(params.caller().account(), &target.callback.origin);
         let this = self.clone();
         self.tasks.spawn("an envelope", async move {
             let message = async || {
                 // The client may have subscribed again, under the same id, and would take this for that one's end.
-                let is_back = matches!(this.store.live(&target.id, Wall::now()).await, Ok(Some(_)));
+                let is_back = matches!(
+                    this.store.live(&target.id, WallTime::now()).await,
+                    Ok(Some(_))
+                );
                 (!is_back).then(|| (target.clone(), body.clone()))
             };
             if this.announce("terminated", &id, owner, message).await {
-                this.journal.settled_envelope(key);
+                this.diagnostics.settled_envelope(key);
             }
         });
     }
@@ -69,8 +75,8 @@ impl Envelopes {
         loop {
             match self.store.adopt_envelopes().await {
                 Ok(adopted) if !adopted.is_empty() => {
-                    for (stored, ending) in adopted {
-                        self.announce_end(stored, ending);
+                    for (stored, end_reason) in adopted {
+                        self.announce_end(stored, end_reason);
                     }
                     continue;
                 }
@@ -129,7 +135,8 @@ impl Envelopes {
                 .zip(scheduler.status(key))
         })?;
         let target = subscription.target.clone()?;
-        let has_cursor = subscription.selection.listing.replay && target.dialect.knows_envelopes();
+        let has_cursor =
+            subscription.selection.event_type.replay && target.dialect.knows_envelopes();
         has_cursor.then(|| {
             (
                 target,
@@ -153,7 +160,7 @@ impl Envelopes {
                 return !self.tasks.is_stopping();
             };
             let outcome = match self
-                .courier
+                .webhook_client
                 .post(&target, &webhook_id, || body.to_string(), || true)
                 .await
                 .reply

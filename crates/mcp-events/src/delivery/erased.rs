@@ -11,7 +11,7 @@ use parking_lot::RwLock;
 
 use crate::access::{Caller, Erasure};
 use crate::protocol::Event;
-use crate::time::Wall;
+use crate::time::WallTime;
 
 /// As long as an attempt can take, and then some.
 const KEPT: Duration = Duration::from_secs(65 * 60);
@@ -22,13 +22,13 @@ const MOST: usize = 256;
 pub(crate) struct Erased {
     /// No event after this position is concerned, which spares live delivery the lock.
     through: AtomicI64,
-    latest: RwLock<VecDeque<(Erasure, Wall)>>,
+    latest: RwLock<VecDeque<(Erasure, WallTime)>>,
 }
 
 impl Erased {
     pub(super) fn add(&self, erasure: Erasure) {
         let (through, mut latest) = (erasure.through, self.latest.write());
-        latest.push_back((erasure, Wall::now()));
+        latest.push_back((erasure, WallTime::now()));
         if latest.len() > MOST {
             latest.pop_front();
         }
@@ -36,19 +36,24 @@ impl Erased {
     }
 
     /// Whether this copy of an event, or of a digest, holds something that has been erased.
-    pub(crate) fn voids(&self, copy: &Event) -> bool {
-        self.any(copy, |erasure, _| erasure.voids(copy))
+    pub(crate) fn invalidates(&self, copy: &Event) -> bool {
+        self.any(copy, |erasure, _| erasure.invalidates(copy))
     }
 
     /// The same for an attempt, which also goes with the subscription that it was made to.
-    pub(super) fn voids_attempt(&self, copy: &Event, caller: &Caller, began: Wall) -> bool {
+    pub(super) fn invalidates_attempt(
+        &self,
+        copy: &Event,
+        caller: &Caller,
+        began: WallTime,
+    ) -> bool {
         self.any(copy, |erasure, at| {
-            erasure.voids(copy) || (began <= at && erasure.removes(caller))
+            erasure.invalidates(copy) || (began <= at && erasure.removes(caller))
         })
     }
 
     /// Whether the caller has been erased since a request of its began.
-    pub(crate) fn has_removed(&self, caller: &Caller, began: Wall) -> bool {
+    pub(crate) fn has_removed(&self, caller: &Caller, began: WallTime) -> bool {
         let latest = self.latest.read();
         latest
             .iter()
@@ -56,11 +61,11 @@ impl Erased {
     }
 
     pub(super) fn sweep(&self) {
-        let now = Wall::now();
+        let now = WallTime::now();
         self.latest.write().retain(|&(_, at)| now.since(at) < KEPT);
     }
 
-    fn any(&self, copy: &Event, holds: impl Fn(&Erasure, Wall) -> bool) -> bool {
+    fn any(&self, copy: &Event, holds: impl Fn(&Erasure, WallTime) -> bool) -> bool {
         copy.position.0 <= self.through.load(Ordering::Acquire)
             && self
                 .latest

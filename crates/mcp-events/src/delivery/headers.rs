@@ -4,14 +4,14 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::Target;
-use crate::time::Wall;
+use crate::time::WallTime;
 use crate::webhook;
 
 pub(super) fn signed_headers(
     target: &Target,
     webhook_id: &str,
     body: &[u8],
-    now: Wall,
+    now: WallTime,
 ) -> HeaderMap {
     let timestamp = now.unix_seconds();
     let mut signatures = target.secret.sign(webhook_id, timestamp, body);

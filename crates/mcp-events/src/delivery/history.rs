@@ -13,7 +13,7 @@ use super::{Erased, Subscription, transcript};
 use crate::protocol::{Event, Position, json};
 use crate::report::{Attempt, Status};
 use crate::store::{AttemptId, Deliveries, Key, Keys};
-use crate::time::Wall;
+use crate::time::WallTime;
 
 /// For successes, and again for failures, so that a busy server does not forget the few that matter.
 const MAX_ATTEMPTS: usize = 1000;
@@ -23,7 +23,7 @@ const MAX_BYTES: usize = 4 << 20;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Sent {
     pub(super) watermark: Position,
-    pub(super) signed_at: Wall,
+    pub(super) signed_at: WallTime,
     pub(super) took: Duration,
     pub(super) http_status: Option<StatusCode>,
 }
@@ -35,14 +35,14 @@ pub(super) struct Entry {
     pub(super) number: u32,
     pub(super) sent: Sent,
     pub(super) status: Status,
-    pub(super) at: Wall,
+    pub(super) at: WallTime,
     pub(super) cause: Option<String>,
-    pub(super) retry_at: Option<Wall>,
+    pub(super) retry_at: Option<WallTime>,
 }
 
 /// Which attempts are wanted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Recall {
+pub(crate) struct AttemptQuery {
     pub(crate) filter: Deliveries,
     pub(crate) status: Option<Status>,
     /// Only attempts with a lower id.
@@ -54,13 +54,13 @@ pub(crate) struct Recall {
 /// Ids of events and of subscriptions come round again, so an attempt is matched by its key and position.
 /// Nodes exchange these too.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Recalled {
+pub(crate) struct RecentAttempt {
     pub(crate) id: AttemptId,
     pub(crate) delivery: (Key, Position),
     pub(crate) attempt: Attempt,
 }
 
-impl Recalled {
+impl RecentAttempt {
     /// Of two with one id, it keeps the one that came first.
     pub(crate) fn newest(mut found: Vec<Self>, limit: usize) -> Vec<Self> {
         found.sort_by_key(|recalled| Reverse(recalled.id));
@@ -105,7 +105,7 @@ impl History {
     /// `None` if an erasure has made the attempt void.
     pub(super) fn push(&self, entry: Entry) -> Option<AttemptId> {
         let rings = &mut *self.rings.lock();
-        if entry.is_void(&self.erased) {
+        if entry.is_invalidated(&self.erased) {
             return None;
         }
         rings.last_id = rings.last_id.next(entry.at);
@@ -126,7 +126,7 @@ impl History {
 
     /// Forgets the attempts that an erasure has made void.
     pub(super) fn purge(&self) {
-        self.retain(|entry| !entry.is_void(&self.erased));
+        self.retain(|entry| !entry.is_invalidated(&self.erased));
     }
 
     pub(super) fn clear(&self) {
@@ -142,7 +142,7 @@ impl History {
     }
 
     /// This node's attempts, newest first.
-    pub(crate) fn recall(&self, recall: &Recall) -> Vec<Recalled> {
+    pub(crate) fn recall(&self, recall: &AttemptQuery) -> Vec<RecentAttempt> {
         let mut entries = Vec::new();
         let rings = self.rings.lock();
         for ring in [&rings.successes, &rings.failures] {
@@ -162,7 +162,7 @@ impl History {
             .collect()
     }
 
-    fn report(&self, id: AttemptId, entry: Entry, with_request: bool) -> Option<Recalled> {
+    fn report(&self, id: AttemptId, entry: Entry, with_request: bool) -> Option<RecentAttempt> {
         let Entry {
             subscription,
             event,
@@ -195,10 +195,10 @@ impl History {
             duration_ms: Some(sent.took.as_micros() as f64 / 1000.0),
             http_status: sent.http_status.map(Into::into),
             cause: entry.cause.clone(),
-            retry_at: entry.retry_at.map(Wall::rfc3339),
+            retry_at: entry.retry_at.map(WallTime::rfc3339),
             request,
         };
-        Some(Recalled {
+        Some(RecentAttempt {
             id,
             delivery: (subscription.key, event.position),
             attempt,
@@ -207,12 +207,12 @@ impl History {
 }
 
 impl Entry {
-    fn is_void(&self, erased: &Erased) -> bool {
+    fn is_invalidated(&self, erased: &Erased) -> bool {
         let caller = &self.subscription.selection.caller;
-        erased.voids_attempt(&self.event, caller, self.at - self.sent.took)
+        erased.invalidates_attempt(&self.event, caller, self.at - self.sent.took)
     }
 
-    fn passes(&self, Recall { filter, status, .. }: &Recall) -> bool {
+    fn passes(&self, AttemptQuery { filter, status, .. }: &AttemptQuery) -> bool {
         let caller = &self.subscription.selection.caller;
         let is = |wanted: &Option<String>, found: &str| {
             wanted.as_deref().is_none_or(|wanted| wanted == found)

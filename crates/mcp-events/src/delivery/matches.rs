@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use crate::protocol::Position;
-use crate::time::Wall;
+use crate::time::WallTime;
 
 /// Past this many in the queue, a reader falls behind.
 const CAPACITY: usize = 1024;
@@ -40,7 +40,7 @@ pub(crate) struct Unread {
 pub(crate) struct Found {
     pub(crate) matches: Vec<Position>,
     /// Of the first match.
-    pub(crate) first_stored_at: Option<Wall>,
+    pub(crate) first_stored_at: Option<WallTime>,
     pub(crate) reached: Position,
     /// Retention had removed everything through this position.
     pub(crate) trimmed: Position,

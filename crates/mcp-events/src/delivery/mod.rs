@@ -5,7 +5,6 @@
 
 mod cache;
 mod checkpointer;
-mod courier;
 mod digest;
 mod dispatcher;
 mod envelope;
@@ -19,6 +18,7 @@ mod scheduler;
 mod sender;
 mod subscription;
 mod transcript;
+mod webhook_client;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,21 +27,21 @@ use tokio::sync::mpsc;
 
 pub(crate) use self::cache::{Cache, Loaded};
 pub(crate) use self::checkpointer::Checkpointer;
-pub(crate) use self::courier::Courier;
 pub(crate) use self::digest::DigestRead;
 use self::digest::Digester;
 pub(crate) use self::dispatcher::Dispatcher;
 pub(crate) use self::envelope::Envelopes;
 pub(crate) use self::erased::Erased;
 use self::failure_log::FailureLog;
-pub(crate) use self::history::{History, Recall, Recalled};
+pub(crate) use self::history::{AttemptQuery, History, RecentAttempt};
 pub(crate) use self::matches::{Found, Matches, READ_SIZE, Unread};
-pub(crate) use self::scheduler::{Errand, Policy, Read, Scheduler, Status};
+pub(crate) use self::scheduler::{Command, Policy, Read, Scheduler, Status};
 use self::sender::Sender;
 pub(crate) use self::subscription::{Subscription, Target};
+pub(crate) use self::webhook_client::WebhookClient;
 use crate::access::{Erasure, Guard};
+use crate::diagnostics::Diagnostics;
 use crate::fair::{Gate, Turns};
-use crate::journal::Journal;
 use crate::metrics::Metrics;
 use crate::store::{Keys, Store};
 use crate::task::Tasks;
@@ -50,12 +50,12 @@ use crate::task::Tasks;
 const TICK: Duration = Duration::from_millis(25);
 
 /// What delivery is made from.
-pub(crate) struct Supplies {
+pub(crate) struct DeliveryDependencies {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) keys: Arc<Keys>,
     pub(crate) guard: Arc<Guard>,
-    pub(crate) courier: Arc<Courier>,
-    pub(crate) journal: Arc<Journal>,
+    pub(crate) webhook_client: Arc<WebhookClient>,
+    pub(crate) diagnostics: Arc<Diagnostics>,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) policy: Policy,
     pub(crate) tasks: Tasks,
@@ -74,22 +74,22 @@ pub(crate) struct Delivery {
 }
 
 impl Delivery {
-    /// Nothing is sent before [`start`](Self::start). Someone must run the scheduler's `errands`.
+    /// Nothing is sent before [`start`](Self::start). Someone must run the scheduler's `commands`.
     pub(crate) fn new(
-        supplies: Supplies,
+        dependencies: DeliveryDependencies,
         scheduler: Scheduler,
-        errands: mpsc::UnboundedSender<Errand>,
+        commands: mpsc::UnboundedSender<Command>,
     ) -> Self {
-        let Supplies {
+        let DeliveryDependencies {
             store,
             keys,
             guard,
-            courier,
-            journal,
+            webhook_client,
+            diagnostics,
             metrics,
             policy,
             tasks,
-        } = supplies;
+        } = dependencies;
         let erased = Arc::new(Erased::default());
         let cache = Cache::start(store.clone(), erased.clone(), &tasks);
         let history = Arc::new(History::new(keys.clone(), erased.clone()));
@@ -101,14 +101,14 @@ impl Delivery {
             digester: Digester::start(store.clone(), guard.clone(), &tasks),
             guard,
             keys: keys.clone(),
-            courier: courier.clone(),
+            webhook_client: webhook_client.clone(),
             history: history.clone(),
-            journal: journal.clone(),
+            diagnostics: diagnostics.clone(),
             failures: failures.clone(),
             metrics,
             tasks: tasks.clone(),
         };
-        let dispatcher = Dispatcher::new(scheduler, cache.clone(), sender, errands, tasks.clone());
+        let dispatcher = Dispatcher::new(scheduler, cache.clone(), sender, commands, tasks.clone());
         let checkpointer = Arc::new(Checkpointer::new(
             dispatcher.clone(),
             store.clone(),
@@ -118,8 +118,8 @@ impl Delivery {
             dispatcher: dispatcher.clone(),
             store,
             keys,
-            courier,
-            journal,
+            webhook_client,
+            diagnostics,
             failures: failures.clone(),
             gate: Gate::new(envelope::AT_ONCE, policy.timeout),
             policy,

@@ -4,21 +4,21 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::cache::{Cache, Loaded};
-use super::courier::{Courier, Posted};
 use super::digest::{Counting, Digester, Tally};
 use super::dispatcher::{Dispatcher, Job};
 use super::erased::Erased;
 use super::failure_log::FailureLog;
 use super::history::{Entry, History, Sent};
 use super::scheduler::{Attempted, Fate, Ticket};
-use crate::access::{Asker, Guard, Verdict};
+use super::webhook_client::{Posted, WebhookClient};
+use crate::access::{Guard, Requester, Verdict};
 use crate::catalog::Access;
+use crate::diagnostics::Diagnostics;
 use crate::fair::Turns;
-use crate::journal::Journal;
 use crate::metrics::Metrics;
 use crate::protocol::Event;
 use crate::report::Status;
-use crate::store::{Ending, FailedAttempt, Keys};
+use crate::store::{EndReason, FailedAttempt, Keys};
 use crate::task::Tasks;
 use crate::time::Now;
 
@@ -35,9 +35,9 @@ pub(super) struct Sender {
     pub(super) digester: Digester,
     pub(super) guard: Arc<Guard>,
     pub(super) keys: Arc<Keys>,
-    pub(super) courier: Arc<Courier>,
+    pub(super) webhook_client: Arc<WebhookClient>,
     pub(super) history: Arc<History>,
-    pub(super) journal: Arc<Journal>,
+    pub(super) diagnostics: Arc<Diagnostics>,
     pub(super) failures: Arc<FailureLog>,
     pub(super) metrics: Arc<Metrics>,
     pub(super) tasks: Tasks,
@@ -76,7 +76,7 @@ impl Sender {
             }
         };
 
-        let (subscription, number) = (ticket.subscription.clone(), ticket.turn.spent + 1);
+        let (subscription, number) = (ticket.subscription.clone(), ticket.picked.spent + 1);
         let ((fate, at), next) = dispatcher.update_keeping_one(|scheduler, now| {
             (scheduler.settle(ticket, &outcome, now), now.wall)
         });
@@ -134,7 +134,7 @@ impl Sender {
         dispatcher: &Dispatcher,
         ticket: &mut Ticket,
     ) -> Result<Arc<Event>, Attempted> {
-        match self.cache.load(ticket.turn.position).await {
+        match self.cache.load(ticket.picked.position).await {
             Ok(Loaded::Event(event)) => {
                 dispatcher.update(|scheduler, _| scheduler.weigh(ticket, event.size()));
                 Ok(event)
@@ -152,11 +152,11 @@ impl Sender {
         if !ticket.is_live {
             return Err(Attempted::Postponed);
         }
-        let listing = &ticket.subscription.selection.listing;
-        let may_be_used = is_cleared(ticket) || !matches!(listing.access, Access::Hook { .. });
+        let event_type = &ticket.subscription.selection.event_type;
+        let may_be_used = is_cleared(ticket) || !matches!(event_type.access, Access::Hook { .. });
         let counted = ticket.digest.as_ref().and_then(|it| it.tally.clone());
         let tally = match counted {
-            Some(tally) if may_be_used && Arc::ptr_eq(&tally.listing, listing) => tally,
+            Some(tally) if may_be_used && Arc::ptr_eq(&tally.event_type, event_type) => tally,
             _ => self.count(dispatcher, ticket).await?,
         };
         dispatcher.update(|scheduler, _| scheduler.weigh(ticket, tally.size()));
@@ -172,20 +172,20 @@ impl Sender {
         dispatcher: &Dispatcher,
         ticket: &mut Ticket,
     ) -> Result<Arc<Tally>, Attempted> {
-        let asker = step_aside(dispatcher, ticket);
+        let requester = step_aside(dispatcher, ticket);
         let counting = Counting {
             dispatcher,
             subscription: &ticket.subscription,
-            through: ticket.turn.position,
+            through: ticket.picked.position,
             matches: ticket.digest.as_ref().and_then(|it| it.matches.clone()),
-            asker,
+            requester,
         };
         let tally = self.tasks.unless_stopping(self.digester.tally(&counting));
         let tally = Arc::new(tally.await.ok_or(Attempted::Postponed)??);
         if let Some(digest) = &mut ticket.digest {
             digest.tally = Some(tally.clone());
         }
-        if asker == Asker::Sender {
+        if requester == Requester::Sender {
             return Err(Attempted::Cleared);
         }
         Ok(tally)
@@ -197,19 +197,19 @@ impl Sender {
         ticket: &mut Ticket,
         event: &Arc<Event>,
     ) -> Result<(), Attempted> {
-        let asker = step_aside(dispatcher, ticket);
+        let requester = step_aside(dispatcher, ticket);
         let verdict = self
             .tasks
             .unless_stopping(
                 self.guard
-                    .judge(&ticket.subscription.selection, event, asker),
+                    .judge(&ticket.subscription.selection, event, requester),
             )
             .await;
         let Some(Ok(verdict)) = verdict else {
             return Err(Attempted::Postponed);
         };
         obey(verdict, dispatcher, ticket)?;
-        if asker == Asker::Reader {
+        if requester == Requester::Reader {
             return Ok(());
         }
         self.cache.insert(event.clone(), Some(1));
@@ -230,10 +230,10 @@ impl Sender {
         }
         let webhook_id = target.webhook_id(&event, &self.keys);
         let body = || subscription.body(&event, *watermark, &self.keys);
-        let is_wanted = || connected(dispatcher, ticket) && !self.erased.voids(&event);
+        let is_wanted = || connected(dispatcher, ticket) && !self.erased.invalidates(&event);
         let began = Instant::now();
         let Posted { signed_at, reply } = self
-            .courier
+            .webhook_client
             .post(target, &webhook_id, body, is_wanted)
             .await;
         let (outcome, http_status) = match reply {
@@ -286,12 +286,12 @@ impl Sender {
         let (key, at) = (entry.subscription.key, entry.at);
         let Some(cause) = entry.cause.clone() else {
             self.history.push(entry);
-            return self.journal.delivered(key, at);
+            return self.diagnostics.delivered(key, at);
         };
         let (position, number) = (entry.event.position, entry.number);
         let (sent, retry_at) = (entry.sent, entry.retry_at);
         if let Some(id) = self.history.push(entry) {
-            self.journal.failed(FailedAttempt {
+            self.diagnostics.failed(FailedAttempt {
                 id,
                 key,
                 position,
@@ -316,20 +316,20 @@ fn connected(dispatcher: &Dispatcher, ticket: &Ticket) -> bool {
 }
 
 fn is_cleared(ticket: &Ticket) -> bool {
-    let cleared_at = ticket.turn.cleared_at;
+    let cleared_at = ticket.picked.cleared_at;
     cleared_at.is_some_and(|at| at.elapsed() < CLEARANCE)
 }
 
 /// Gives the slot back, so that a slow hook or a long digest holds up nobody else.
 ///
 /// One whose yes ran out in the line for a slot keeps that slot, or it might never have both at once. It then
-/// asks as a [reader](Asker::Reader) does, who waits only so long.
-fn step_aside(dispatcher: &Dispatcher, ticket: &mut Ticket) -> Asker {
-    if ticket.turn.cleared_at.is_some() {
-        return Asker::Reader;
+/// asks as a [reader](Requester::Reader) does, who waits only so long.
+fn step_aside(dispatcher: &Dispatcher, ticket: &mut Ticket) -> Requester {
+    if ticket.picked.cleared_at.is_some() {
+        return Requester::Reader;
     }
-    dispatcher.update(|scheduler, now| scheduler.turn_to_hook(ticket, now));
-    Asker::Sender
+    dispatcher.update(|scheduler, now| scheduler.wait_for_hook(ticket, now));
+    Requester::Sender
 }
 
 fn obey(verdict: Verdict, dispatcher: &Dispatcher, ticket: &Ticket) -> Result<(), Attempted> {
@@ -338,7 +338,7 @@ fn obey(verdict: Verdict, dispatcher: &Dispatcher, ticket: &Ticket) -> Result<()
         Verdict::Hidden => Err(Attempted::Withheld),
         Verdict::Revoked => {
             dispatcher.update(|scheduler, _| {
-                scheduler.end_soon(ticket.subscription.key, Ending::Revoked)
+                scheduler.end_soon(ticket.subscription.key, EndReason::Revoked)
             });
             Err(Attempted::Postponed)
         }

@@ -5,15 +5,15 @@ use std::borrow::Cow;
 use crate::access::Selection;
 use crate::fair::Owner;
 use crate::protocol::{CallbackUrl, Dialect, Event, Position};
-use crate::store::{Key, Keys, Terms};
-use crate::time::Wall;
+use crate::store::{Key, Keys, SubscriptionParams};
+use crate::time::WallTime;
 use crate::webhook::Secret;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Subscription {
     pub(crate) key: Key,
     pub(crate) start: Position,
-    pub(crate) expires_at: Option<Wall>,
+    pub(crate) expires_at: Option<WallTime>,
     pub(crate) selection: Selection,
     /// `None` if its row is damaged. Its events then wait for a refresh, which writes the row again.
     pub(crate) target: Option<Target>,
@@ -31,7 +31,7 @@ impl Subscription {
     pub(super) fn body(&self, event: &Event, watermark: Position, keys: &Keys) -> String {
         let cursor = self
             .selection
-            .listing
+            .event_type
             .replay
             .then(|| keys.cursor(watermark));
         event.webhook_body(cursor.as_deref())
@@ -46,21 +46,21 @@ pub(crate) struct Target {
     pub(crate) dialect: Dialect,
     pub(crate) secret: Secret,
     /// The secret that was replaced, and until when it signs too.
-    pub(crate) previous_secret: Option<Box<(Secret, Wall)>>,
+    pub(crate) previous_secret: Option<Box<(Secret, WallTime)>>,
 }
 
 impl Target {
     /// `None` if the row is damaged.
-    pub(crate) fn unseal(terms: &Terms, keys: &Keys) -> Option<Self> {
-        let previous_secret = match &terms.previous_secret {
-            Some((sealed, until)) => Some(Box::new((keys.unseal(&terms.id, sealed)?, *until))),
+    pub(crate) fn unseal(params: &SubscriptionParams, keys: &Keys) -> Option<Self> {
+        let previous_secret = match &params.previous_secret {
+            Some((sealed, until)) => Some(Box::new((keys.unseal(&params.id, sealed)?, *until))),
             None => None,
         };
         Some(Self {
-            id: terms.id.as_str().into(),
-            callback: terms.url.parse().ok()?,
-            dialect: terms.dialect,
-            secret: keys.unseal(&terms.id, &terms.secret)?,
+            id: params.id.as_str().into(),
+            callback: params.url.parse().ok()?,
+            dialect: params.dialect,
+            secret: keys.unseal(&params.id, &params.secret)?,
             previous_secret,
         })
     }

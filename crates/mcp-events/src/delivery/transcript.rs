@@ -5,7 +5,7 @@ use http::header::{CONTENT_LENGTH, HOST};
 
 use super::Target;
 use super::headers::signed_headers;
-use crate::time::Wall;
+use crate::time::WallTime;
 use crate::{egress, report};
 
 /// Linux gives a program no argument of 128 KiB or more.
@@ -16,7 +16,7 @@ pub(super) fn describe(
     target: &Target,
     webhook_id: &str,
     body: String,
-    signed_at: Wall,
+    signed_at: WallTime,
 ) -> report::Request {
     let mut headers = signed_headers(target, webhook_id, body.as_bytes(), signed_at);
     egress::identify(&mut headers, &target.callback);

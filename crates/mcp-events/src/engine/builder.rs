@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::start::{Makings, start};
+use super::start::{Dependencies, start};
 use super::{Events, Settings};
 use crate::access::{Authenticator, Authorizer, Guard};
 use crate::catalog::Catalog;
@@ -99,7 +99,7 @@ impl Builder {
 
         let keys = GivenKeys::parse(secret_key.as_deref(), previous_secret_key.as_deref())?;
         let opened = store::open(&store, keys).await?;
-        let engine = start(Makings {
+        let engine = start(Dependencies {
             opened,
             catalog,
             authenticator,

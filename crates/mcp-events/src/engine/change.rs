@@ -8,11 +8,11 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::access::{Authenticator, Caller};
-use crate::catalog::{Catalog, DIGEST_SUFFIX, Listing, Tenancy, change};
+use crate::catalog::{Catalog, CompiledType, DIGEST_SUFFIX, Tenancy, change};
 use crate::protocol::{Dialect, json};
 use crate::report::{self, Loss};
 use crate::routing::select;
-use crate::store::Ending;
+use crate::store::EndReason;
 
 /// A catalog about to come into force.
 pub(super) struct Incoming {
@@ -43,26 +43,26 @@ impl Incoming {
     pub(super) fn new(catalog: Arc<Catalog>, old: &HashMap<String, Value>) -> Self {
         let mut broken = HashMap::new();
         // An event type comes before its digest.
-        for listing in catalog.iter() {
-            let breakage = match old.get(&listing.name) {
-                Some(_) if listing.is_digest() => Some(Breakage::Replaced),
+        for event_type in catalog.iter() {
+            let breakage = match old.get(&event_type.name) {
+                Some(_) if event_type.is_digest() => Some(Breakage::Replaced),
                 Some(old) => {
-                    change::payload_break(old, &listing.payload_schema).map(Breakage::Reshaped)
+                    change::payload_break(old, &event_type.payload_schema).map(Breakage::Reshaped)
                 }
-                None if listing.is_digest() => broken.get(listing.published_name()).cloned(),
+                None if event_type.is_digest() => broken.get(event_type.published_name()).cloned(),
                 // If it has subscriptions, they were made while it was a digest.
-                None => listing
+                None => event_type
                     .name
                     .ends_with(DIGEST_SUFFIX)
                     .then_some(Breakage::Replaced),
             };
-            broken.extend(breakage.map(|breakage| (listing.name.clone(), breakage)));
+            broken.extend(breakage.map(|breakage| (event_type.name.clone(), breakage)));
         }
         Self { catalog, broken }
     }
 
     pub(super) fn after(old: &Catalog, catalog: Arc<Catalog>) -> Self {
-        let schema = |it: &Arc<Listing>| (it.name.clone(), it.payload_schema.clone());
+        let schema = |it: &Arc<CompiledType>| (it.name.clone(), it.payload_schema.clone());
         Self::new(catalog, &old.published().map(schema).collect())
     }
 
@@ -72,17 +72,17 @@ impl Incoming {
         &self,
         authenticator: &dyn Authenticator,
         basis: &Basis<'_>,
-    ) -> Result<Caller, Ending> {
+    ) -> Result<Caller, EndReason> {
         let caller = basis
             .caller
             .rechecked(authenticator)
-            .ok_or(Ending::Revoked)?;
-        let listing = self
+            .ok_or(EndReason::Revoked)?;
+        let event_type = self
             .catalog
             .get(basis.name)
-            .ok_or(Ending::EventTypeRemoved)?;
-        if !caller.is_listed(listing) {
-            return Err(Ending::Revoked);
+            .ok_or(EndReason::EventTypeRemoved)?;
+        if !caller.is_listed(event_type) {
+            return Err(EndReason::Revoked);
         }
         let Some(breakage) = self.broken.get(basis.name) else {
             return Ok(caller);
@@ -91,8 +91,8 @@ impl Incoming {
         let selection = select(&self.catalog, &caller, basis.name, basis.arguments)?;
         let published = self
             .catalog
-            .get(listing.published_name())
-            .unwrap_or(listing);
+            .get(event_type.published_name())
+            .unwrap_or(event_type);
         let goes_on = matches!(breakage, Breakage::Reshaped(_))
             && !basis.ends_on_a_new_payload
             && selection
@@ -100,7 +100,7 @@ impl Incoming {
                 .make_sense_for(&published.payload_schema);
         goes_on
             .then_some(caller)
-            .ok_or(Ending::PayloadSchemaChanged)
+            .ok_or(EndReason::PayloadSchemaChanged)
     }
 
     fn payload_change(&self, name: &str) -> Option<String> {
@@ -115,18 +115,18 @@ impl Incoming {
         &self,
         authenticator: &dyn Authenticator,
         basis: &Basis<'_>,
-    ) -> Option<(Ending, String)> {
+    ) -> Option<(EndReason, String)> {
         let (catalog, name) = (&self.catalog, basis.name);
         let caller = self.recheck(authenticator, basis);
-        let ending = caller
+        let end_reason = caller
             .and_then(|it| select(catalog, &it, name, basis.arguments))
             .err()?;
         let caller = basis.caller.rechecked(authenticator);
         let tenancy = catalog.get(name).and_then(|it| it.tenant.as_ref());
-        let detail = match (ending, caller) {
-            (Ending::EventTypeRemoved, _) => GONE.into(),
-            (Ending::InputSchemaChanged, _) => "Their arguments no longer fit.".into(),
-            (Ending::PayloadSchemaChanged, _) => self.payload_change(name).unwrap_or_default(),
+        let detail = match (end_reason, caller) {
+            (EndReason::EventTypeRemoved, _) => GONE.into(),
+            (EndReason::InputSchemaChanged, _) => "Their arguments no longer fit.".into(),
+            (EndReason::PayloadSchemaChanged, _) => self.payload_change(name).unwrap_or_default(),
             (_, None) => {
                 "Their credentials are gone, no longer allowed, or of another tenant.".into()
             }
@@ -138,7 +138,7 @@ impl Incoming {
             }
             _ => "Their callers lack a scope that it needs.".into(),
         };
-        Some((ending, detail))
+        Some((end_reason, detail))
     }
 }
 
@@ -170,9 +170,9 @@ impl Catalog {
                 arguments: &json::canonical(&it.arguments),
                 ends_on_a_new_payload: dialect.ok().is_none_or(Dialect::ends_on_a_new_payload),
             };
-            if let Some((ending, detail)) = incoming.loss(authenticator, &basis) {
+            if let Some((end_reason, detail)) = incoming.loss(authenticator, &basis) {
                 *counts
-                    .entry((it.name.clone(), json::word(ending), detail))
+                    .entry((it.name.clone(), json::word(end_reason), detail))
                     .or_default() += 1;
             }
         }
@@ -193,36 +193,39 @@ impl Catalog {
         let (incoming, mut losses) = (Incoming::after(old, Arc::new(self.clone())), Vec::new());
         for was in old.iter() {
             losses.extend(self.widenings(&report::EventType::of(was)));
-            let mut lose = |ending: Ending, detail: String| {
-                losses.push(Loss::new(&was.name, &json::word(ending), detail));
+            let mut lose = |end_reason: EndReason, detail: String| {
+                losses.push(Loss::new(&was.name, &json::word(end_reason), detail));
             };
             let Some(is) = self.get(&was.name) else {
-                lose(Ending::EventTypeRemoved, GONE.into());
+                lose(EndReason::EventTypeRemoved, GONE.into());
                 continue;
             };
             if let Some(scope) = is.scopes.iter().find(|it| !was.scopes.contains(it)) {
                 lose(
-                    Ending::Revoked,
+                    EndReason::Revoked,
                     format!("It needs the scope {scope:?}, which callers may lack."),
                 );
             }
             match (&was.tenant, &is.tenant) {
                 (None, Some(Tenancy::Field(_))) => lose(
-                    Ending::Revoked,
+                    EndReason::Revoked,
                     "It has tenants, and callers may have none.".into(),
                 ),
                 (_, Some(Tenancy::Only { tenant })) if is.tenant != was.tenant => lose(
-                    Ending::Revoked,
+                    EndReason::Revoked,
                     format!("It belongs to {tenant:?}, and callers may be of another tenant."),
                 ),
                 _ => {}
             }
             if let Some(how) = change::input_break(was, is) {
-                lose(Ending::InputSchemaChanged, format!("In its input, {how}."));
+                lose(
+                    EndReason::InputSchemaChanged,
+                    format!("In its input, {how}."),
+                );
             }
             if let Some(how) = incoming.payload_change(&was.name) {
-                let whose = "That ends SEP-3415's subscriptions, and ChatGPT's whose arguments no longer make sense.";
-                lose(Ending::PayloadSchemaChanged, format!("{how} {whose}"));
+                let accounts = "That ends SEP-3415's subscriptions, and ChatGPT's whose arguments no longer make sense.";
+                lose(EndReason::PayloadSchemaChanged, format!("{how} {accounts}"));
             }
         }
         losses

@@ -7,15 +7,15 @@ use std::time::Instant;
 use tokio::sync::watch;
 
 use super::publish::Publisher;
-use super::review::Reviewer;
+use super::reconciliation::Reconciler;
 use crate::catalog::Catalog;
 use crate::cluster::{ANSWER_LIMIT, PAUSE, POLL, latest_catalog};
 use crate::error::OperationError;
 use crate::store::{LEASE, Shared};
 
-pub(super) struct Follower {
+pub(super) struct ConfigFollower {
     shared: Arc<dyn Shared>,
-    reviewer: Arc<Reviewer>,
+    reconciler: Arc<Reconciler>,
     publisher: Arc<Publisher>,
     /// Of the cluster's config, as this node last saw it.
     version: i64,
@@ -26,17 +26,17 @@ pub(super) struct Follower {
     deserted_since: Option<Instant>,
 }
 
-impl Follower {
+impl ConfigFollower {
     /// Offers the cluster this node's config, and takes up whichever is then in force.
     pub(super) async fn join(
         shared: Arc<dyn Shared>,
-        reviewer: Arc<Reviewer>,
+        reconciler: Arc<Reconciler>,
         publisher: Arc<Publisher>,
     ) -> Result<Self, OperationError> {
-        let own = reviewer.in_force();
-        let is_in_force = reviewer.propose(&own, false).await?;
+        let own = reconciler.in_force();
+        let is_in_force = reconciler.propose(&own, false).await?;
         if is_in_force {
-            reviewer.lead().await?;
+            reconciler.lead().await?;
         } else {
             tracing::warn!(
                 "other nodes run a later config, so this one serves their event types; SIGHUP makes its own win"
@@ -44,7 +44,7 @@ impl Follower {
         }
         let mut follower = Self {
             shared,
-            reviewer,
+            reconciler,
             publisher,
             version: 0,
             superseded: None,
@@ -108,9 +108,9 @@ impl Follower {
             return Ok(());
         }
         self.deserted_since = Some(deserted_since);
-        if deserted_since.elapsed() > 2 * LEASE && self.reviewer.propose(&own, false).await? {
+        if deserted_since.elapsed() > 2 * LEASE && self.reconciler.propose(&own, false).await? {
             tracing::info!("no node runs the later config any more, so this one's is in force");
-            self.reviewer.review_again(ANSWER_LIMIT);
+            self.reconciler.reconcile_again(ANSWER_LIMIT);
             self.follow().await?;
         }
         Ok(())
@@ -122,10 +122,10 @@ impl Follower {
             return Ok(());
         }
         // Asked again under the lock, in case this node's own reload has moved it on.
-        let _alone = self.reviewer.locks.all_subscriptions().await;
+        let _alone = self.reconciler.locks.all_subscriptions().await;
         let (version, catalog) = latest_catalog(&*self.shared).await?;
-        if catalog.to_json() != self.reviewer.in_force().to_json() {
-            self.reviewer.follow(Arc::new(catalog));
+        if catalog.to_json() != self.reconciler.in_force().to_json() {
+            self.reconciler.follow(Arc::new(catalog));
         }
         (self.version, self.superseded, self.deserted_since) = (version, None, None);
         Ok(())

@@ -11,9 +11,9 @@ use crate::error::OperationError;
 use crate::inspect::filters;
 use crate::protocol::{Event, Position, safe_event_id};
 use crate::report::{self, Erased};
-use crate::store::{Scan, Scope, Sought, StoreError, Whose};
+use crate::store::{AccountFilter, EventQuery, Scan, Scope, StoreError};
 use crate::task::to_completion;
-use crate::time::Wall;
+use crate::time::WallTime;
 
 /// Events that one write changes: a few milliseconds of the writer's time.
 const PAGE: usize = 250;
@@ -144,22 +144,22 @@ impl Engine {
     }
 
     async fn erase_subscriptions(&self, erasure: &Erasure) -> Result<usize, StoreError> {
-        let whose = Whose {
+        let accounts = AccountFilter {
             principal: erasure.principal.clone(),
             tenant: erasure.tenant.clone(),
         };
         self.revoke(Revocation {
-            principal: whose.principal.clone(),
-            tenant: whose.tenant.clone(),
+            principal: accounts.principal.clone(),
+            tenant: accounts.tenant.clone(),
             name: None,
             arguments: None,
         })
         .await?;
         // Or the next checkpoint would bring rows of theirs back.
         self.delivery.checkpointer.save().await?;
-        self.journal.save().await?;
+        self.diagnostics.save().await?;
         let mut count = 0;
-        while let deleted @ 1.. = self.store.delete_ended(&whose).await? {
+        while let deleted @ 1.. = self.store.delete_ended(&accounts).await? {
             count += deleted;
         }
         Ok(count)
@@ -172,7 +172,7 @@ impl Engine {
         erasure: &Erasure,
         erased: &mut Erased,
     ) -> Result<(), StoreError> {
-        let sought = Sought {
+        let sought = EventQuery {
             id: id.into(),
             name: Some(name.into()),
             tenant: erasure.tenant.clone(),
@@ -181,12 +181,12 @@ impl Engine {
         loop {
             let found = self.store.with_id(sought.clone()).await?;
             let mut events: Vec<_> = found.into_iter().map(|it| it.event).collect();
-            events.retain(|event| erasure.blanks(event));
+            events.retain(|event| erasure.tombstones(event));
             if events.is_empty() {
                 return Ok(());
             }
             events.sort_by_key(|event| event.position);
-            erased.events += self.store.blank(events).await?;
+            erased.events += self.store.tombstone(events).await?;
         }
     }
 
@@ -235,20 +235,20 @@ impl Engine {
         erasure: &Erasure,
         erased: &mut Erased,
     ) -> Result<bool, StoreError> {
-        let (mut blanks, mut changes) = (Vec::new(), Vec::new());
+        let (mut tombstones, mut changes) = (Vec::new(), Vec::new());
         for event in events {
-            if erasure.blanks(&event) {
-                blanks.push(event);
+            if erasure.tombstones(&event) {
+                tombstones.push(event);
             } else if let Some(audience) = erasure.audience_left(&event) {
                 changes.push((event, audience));
             }
         }
         let goal = (
-            erased.events + blanks.len(),
+            erased.events + tombstones.len(),
             erased.audiences + changes.len(),
         );
-        if !blanks.is_empty() {
-            erased.events += self.store.blank(blanks).await?;
+        if !tombstones.is_empty() {
+            erased.events += self.store.tombstone(tombstones).await?;
         }
         if !changes.is_empty() {
             erased.audiences += self.store.readdress(changes).await?;
@@ -276,9 +276,9 @@ fn revised(text: &str, erasure: &Erasure, erased: &mut Erased) -> Option<String>
                 .map(Into::into)
                 .collect()
         }),
-        received_at: Wall::EPOCH,
+        received_at: WallTime::EPOCH,
     };
-    if erasure.blanks(&event) {
+    if erasure.tombstones(&event) {
         erased.events += 1;
         return None;
     }

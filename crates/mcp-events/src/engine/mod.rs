@@ -4,17 +4,17 @@
 
 mod builder;
 mod change;
+mod commands;
 mod config;
-mod endings;
 mod erase;
-mod errands;
+mod maintenance;
 mod new_event;
 mod operate;
 mod publish;
 mod read;
 mod recent;
+mod reconciliation;
 mod rekey;
-mod review;
 mod revoke;
 mod settings;
 mod source;
@@ -22,7 +22,7 @@ mod start;
 mod stream;
 mod subscribe;
 mod tenants;
-mod upkeep;
+mod terminator;
 mod verify;
 
 use std::fmt;
@@ -34,27 +34,27 @@ use tokio::sync::watch;
 use tokio_util::sync::DropGuard;
 
 pub use self::builder::Builder;
-use self::endings::Endings;
 pub use self::new_event::NewEvent;
 use self::publish::Publisher;
 pub use self::publish::{PublishError, PublishErrorKind, Published};
 pub(crate) use self::read::Resume;
 pub(crate) use self::recent::Recent;
-use self::review::Reviewer;
+use self::reconciliation::Reconciler;
 pub use self::settings::Settings;
 pub use self::source::SourceHandle;
 pub(crate) use self::stream::Item;
 use self::stream::StreamCounts;
 pub(crate) use self::subscribe::Subscribe;
+use self::terminator::Terminator;
 use self::verify::ChallengeLimits;
 use crate::access::{Authenticator, Caller, Guard, Locks, Selection};
 use crate::catalog::Catalog;
 use crate::cluster::Peers;
-use crate::delivery::{Courier, Delivery};
+use crate::delivery::{Delivery, WebhookClient};
+use crate::diagnostics::Diagnostics;
 use crate::error::OperationError;
 use crate::fair::Turns;
 use crate::inspect::Inspector;
-use crate::journal::Journal;
 use crate::metrics::Metrics;
 use crate::protocol::{Error, Position};
 use crate::routing::Routing;
@@ -113,8 +113,8 @@ impl Events {
             .guard
             .can_decide(&catalog, &*self.0.authenticator)
             .map_err(OperationError::Invalid)?;
-        let reviewer = self.0.reviewer.clone();
-        to_completion(async move { reviewer.reload(catalog).await }).await
+        let reconciler = self.0.reconciler.clone();
+        to_completion(async move { reconciler.reload(catalog).await }).await
     }
 
     /// Fails while events cannot be stored, and once the server has [failed](Self::failed).
@@ -139,7 +139,7 @@ impl Events {
                 "some attempts are still unanswered; they will be repeated after a restart"
             );
         }
-        tokio::join!(self.0.delivery.finish(), self.0.journal.finish());
+        tokio::join!(self.0.delivery.finish(), self.0.diagnostics.finish());
         self.0.store.close().await;
     }
 
@@ -171,12 +171,12 @@ pub(crate) struct Engine {
     pub(crate) publisher: Arc<Publisher>,
     routing: Arc<Routing>,
     delivery: Delivery,
-    courier: Arc<Courier>,
+    webhook_client: Arc<WebhookClient>,
     peers: Arc<Peers>,
-    endings: Arc<Endings>,
-    reviewer: Arc<Reviewer>,
+    terminator: Arc<Terminator>,
+    reconciler: Arc<Reconciler>,
     pub(crate) inspector: Inspector,
-    pub(crate) journal: Arc<Journal>,
+    pub(crate) diagnostics: Arc<Diagnostics>,
     pub(crate) metrics: Arc<Metrics>,
     challenges: ChallengeLimits,
     /// Erasures take turns, so that together they load the store no more than one does.
@@ -213,14 +213,14 @@ impl Engine {
         arguments: impl IntoIterator<Item = &'a String>,
     ) -> Result<(), OperationError> {
         let catalog = self.catalog();
-        let listings: Vec<_> = catalog
+        let compiled: Vec<_> = catalog
             .iter()
-            .filter(|listing| name.is_none_or(|name| name == listing.name))
+            .filter(|event_type| name.is_none_or(|name| name == event_type.name))
             .collect();
         let is_unknown =
-            |argument: &&String| !listings.iter().any(|listing| listing.takes(argument));
+            |argument: &&String| !compiled.iter().any(|event_type| event_type.takes(argument));
         match (name, arguments.into_iter().find(is_unknown)) {
-            (Some(name), _) if listings.is_empty() => Err(OperationError::Invalid(format!(
+            (Some(name), _) if compiled.is_empty() => Err(OperationError::Invalid(format!(
                 "there is no event type {name:.128?}"
             ))),
             (_, Some(argument)) => Err(OperationError::Invalid(format!(
@@ -232,16 +232,19 @@ impl Engine {
 
     /// Whether this is the node for work that only one should do.
     pub(crate) fn is_first(&self) -> bool {
-        self.has_first_shard.as_ref().is_none_or(|it| *it.borrow()) && self.is_in_touch()
+        self.has_first_shard.as_ref().is_none_or(|it| *it.borrow()) && self.is_lease_fresh()
     }
 
-    fn is_in_touch(&self) -> bool {
-        self.peers.node.is_in_touch()
+    fn is_lease_fresh(&self) -> bool {
+        self.peers.node.is_lease_fresh()
     }
 
     /// `None` for an event type without replay.
     fn cursor(&self, selection: &Selection, position: Position) -> Option<String> {
-        selection.listing.replay.then(|| self.keys.cursor(position))
+        selection
+            .event_type
+            .replay
+            .then(|| self.keys.cursor(position))
     }
 }
 

@@ -10,7 +10,7 @@ use crate::catalog::{Access, Catalog};
 use crate::crypto;
 use crate::protocol::{CURSOR_LENGTH, Event, Position, Tenant, json, safe_event_id, tenant};
 use crate::store::Unstored;
-use crate::time::{self, Wall};
+use crate::time::{self, WallTime};
 use crate::webhook::MAX_BODY;
 
 const MAX_RECORD: usize = 4 << 20;
@@ -107,14 +107,14 @@ impl NewEvent {
     pub(crate) fn check(
         self,
         catalog: &Catalog,
-        now: Wall,
+        now: WallTime,
     ) -> Result<Unstored, (PublishErrorKind, String)> {
         use PublishErrorKind::{Malformed, Mismatch, TooLarge};
 
-        let Some(listing) = catalog.get(&self.name) else {
+        let Some(event_type) = catalog.get(&self.name) else {
             let known: Vec<_> = catalog
                 .published()
-                .map(|listing| listing.name.as_str())
+                .map(|event_type| event_type.name.as_str())
                 .take(50)
                 .collect();
             return Err((
@@ -125,8 +125,8 @@ impl NewEvent {
                 ),
             ));
         };
-        if listing.is_digest() {
-            let (name, published_name) = (&self.name, listing.published_name());
+        if event_type.is_digest() {
+            let (name, published_name) = (&self.name, event_type.published_name());
             return Err((
                 Mismatch,
                 format!("{name} is made from {published_name} events; publish those"),
@@ -143,7 +143,7 @@ impl NewEvent {
             })?,
             None => now.rfc3339(),
         };
-        if listing.access == Access::Audience && self.audience.is_none() {
+        if event_type.access == Access::Audience && self.audience.is_none() {
             return Err((
                 Mismatch,
                 format!(
@@ -190,8 +190,10 @@ impl NewEvent {
             received_at: now,
         };
         let cursor = "c".repeat(CURSOR_LENGTH);
-        let size =
-            event.webhook_body(listing.replay.then_some(&cursor)).len() + self.data.get().len();
+        let size = event
+            .webhook_body(event_type.replay.then_some(&cursor))
+            .len()
+            + self.data.get().len();
         if size > MAX_BODY {
             let advice = "send a summary in data, and the whole in record";
             return Err((
@@ -208,8 +210,8 @@ impl NewEvent {
                 format!("data is nested more than {MAX_DEPTH} deep"),
             ));
         }
-        event.tenant = listing.tenant_in(&data).and_then(|it| Tenant::new(&it));
-        if let (Some(field), None) = (listing.tenant_field(), &event.tenant) {
+        event.tenant = event_type.tenant_in(&data).and_then(|it| Tenant::new(&it));
+        if let (Some(field), None) = (event_type.tenant_field(), &event.tenant) {
             let (name, form) = (&event.name, tenant::FORM);
             return Err((
                 Mismatch,
@@ -225,7 +227,7 @@ impl NewEvent {
                 ),
             )
         };
-        listing.check_payload(&data).map_err(mismatch)?;
+        event_type.check_payload(&data).map_err(mismatch)?;
         let identity = self.identity.map(|identity| match &event.tenant {
             Some(tenant) => crypto::derived_id(&[&event.name, &identity, tenant]),
             None => crypto::derived_id(&[&event.name, &identity]),
@@ -238,7 +240,7 @@ impl NewEvent {
     }
 }
 
-fn event_id(given: Option<String>, now: Wall) -> String {
+fn event_id(given: Option<String>, now: WallTime) -> String {
     // An empty id is how some languages leave a field unset. As an id, it would make every event a duplicate.
     match given.filter(|id| !id.is_empty()) {
         Some(id) => safe_event_id(id),

@@ -110,7 +110,7 @@ impl Events {
 
     /// Counts what [`resend`](Self::resend) would find, and sends nothing.
     pub async fn resendable(&self, filter: &DeliveryFilter) -> Result<Resendable, OperationError> {
-        let all = Order::Listing(Position::MAX, Key(i64::MAX));
+        let all = Order::NewestFirst(Position::MAX, Key(i64::MAX));
         let found = self.given_up(filter, all).await?;
         let mut counts = Resendable {
             more: found.len() > MAX_RESENT,

@@ -8,12 +8,12 @@ use tokio::sync::watch;
 
 use super::NewEvent;
 use crate::catalog::Catalog;
+use crate::diagnostics::{Diagnostics, NewRefusal};
 use crate::error::OperationError;
-use crate::journal::{Journal, Refusal};
 use crate::metrics::Metrics;
 use crate::report::RefusalKind;
 use crate::store::{Appended, Log, Polling, SeenChange, StoreError, Unstored};
-use crate::time::Wall;
+use crate::time::WallTime;
 
 const MAX_BATCH: usize = 1000;
 
@@ -76,7 +76,7 @@ pub enum PublishErrorKind {
 pub(crate) struct Publisher {
     pub(super) log: Arc<dyn Log>,
     pub(super) polling: Arc<dyn Polling>,
-    pub(super) journal: Arc<Journal>,
+    pub(super) diagnostics: Arc<Diagnostics>,
     pub(super) catalog: watch::Receiver<Arc<Catalog>>,
     pub(super) metrics: Arc<Metrics>,
 }
@@ -87,7 +87,7 @@ impl Publisher {
         &self,
         batch: &[String],
     ) -> Result<Vec<Option<String>>, StoreError> {
-        let (catalog, now) = (self.catalog.borrow().clone(), Wall::now());
+        let (catalog, now) = (self.catalog.borrow().clone(), WallTime::now());
         let (mut good, mut reasons) = (Vec::new(), Vec::new());
         for json in batch {
             let event = serde_json::from_str::<NewEvent>(json).map_err(|error| error.to_string());
@@ -103,8 +103,8 @@ impl Publisher {
         for reason in reasons.iter().flatten() {
             self.metrics.rejected_sql_events.inc();
             let cause = format!("published in SQL, and set aside: {reason}");
-            self.journal
-                .refused(&Refusal::new(RefusalKind::Publish, &cause));
+            self.diagnostics
+                .refused(&NewRefusal::new(RefusalKind::Publish, &cause));
         }
         Ok(reasons)
     }
@@ -114,8 +114,8 @@ impl Publisher {
         batch: Vec<NewEvent>,
     ) -> Result<Vec<Published>, PublishError> {
         self.check_and_append(batch).await.inspect_err(|error| {
-            self.journal
-                .refused(&Refusal::new(RefusalKind::Publish, &error.detail));
+            self.diagnostics
+                .refused(&NewRefusal::new(RefusalKind::Publish, &error.detail));
         })
     }
 
@@ -135,7 +135,7 @@ impl Publisher {
         if let Err(error) = &published
             && !is_polled
         {
-            self.journal
+            self.diagnostics
                 .source_refused(source, RefusalKind::Source, &error.to_string());
         }
         published
@@ -147,7 +147,7 @@ impl Publisher {
         events: Vec<NewEvent>,
         seen: Option<SeenChange>,
     ) -> Result<Option<Vec<Published>>, OperationError> {
-        let (catalog, now) = (self.catalog.borrow().clone(), Wall::now());
+        let (catalog, now) = (self.catalog.borrow().clone(), WallTime::now());
         let mut good = Vec::new();
         for event in events {
             match event.check(&catalog, now) {
@@ -156,9 +156,10 @@ impl Publisher {
                 Err((PublishErrorKind::Mismatch, cause)) => {
                     return Err(OperationError::Invalid(cause));
                 }
-                Err((_, cause)) => self
-                    .journal
-                    .source_refused(source, RefusalKind::Source, &cause),
+                Err((_, cause)) => {
+                    self.diagnostics
+                        .source_refused(source, RefusalKind::Source, &cause)
+                }
             }
             tokio::task::coop::consume_budget().await;
         }
@@ -171,7 +172,7 @@ impl Publisher {
             return Ok(None);
         };
         let new = self.count_new(&appended);
-        self.journal.source_heard(source, new);
+        self.diagnostics.source_heard(source, new);
         Ok(Some(
             ids.into_iter().zip(appended).map(Published::of).collect(),
         ))
@@ -189,7 +190,7 @@ impl Publisher {
                 detail,
             });
         }
-        let (catalog, now) = (self.catalog.borrow().clone(), Wall::now());
+        let (catalog, now) = (self.catalog.borrow().clone(), WallTime::now());
         let mut events = Vec::with_capacity(batch.len());
         for (index, event) in batch.into_iter().enumerate() {
             let at_fault = |(kind, detail)| PublishError {

@@ -5,11 +5,11 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::Engine;
-use crate::access::{Asker, Caller, Selection, Verdict};
+use crate::access::{Caller, Requester, Selection, Verdict};
 use crate::catalog::Access;
 use crate::protocol::{Error, Event, Mode, Position, safe_event_id};
 use crate::store::{Partition, Scan, Scope};
-use crate::time::Wall;
+use crate::time::WallTime;
 
 /// The most events that one request looks at, however few of them match.
 const SCAN: usize = 2000;
@@ -37,7 +37,7 @@ impl Scope {
     pub(super) fn of<'a>(selections: impl IntoIterator<Item = &'a Selection>) -> Self {
         let partitions = selections.into_iter().flat_map(|selection| {
             let tenant = selection.caller.account().tenant.clone();
-            Partition::visible_to(tenant, selection.listing.published_name())
+            Partition::visible_to(tenant, selection.event_type.published_name())
         });
         Self::Partitions(partitions.collect())
     }
@@ -51,7 +51,11 @@ impl Engine {
         resume: &Resume,
     ) -> Result<(Position, bool), Error> {
         let head = self.store.latest().await?;
-        let Some(cursor) = resume.cursor.as_ref().filter(|_| selection.listing.replay) else {
+        let Some(cursor) = resume
+            .cursor
+            .as_ref()
+            .filter(|_| selection.event_type.replay)
+        else {
             return Ok((head, false));
         };
         let Some(asked) = self
@@ -61,7 +65,9 @@ impl Engine {
         else {
             return Ok((head, true));
         };
-        let oldest = resume.max_age.map_or(Wall::EPOCH, |age| Wall::now() - age);
+        let oldest = resume
+            .max_age
+            .map_or(WallTime::EPOCH, |age| WallTime::now() - age);
         let floor = self.store.position_before(oldest).await?.min(head);
         if floor <= asked {
             return Ok((asked, false));
@@ -71,7 +77,7 @@ impl Engine {
             .read(Scan::forward(Scope::of([selection]), asked, floor, SCAN))
             .await?;
         // Filters must not run on events that the hook might hide, or `truncated` would tell what is in them.
-        let is_hooked = matches!(selection.listing.access, Access::Hook { .. });
+        let is_hooked = matches!(selection.event_type.access, Access::Hook { .. });
         let missed = passed
             .events
             .iter()
@@ -87,7 +93,7 @@ impl Engine {
         limit: usize,
     ) -> Result<Poll, Error> {
         let selection = self.select(caller, name, Some(arguments))?;
-        if !selection.listing.modes().contains(&Mode::Poll) {
+        if !selection.event_type.modes().contains(&Mode::Poll) {
             return Err(Error::UnsupportedMode("poll".into()));
         }
         self.guard.admit(&selection).await?;
@@ -137,7 +143,10 @@ impl Engine {
         let Ok(selection) = self.select(caller, name, None) else {
             return Ok(None);
         };
-        let (name, id) = (selection.listing.published_name(), safe_event_id(id.into()));
+        let (name, id) = (
+            selection.event_type.published_name(),
+            safe_event_id(id.into()),
+        );
         let Some((event, record)) = self
             .store
             .find(name, &id, caller.account().tenant.as_ref())
@@ -152,7 +161,11 @@ impl Engine {
     }
 
     async fn is_visible(&self, selection: &Selection, event: &Event) -> Result<bool, Error> {
-        match self.guard.judge(selection, event, Asker::Reader).await? {
+        match self
+            .guard
+            .judge(selection, event, Requester::Reader)
+            .await?
+        {
             Verdict::Visible => Ok(true),
             Verdict::Hidden => Ok(false),
             Verdict::Revoked => Err(Error::REVOKED),

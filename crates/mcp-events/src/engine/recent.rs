@@ -7,10 +7,10 @@ use serde_json::Value;
 
 use super::Engine;
 use super::read::TIME_BUDGET;
-use crate::access::{Asker, Caller, Selection, Verdict};
+use crate::access::{Caller, Requester, Selection, Verdict};
 use crate::protocol::{Error, Event, Position};
-use crate::store::{Excerpt, Scan, Scope};
-use crate::time::{Period, Wall};
+use crate::store::{LogPage, Scan, Scope};
+use crate::time::{Period, WallTime};
 
 const PAGE: usize = 500;
 /// Pages are also cut by size, so this bounds the bytes read as well as the events.
@@ -22,8 +22,8 @@ pub(crate) struct Recent {
     pub(crate) name: Option<String>,
     pub(crate) arguments: Option<Value>,
     /// By time of receipt. Both ends count.
-    pub(crate) since: Option<Wall>,
-    pub(crate) until: Option<Wall>,
+    pub(crate) since: Option<WallTime>,
+    pub(crate) until: Option<WallTime>,
     /// From an earlier answer.
     pub(crate) cursor: Option<String>,
     pub(crate) limit: usize,
@@ -48,7 +48,7 @@ impl Engine {
             let page = self.store.read(scan.clone()).await?;
             for event in page.events {
                 if events.len() == wanted.limit
-                    || bytes > Excerpt::MAX_BYTES
+                    || bytes > LogPage::MAX_BYTES
                     || began.elapsed() > TIME_BUDGET
                 {
                     return Ok((events, Some(self.keys.cursor(scan.through))));
@@ -57,7 +57,12 @@ impl Engine {
                 let Some(selection) = selections.get(&event.name) else {
                     continue;
                 };
-                if self.guard.judge(selection, &event, Asker::Reader).await? == Verdict::Visible {
+                if self
+                    .guard
+                    .judge(selection, &event, Requester::Reader)
+                    .await?
+                    == Verdict::Visible
+                {
                     bytes += event.data.len();
                     events.push(event);
                 }
@@ -79,12 +84,12 @@ impl Engine {
         if let Some(name) = &wanted.name {
             let selection = Selection::new(&catalog, caller, name, arguments)?;
             self.guard.admit(&selection).await?;
-            return Ok([(selection.listing.published_name().to_owned(), selection)].into());
+            return Ok([(selection.event_type.published_name().to_owned(), selection)].into());
         }
         let mut selections = HashMap::new();
-        for listing in catalog.published() {
-            if let Ok(selection) = Selection::new(&catalog, caller, &listing.name, arguments) {
-                selections.insert(listing.name.clone(), selection);
+        for event_type in catalog.published() {
+            if let Ok(selection) = Selection::new(&catalog, caller, &event_type.name, arguments) {
+                selections.insert(event_type.name.clone(), selection);
             }
         }
         if arguments.is_some() && selections.is_empty() {
@@ -102,7 +107,7 @@ impl Engine {
             until: wanted.until,
         };
         let head = self.store.latest().await?;
-        let (after, mut through) = self.store.stretch(period, head).await?;
+        let (after, mut through) = self.store.range_of(period, head).await?;
         if let Some(cursor) = &wanted.cursor {
             let invalid = "The cursor is not valid; give the nextCursor of an earlier answer";
             let position = self.keys.position(cursor);

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::store::{Key, KeyState, Keys, LEASE, Store, StoreError, Stored, Whose};
+use crate::store::{AccountFilter, Key, KeyState, Keys, LEASE, Store, StoreError, Stored};
 
 /// A few milliseconds of the writer's time.
 const PAGE: usize = 250;
@@ -54,13 +54,16 @@ impl Rekeyer {
     async fn reseal(&self) -> Result<usize, StoreError> {
         let (mut after, mut found) = (Key::BEFORE_ALL, 0);
         loop {
-            let page = self.store.unended(&Whose::default(), after, PAGE).await?;
+            let page = self
+                .store
+                .unended(&AccountFilter::default(), after, PAGE)
+                .await?;
             let Some(last) = page.last() else {
                 return Ok(found);
             };
             after = last.key;
-            let resealed = page.into_iter().filter_map(|Stored { key, terms, .. }| {
-                Some((key, terms.secret.clone(), self.keys.resealed(terms)?))
+            let resealed = page.into_iter().filter_map(|Stored { key, params, .. }| {
+                Some((key, params.secret.clone(), self.keys.resealed(params)?))
             });
             let resealed = Vec::from_iter(resealed);
             if !resealed.is_empty() {

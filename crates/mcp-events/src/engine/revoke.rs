@@ -8,9 +8,9 @@ use crate::access::Revocation;
 use crate::error::OperationError;
 use crate::inspect::filters;
 use crate::report;
-use crate::store::{Ending, Key, StoreError, Stored, Whose};
+use crate::store::{AccountFilter, EndReason, Key, StoreError, Stored};
 use crate::task::to_completion;
-use crate::time::Wall;
+use crate::time::WallTime;
 
 /// Subscriptions that are ended in one write.
 const PAGE: usize = 1000;
@@ -91,17 +91,17 @@ impl Engine {
         // The nodes go first, so that the store then has every subscription that will ever be granted on an
         // answer from before.
         let mut ended = self.peers.revoke(&revocation).await?;
-        let whose = Whose {
+        let accounts = AccountFilter {
             principal: revocation.principal.clone(),
             tenant: revocation.tenant.clone(),
         };
         let mut after = Key::BEFORE_ALL;
         loop {
-            let held = self.store.unended(&whose, after, PAGE).await?;
+            let held = self.store.unended(&accounts, after, PAGE).await?;
             let covered = held.iter().filter(|it| self.is_covered(it, &revocation));
-            let endings: Vec<_> = covered.map(|it| (it.key, Ending::Revoked)).collect();
+            let endings: Vec<_> = covered.map(|it| (it.key, EndReason::Revoked)).collect();
             ended += endings.len();
-            self.endings.end(endings).await?;
+            self.terminator.end(endings).await?;
             match held.last() {
                 Some(last) if held.len() == PAGE => after = last.key,
                 _ => return Ok(ended),
@@ -111,17 +111,24 @@ impl Engine {
 
     async fn revoke_one(&self, revocation: &Revocation, id: &str) -> Result<usize, StoreError> {
         let _alone = self.locks.one_subscription(id).await;
-        let live = self.store.live(id, Wall::now()).await?;
+        let live = self.store.live(id, WallTime::now()).await?;
         let Some(live) = live.filter(|live| self.is_covered(live, revocation)) else {
             return Ok(0);
         };
-        self.endings.end(vec![(live.key, Ending::Revoked)]).await?;
+        self.terminator
+            .end(vec![(live.key, EndReason::Revoked)])
+            .await?;
         Ok(1)
     }
 
-    fn is_covered(&self, Stored { terms, .. }: &Stored, revocation: &Revocation) -> bool {
+    fn is_covered(&self, Stored { params, .. }: &Stored, revocation: &Revocation) -> bool {
         let catalog = self.catalog();
-        let listing = catalog.get(&terms.name).map(AsRef::as_ref);
-        revocation.covers(&terms.caller(), &terms.name, &terms.arguments, listing)
+        let event_type = catalog.get(&params.name).map(AsRef::as_ref);
+        revocation.covers(
+            &params.caller(),
+            &params.name,
+            &params.arguments,
+            event_type,
+        )
     }
 }

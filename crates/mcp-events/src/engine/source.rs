@@ -1,11 +1,11 @@
 //! What a source of events needs beyond publishing: a record of what it sent, and a memory for polls.
 
 use super::{Events, NewEvent, Published};
+use crate::diagnostics::{NewRefusal, keepable};
 use crate::error::OperationError;
-use crate::journal::{Refusal, keepable};
 use crate::report::{RefusalKind, SourceStats};
 use crate::store::{Seen, SeenChange, SourceRecord};
-use crate::time::Wall;
+use crate::time::WallTime;
 
 /// Publishes another service's events under a source's name, and records what the operator should know of them.
 ///
@@ -27,12 +27,12 @@ impl Events {
         let records = self.0.inspector.source_records().await?;
         let stats = records.into_iter().map(|record| SourceStats {
             name: record.name,
-            heard_at: record.heard_at.map(Wall::rfc3339),
-            stored_at: record.stored_at.map(Wall::rfc3339),
+            heard_at: record.heard_at.map(WallTime::rfc3339),
+            stored_at: record.stored_at.map(WallTime::rfc3339),
             stored: record.stored.unsigned_abs(),
             ignored: record.ignored.unsigned_abs(),
             refused: record.refused.unsigned_abs(),
-            polled_at: record.polled_at.map(Wall::rfc3339),
+            polled_at: record.polled_at.map(WallTime::rfc3339),
             poll_error: record.poll_error,
         });
         Ok(stats.collect())
@@ -45,7 +45,7 @@ impl Events {
 
     /// Adds to [`refusals`](Self::refusals) a request that your own code refused.
     pub fn record_refusal(&self, kind: RefusalKind, cause: &str) {
-        self.0.journal.refused(&Refusal::new(kind, cause));
+        self.0.diagnostics.refused(&NewRefusal::new(kind, cause));
     }
 }
 
@@ -78,13 +78,13 @@ impl SourceHandle<'_> {
 
     /// Records that a request came with the source's secret.
     pub fn record_request(&self) {
-        self.events.0.journal.source_heard(self.name, 0);
+        self.events.0.diagnostics.source_heard(self.name, 0);
     }
 
     /// Records that a poll has ended, with its error if it failed.
     pub fn record_poll(&self, error: Option<&str>) {
-        let now = Wall::now();
-        self.events.0.journal.heard(SourceRecord {
+        let now = WallTime::now();
+        self.events.0.diagnostics.heard(SourceRecord {
             name: self.name.into(),
             heard_at: error.is_none().then_some(now),
             polled_at: Some(now),
@@ -95,22 +95,22 @@ impl SourceHandle<'_> {
 
     /// Records that a request or an item was refused.
     pub fn record_refusal(&self, cause: &str) {
-        let journal = &self.events.0.journal;
-        journal.source_refused(self.name, RefusalKind::Source, cause);
+        let diagnostics = &self.events.0.diagnostics;
+        diagnostics.source_refused(self.name, RefusalKind::Source, cause);
     }
 
     /// Records that a valid item made no event.
     pub fn record_ignored(&self, cause: &str) {
-        let journal = &self.events.0.journal;
-        journal.source_refused(self.name, RefusalKind::Ignored, cause);
+        let diagnostics = &self.events.0.diagnostics;
+        diagnostics.source_refused(self.name, RefusalKind::Ignored, cause);
     }
 
     /// Records that a stranger's item was kept from agents. Erasing `tenant` erases the record.
     pub fn record_held_back(&self, tenant: Option<&str>, cause: &str) {
-        self.events.0.journal.refused(&Refusal {
+        self.events.0.diagnostics.refused(&NewRefusal {
             source: Some(self.name),
             tenant,
-            ..Refusal::new(RefusalKind::HeldBack, cause)
+            ..NewRefusal::new(RefusalKind::HeldBack, cause)
         });
     }
 }

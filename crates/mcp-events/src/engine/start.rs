@@ -4,22 +4,22 @@ use std::sync::Arc;
 
 use tokio::sync::{mpsc, watch};
 
-use super::config::Follower;
-use super::endings::Endings;
-use super::errands::Errands;
+use super::commands::CommandRunner;
+use super::config::ConfigFollower;
+use super::maintenance::Maintenance;
 use super::publish::Publisher;
+use super::reconciliation::Reconciler;
 use super::rekey::Rekeyer;
-use super::review::Reviewer;
-use super::upkeep::Upkeep;
+use super::terminator::Terminator;
 use super::{Engine, Settings};
 use crate::access::{Authenticator, Guard, Locks};
 use crate::catalog::Catalog;
 use crate::cluster::{Member, Node, Peers};
-use crate::delivery::{Courier, Delivery, Scheduler, Supplies};
+use crate::delivery::{Delivery, DeliveryDependencies, Scheduler, WebhookClient};
+use crate::diagnostics::Diagnostics;
 use crate::egress::{Dialer, Egress};
 use crate::fair::Turns;
 use crate::inspect::Inspector;
-use crate::journal::Journal;
 use crate::metrics::Metrics;
 use crate::routing::Routing;
 use crate::store::{OpenError, Opened};
@@ -30,7 +30,7 @@ const MAX_SLOTS: usize = 8192;
 const MAX_IDLE_CONNECTIONS: usize = 512;
 
 /// All that a server is started from, checked.
-pub(super) struct Makings {
+pub(super) struct Dependencies {
     pub(super) opened: Opened,
     pub(super) catalog: Catalog,
     pub(super) authenticator: Arc<dyn Authenticator>,
@@ -40,8 +40,8 @@ pub(super) struct Makings {
     pub(super) settings: Settings,
 }
 
-pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
-    let Makings {
+pub(super) async fn start(dependencies: Dependencies) -> Result<Engine, OpenError> {
+    let Dependencies {
         opened: Opened {
             store,
             shared,
@@ -53,7 +53,7 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
         dialer,
         metrics,
         settings,
-    } = makings;
+    } = dependencies;
     let (guard, metrics) = (Arc::new(guard), Arc::new(metrics));
     let (catalog, locks) = (
         watch::Sender::new(Arc::new(catalog)),
@@ -61,7 +61,7 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
     );
     let tasks = Tasks::default();
     let stop = tasks.stop_on_drop();
-    let (routed, lanes) = store.at_start().await?;
+    let (routed, queues) = store.at_start().await?;
 
     let slots = slots();
     let egress = Egress::new(
@@ -70,25 +70,25 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
         slots,
         MAX_IDLE_CONNECTIONS.min(slots / 8),
     );
-    let courier = Arc::new(Courier {
+    let webhook_client = Arc::new(WebhookClient {
         egress,
         log_attempts: settings.log_attempts,
     });
     let shards = shared.as_ref().map_or(1, |shared| shared.shard_count());
     let scheduler = Scheduler::new(settings.policy(), shards, slots, fastrand::u64(..));
-    let (errands, errand_queue) = mpsc::unbounded_channel();
-    let journal = Arc::new(Journal::new(store.clone(), tasks.clone()));
-    let supplies = Supplies {
-        journal: journal.clone(),
+    let (commands, command_queue) = mpsc::unbounded_channel();
+    let diagnostics = Arc::new(Diagnostics::new(store.clone(), tasks.clone()));
+    let dependencies = DeliveryDependencies {
+        diagnostics: diagnostics.clone(),
         store: store.clone(),
         keys: keys.clone(),
         guard: guard.clone(),
-        courier: courier.clone(),
+        webhook_client: webhook_client.clone(),
         metrics: metrics.clone(),
         policy: settings.policy(),
         tasks: tasks.clone(),
     };
-    let delivery = Delivery::new(supplies, scheduler, errands);
+    let delivery = Delivery::new(dependencies, scheduler, commands);
     let Delivery {
         dispatcher,
         checkpointer,
@@ -100,7 +100,7 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
     let publisher = Arc::new(Publisher {
         log: store.clone(),
         polling: store.clone(),
-        journal: journal.clone(),
+        diagnostics: diagnostics.clone(),
         catalog: catalog.subscribe(),
         metrics: metrics.clone(),
     });
@@ -117,10 +117,10 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
         delivery: delivery.clone(),
         guard: guard.clone(),
         locks: locks.clone(),
-        journal: journal.clone(),
+        diagnostics: diagnostics.clone(),
     };
     let peers = Arc::new(Peers::new(node, shared.clone()));
-    let endings = Arc::new(Endings {
+    let terminator = Arc::new(Terminator {
         store: store.clone(),
         catalog: catalog.subscribe(),
         peers: peers.clone(),
@@ -129,7 +129,7 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
         envelopes: envelopes.clone(),
         metrics: metrics.clone(),
     });
-    let reviewer = Arc::new(Reviewer {
+    let reconciler = Arc::new(Reconciler {
         store: store.clone(),
         shared: shared.clone(),
         authenticator: authenticator.clone(),
@@ -137,7 +137,7 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
         locks: locks.clone(),
         routing: routing.clone(),
         peers: peers.clone(),
-        endings: endings.clone(),
+        terminator: terminator.clone(),
         due: Default::default(),
         owed: Default::default(),
     });
@@ -145,31 +145,32 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
         store: store.clone(),
         catalog: catalog.subscribe(),
         retention: settings.retention,
-        journal: journal.clone(),
+        diagnostics: diagnostics.clone(),
         peers: peers.clone(),
         routing: routing.clone(),
         dispatcher: dispatcher.clone(),
         checkpointer: checkpointer.clone(),
         metrics: metrics.clone(),
     };
-    let errands = Errands {
+    let commands = CommandRunner {
         routing: routing.clone(),
         envelopes: envelopes.clone(),
-        endings: endings.clone(),
+        terminator: terminator.clone(),
         tasks: tasks.clone(),
     };
-    let upkeep = Upkeep {
+    let maintenance = Maintenance {
         store: store.clone(),
         retention: settings.retention,
         locks: locks.clone(),
-        endings: endings.clone(),
+        terminator: terminator.clone(),
         dispatcher: dispatcher.clone(),
-        courier: courier.clone(),
+        webhook_client: webhook_client.clone(),
     };
 
     let mut has_first_shard = None;
     if let Some(shared) = shared.clone() {
-        let follower = Follower::join(shared.clone(), reviewer.clone(), publisher.clone()).await?;
+        let follower =
+            ConfigFollower::join(shared.clone(), reconciler.clone(), publisher.clone()).await?;
         let member =
             Member::join(shared, peers.clone(), catalog.subscribe(), tasks.clone()).await?;
         tasks.spawn_vital(
@@ -180,12 +181,12 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
         tasks.spawn_vital("the keeper of the leases", member.run());
     } else {
         dispatcher.update(|scheduler, _| scheduler.shards.hold(0, routed));
-        reviewer.restore(lanes).await?;
+        reconciler.restore(queues).await?;
     }
-    tasks.spawn_vital("the runner of errands", errands.run(errand_queue));
-    tasks.spawn_vital("the reviewer", reviewer.clone().run());
-    tasks.spawn_vital("the upkeep", upkeep.run());
-    tasks.spawn_vital("the journal", journal.clone().run());
+    tasks.spawn_vital("the runner of errands", commands.run(command_queue));
+    tasks.spawn_vital("the reviewer", reconciler.clone().run());
+    tasks.spawn_vital("the upkeep", maintenance.run());
+    tasks.spawn_vital("the journal", diagnostics.clone().run());
     let (own, adoption) = (tasks.clone(), envelopes.clone().adopt(shared.is_some()));
     tasks.spawn("the adoption of envelopes", async move {
         own.unless_stopping(adoption).await;
@@ -217,12 +218,12 @@ pub(super) async fn start(makings: Makings) -> Result<Engine, OpenError> {
         publisher,
         routing,
         delivery,
-        courier,
+        webhook_client,
         peers,
-        endings,
-        reviewer,
+        terminator,
+        reconciler,
         inspector,
-        journal,
+        diagnostics,
         metrics,
         challenges: Default::default(),
         erasing: Default::default(),

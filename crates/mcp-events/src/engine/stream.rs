@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::{Engine, Resume};
-use crate::access::{Account, Asker, Caller, Verdict};
+use crate::access::{Account, Caller, Requester, Verdict};
 use crate::delivery::Loaded;
 use crate::protocol::{Error, Event, Position};
 use crate::routing::{Feed, Next, OpenStream, StreamState};
@@ -74,7 +74,7 @@ impl Engine {
         heartbeat: Duration,
     ) -> Result<Stream, Error> {
         let selection = self.select(caller, name, Some(arguments))?;
-        if selection.listing.is_digest() {
+        if selection.event_type.is_digest() {
             return Err(Error::UnsupportedMode("push".into()));
         }
         let permit = self.stream_permit(caller)?;
@@ -82,7 +82,7 @@ impl Engine {
         self.guard.admit(&selection).await?;
         let (position, truncated) = self.locate(&selection, resume).await?;
 
-        let _no_review = self.locks.steady_catalog().await;
+        let _no_reconciliation = self.locks.steady_catalog().await;
         let feed = self
             .routing
             .table
@@ -268,7 +268,7 @@ impl Stream {
             None => {
                 engine
                     .guard
-                    .judge(&open.selection, &event, Asker::Reader)
+                    .judge(&open.selection, &event, Requester::Reader)
                     .await?
             }
         };
@@ -276,11 +276,11 @@ impl Stream {
             return Err(Error::REVOKED);
         }
         // A revocation may have come while the hook was answering, or on a node that this one cannot hear.
-        if !engine.is_in_touch() {
+        if !engine.is_lease_fresh() {
             return Err(STORE_IS_AWAY);
         }
         let is_open = matches!(self.feed.stream_state(), StreamState::Open(still) if Arc::ptr_eq(&still, open));
-        if !is_open || engine.delivery.erased.voids(&event) {
+        if !is_open || engine.delivery.erased.invalidates(&event) {
             return Ok(None);
         }
         self.feed.pass(position);

@@ -5,16 +5,17 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::verify::PASS_LIFETIME;
+use super::verify::VERIFICATION_LIFETIME;
 use super::{Engine, Resume};
 use crate::access::{Caller, Selection};
 use crate::delivery::{Status, Target};
 use crate::protocol::{CallbackUrl, Dialect, Error, Missing, json};
 use crate::store::{
-    Change, Ending, Grant, Granted, LaneRecord, RequestNumber, Saved, Stored, Terms,
+    Change, EndReason, Grant, Granted, QueueRecord, RequestNumber, Saved, Stored,
+    SubscriptionParams,
 };
 use crate::task::to_completion;
-use crate::time::Wall;
+use crate::time::WallTime;
 use crate::{crypto, webhook};
 
 const ENDED_MEANWHILE: Error =
@@ -35,7 +36,7 @@ pub(crate) struct Subscribe {
 #[derive(Debug)]
 pub(crate) struct Subscribed {
     pub(crate) id: String,
-    pub(crate) expires_at: Option<Wall>,
+    pub(crate) expires_at: Option<WallTime>,
     pub(crate) cursor: Option<String>,
     pub(crate) truncated: bool,
     /// Only on a refresh.
@@ -43,11 +44,16 @@ pub(crate) struct Subscribed {
 }
 
 impl Subscribed {
-    fn new(terms: Terms, cursor: Option<String>, truncated: bool, status: Option<Status>) -> Self {
+    fn new(
+        params: SubscriptionParams,
+        cursor: Option<String>,
+        truncated: bool,
+        status: Option<Status>,
+    ) -> Self {
         let truncated = truncated && cursor.is_some();
         Self {
-            id: terms.id,
-            expires_at: terms.expires_at,
+            id: params.id,
+            expires_at: params.expires_at,
             cursor,
             truncated,
             status,
@@ -83,7 +89,7 @@ impl Engine {
     ) -> Result<(), Error> {
         // The catalog is not consulted: a caller who has lost sight of an event type can still leave it.
         let (engine, id) = (self.clone(), subscription_id(&caller, url, name, arguments));
-        match to_completion(async move { engine.end_by_id(&id, Ending::Unsubscribed).await })
+        match to_completion(async move { engine.end_by_id(&id, EndReason::Unsubscribed).await })
             .await?
         {
             false if !dialect.unsubscribe_is_idempotent() => {
@@ -98,7 +104,7 @@ impl Engine {
         caller: &Caller,
         request: &Subscribe,
     ) -> Result<Subscribed, Error> {
-        let began = Wall::now();
+        let began = WallTime::now();
         let id = subscription_id(caller, &request.url, &request.name, &request.arguments);
         let admitted = async {
             let selection = self.select_for(&id, caller, request).await?;
@@ -112,12 +118,12 @@ impl Engine {
         let admitted = admitted.await;
         // A refresh by someone who has lost the scope or the hook's consent ends what they had.
         if matches!(admitted, Err(Error::Forbidden(_) | Error::NotFound(_))) {
-            self.end_by_id(&id, Ending::Revoked).await?;
+            self.end_by_id(&id, EndReason::Revoked).await?;
         }
         let (selection, pending, number) = admitted?;
         let target = self.target(id, request)?;
 
-        let now = Wall::now();
+        let now = WallTime::now();
         let allowance = self
             .store
             .allowance(
@@ -132,7 +138,7 @@ impl Engine {
         }
         let must_verify = allowance
             .verified_at
-            .is_none_or(|at| now.since(at) >= PASS_LIFETIME);
+            .is_none_or(|at| now.since(at) >= VERIFICATION_LIFETIME);
         if must_verify {
             self.verify(caller, began, &request.name, &target).await?;
         }
@@ -165,7 +171,7 @@ impl Engine {
             .select(caller, &request.name, Some(&request.arguments))
             .and_then(|selection| self.within_retention(selection));
         if matches!(selected, Err(Error::InvalidParams(_)))
-            && self.store.live(id, Wall::now()).await?.is_some()
+            && self.store.live(id, WallTime::now()).await?.is_some()
         {
             return Selection::granted(&self.catalog(), caller, &request.name, &request.arguments);
         }
@@ -197,7 +203,7 @@ impl Engine {
             .url
             .parse()
             .map_err(|problem: String| invalid_url(&problem))?;
-        if !self.courier.egress.accepts_scheme(&callback) {
+        if !self.webhook_client.egress.accepts_scheme(&callback) {
             return Err(invalid_url("must use https"));
         }
         Ok(Target {
@@ -222,13 +228,13 @@ impl Engine {
                 .rechecked(&*self.authenticator)
                 .ok_or(Error::REVOKED)?,
         );
-        let listing = catalog.get(&selection.listing.name);
+        let event_type = catalog.get(&selection.event_type.name);
         if caller == selection.caller
-            && listing.is_some_and(|listing| Arc::ptr_eq(listing, &selection.listing))
+            && event_type.is_some_and(|event_type| Arc::ptr_eq(event_type, &selection.event_type))
         {
             return Ok(selection.clone());
         }
-        Selection::granted(&catalog, &caller, &selection.listing.name, arguments)
+        Selection::granted(&catalog, &caller, &selection.event_type.name, arguments)
     }
 
     /// Hold the lock on this subscription.
@@ -244,18 +250,20 @@ impl Engine {
             verified,
         } = approved;
         let (start, skipped) = self.locate(selection, &request.resume).await?;
-        let now = Wall::now();
-        let terms = self.terms(&selection.caller, request, &target, now).await?;
+        let now = WallTime::now();
+        let params = self
+            .params(&selection.caller, request, &target, now)
+            .await?;
         let grant = Grant {
             request: number,
-            terms,
+            params,
             start,
             verified,
         };
-        let saved = |stored: &Stored, lane| {
+        let saved = |stored: &Stored, queue| {
             Change::Saved(Saved {
                 stored: stored.clone(),
-                lane,
+                queue,
             })
         };
         match self
@@ -278,15 +286,15 @@ impl Engine {
                 self.refreshed(selection, stored).await
             }
             Granted::Started { stored, replaced } => {
-                self.endings.stop_delivering(replaced.as_slice());
+                self.terminator.stop_delivering(replaced.as_slice());
                 self.peers.carry(
-                    &saved(&stored, Some(LaneRecord::starting_after(start))),
+                    &saved(&stored, Some(QueueRecord::starting_after(start))),
                     &self.catalog(),
                 );
                 let (principal, origin) = (selection.caller.principal(), &target.callback.origin);
                 tracing::info!(subscription = %target.id, ?principal, name = %request.name, %origin, "a subscription began");
                 Ok(Subscribed::new(
-                    stored.terms,
+                    stored.params,
                     self.cursor(selection, start),
                     skipped,
                     None,
@@ -295,15 +303,15 @@ impl Engine {
         }
     }
 
-    async fn terms(
+    async fn params(
         &self,
         caller: &Caller,
         request: &Subscribe,
         target: &Target,
-        now: Wall,
-    ) -> Result<Terms, Error> {
+        now: WallTime,
+    ) -> Result<SubscriptionParams, Error> {
         let live = self.store.live(&target.id, now).await?;
-        let previous_secret = match live.and_then(|live| Target::unseal(&live.terms, &self.keys)) {
+        let previous_secret = match live.and_then(|live| Target::unseal(&live.params, &self.keys)) {
             Some(live) if live.secret == target.secret => {
                 let previous = live.previous_secret.map(|boxed| *boxed);
                 previous.filter(|&(_, until)| now < until)
@@ -313,7 +321,7 @@ impl Engine {
         };
         let limits = [self.settings.lifetime(request.ttl), caller.max_ttl()];
         let lifetime = limits.into_iter().flatten().min();
-        Ok(Terms {
+        Ok(SubscriptionParams {
             id: target.id.to_string(),
             principal: caller.principal().into(),
             tenant: caller.account().tenant.clone(),
@@ -340,7 +348,7 @@ impl Engine {
             status.health.delivered_at = self.store.last_delivery(stored.key).await?;
         }
         Ok(Subscribed::new(
-            stored.terms,
+            stored.params,
             self.cursor(selection, status.watermark),
             status.truncated,
             Some(status),
@@ -348,18 +356,18 @@ impl Engine {
     }
 
     /// True if there was a subscription to end, or a request for one to cancel.
-    async fn end_by_id(&self, id: &str, ending: Ending) -> Result<bool, Error> {
+    async fn end_by_id(&self, id: &str, end_reason: EndReason) -> Result<bool, Error> {
         let cancelled_elsewhere =
-            ending == Ending::Unsubscribed && self.peers.cancel_elsewhere(id).await?;
+            end_reason == EndReason::Unsubscribed && self.peers.cancel_elsewhere(id).await?;
         let _alone = self.locks.one_subscription(id).await;
         let cancelled_here = !self
             .locks
             .cancel(|pending, _| pending == Some(id))
             .is_empty();
-        let Some(live) = self.store.live(id, Wall::now()).await? else {
+        let Some(live) = self.store.live(id, WallTime::now()).await? else {
             return Ok(cancelled_here || cancelled_elsewhere);
         };
-        self.endings.end(vec![(live.key, ending)]).await?;
+        self.terminator.end(vec![(live.key, end_reason)]).await?;
         Ok(true)
     }
 

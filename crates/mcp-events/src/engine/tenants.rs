@@ -8,7 +8,7 @@ use std::ops::Deref;
 use super::Engine;
 use crate::error::OperationError;
 use crate::protocol::{Tenant, safe_event_id};
-use crate::store::{Sought, StoreError};
+use crate::store::{EventQuery, StoreError};
 
 /// The most tenants that a refusal names.
 const MAX_NAMED: usize = 20;
@@ -59,7 +59,7 @@ impl Engine {
         name: Option<&str>,
         id: &str,
     ) -> Result<BTreeSet<Tenant>, StoreError> {
-        let sought = Sought {
+        let sought = EventQuery {
             id: safe_event_id(id.into()),
             name: name.map(Into::into),
             tenant: None,

@@ -14,14 +14,14 @@ use super::Engine;
 use crate::access::{Account, Caller};
 use crate::crypto;
 use crate::delivery::Target;
+use crate::diagnostics::NewRefusal;
 use crate::egress::Failure;
-use crate::journal::Refusal;
 use crate::protocol::{CallbackUrl, Error, Reason};
 use crate::report::RefusalKind;
-use crate::time::Wall;
+use crate::time::WallTime;
 
 /// How long a pass is remembered. Use does not extend it.
-pub(super) const PASS_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+pub(super) const VERIFICATION_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 const MINUTE: Duration = Duration::from_secs(60);
 /// Failed challenges a minute before a host is closed to those who have been failing.
 const FAILURES_PER_HOST: usize = 30;
@@ -31,7 +31,7 @@ impl Engine {
     pub(super) async fn verify(
         &self,
         caller: &Caller,
-        began: Wall,
+        began: WallTime,
         name: &str,
         target: &Target,
     ) -> Result<(), Error> {
@@ -51,27 +51,27 @@ impl Engine {
             self.metrics.failed_challenges.inc();
             tracing::warn!(principal = ?caller.principal(), origin = %target.callback.origin, "a challenge failed: {}", failure.cause);
             let cause = format!("the challenge to {} failed: {}", target.callback.origin, failure.cause);
-            self.note_refused_request(caller, began, Some(name), &cause);
+            self.record_refused_request(caller, began, Some(name), &cause);
             Error::Callback(failure.reason)
         })
     }
 
     /// Notes that a request to subscribe, stream or poll was refused, unless its caller has been erased meanwhile.
-    pub(crate) fn note_refused_request(
+    pub(crate) fn record_refused_request(
         &self,
         caller: &Caller,
-        began: Wall,
+        began: WallTime,
         name: Option<&str>,
         cause: &str,
     ) {
         if self.delivery.erased.has_removed(caller, began) {
             return;
         }
-        self.journal.refused(&Refusal {
+        self.diagnostics.refused(&NewRefusal {
             principal: Some(caller.principal()),
             tenant: caller.tenant(),
             name,
-            ..Refusal::new(RefusalKind::Subscribe, cause)
+            ..NewRefusal::new(RefusalKind::Subscribe, cause)
         });
     }
 
@@ -80,7 +80,7 @@ impl Engine {
         let body = json!({ "type": "verification", "challenge": challenge }).to_string();
         let webhook_id = format!("msg_verification_{}", crypto::random_id());
         let reply = self
-            .courier
+            .webhook_client
             .post(target, &webhook_id, || body.clone(), || true)
             .await
             .reply?
@@ -108,7 +108,7 @@ impl Engine {
             target,
         };
         let Ok(Some(reply)) = self
-            .courier
+            .webhook_client
             .egress
             .send(url, || Some(http::Request::default()))
             .await

@@ -10,13 +10,13 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::{Loan, Owner, Queue, Reserve};
+use super::{FairQueue, Loan, Owner, Reserve};
 
 #[derive(Clone)]
 pub(crate) struct Gate(Arc<Mutex<State>>);
 
 struct State {
-    queue: Queue<oneshot::Sender<Pass>>,
+    queue: FairQueue<oneshot::Sender<Pass>>,
     reserve: Reserve,
     size: usize,
     /// The part of `size` that failures have not closed.
@@ -41,7 +41,7 @@ impl Gate {
         let size = limit - limit / 3;
         let reserve = Reserve::new(limit / 3, longest);
         Self(Arc::new(Mutex::new(State {
-            queue: Queue::default(),
+            queue: FairQueue::default(),
             reserve,
             size,
             open: size,

@@ -1,6 +1,6 @@
 //! Sharing something scarce between principals, and between the hosts that they call.
 //!
-//! A [`Queue`] says whose turn it is. A [`Reserve`] lets a newcomer past a crowd that is stuck. Neither does
+//! A [`FairQueue`] says whose turn it is. A [`Reserve`] lets a newcomer past a crowd that is stuck. Neither does
 //! IO, and the scheduler uses them as they are. A [`Gate`] joins the two for tasks that wait.
 //! [`Turns`] share out the processor.
 
@@ -10,6 +10,6 @@ mod reserve;
 mod turns;
 
 pub(crate) use gate::Gate;
-pub(crate) use queue::{Owner, Queue};
+pub(crate) use queue::{FairQueue, Owner};
 pub(crate) use reserve::{Loan, Reserve};
 pub(crate) use turns::Turns;

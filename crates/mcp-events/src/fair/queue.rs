@@ -35,7 +35,7 @@ impl Owner {
     }
 }
 
-pub(crate) struct Queue<T> {
+pub(crate) struct FairQueue<T> {
     principals: HashMap<Id, Principal<T>>,
     hosts: HashMap<Id, Host>,
     /// The hosts for which something waits.
@@ -68,7 +68,7 @@ struct Place {
     id: Id,
 }
 
-impl<T> Queue<T> {
+impl<T> FairQueue<T> {
     pub(crate) fn push(&mut self, owner: Owner, item: T) {
         match self.principals.get_mut(&owner.principal) {
             // It has its place in line already.
@@ -180,7 +180,7 @@ impl<T> Queue<T> {
     }
 }
 
-impl<T> Default for Queue<T> {
+impl<T> Default for FairQueue<T> {
     fn default() -> Self {
         Self {
             principals: HashMap::default(),
@@ -196,7 +196,7 @@ mod tests {
     use super::*;
 
     /// Gives out as much of `size` as the shares allow.
-    fn fill<T>(queue: &mut Queue<T>, size: usize) -> Vec<T> {
+    fn fill<T>(queue: &mut FairQueue<T>, size: usize) -> Vec<T> {
         (1..=size)
             .rev()
             .map_while(|free| queue.pop(free))
@@ -206,14 +206,14 @@ mod tests {
 
     #[test]
     fn a_principal_alone_gets_half_however_many_hosts_it_has() {
-        let mut queue = Queue::default();
+        let mut queue = FairQueue::default();
         (0..100).for_each(|host| queue.push(Owner::new("greedy", host), ()));
         assert_eq!(fill(&mut queue, 40).len(), 20);
     }
 
     #[test]
     fn whoever_holds_least_goes_first_and_equals_take_turns() {
-        let mut queue = Queue::default();
+        let mut queue = FairQueue::default();
         queue.charge(Owner::new("slow", "host"), 2);
         for name in ["slow", "slow", "a", "a", "a", "b", "b", "b"] {
             queue.push(Owner::new(name, "host"), name);
@@ -226,7 +226,7 @@ mod tests {
 
     #[test]
     fn a_crowd_on_one_host_leaves_room_for_another_host() {
-        let mut queue = Queue::default();
+        let mut queue = FairQueue::default();
         (0..1000).for_each(|user| queue.push(Owner::new(user.to_string(), "crowded"), "crowd"));
         assert_eq!(fill(&mut queue, 170).len(), 160);
         queue.push(Owner::new("other", "quiet"), "other");
@@ -235,7 +235,7 @@ mod tests {
 
     #[test]
     fn nothing_is_kept_of_those_who_have_left() {
-        let (mut queue, owner) = (Queue::default(), Owner::new("a", "host"));
+        let (mut queue, owner) = (FairQueue::default(), Owner::new("a", "host"));
         queue.push(owner, ());
         queue.pop(1).unwrap();
         queue.charge(Owner::new("a", "another host"), 3);

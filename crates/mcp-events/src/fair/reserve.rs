@@ -8,7 +8,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::{Owner, Queue};
+use super::{FairQueue, Owner};
 
 /// Arrivals that are remembered. Earlier ones wait their turn in the queue.
 const NEWCOMERS: usize = 64;
@@ -73,7 +73,7 @@ impl Reserve {
     /// The queue counts the slot against its owner, as it does any other.
     pub(crate) fn lend<T>(
         &mut self,
-        queue: &mut Queue<T>,
+        queue: &mut FairQueue<T>,
         now: Instant,
     ) -> Option<(Owner, T, Loan)> {
         if self.lent >= self.size || !queue.is_waiting() {
@@ -109,7 +109,7 @@ impl Reserve {
         self.pace
     }
 
-    fn next_trusted<T>(&mut self, queue: &mut Queue<T>, now: Instant) -> Option<(Owner, T)> {
+    fn next_trusted<T>(&mut self, queue: &mut FairQueue<T>, now: Instant) -> Option<(Owner, T)> {
         // Loans that hang can fill the paced half, so the trusted go by what is left beyond a margin for it.
         if self.lent + self.size / 4 >= self.size {
             return None;
@@ -121,7 +121,7 @@ impl Reserve {
         next_of(&self.trusted, self.share()).or_else(|| next_of(&self.vouched_for, 1))
     }
 
-    fn next_untried<T>(&mut self, queue: &mut Queue<T>, now: Instant) -> Option<(Owner, T)> {
+    fn next_untried<T>(&mut self, queue: &mut FairQueue<T>, now: Instant) -> Option<(Owner, T)> {
         let paid_until = self.paid_until.map_or(now, |until| until.max(now));
         if paid_until >= now + self.pace * BURST {
             return None;
@@ -165,15 +165,18 @@ mod tests {
 
     const LONGEST: Duration = Duration::from_secs(5);
 
-    fn arrive(queue: &mut Queue<String>, reserve: &mut Reserve, name: &str) {
+    fn arrive(queue: &mut FairQueue<String>, reserve: &mut Reserve, name: &str) {
         queue.push(Owner::new(name, ()), name.into());
         reserve.welcome(Owner::new(name, ()));
     }
 
     #[test]
     fn a_newcomer_passes_a_crowd_whose_loans_all_hang() {
-        let (mut queue, mut reserve, start) =
-            (Queue::default(), Reserve::new(64, LONGEST), Instant::now());
+        let (mut queue, mut reserve, start) = (
+            FairQueue::default(),
+            Reserve::new(64, LONGEST),
+            Instant::now(),
+        );
         (0..5000).for_each(|user| arrive(&mut queue, &mut reserve, &user.to_string()));
         for millisecond in 0..5000 {
             while reserve
@@ -198,8 +201,11 @@ mod tests {
     #[test]
     fn trust_outlasts_a_slow_success_and_not_a_failure() {
         for succeeded in [true, false] {
-            let (mut queue, mut reserve, start) =
-                (Queue::default(), Reserve::new(64, LONGEST), Instant::now());
+            let (mut queue, mut reserve, start) = (
+                FairQueue::default(),
+                Reserve::new(64, LONGEST),
+                Instant::now(),
+            );
             (0..2).for_each(|_| arrive(&mut queue, &mut reserve, "a"));
             let (owner, _, first) = reserve.lend(&mut queue, start).unwrap();
             let (_, _, second) = reserve.lend(&mut queue, start).unwrap();
@@ -211,8 +217,11 @@ mod tests {
 
     #[test]
     fn an_owner_that_is_vouched_for_gets_one_loan_with_no_wait() {
-        let (mut queue, mut reserve, now) =
-            (Queue::default(), Reserve::new(64, LONGEST), Instant::now());
+        let (mut queue, mut reserve, now) = (
+            FairQueue::default(),
+            Reserve::new(64, LONGEST),
+            Instant::now(),
+        );
         reserve.vouch(Owner::new("a", ()), now, now);
         (0..8).for_each(|_| arrive(&mut queue, &mut reserve, "a"));
         (0..100).for_each(|user| arrive(&mut queue, &mut reserve, &user.to_string()));
@@ -223,8 +232,11 @@ mod tests {
     #[test]
     fn a_failed_or_slow_return_earns_no_trust() {
         for (succeeded, took) in [(false, Duration::ZERO), (true, QUICK)] {
-            let (mut queue, mut reserve, start) =
-                (Queue::default(), Reserve::new(64, LONGEST), Instant::now());
+            let (mut queue, mut reserve, start) = (
+                FairQueue::default(),
+                Reserve::new(64, LONGEST),
+                Instant::now(),
+            );
             arrive(&mut queue, &mut reserve, "a");
             let (owner, _, loan) = reserve.lend(&mut queue, start).unwrap();
             reserve.repay(loan, owner, succeeded, start + took);

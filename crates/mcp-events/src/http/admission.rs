@@ -13,8 +13,8 @@ use url::Url;
 use super::reply::Reply;
 use super::{Body, EventsLayer};
 use crate::access::{Caller, Denial};
+use crate::diagnostics;
 use crate::engine::Engine;
-use crate::journal;
 use crate::protocol::{Error, is_loopback};
 use crate::report::RefusalKind;
 
@@ -240,8 +240,8 @@ async fn check_token(engine: &Engine, token: &str) -> Result<Caller, Denial> {
 }
 
 fn note(engine: &Engine, principal: Option<&str>, cause: &str) {
-    engine.journal.refused(&journal::Refusal {
+    engine.diagnostics.refused(&diagnostics::NewRefusal {
         principal,
-        ..journal::Refusal::new(RefusalKind::SignIn, cause)
+        ..diagnostics::NewRefusal::new(RefusalKind::SignIn, cause)
     });
 }

@@ -90,8 +90,8 @@ pub(super) async fn open(
 fn listed(catalog: &Catalog, caller: &Caller) -> Vec<Value> {
     catalog
         .iter()
-        .filter(|listing| caller.is_listed(listing))
-        .map(|listing| listing.describe(|_| true))
+        .filter(|event_type| caller.is_listed(event_type))
+        .map(|event_type| event_type.describe(|_| true))
         .collect()
 }
 

@@ -16,7 +16,7 @@ use super::request::{Call, NAME_HEADER, check_header, present};
 use crate::access::Caller;
 use crate::engine::{Engine, Item, Resume, Subscribe};
 use crate::protocol::{Error, Event};
-use crate::time::Wall;
+use crate::time::WallTime;
 
 /// Large enough that a client that forgets to page still sees any usual catalog whole.
 const LIST_PAGE: usize = 200;
@@ -65,10 +65,12 @@ pub(super) fn list(
     let (catalog, client) = (engine.catalog(), call.client(headers));
     let listed: Vec<_> = catalog
         .iter()
-        .filter(|listing| caller.is_listed(listing))
+        .filter(|event_type| caller.is_listed(event_type))
         .collect();
     let first = match call.params::<Paging>()?.cursor {
-        Some(cursor) => listed.iter().position(|listing| listing.name == cursor),
+        Some(cursor) => listed
+            .iter()
+            .position(|event_type| event_type.name == cursor),
         None => Some(0),
     };
     let rest = &listed[first.ok_or_else(|| {
@@ -77,7 +79,7 @@ pub(super) fn list(
     let events = rest
         .iter()
         .take(LIST_PAGE)
-        .map(|listing| listing.describe(|mode| client.is_offered(mode)));
+        .map(|event_type| event_type.describe(|mode| client.is_offered(mode)));
     let mut result = json!({ "events": events.collect::<Value>() });
     if let Some(next) = rest.get(LIST_PAGE) {
         result["nextCursor"] = next.name.as_str().into();
@@ -100,7 +102,7 @@ pub(super) async fn call(
     let catalog = engine.catalog();
     for routing in catalog
         .get(&name)
-        .filter(|listing| caller.is_listed(listing))
+        .filter(|event_type| caller.is_listed(event_type))
         .iter()
         .flat_map(|it| &it.routing_headers)
     {
@@ -192,14 +194,14 @@ async fn subscribe(
     let subscribed = engine.subscribe(caller, request).await?;
     let mut result = json!({
         "id": subscribed.id,
-        "refreshBefore": subscribed.expires_at.map(Wall::rfc3339),
+        "refreshBefore": subscribed.expires_at.map(WallTime::rfc3339),
         "cursor": subscribed.cursor,
         "truncated": subscribed.truncated,
     });
     if let Some(status) = subscribed.status {
         result["deliveryStatus"] = json!({
             "active": !status.suspended,
-            "lastDeliveryAt": status.health.delivered_at.map(Wall::rfc3339),
+            "lastDeliveryAt": status.health.delivered_at.map(WallTime::rfc3339),
             "lastError": status.health.last_error,
         });
         if let Some(since) = status.health.failed_since {

@@ -41,7 +41,7 @@ use self::standalone::Standalone;
 use self::tools::Clashes;
 use crate::access::Caller;
 use crate::protocol::Error;
-use crate::time::Wall;
+use crate::time::WallTime;
 
 type Body = UnsyncBoxBody<Bytes, BoxError>;
 type InnerService = BoxCloneSyncService<Request<Full<Bytes>>, Response<Body>, Infallible>;
@@ -125,7 +125,7 @@ impl Endpoint {
     }
 
     async fn serve_one(self: Arc<Self>, caller: Caller, request: Request<Bytes>) -> Response<Body> {
-        let began = Wall::now();
+        let began = WallTime::now();
         let inner = Inner {
             service: self.inner.clone(),
             request,
@@ -154,7 +154,7 @@ impl Endpoint {
         let call = match Call::new(&message, inner.request.headers(), &self.layer.dialects) {
             Ok(call) => call,
             Err(refused) => {
-                self.note_refusal(&caller, began, &message, &refused.error);
+                self.record_refusal(&caller, began, &message, &refused.error);
                 return refused.response;
             }
         };
@@ -176,8 +176,9 @@ impl Endpoint {
                         let answer =
                             methods::call(&engine, caller.clone(), &call, headers, required);
                         let answer = answer.await;
-                        answer
-                            .inspect_err(|error| self.note_refusal(&caller, began, &message, error))
+                        answer.inspect_err(|error| {
+                            self.record_refusal(&caller, began, &message, error)
+                        })
                     }
                     _ => Err(Error::MethodNotFound),
                 }
@@ -186,7 +187,13 @@ impl Endpoint {
         answer.unwrap_or_else(|error| reply.error(&error))
     }
 
-    fn note_refusal(&self, caller: &Caller, began: Wall, message: &Message<'_>, error: &Error) {
+    fn record_refusal(
+        &self,
+        caller: &Caller,
+        began: WallTime,
+        message: &Message<'_>,
+        error: &Error,
+    ) {
         let wants_events = matches!(
             message.method.as_str(),
             "events/subscribe" | "events/poll" | "events/stream"
@@ -194,7 +201,7 @@ impl Endpoint {
         // The engine has noted a failed challenge, with the cause that the client is not told.
         if wants_events && !matches!(error, Error::Callback(_)) {
             let (engine, name) = (&self.layer.events.0, message.name());
-            engine.note_refused_request(caller, began, name.as_deref(), &error.to_string());
+            engine.record_refused_request(caller, began, name.as_deref(), &error.to_string());
         }
     }
 }

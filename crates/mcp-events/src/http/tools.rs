@@ -15,7 +15,7 @@ use super::{Body, Endpoint, standalone};
 use crate::access::Caller;
 use crate::engine::{Engine, Recent};
 use crate::protocol::{Error, Event};
-use crate::time::Wall;
+use crate::time::WallTime;
 
 pub(super) const NAMES: [&str; 2] = ["recent_events", "get_event"];
 const DEFAULT_LIMIT: usize = 20;
@@ -177,11 +177,11 @@ async fn recent_events(
     Ok(success(reply, merged(events, rest)))
 }
 
-fn time(argument: &str, text: Option<String>) -> Result<Option<Wall>, Error> {
+fn time(argument: &str, text: Option<String>) -> Result<Option<WallTime>, Error> {
     let Some(text) = text else {
         return Ok(None);
     };
-    match Wall::parse(&text) {
+    match WallTime::parse(&text) {
         Some(time) => Ok(Some(time)),
         None => Err(Error::InvalidParams(format!(
             "{argument} must be a date and a time with a zone, such as 2026-10-01T12:05:00Z"

@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use super::paging::page;
 use super::{Inspector, filters};
-use crate::delivery::{Recall, Recalled};
+use crate::delivery::{AttemptQuery, RecentAttempt};
 use crate::error::OperationError;
 use crate::protocol::{CallbackUrl, Position, json, safe_event_id};
 use crate::report::{Attempt, DeliveryFilter, Outcome, Page, Paging, Status};
 use crate::store::{
-    Aftermath, AttemptId, Deliveries, FailedAttempt, GivenUp, KeptDelivery, Key, Order, StoreError,
+    AttemptId, Deliveries, DeliveryStatus, FailedAttempt, GivenUp, KeptDelivery, Key, Order,
+    StoreError,
 };
-use crate::time::Wall;
+use crate::time::WallTime;
 
 /// Until then, another node may not have saved that it gave a delivery up, which would look like a resend.
 const SAVED_AFTER: Duration = Duration::from_secs(1);
@@ -24,7 +25,7 @@ impl Inspector {
         paging: &Paging,
     ) -> Result<Page<Attempt>, OperationError> {
         let (limit, status, filter) = (paging.limit()?, filter.status, filter.deliveries()?);
-        let recall = |before| Recall {
+        let recall = |before| AttemptQuery {
             filter: filter.clone(),
             status,
             before,
@@ -34,7 +35,7 @@ impl Inspector {
         let attempts = if status == Some(Status::GivenUp) {
             let [position, key] = paging.place()?;
             self.save_progress().await;
-            let order = Order::Listing(Position(position), Key(key));
+            let order = Order::NewestFirst(Position(position), Key(key));
             let stored = self
                 .store
                 .given_up(filter.clone(), order, limit + 1)
@@ -53,7 +54,10 @@ impl Inspector {
     }
 
     /// Newest first. Whatever this node has of them is in the store when it returns.
-    async fn attempts_before(&self, recall: Recall) -> Result<Vec<Recalled>, StoreError> {
+    async fn attempts_before(
+        &self,
+        recall: AttemptQuery,
+    ) -> Result<Vec<RecentAttempt>, StoreError> {
         let mut found = self.peers.recall(recall.clone()).await?;
         self.save_progress().await;
         if recall.status != Some(Status::Delivered) {
@@ -63,13 +67,16 @@ impl Inspector {
                 .failures(recall.filter, were_last, recall.before, recall.limit);
             found.extend(stored.await?.into_iter().map(saved_failure));
         }
-        Ok(Recalled::newest(found, recall.limit))
+        Ok(RecentAttempt::newest(found, recall.limit))
     }
 
-    async fn with_later_outcomes(&self, found: Vec<Recalled>) -> Result<Vec<Attempt>, StoreError> {
-        let saved_before = AttemptId::first_at(Wall::now() - SAVED_AFTER);
+    async fn with_later_outcomes(
+        &self,
+        found: Vec<RecentAttempt>,
+    ) -> Result<Vec<Attempt>, StoreError> {
+        let saved_before = AttemptId::first_at(WallTime::now() - SAVED_AFTER);
         let was_given_up =
-            |it: &Recalled| it.attempt.status == Status::GivenUp && it.id < saved_before;
+            |it: &RecentAttempt| it.attempt.status == Status::GivenUp && it.id < saved_before;
         let given_up = Vec::from_iter(
             found
                 .iter()
@@ -78,8 +85,8 @@ impl Inspector {
         );
         let mut outcomes = HashMap::new();
         if !given_up.is_empty() {
-            for aftermath in self.store.aftermaths(given_up).await? {
-                outcomes.insert(aftermath.delivery, later_outcome(aftermath));
+            for delivery_status in self.store.delivery_statuses(given_up).await? {
+                outcomes.insert(delivery_status.delivery, later_outcome(delivery_status));
             }
         }
         let attempts = found.into_iter().map(|mut it| {
@@ -107,19 +114,22 @@ impl DeliveryFilter {
 }
 
 /// Of a delivery that was given up, and no longer has an exception for that.
-fn later_outcome(aftermath: Aftermath) -> Option<Outcome> {
-    let ((_, position), lane) = (aftermath.delivery, aftermath.lane.unwrap_or_default());
-    let is_pending = lane.pending.iter().any(|retry| retry.position == position)
-        || (lane.shelf.is_some() && aftermath.is_shelved);
+fn later_outcome(delivery_status: DeliveryStatus) -> Option<Outcome> {
+    let ((_, position), queue) = (
+        delivery_status.delivery,
+        delivery_status.queue.unwrap_or_default(),
+    );
+    let is_pending = queue.pending.iter().any(|retry| retry.position == position)
+        || (queue.spill.is_some() && delivery_status.is_spilled);
     if is_pending {
-        return (!aftermath.has_ended).then_some(Outcome::Waiting);
+        return (!delivery_status.has_ended).then_some(Outcome::Waiting);
     }
-    let is_settled =
-        position <= lane.resume_after.unwrap_or(aftermath.routed) || lane.ahead.contains(&position);
+    let is_settled = position <= queue.resume_after.unwrap_or(delivery_status.routed)
+        || queue.ahead.contains(&position);
     is_settled.then_some(Outcome::Delivered)
 }
 
-fn saved_failure((delivery, failure): (KeptDelivery, FailedAttempt)) -> Recalled {
+fn saved_failure((delivery, failure): (KeptDelivery, FailedAttempt)) -> RecentAttempt {
     let status = match failure.retry_at {
         Some(_) => Status::Failed,
         None => Status::GivenUp,
@@ -129,7 +139,7 @@ fn saved_failure((delivery, failure): (KeptDelivery, FailedAttempt)) -> Recalled
         attempt: Some(failure.number),
         duration_ms: Some(failure.took.as_micros() as f64 / 1000.0),
         http_status: failure.http_status,
-        retry_at: failure.retry_at.map(Wall::rfc3339),
+        retry_at: failure.retry_at.map(WallTime::rfc3339),
         ..bare_attempt(
             failure.id.0.to_string(),
             delivery,
@@ -137,7 +147,7 @@ fn saved_failure((delivery, failure): (KeptDelivery, FailedAttempt)) -> Recalled
             failure.at,
         )
     };
-    Recalled {
+    RecentAttempt {
         id: failure.id,
         delivery: (failure.key, failure.position),
         attempt,
@@ -151,12 +161,12 @@ fn last_attempt(
         at,
         ..
     }: GivenUp,
-    recent: &[Recalled],
+    recent: &[RecentAttempt],
 ) -> Attempt {
     let (key, position) = (delivery.key, delivery.position);
     let id = format!("{}.{}", position.0, key.0);
     match recent.iter().find(|it| it.delivery == (key, position)) {
-        Some(Recalled { attempt, .. }) => Attempt {
+        Some(RecentAttempt { attempt, .. }) => Attempt {
             id,
             ..attempt.clone()
         },
@@ -165,7 +175,7 @@ fn last_attempt(
 }
 
 /// One of which nothing is known but that it gave its delivery up.
-fn bare_attempt(id: String, delivery: KeptDelivery, cause: String, at: Wall) -> Attempt {
+fn bare_attempt(id: String, delivery: KeptDelivery, cause: String, at: WallTime) -> Attempt {
     Attempt {
         id,
         subscription: delivery.subscription,

@@ -12,7 +12,7 @@ use crate::error::OperationError;
 use crate::protocol::{Event, Position, Tenant};
 use crate::report::{self, EventFilter, EventPage, Paging};
 use crate::store::{Scan, Scope, StoreError};
-use crate::time::Wall;
+use crate::time::WallTime;
 
 /// One request's budget.
 const MAX_READS: usize = 100;
@@ -45,15 +45,15 @@ impl Inspector {
         });
         let mut period = filters::period(&filter.since, &filter.until)?;
         // What has outstayed retention is left out.
-        let oldest = Wall::now() - self.retention;
+        let oldest = WallTime::now() - self.retention;
         period.since = Some(period.since.unwrap_or_default().max(oldest));
         let head = self.store.latest().await?;
-        let (after, through) = self.store.stretch(period, head).await?;
+        let (after, through) = self.store.range_of(period, head).await?;
         let name = filter
             .name
             .as_ref()
             .map(|name| match wanted.catalog.get(name) {
-                Some(listing) => listing.published_name().to_owned(),
+                Some(event_type) => event_type.published_name().to_owned(),
                 // An event can outlive its type.
                 None => name.clone(),
             });
@@ -115,13 +115,13 @@ impl Inspector {
                 return Ok((found, incomplete));
             }
             reads += 1;
-            let excerpt = self.store.search_log(rest.clone(), None).await?;
-            let reached = match excerpt.events.last() {
-                Some(last) if excerpt.cut => last.position,
+            let log_page = self.store.search_log(rest.clone(), None).await?;
+            let reached = match log_page.events.last() {
+                Some(last) if log_page.cut => last.position,
                 _ if rest.newest_first => rest.after.next(),
                 _ => rest.through,
             };
-            for event in wanted.among(excerpt.events).await {
+            for event in wanted.among(log_page.events).await {
                 if found.len() == limit || bytes > MAX_BYTES {
                     return Ok((found, false));
                 }

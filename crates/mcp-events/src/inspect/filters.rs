@@ -2,7 +2,7 @@
 
 use crate::error::OperationError;
 use crate::protocol::{Tenant, tenant};
-use crate::time::{Period, Wall};
+use crate::time::{Period, WallTime};
 
 /// In characters.
 const MAX_TEXT: usize = 1000;
@@ -42,8 +42,8 @@ pub(crate) fn tenant(name: &Option<String>) -> Result<Option<Tenant>, OperationE
     checked.transpose()
 }
 
-fn time(name: &str, text: &str) -> Result<Wall, OperationError> {
-    Wall::parse(text).ok_or_else(|| {
+fn time(name: &str, text: &str) -> Result<WallTime, OperationError> {
+    WallTime::parse(text).ok_or_else(|| {
         OperationError::Invalid(format!(
             "{name} is {:?}, which is no time with a zone; write one like 2026-10-01T15:00:00Z or \
              2026-10-01T15:00:00+02:00, with the + as %2B in a URL",

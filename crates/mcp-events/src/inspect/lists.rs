@@ -6,14 +6,14 @@ use crate::error::OperationError;
 use crate::protocol::json;
 use crate::report::{self, Page, Paging, State, StateFilter, SubscriptionFilter};
 use crate::store::{End, Health, Key, Listed, Search};
-use crate::time::Wall;
+use crate::time::WallTime;
 
 impl Inspector {
     pub(crate) fn event_types(&self) -> Vec<report::EventType> {
         let catalog = self.catalog.borrow().clone();
         catalog
             .iter()
-            .map(|listing| report::EventType::of(listing))
+            .map(|event_type| report::EventType::of(event_type))
             .collect()
     }
 
@@ -56,36 +56,36 @@ fn describe(
     Listed {
         stored,
         created_at,
-        lane,
+        queue,
         end,
         delivered_at,
         ..
     }: Listed,
 ) -> report::Subscription {
-    let (terms, lane) = (stored.terms, lane.unwrap_or_default());
-    let health = health.unwrap_or(&lane.health);
+    let (params, queue) = (stored.params, queue.unwrap_or_default());
+    let health = health.unwrap_or(&queue.health);
     report::Subscription {
-        id: terms.id,
-        principal: terms.principal,
-        tenant: terms.tenant.map(Into::into),
-        scopes: terms.scopes,
-        credential: terms.credential,
-        name: terms.name,
-        arguments: json::parse(&terms.arguments),
-        url: terms.url,
-        dialect: json::word(terms.dialect),
-        state: match (end, lane.suspended_at, health.failed_since) {
+        id: params.id,
+        principal: params.principal,
+        tenant: params.tenant.map(Into::into),
+        scopes: params.scopes,
+        credential: params.credential,
+        name: params.name,
+        arguments: json::parse(&params.arguments),
+        url: params.url,
+        dialect: json::word(params.dialect),
+        state: match (end, queue.suspended_at, health.failed_since) {
             (Some(_), ..) => State::Ended,
             (_, Some(_), _) => State::Suspended,
             (.., Some(_)) => State::Failing,
             _ => State::Healthy,
         },
         created_at: created_at.rfc3339(),
-        expires_at: terms.expires_at.map(Wall::rfc3339),
+        expires_at: params.expires_at.map(WallTime::rfc3339),
         ended_at: end.map(|End { at, .. }| at.rfc3339()),
-        ending: end.map(|End { ending, .. }| json::word(ending)),
-        last_delivery_at: health.delivered_at.max(delivered_at).map(Wall::rfc3339),
+        ending: end.map(|End { end_reason, .. }| json::word(end_reason)),
+        last_delivery_at: health.delivered_at.max(delivered_at).map(WallTime::rfc3339),
         last_error: health.last_error.map(json::word),
-        failed_since: health.failed_since.map(Wall::rfc3339),
+        failed_since: health.failed_since.map(WallTime::rfc3339),
     }
 }

@@ -17,12 +17,12 @@ use tokio::sync::watch;
 use crate::catalog::Catalog;
 use crate::cluster::Peers;
 use crate::delivery::{Checkpointer, Dispatcher};
-use crate::journal::Journal;
+use crate::diagnostics::Diagnostics;
 use crate::metrics::Metrics;
 use crate::protocol::Position;
 use crate::routing::Routing;
 use crate::store::{Scan, Scope, Store};
-use crate::time::Wall;
+use crate::time::WallTime;
 
 /// A scrape is most wanted when the store is in trouble, so it does not wait long for it.
 const SCRAPE_LIMIT: Duration = Duration::from_secs(1);
@@ -31,7 +31,7 @@ pub(crate) struct Inspector {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) catalog: watch::Receiver<Arc<Catalog>>,
     pub(crate) retention: Duration,
-    pub(crate) journal: Arc<Journal>,
+    pub(crate) diagnostics: Arc<Diagnostics>,
     pub(crate) peers: Arc<Peers>,
     pub(crate) routing: Arc<Routing>,
     pub(crate) dispatcher: Arc<Dispatcher>,
@@ -41,19 +41,19 @@ pub(crate) struct Inspector {
 
 impl Inspector {
     pub(crate) async fn scrape(&self) -> String {
-        let (metrics, census) = (
+        let (metrics, stats) = (
             &self.metrics,
             self.dispatcher
-                .read(|scheduler| scheduler.census(Instant::now())),
+                .read(|scheduler| scheduler.stats(Instant::now())),
         );
-        metrics.subscriptions.set(census.subscriptions as f64);
-        metrics.failing_subscriptions.set(census.failing as f64);
+        metrics.subscriptions.set(stats.subscriptions as f64);
+        metrics.failing_subscriptions.set(stats.failing as f64);
         metrics
             .streams
             .set(self.routing.table.stream_count() as f64);
         let (oldest, lag, check) = tokio::join!(
-            self.age_after(census.watermark),
-            self.age_after(census.own_watermark),
+            self.age_after(stats.watermark),
+            self.age_after(stats.own_watermark),
             tokio::time::timeout(SCRAPE_LIMIT, self.store.check()),
         );
         metrics.oldest_waiting.set(oldest);
@@ -76,18 +76,18 @@ impl Inspector {
         let read = self
             .store
             .read(Scan::forward(Scope::All, position, Position::MAX, 1));
-        let excerpt = tokio::time::timeout(SCRAPE_LIMIT, read).await.ok()?.ok()?;
-        Some(
-            excerpt
-                .events
-                .first()
-                .map_or(Duration::ZERO, |first| Wall::now().since(first.received_at)),
-        )
+        let log_page = tokio::time::timeout(SCRAPE_LIMIT, read).await.ok()?.ok()?;
+        Some(log_page.events.first().map_or(Duration::ZERO, |first| {
+            WallTime::now().since(first.received_at)
+        }))
     }
 
     /// Brings the store up to date with this node. With a full disk the operator needs answers most, so they
     /// then come from the last checkpoint.
     async fn save_progress(&self) {
-        drop(tokio::join!(self.checkpointer.save(), self.journal.save()));
+        drop(tokio::join!(
+            self.checkpointer.save(),
+            self.diagnostics.save()
+        ));
     }
 }

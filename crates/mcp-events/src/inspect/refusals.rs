@@ -5,7 +5,7 @@ use super::{Inspector, filters};
 use crate::error::OperationError;
 use crate::report::{Page, Paging, Refusal, RefusalFilter};
 use crate::store::{RefusalQuery, RefusalRow, SourceRecord};
-use crate::time::Wall;
+use crate::time::WallTime;
 
 impl Inspector {
     pub(crate) async fn refusals(
@@ -21,7 +21,7 @@ impl Inspector {
             principal_contains: filters::text("principalContains", &filter.principal_contains)?,
             tenant: filters::tenant(&filter.tenant)?,
             period: filters::period(&filter.since, &filter.until)?,
-            before: (Wall(at), id),
+            before: (WallTime(at), id),
             limit: limit + 1,
         };
         self.save_progress().await;

@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 
 use super::Tenant;
 use crate::crypto;
-use crate::time::Wall;
+use crate::time::WallTime;
 
 /// A place in the log. The first event is at 1, and positions grow in commit order.
 #[derive(
@@ -55,7 +55,7 @@ pub(crate) struct Event {
     pub(crate) audience: Option<Vec<String>>,
     /// It falls from one position to the next only where the store has noted that the clock was set back.
     /// So the log can be searched by it.
-    pub(crate) received_at: Wall,
+    pub(crate) received_at: WallTime,
 }
 
 impl Event {
@@ -139,7 +139,7 @@ impl Event {
         let (id, name, timestamp) = (
             format!("evt_{position}"),
             name.to_owned(),
-            Wall::EPOCH.rfc3339(),
+            WallTime::EPOCH.rfc3339(),
         );
         Self {
             position: Position(position),
@@ -149,7 +149,7 @@ impl Event {
             timestamp,
             data: data.to_string(),
             audience: None,
-            received_at: Wall::EPOCH,
+            received_at: WallTime::EPOCH,
         }
     }
 }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::catalog::{Access, Listing, Tenancy};
+use crate::catalog::{Access, CompiledType, Tenancy};
 
 /// An event type that is in force.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -37,25 +37,25 @@ pub struct EventType {
 }
 
 impl EventType {
-    pub(crate) fn of(listing: &Listing) -> Self {
-        let (access, resource) = match &listing.access {
+    pub(crate) fn of(event_type: &CompiledType) -> Self {
+        let (access, resource) = match &event_type.access {
             Access::Authenticated => ("authenticated", Vec::new()),
             Access::Audience => ("audience", Vec::new()),
             Access::Hook { resource } => ("hook", resource.clone()),
         };
         Self {
-            name: listing.name.clone(),
-            description: listing.description.clone(),
+            name: event_type.name.clone(),
+            description: event_type.description.clone(),
             access: access.into(),
-            scopes: listing.scopes.clone(),
-            replay: listing.replay,
-            input_schema: listing.input_schema.clone(),
-            payload_schema: listing.payload_schema.clone(),
-            digest_of: listing
+            scopes: event_type.scopes.clone(),
+            replay: event_type.replay,
+            input_schema: event_type.input_schema.clone(),
+            payload_schema: event_type.payload_schema.clone(),
+            digest_of: event_type
                 .is_digest()
-                .then(|| listing.published_name().to_owned()),
-            tenant: listing.tenant_field().cloned(),
-            only_tenant: match &listing.tenant {
+                .then(|| event_type.published_name().to_owned()),
+            tenant: event_type.tenant_field().cloned(),
+            only_tenant: match &event_type.tenant {
                 Some(Tenancy::Only { tenant }) => Some(tenant.clone()),
                 Some(Tenancy::Field(_)) | None => None,
             },

@@ -17,7 +17,7 @@ use crate::access::Selection;
 use crate::delivery::{Cache, DigestRead, Found, READ_SIZE, Read, Unread};
 use crate::protocol::{Event, Position, Tenant};
 use crate::store::{Log, Partition, Scan, Scope, StoreError};
-use crate::time::Wall;
+use crate::time::WallTime;
 
 /// Comparisons that are made before other tasks get the thread: under a millisecond.
 const WORK_PER_TURN: usize = 5000;
@@ -25,7 +25,7 @@ const WORK_PER_TURN: usize = 5000;
 /// A reader that wants a stretch of the log read.
 #[derive(Debug)]
 pub(super) enum Request {
-    Lane(Read),
+    Queue(Read),
     Stream(Arc<OpenStream>, Unread),
     Digest(DigestRead),
 }
@@ -33,7 +33,7 @@ pub(super) enum Request {
 impl Request {
     pub(super) fn unread(&self) -> Unread {
         match self {
-            Self::Lane(read) => read.unread,
+            Self::Queue(read) => read.unread,
             Self::Stream(_, unread) => *unread,
             Self::Digest(read) => read.unread,
         }
@@ -41,7 +41,7 @@ impl Request {
 
     fn reader(&self) -> Reader {
         match self {
-            Self::Lane(read) => Reader::Lane(read.subscription.clone()),
+            Self::Queue(read) => Reader::Queue(read.subscription.clone()),
             Self::Stream(stream, _) => Reader::Stream(stream.clone()),
             Self::Digest(read) => Reader::Digest(read.subscription.clone()),
         }
@@ -63,15 +63,15 @@ struct Topic {
 }
 
 #[derive(Default)]
-struct Passes {
-    by_topic: HashMap<Topic, Pass>,
+struct SharedScans {
+    by_topic: HashMap<Topic, SharedScan>,
     /// The order in which they get their next page.
     queue: VecDeque<Topic>,
 }
 
 /// The readers of one topic that are behind.
 #[derive(Default)]
-struct Pass {
+struct SharedScan {
     readers: HashMap<ReaderId, Behind>,
     index: Index,
     /// Counts the pages that have been read.
@@ -100,78 +100,81 @@ struct Page {
 impl CatchUp {
     /// Passes take turns, a page at a time.
     pub(super) async fn run(self, mut requests: mpsc::UnboundedReceiver<Request>) {
-        let mut passes = Passes::default();
+        let mut scans = SharedScans::default();
         loop {
-            if passes.queue.is_empty() {
+            if scans.queue.is_empty() {
                 let Some(request) = requests.recv().await else {
                     return;
                 };
-                self.admit(&mut passes, request);
+                self.admit(&mut scans, request);
             }
             while let Ok(request) = requests.try_recv() {
-                self.admit(&mut passes, request);
+                self.admit(&mut scans, request);
             }
-            let next = passes.queue.pop_front();
-            let Some((topic, mut pass)) = next.and_then(|it| passes.by_topic.remove_entry(&it))
+            let next = scans.queue.pop_front();
+            let Some((topic, mut scan)) = next.and_then(|it| scans.by_topic.remove_entry(&it))
             else {
                 continue;
             };
-            self.serve_page(&topic, &mut pass).await;
-            if !pass.readers.is_empty() {
-                passes.queue.push_back(topic.clone());
-                passes.by_topic.insert(topic, pass);
+            self.serve_page(&topic, &mut scan).await;
+            if !scan.readers.is_empty() {
+                scans.queue.push_back(topic.clone());
+                scans.by_topic.insert(topic, scan);
             }
             tokio::task::yield_now().await;
         }
     }
 
-    fn admit(&self, passes: &mut Passes, request: Request) {
+    fn admit(&self, scans: &mut SharedScans, request: Request) {
         let reader = request.reader();
         let Selection {
-            caller, listing, ..
+            caller, event_type, ..
         } = reader.selection();
         let topic = Topic {
-            name: listing.published_name().into(),
-            tenant: listing.tenant.as_ref().and(caller.account().tenant.clone()),
+            name: event_type.published_name().into(),
+            tenant: event_type
+                .tenant
+                .as_ref()
+                .and(caller.account().tenant.clone()),
         };
-        let pass = passes.by_topic.entry(topic).or_insert_with_key(|topic| {
-            passes.queue.push_back(topic.clone());
-            Pass::default()
+        let scan = scans.by_topic.entry(topic).or_insert_with_key(|topic| {
+            scans.queue.push_back(topic.clone());
+            SharedScan::default()
         });
         let behind = Behind {
             unread: request.unread(),
             request,
-            served: pass.pages,
+            served: scan.pages,
             matches: Vec::new(),
         };
-        if let Some(earlier) = pass.readers.insert(reader.id(), behind) {
+        if let Some(earlier) = scan.readers.insert(reader.id(), behind) {
             // It is from a lane that has closed since, as its shard left this node and came back.
-            pass.index.remove(&earlier.request.reader());
+            scan.index.remove(&earlier.request.reader());
             self.table.read_failed(&earlier.request);
         }
-        pass.index.insert(reader);
+        scan.index.insert(reader);
     }
 
-    async fn serve_page(&self, topic: &Topic, pass: &mut Pass) {
-        let Some((after, through)) = pass.next_stretch() else {
+    async fn serve_page(&self, topic: &Topic, scan: &mut SharedScan) {
+        let Some((after, through)) = scan.next_range() else {
             return;
         };
         let page = match self.read(topic, after, through).await {
             Ok(page) => page,
             Err(cause) => {
                 tracing::error!(%cause, "cannot read the log");
-                return pass
+                return scan
                     .readers
                     .drain()
                     .for_each(|(_, behind)| self.table.read_failed(&behind.request));
             }
         };
-        for event in pass.match_page(&page).await {
+        for event in scan.match_page(&page).await {
             self.cache.insert(event, None);
         }
 
         let mut leavers = Vec::new();
-        for (&id, behind) in pass
+        for (&id, behind) in scan
             .readers
             .iter_mut()
             .filter(|(_, behind)| page.serves(behind))
@@ -179,7 +182,7 @@ impl CatchUp {
             let reached = page.reached.min(behind.unread.through);
             let has_gap = behind.unread.after < page.trimmed;
             behind.unread.after = reached;
-            behind.served = pass.pages;
+            behind.served = scan.pages;
             // Most pages hold nothing for most readers, who are then not troubled.
             if behind.matches.is_empty() && reached < behind.unread.through && !has_gap {
                 continue;
@@ -195,8 +198,8 @@ impl CatchUp {
             }
             tokio::task::coop::consume_budget().await;
         }
-        for behind in leavers.iter().filter_map(|id| pass.readers.remove(id)) {
-            pass.index.remove(&behind.request.reader());
+        for behind in leavers.iter().filter_map(|id| scan.readers.remove(id)) {
+            scan.index.remove(&behind.request.reader());
         }
     }
 
@@ -222,13 +225,13 @@ impl CatchUp {
             Some(_) => Scope::Partitions(Partition::visible_to(tenant.clone(), name).collect()),
             None => Scope::Type(name.clone()),
         };
-        let excerpt = self
+        let log_page = self
             .log
             .read(Scan::forward(scope, after, through, READ_SIZE))
             .await?;
-        let (reached, trimmed) = (excerpt.reached(through), excerpt.trimmed);
+        let (reached, trimmed) = (log_page.reached(through), log_page.trimmed);
         Ok(Page {
-            events: excerpt.events.into_iter().map(Arc::new).collect(),
+            events: log_page.events.into_iter().map(Arc::new).collect(),
             after,
             reached,
             trimmed,
@@ -236,12 +239,12 @@ impl CatchUp {
     }
 }
 
-impl Pass {
+impl SharedScan {
     /// Where the next page begins, and how far it may go.
     ///
     /// Half of the pages go to whoever is furthest behind, who so joins the others as it reaches them. The
     /// rest go to whoever is nearly done and whoever has waited longest, so that nobody waits for a long replay.
-    fn next_stretch(&mut self) -> Option<(Position, Position)> {
+    fn next_range(&mut self) -> Option<(Position, Position)> {
         self.pages += 1;
         let readers = self.readers.values();
         let chosen = match self.pages % 4 {
@@ -313,7 +316,7 @@ impl Behind {
 }
 
 impl Page {
-    fn stored_at(&self, position: Position) -> Option<Wall> {
+    fn stored_at(&self, position: Position) -> Option<WallTime> {
         let place = self
             .events
             .binary_search_by_key(&position, |it| it.position);

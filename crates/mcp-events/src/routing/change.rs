@@ -12,7 +12,7 @@ use crate::access::{Caller, Selection};
 use crate::catalog::Catalog;
 use crate::delivery::{Subscription, Target};
 use crate::protocol::{Error, json};
-use crate::store::{Ending, Keys, Stored, Terms};
+use crate::store::{EndReason, Keys, Stored, SubscriptionParams};
 
 /// Subscriptions of one caller share its strings, if they are loaded within this many others of each other.
 const SHARED_CALLERS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
@@ -32,23 +32,27 @@ impl Loader {
     }
 
     /// `Err` if the catalog has no place for it.
-    pub(super) fn load(&self, stored: &Stored, catalog: &Catalog) -> Result<Subscription, Ending> {
-        let Stored { key, start, terms } = stored;
-        let caller = terms.caller();
+    pub(super) fn load(
+        &self,
+        stored: &Stored,
+        catalog: &Catalog,
+    ) -> Result<Subscription, EndReason> {
+        let Stored { key, start, params } = stored;
+        let caller = params.caller();
         let caller = self
             .callers
             .lock()
             .get_or_insert(caller.clone(), || caller)
             .clone();
-        let selection = select_granted(catalog, &caller, &terms.name, &terms.arguments)?;
-        let target = Target::unseal(terms, &self.keys);
+        let selection = select_granted(catalog, &caller, &params.name, &params.arguments)?;
+        let target = Target::unseal(params, &self.keys);
         if target.is_none() {
-            tracing::error!(subscription = %terms.id, "its row is damaged, so its events wait until it is refreshed");
+            tracing::error!(subscription = %params.id, "its row is damaged, so its events wait until it is refreshed");
         }
         Ok(Subscription {
             key: *key,
             start: *start,
-            expires_at: terms.expires_at,
+            expires_at: params.expires_at,
             selection,
             target,
         })
@@ -61,12 +65,12 @@ pub(crate) fn select(
     caller: &Caller,
     name: &str,
     arguments: &str,
-) -> Result<Selection, Ending> {
-    catalog.get(name).ok_or(Ending::EventTypeRemoved)?;
+) -> Result<Selection, EndReason> {
+    catalog.get(name).ok_or(EndReason::EventTypeRemoved)?;
     Selection::granted(catalog, caller, name, &json::parse(arguments)).map_err(
         |error| match error {
-            Error::NotFound(_) => Ending::Revoked,
-            _ => Ending::InputSchemaChanged,
+            Error::NotFound(_) => EndReason::Revoked,
+            _ => EndReason::InputSchemaChanged,
         },
     )
 }
@@ -78,14 +82,14 @@ pub(crate) fn select_granted(
     caller: &Caller,
     name: &str,
     arguments: &str,
-) -> Result<Selection, Ending> {
-    let listing = catalog.get(name).ok_or(Ending::EventTypeRemoved)?;
-    if caller.is_listed(listing) {
+) -> Result<Selection, EndReason> {
+    let event_type = catalog.get(name).ok_or(EndReason::EventTypeRemoved)?;
+    if caller.is_listed(event_type) {
         return select(catalog, caller, name, arguments);
     }
     let selection = select(
         catalog,
-        &caller.clone().with_scopes(&listing.scopes),
+        &caller.clone().with_scopes(&event_type.scopes),
         name,
         arguments,
     )?;
@@ -95,7 +99,7 @@ pub(crate) fn select_granted(
     })
 }
 
-impl Terms {
+impl SubscriptionParams {
     pub(crate) fn caller(&self) -> Caller {
         Caller::new(&self.principal)
             .with_tenant(self.tenant.as_deref().unwrap_or_default())

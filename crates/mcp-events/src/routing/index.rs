@@ -31,12 +31,12 @@ struct Stock<'a> {
 impl<'a> Stock<'a> {
     fn of(
         Selection {
-            caller, listing, ..
+            caller, event_type, ..
         }: &'a Selection,
     ) -> Self {
         Self {
-            name: listing.published_name(),
-            tenant: caller.tenant().filter(|_| listing.tenant.is_some()),
+            name: event_type.published_name(),
+            tenant: caller.tenant().filter(|_| event_type.tenant.is_some()),
         }
     }
 }
@@ -77,7 +77,7 @@ enum Requirement<'a> {
 impl Index {
     pub(super) fn insert(&mut self, reader: Reader) {
         let selection = reader.selection();
-        let (name, stock) = (selection.listing.published_name(), Stock::of(selection));
+        let (name, stock) = (selection.event_type.published_name(), Stock::of(selection));
         self.note_type(selection);
         let threshold = self.threshold(selection);
         let crowd = |choice: &Vec<Requirement<'_>>| {
@@ -119,7 +119,7 @@ impl Index {
     /// Which condition it was filed under is not kept, so this looks under each.
     pub(super) fn remove(&mut self, reader: &Reader) {
         let selection = reader.selection();
-        let (name, stock) = (selection.listing.published_name(), Stock::of(selection));
+        let (name, stock) = (selection.event_type.published_name(), Stock::of(selection));
         let threshold = self.threshold(selection);
         let fragments = selection
             .conditions
@@ -183,20 +183,20 @@ impl Index {
         found
     }
 
-    fn note_type(&mut self, Selection { listing, .. }: &Selection) {
-        let known = self.fields.get(listing.published_name());
-        if known.is_none_or(|fields| !fields.tenant.contains(&listing.tenant)) {
+    fn note_type(&mut self, Selection { event_type, .. }: &Selection) {
+        let known = self.fields.get(event_type.published_name());
+        if known.is_none_or(|fields| !fields.tenant.contains(&event_type.tenant)) {
             let fields = self
                 .fields
-                .entry(listing.published_name().into())
+                .entry(event_type.published_name().into())
                 .or_default();
-            fields.tenant.push(listing.tenant.clone());
+            fields.tenant.push(event_type.tenant.clone());
         }
     }
 
     /// A selection's filter on a number, if it has one. It notes the axis as being in use.
     fn threshold(&mut self, selection: &Selection) -> Option<(AxisId, Threshold)> {
-        let name = selection.listing.published_name();
+        let name = selection.event_type.published_name();
         let (axis, least) = Axis::of(&selection.conditions)?;
         let axes = &mut self.fields.get_mut(name)?.axes;
         if !axes.contains(&axis) {
@@ -261,7 +261,7 @@ impl Index {
         let choice = |(field, words): (&'a Field, &[Value])| {
             let in_use = self
                 .fields
-                .get(selection.listing.published_name())
+                .get(selection.event_type.published_name())
                 .and_then(|fields| fields.text.get(field));
             let least_used = |word: &Value| {
                 let fragments = Fragment::of_word(word.as_str()?).into_iter();
@@ -311,7 +311,7 @@ impl Index {
 
 /// The ways to file a selection by its audience or an equality. A matching event meets one requirement of each.
 fn exact_choices(selection: &Selection) -> impl Iterator<Item = Vec<Requirement<'_>>> {
-    let has_audience = selection.listing.access == Access::Audience;
+    let has_audience = selection.event_type.access == Access::Audience;
     let by_audience =
         has_audience.then(|| vec![Requirement::Audience(selection.caller.principal())]);
     let by_value = selection.conditions.equalities().map(|(field, values)| {

@@ -26,7 +26,7 @@ use self::table::Table;
 use crate::catalog::Catalog;
 use crate::delivery::{Cache, DigestRead, Dispatcher, Read};
 use crate::protocol::Position;
-use crate::store::{Change, Ending, Key, Keys, Log, Saved, Shard};
+use crate::store::{Change, EndReason, Key, Keys, Log, Saved, Shard};
 use crate::task::Tasks;
 
 pub(crate) struct Routing {
@@ -84,11 +84,11 @@ impl Routing {
 
     /// Brings this node's memory into line with the store. `Err` is a subscription that the catalog has no
     /// place for, which is left as it was.
-    pub(crate) fn apply(&self, change: &Change, catalog: &Catalog) -> Result<(), Ending> {
+    pub(crate) fn apply(&self, change: &Change, catalog: &Catalog) -> Result<(), EndReason> {
         match change {
             Change::Saved(saved) => self.table.upsert(
                 self.loader.load(&saved.stored, catalog)?,
-                saved.lane.as_ref(),
+                saved.queue.as_ref(),
             ),
             Change::Ended(key) => self.table.remove(*key),
         }
@@ -103,16 +103,16 @@ impl Routing {
         routed: Position,
         saved: Vec<Saved>,
         catalogs: [&Catalog; 2],
-    ) -> Vec<(Key, Ending)> {
+    ) -> Vec<(Key, EndReason)> {
         let (mut loaded, mut unfit) = (Vec::new(), Vec::new());
-        for Saved { stored, lane } in saved {
+        for Saved { stored, queue } in saved {
             match self
                 .loader
                 .load(&stored, catalogs[0])
                 .or_else(|_| self.loader.load(&stored, catalogs[1]))
             {
-                Ok(subscription) => loaded.push((subscription, lane)),
-                Err(ending) => unfit.push((stored.key, ending)),
+                Ok(subscription) => loaded.push((subscription, queue)),
+                Err(end_reason) => unfit.push((stored.key, end_reason)),
             }
         }
         self.table.take_shard(shard, routed, loaded);
@@ -128,7 +128,7 @@ impl Routing {
                 select_granted(
                     catalog,
                     &old.caller,
-                    &old.listing.name,
+                    &old.event_type.name,
                     old.arguments_text(),
                 )
                 .ok()
@@ -136,8 +136,8 @@ impl Routing {
         }
     }
 
-    pub(crate) fn read_for_lane(&self, read: Read) {
-        self.request(Request::Lane(read));
+    pub(crate) fn read_for_queue(&self, read: Read) {
+        self.request(Request::Queue(read));
     }
 
     pub(crate) fn read_for_digest(&self, read: DigestRead) {

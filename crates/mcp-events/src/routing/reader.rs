@@ -8,7 +8,7 @@ use crate::delivery::Subscription;
 
 #[derive(Clone, Debug)]
 pub(super) enum Reader {
-    Lane(Arc<Subscription>),
+    Queue(Arc<Subscription>),
     Stream(Arc<OpenStream>),
     /// One of a subscription's closed digests. It only ever reads behind the router.
     Digest(Arc<Subscription>),
@@ -27,7 +27,7 @@ impl ReaderId {
 impl Reader {
     pub(super) fn id(&self) -> ReaderId {
         match self {
-            Self::Lane(subscription) => ReaderId(subscription.key.0),
+            Self::Queue(subscription) => ReaderId(subscription.key.0),
             Self::Stream(stream) => ReaderId(-stream.feed.number),
             Self::Digest(subscription) => ReaderId(i64::MAX - subscription.key.0),
         }
@@ -35,7 +35,7 @@ impl Reader {
 
     pub(super) fn selection(&self) -> &Selection {
         match self {
-            Self::Lane(subscription) | Self::Digest(subscription) => &subscription.selection,
+            Self::Queue(subscription) | Self::Digest(subscription) => &subscription.selection,
             Self::Stream(stream) => &stream.selection,
         }
     }
@@ -76,7 +76,7 @@ impl Reader {
         let selection =
             Selection::new(&CATALOG, &Caller::new(principal), "t", Some(arguments)).unwrap();
         let start = Position::START;
-        Self::Lane(Arc::new(Subscription {
+        Self::Queue(Arc::new(Subscription {
             key: Key(key),
             start,
             expires_at: None,

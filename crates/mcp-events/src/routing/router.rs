@@ -55,7 +55,7 @@ async fn read(log: &dyn Log, after: Position, through: Position) -> Vec<Event> {
         .read(Scan::forward(Scope::All, after, through, PAGE))
         .await
     {
-        Ok(excerpt) if !excerpt.events.is_empty() => return excerpt.events,
+        Ok(log_page) if !log_page.events.is_empty() => return log_page.events,
         // Retention has taken all that this node had yet to see. There is nothing to do but wait for more.
         Ok(_) => sleep(AFTER_NOTHING).await,
         Err(cause) => {

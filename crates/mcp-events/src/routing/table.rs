@@ -18,7 +18,7 @@ use crate::access::Selection;
 use crate::delivery::{Cache, Dispatcher, Found, Subscription};
 use crate::protocol::Tenant;
 use crate::protocol::{Event, Position};
-use crate::store::{Ending, Key, LaneRecord, Shard};
+use crate::store::{EndReason, Key, QueueRecord, Shard};
 
 pub(crate) struct Table {
     readers: Mutex<Readers>,
@@ -78,13 +78,13 @@ impl Table {
         let costly = budget.charge(&mut candidates, event.size(), waiting, singled_out);
         let costly: Vec<Reader> = costly.into_iter().cloned().collect();
         let tried = candidates.len();
-        let (mut lanes, mut feeds) = (Vec::new(), Vec::new());
+        let (mut queues, mut feeds) = (Vec::new(), Vec::new());
         for reader in candidates
             .into_iter()
             .filter(|reader| reader.selection().matches(&event, &payload))
         {
             match reader {
-                Reader::Lane(subscription) => lanes.push(subscription.key),
+                Reader::Queue(subscription) => queues.push(subscription.key),
                 // The router goes back over old events when this node takes a shard. They are no news to a stream.
                 Reader::Stream(stream) if position > streams_routed => {
                     feeds.push(stream.feed.clone())
@@ -97,7 +97,7 @@ impl Table {
         let by_streams = feeds.iter().filter(|feed| feed.offer(position)).count();
         self.dispatcher.update(|scheduler, now| {
             if let takers @ 1.. =
-                by_streams + scheduler.route(position, event.received_at, lanes, now)
+                by_streams + scheduler.route(position, event.received_at, queues, now)
             {
                 self.cache.insert(Arc::new(event), Some(takers));
             }
@@ -114,7 +114,7 @@ impl Table {
             self.rejoin(request);
         }
         match request {
-            Request::Lane(read) => self
+            Request::Queue(read) => self
                 .dispatcher
                 .update(|scheduler, now| scheduler.catch_up(read, found, now)),
             Request::Stream(stream, unread) => stream.feed.catch_up(stream, unread.through, found),
@@ -127,7 +127,7 @@ impl Table {
 
     pub(super) fn read_failed(&self, request: &Request) {
         match request {
-            Request::Lane(read) => self
+            Request::Queue(read) => self
                 .dispatcher
                 .update(|scheduler, now| scheduler.read_failed(read, now)),
             Request::Stream(stream, _) => stream.feed.read_failed(),
@@ -136,7 +136,7 @@ impl Table {
     }
 
     /// Adds a subscription or gives it new terms, if its shard is held here.
-    pub(super) fn upsert(&self, subscription: Subscription, record: Option<&LaneRecord>) {
+    pub(super) fn upsert(&self, subscription: Subscription, record: Option<&QueueRecord>) {
         self.put(
             &mut self.readers.lock().index,
             Arc::new(subscription),
@@ -170,7 +170,7 @@ impl Table {
     pub(crate) fn remove(&self, key: Key) {
         let index = &mut self.readers.lock().index;
         if let Some(subscription) = self.dispatcher.update(|scheduler, _| scheduler.remove(key)) {
-            index.remove(&Reader::Lane(subscription));
+            index.remove(&Reader::Queue(subscription));
         }
     }
 
@@ -179,7 +179,7 @@ impl Table {
         &self,
         shard: Shard,
         routed: Position,
-        saved: Vec<(Subscription, Option<LaneRecord>)>,
+        saved: Vec<(Subscription, Option<QueueRecord>)>,
     ) {
         let index = &mut self.readers.lock().index;
         self.dispatcher
@@ -195,7 +195,7 @@ impl Table {
             .dispatcher
             .update(|scheduler, _| scheduler.drop_shard(shard))
         {
-            index.remove(&Reader::Lane(subscription));
+            index.remove(&Reader::Queue(subscription));
         }
     }
 
@@ -227,9 +227,9 @@ impl Table {
     }
 
     /// Gives each stream a new selection, leaves it be, or ends it. Returns how many ended.
-    pub(crate) fn review_streams(
+    pub(crate) fn reconcile_streams(
         &self,
-        judge: impl Fn(&Selection) -> Result<Option<Selection>, Ending>,
+        judge: impl Fn(&Selection) -> Result<Option<Selection>, EndReason>,
     ) -> usize {
         let readers = &mut *self.readers.lock();
         let judged = readers
@@ -244,9 +244,9 @@ impl Table {
             readers.remove_stream(feed.number);
             match change {
                 Ok(selection) => readers.add_stream(selection, feed),
-                Err(ending) => {
+                Err(end_reason) => {
                     feed.set_stream_state(
-                        ending
+                        end_reason
                             .error()
                             .map_or(StreamState::Closed, StreamState::Ended),
                     );
@@ -279,7 +279,12 @@ impl Table {
         Position(self.streams_routed.load(Ordering::Acquire))
     }
 
-    fn put(&self, index: &mut Index, subscription: Arc<Subscription>, record: Option<&LaneRecord>) {
+    fn put(
+        &self,
+        index: &mut Index,
+        subscription: Arc<Subscription>,
+        record: Option<&QueueRecord>,
+    ) {
         let (replaced, is_held) = self.dispatcher.update(|scheduler, now| {
             (
                 scheduler.get(subscription.key).cloned(),
@@ -287,10 +292,10 @@ impl Table {
             )
         });
         if let Some(replaced) = replaced {
-            index.remove(&Reader::Lane(replaced));
+            index.remove(&Reader::Queue(replaced));
         }
         if is_held {
-            index.insert(Reader::Lane(subscription));
+            index.insert(Reader::Queue(subscription));
         }
     }
 
@@ -299,9 +304,9 @@ impl Table {
         for reader in readers {
             index.remove(reader);
             match reader {
-                Reader::Lane(lane) => self
+                Reader::Queue(queue) => self
                     .dispatcher
-                    .update(|scheduler, now| scheduler.set_aside(lane.key, now)),
+                    .update(|scheduler, now| scheduler.set_aside(queue.key, now)),
                 Reader::Stream(stream) => stream.feed.set_aside(self.streams_routed()),
                 Reader::Digest(_) => {}
             }
@@ -311,10 +316,10 @@ impl Table {
     fn rejoin(&self, request: &Request) {
         let Readers { index, streams, .. } = &mut *self.readers.lock();
         let reader = match request {
-            Request::Lane(read) => self
+            Request::Queue(read) => self
                 .dispatcher
                 .update(|scheduler, _| scheduler.rejoin(read))
-                .map(Reader::Lane),
+                .map(Reader::Queue),
             Request::Stream(stream, _) => {
                 let present = streams
                     .get(&stream.feed.number)

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::Position;
-use crate::time::Wall;
+use crate::time::WallTime;
 
 /// A stretch of the log whose matching events a subscription gets together. It is stored before it is
 /// first sent, so every later attempt, on any node, sends the same.
@@ -15,7 +15,7 @@ pub(crate) struct Digest {
     pub(crate) first: Position,
     /// Where the router stood when it closed. Retries and exceptions know the digest by this position.
     pub(crate) through: Position,
-    pub(crate) closed_at: Wall,
+    pub(crate) closed_at: WallTime,
     /// The events that the hook kept out of it when it was delivered, in order.
     pub(crate) withheld: Vec<Position>,
 }
@@ -33,7 +33,7 @@ pub(crate) struct DigestsRecord {
     /// The `first` and `through` of each that has closed and is not settled.
     pub(crate) unsettled: Vec<(Position, Position)>,
     /// None closes before this.
-    pub(crate) rests_until: Option<Wall>,
+    pub(crate) rests_until: Option<WallTime>,
     /// How many have closed since the callback last answered one.
     pub(crate) unanswered: u32,
 }
@@ -43,7 +43,7 @@ pub(crate) struct DigestsRecord {
 pub(crate) struct OpenDigest {
     pub(crate) first: Position,
     /// When its wait is over.
-    pub(crate) due: Wall,
+    pub(crate) due: WallTime,
 }
 
 impl DigestsRecord {

@@ -4,19 +4,19 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AttemptId, Digest, Ending, ExceptionKind, Excerpt, FailedAttempt, Key, LaneRecord, Partition,
+    AttemptId, Digest, EndReason, FailedAttempt, Key, LogPage, MissKind, Partition, QueueRecord,
     Result, Retry, Scan, Stored, pattern,
 };
 use crate::protocol::{Event, Position, Tenant};
 use crate::report::StateFilter;
-use crate::time::{Period, Wall};
+use crate::time::{Period, WallTime};
 
 #[async_trait]
 pub(crate) trait Inspection: Send + Sync + 'static {
-    async fn with_id(&self, sought: Sought) -> Result<Vec<Judged>>;
+    async fn with_id(&self, sought: EventQuery) -> Result<Vec<EventWithRules>>;
     /// Reads the log, and skips erased events. With a `principal`, it also skips most events whose audience lacks that
     /// principal. No index serves that, so keep such a scan short.
-    async fn search_log(&self, scan: Scan, principal: Option<String>) -> Result<Excerpt>;
+    async fn search_log(&self, scan: Scan, principal: Option<String>) -> Result<LogPage>;
     /// The types of the events that a tenant has in the log.
     async fn event_names(&self, tenant: &Tenant) -> Result<Vec<String>>;
     /// Where all of a tenant's events are. `tenant_types` are the types that have tenants now, whose older events
@@ -57,12 +57,15 @@ pub(crate) trait Inspection: Send + Sync + 'static {
         limit: usize,
     ) -> Result<Vec<(KeptDelivery, FailedAttempt)>>;
     /// Of those of these deliveries whose events are kept, and that have no exception.
-    async fn aftermaths(&self, deliveries: Vec<(Key, Position)>) -> Result<Vec<Aftermath>>;
+    async fn delivery_statuses(
+        &self,
+        deliveries: Vec<(Key, Position)>,
+    ) -> Result<Vec<DeliveryStatus>>;
 }
 
 /// Events by their id.
 #[derive(Clone, Debug)]
-pub(crate) struct Sought {
+pub(crate) struct EventQuery {
     pub(crate) id: String,
     pub(crate) name: Option<String>,
     /// Only this tenant's, and those that were published in none.
@@ -99,7 +102,7 @@ pub(super) fn in_audience(principal: String) -> String {
 }
 
 #[derive(Debug)]
-pub(crate) struct Judged {
+pub(crate) struct EventWithRules {
     pub(crate) event: Event,
     /// The hash of the rules that it was judged by, if the store still has them.
     pub(crate) rules: Option<String>,
@@ -123,34 +126,34 @@ pub(crate) struct Search {
 #[derive(Debug)]
 pub(crate) struct Listed {
     pub(crate) stored: Stored,
-    pub(crate) created_at: Wall,
+    pub(crate) created_at: WallTime,
     pub(crate) routed: Position,
-    pub(crate) lane: Option<LaneRecord>,
+    pub(crate) queue: Option<QueueRecord>,
     pub(crate) end: Option<End>,
-    pub(crate) delivered_at: Option<Wall>,
+    pub(crate) delivered_at: Option<WallTime>,
     /// Of the event that was searched by. Where several tenants have one with that id, it is this one's own.
     pub(crate) sought: Option<Position>,
     /// The closed digest whose stretch of the log has that event.
     pub(crate) digest: Option<Digest>,
-    /// For that digest, or else for that event, as are `last_cause` and `shelved`.
-    pub(crate) exception: Option<NotedException>,
+    /// For that digest, or else for that event, as are `last_cause` and `spilled`.
+    pub(crate) miss: Option<SavedMiss>,
     /// Of the latest failed attempt that is kept.
     pub(crate) last_cause: Option<String>,
     /// It counts only if the lane has a shelf. A checkpoint can add rows after the subscription has ended.
-    pub(crate) shelved: Option<Retry>,
+    pub(crate) spilled: Option<Retry>,
 }
 
 #[derive(Debug)]
-pub(crate) struct NotedException {
-    pub(crate) kind: ExceptionKind,
+pub(crate) struct SavedMiss {
+    pub(crate) kind: MissKind,
     pub(crate) cause: String,
-    pub(crate) at: Wall,
+    pub(crate) at: WallTime,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct End {
-    pub(crate) at: Wall,
-    pub(crate) ending: Ending,
+    pub(crate) at: WallTime,
+    pub(crate) end_reason: EndReason,
     /// The head of the log at the time.
     pub(crate) position: Position,
 }
@@ -180,7 +183,7 @@ impl Deliveries {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Order {
     /// The latest events first, from before this position and key.
-    Listing(Position, Key),
+    NewestFirst(Position, Key),
     /// Only live subscriptions', and what was given up longest ago first, so that each gets its turn.
     Resending,
 }
@@ -203,7 +206,7 @@ pub(crate) struct KeptDelivery {
 pub(crate) struct GivenUp {
     pub(crate) delivery: KeptDelivery,
     pub(crate) cause: String,
-    pub(crate) at: Wall,
+    pub(crate) at: WallTime,
     /// Of its subscription.
     pub(crate) has_ended: bool,
     pub(crate) is_suspended: bool,
@@ -211,11 +214,11 @@ pub(crate) struct GivenUp {
 
 /// How far a delivery's subscription had come at the last checkpoint.
 #[derive(Debug)]
-pub(crate) struct Aftermath {
+pub(crate) struct DeliveryStatus {
     pub(crate) delivery: (Key, Position),
-    pub(crate) lane: Option<LaneRecord>,
+    pub(crate) queue: Option<QueueRecord>,
     pub(crate) routed: Position,
     /// It counts only if the lane has a shelf.
-    pub(crate) is_shelved: bool,
+    pub(crate) is_spilled: bool,
     pub(crate) has_ended: bool,
 }

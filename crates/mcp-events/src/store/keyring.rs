@@ -7,7 +7,7 @@
 use async_trait::async_trait;
 
 use super::keys::{MasterKey, open_sealed, seal};
-use super::{Key, OpenError, Result, Terms};
+use super::{Key, OpenError, Result, SubscriptionParams};
 
 const PURPOSE: &str = "earlier keys";
 
@@ -16,7 +16,10 @@ pub(crate) trait Rekeying: Send + Sync + 'static {
     /// Brings this node's key into force, once every live node has it.
     async fn take_up_key(&self) -> Result<KeyState>;
     /// Each comes with the sealed secret that it replaces, and is left out if a refresh has changed that.
-    async fn replace_secrets(&self, resealed: Vec<(Key, Vec<u8>, Terms)>) -> Result<()>;
+    async fn replace_secrets(
+        &self,
+        resealed: Vec<(Key, Vec<u8>, SubscriptionParams)>,
+    ) -> Result<()>;
     async fn finish_resealing(&self) -> Result<()>;
 }
 

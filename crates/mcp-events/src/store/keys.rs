@@ -8,7 +8,7 @@ use aws_lc_rs::{aead, cipher, hmac};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_PAD_INDIFFERENT as BASE64, URL_SAFE_NO_PAD};
 
-use super::{Keyring, Terms};
+use super::{Keyring, SubscriptionParams};
 use crate::crypto;
 use crate::protocol::{Event, Position};
 use crate::webhook::Secret;
@@ -155,15 +155,15 @@ impl Keys {
     }
 
     /// The terms with their secrets sealed again. `None` if they are under this node's own key, or are damaged.
-    pub(crate) fn resealed(&self, mut terms: Terms) -> Option<Terms> {
-        if open_sealed(&self.secrets[0].1, &terms.id, &terms.secret).is_some() {
+    pub(crate) fn resealed(&self, mut params: SubscriptionParams) -> Option<SubscriptionParams> {
+        if open_sealed(&self.secrets[0].1, &params.id, &params.secret).is_some() {
             return None;
         }
-        let previous = terms.previous_secret.as_mut().map(|(sealed, _)| sealed);
-        for sealed in previous.into_iter().chain([&mut terms.secret]) {
-            *sealed = self.seal(&terms.id, &self.unseal(&terms.id, sealed)?);
+        let previous = params.previous_secret.as_mut().map(|(sealed, _)| sealed);
+        for sealed in previous.into_iter().chain([&mut params.secret]) {
+            *sealed = self.seal(&params.id, &self.unseal(&params.id, sealed)?);
         }
-        Some(terms)
+        Some(params)
     }
 
     /// The same on every retry and after a crash, with nothing stored. The time of receipt keeps it

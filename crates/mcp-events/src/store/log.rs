@@ -7,7 +7,7 @@ use tokio::sync::watch;
 
 use super::Result;
 use crate::protocol::{Event, Position, Tenant};
-use crate::time::{Period, Wall};
+use crate::time::{Period, WallTime};
 
 #[async_trait]
 pub(crate) trait Log: Send + Sync + 'static {
@@ -21,9 +21,9 @@ pub(crate) trait Log: Send + Sync + 'static {
     fn head(&self) -> watch::Receiver<Position>;
     /// The latest committed position.
     async fn latest(&self) -> Result<Position>;
-    async fn read(&self, scan: Scan) -> Result<Excerpt>;
+    async fn read(&self, scan: Scan) -> Result<LogPage>;
     /// The events that are still kept at these positions, which must ascend.
-    async fn pick(&self, positions: Vec<Position>) -> Result<Excerpt>;
+    async fn pick(&self, positions: Vec<Position>) -> Result<LogPage>;
     /// An event by its type and id, with its record: the tenant's, or else one of no tenant.
     async fn find(
         &self,
@@ -34,9 +34,9 @@ pub(crate) trait Log: Send + Sync + 'static {
     /// The position through which everything was received before `time`, or else the last that was trimmed.
     ///
     /// An event that was stamped by a clock that ran ahead counts as no younger than the next one.
-    async fn position_before(&self, time: Wall) -> Result<Position>;
+    async fn position_before(&self, time: WallTime) -> Result<Position>;
     /// The position after which a period begins, and its last, which is at most `head`.
-    async fn stretch(&self, period: Period, head: Position) -> Result<(Position, Position)> {
+    async fn range_of(&self, period: Period, head: Position) -> Result<(Position, Position)> {
         let after = match period.since {
             Some(since) => self.position_before(since).await?,
             None => Position::START,
@@ -51,7 +51,7 @@ pub(crate) trait Log: Send + Sync + 'static {
         Ok((after, through.min(head)))
     }
     /// One small step of retention.
-    async fn trim(&self, before: Wall) -> Result<Trimmed>;
+    async fn trim(&self, before: WallTime) -> Result<Trimmed>;
 }
 
 #[derive(Debug)]
@@ -127,7 +127,7 @@ impl Scan {
 }
 
 #[derive(Debug)]
-pub(crate) struct Excerpt {
+pub(crate) struct LogPage {
     pub(crate) events: Vec<Event>,
     /// Whether it may have stopped short of what was asked for.
     pub(crate) cut: bool,
@@ -135,7 +135,7 @@ pub(crate) struct Excerpt {
     pub(crate) trimmed: Position,
 }
 
-impl Excerpt {
+impl LogPage {
     /// An excerpt stops once it holds this much data.
     pub(crate) const MAX_BYTES: usize = 1 << 20;
 

@@ -1,5 +1,5 @@
 //! What is kept, behind a trait for each job: the [`Log`], the [`Subscriptions`], the [`Progress`] of
-//! delivery, an operator's [`Inspection`] and [`Erasing`] of all three, [`Noting`] for looking back,
+//! delivery, an operator's [`Inspection`] and [`Erasing`] of all three, [`DiagnosticsStore`] for looking back,
 //! [`Polling`] and [`Rekeying`]. A store for several nodes is also [`Shared`].
 //!
 //! Each write is one transaction, durable before it returns. If its future is dropped, it may or may not
@@ -9,21 +9,21 @@
 
 #[cfg(test)]
 mod contract;
+mod diagnostics;
 mod digest;
 mod erasing;
 mod error;
 mod inspection;
 mod keyring;
 mod keys;
-mod lane;
 mod log;
 mod migration;
-mod notes;
 mod pattern;
 mod polling;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod progress;
+mod queue;
 #[cfg_attr(
     not(feature = "postgres"),
     allow(dead_code, reason = "only PostgreSQL is shared")
@@ -36,23 +36,23 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+pub(crate) use self::diagnostics::{
+    AttemptId, DiagnosticsBatch, DiagnosticsStore, FailedAttempt, RefusalQuery, RefusalRow,
+    SourceRecord,
+};
 pub(crate) use self::digest::{Digest, DigestsRecord, OpenDigest};
 pub(crate) use self::erasing::Erasing;
 pub use self::error::OpenError;
 pub(crate) use self::error::StoreError;
 pub(crate) use self::inspection::{
-    Aftermath, Deliveries, End, GivenUp, Inspection, Judged, KeptDelivery, Listed, NotedException,
-    Order, Search, Sought,
+    Deliveries, DeliveryStatus, End, EventQuery, EventWithRules, GivenUp, Inspection, KeptDelivery,
+    Listed, Order, SavedMiss, Search,
 };
 pub(crate) use self::keyring::{GivenKeys, KeyState, Rekeying};
 use self::keyring::{KeyRecords, Keyring};
 pub(crate) use self::keys::Keys;
 use self::keys::MasterKey;
-pub(crate) use self::lane::{Health, LaneRecord, Retry, Shelf};
-pub(crate) use self::log::{Appended, Excerpt, Log, Partition, Scan, Scope, Trimmed, Unstored};
-pub(crate) use self::notes::{
-    AttemptId, FailedAttempt, Notes, Noting, RefusalQuery, RefusalRow, SourceRecord,
-};
+pub(crate) use self::log::{Appended, Log, LogPage, Partition, Scan, Scope, Trimmed, Unstored};
 pub(crate) use self::polling::Polling;
 pub use self::polling::{Seen, SeenChange};
 #[cfg(all(fuzzing, feature = "postgres"))]
@@ -60,13 +60,14 @@ pub(crate) use self::postgres::fuzz_url;
 #[cfg(feature = "postgres")]
 pub use self::postgres::{install_schema, migrate};
 pub(crate) use self::progress::{
-    Checkpoint, Exception, ExceptionKind, Progress, ShelfPage, ShelfQuery,
+    Checkpoint, MissKind, MissedDelivery, Progress, SpillPage, SpillQuery,
 };
+pub(crate) use self::queue::{Health, QueueRecord, Retry, Spill};
 pub(crate) use self::shared::{Addressees, LEASE, Lease, MessageId, Shared};
 pub use self::sqlite::backup;
 pub(crate) use self::subscriptions::{
-    Allowance, Change, Ending, Grant, Granted, InForce, Key, RequestNumber, Saved, Shard, Stored,
-    Subscriptions, Terms, Whose,
+    AccountFilter, Allowance, Change, EndReason, Grant, Granted, InForce, Key, RequestNumber,
+    Saved, Shard, Stored, SubscriptionParams, Subscriptions,
 };
 use crate::protocol::Tenant;
 
@@ -79,7 +80,7 @@ pub(crate) type Result<T> = std::result::Result<T, StoreError>;
 
 #[async_trait]
 pub(crate) trait Store:
-    Log + Subscriptions + Progress + Inspection + Noting + Polling + Erasing + Rekeying
+    Log + Subscriptions + Progress + Inspection + DiagnosticsStore + Polling + Erasing + Rekeying
 {
     /// Fails while the store cannot take writes.
     async fn check(&self) -> Result<()>;

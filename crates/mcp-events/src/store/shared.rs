@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::Value;
 
-use super::{Change, Key, LaneRecord, Result, Saved, Shard};
+use super::{Change, Key, QueueRecord, Result, Saved, Shard};
 use crate::protocol::Position;
 
 /// A node that has not renewed its leases for this long loses them.
@@ -21,7 +21,7 @@ pub(crate) trait Shared: Send + Sync + 'static {
     /// A shard's live subscriptions.
     async fn load(&self, shard: Shard) -> Result<Vec<Saved>>;
     /// A subscription's lane and its shard's position, as of the last checkpoint.
-    async fn saved_progress(&self, key: Key) -> Result<(Position, Option<LaneRecord>)>;
+    async fn saved_progress(&self, key: Key) -> Result<(Position, Option<QueueRecord>)>;
 
     /// The oldest messages for this node and these shards. It also brings the store's `head` up to date.
     async fn inbox(&self, shards: &[Shard]) -> Result<Inbox>;

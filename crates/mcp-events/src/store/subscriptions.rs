@@ -6,16 +6,16 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{LaneRecord, Result};
+use super::{QueueRecord, Result};
 use crate::catalog::Catalog;
 use crate::protocol::{Dialect, Error, Missing, Position, Tenant};
-use crate::time::Wall;
+use crate::time::WallTime;
 
 #[async_trait]
 pub(crate) trait Subscriptions: Send + Sync + 'static {
     /// A number that is higher than that of every subscribe request that has begun, on any node.
     async fn number_request(&self) -> Result<RequestNumber>;
-    async fn live(&self, id: &str, now: Wall) -> Result<Option<Stored>>;
+    async fn live(&self, id: &str, now: WallTime) -> Result<Option<Stored>>;
     async fn allowance(
         &self,
         principal: &str,
@@ -24,17 +24,26 @@ pub(crate) trait Subscriptions: Send + Sync + 'static {
     ) -> Result<Allowance>;
     /// Refreshes the live subscription with this id, or else starts one if the principal has fewer than `cap`
     /// in its tenant.
-    async fn grant(&self, grant: Grant, cap: usize, now: Wall) -> Result<Granted>;
+    async fn grant(&self, grant: Grant, cap: usize, now: WallTime) -> Result<Granted>;
     /// A page of the subscriptions that have not ended, by key.
-    async fn unended(&self, whose: &Whose, after: Key, limit: usize) -> Result<Vec<Stored>>;
+    async fn unended(
+        &self,
+        accounts: &AccountFilter,
+        after: Key,
+        limit: usize,
+    ) -> Result<Vec<Stored>>;
     async fn set_scopes(&self, changes: Vec<(Key, Vec<String>)>) -> Result<()>;
     /// Returns those that had not ended before, as they were. Those that are to get a `terminated` envelope keep
     /// their secrets until it is settled.
-    async fn end(&self, endings: Vec<(Key, Ending)>, now: Wall) -> Result<Vec<(Stored, Ending)>>;
+    async fn end(
+        &self,
+        endings: Vec<(Key, EndReason)>,
+        now: WallTime,
+    ) -> Result<Vec<(Stored, EndReason)>>;
     /// Takes over some of the ended subscriptions whose envelope was left unsettled by a node that is gone.
-    async fn adopt_envelopes(&self) -> Result<Vec<(Stored, Ending)>>;
+    async fn adopt_envelopes(&self) -> Result<Vec<(Stored, EndReason)>>;
     /// Ends some of the subscriptions whose time is up.
-    async fn expire(&self, now: Wall) -> Result<Vec<Key>>;
+    async fn expire(&self, now: WallTime) -> Result<Vec<Key>>;
 
     /// The payload schemas that the live subscriptions were made under, by event type.
     async fn payload_schemas(&self) -> Result<HashMap<String, Value>>;
@@ -66,14 +75,14 @@ pub(crate) struct RequestNumber(pub(super) i64);
 
 /// Whose subscriptions are meant. `None` is any.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Whose {
+pub(crate) struct AccountFilter {
     pub(crate) principal: Option<String>,
     pub(crate) tenant: Option<Tenant>,
 }
 
 /// What a subscribe request settles.
 #[derive(Clone, Debug)]
-pub(crate) struct Terms {
+pub(crate) struct SubscriptionParams {
     pub(crate) id: String,
     pub(crate) principal: String,
     pub(crate) tenant: Option<Tenant>,
@@ -86,12 +95,12 @@ pub(crate) struct Terms {
     /// Sealed, as is the previous one.
     pub(crate) secret: Vec<u8>,
     /// The secret that was replaced, and until when it signs too.
-    pub(crate) previous_secret: Option<(Vec<u8>, Wall)>,
-    pub(crate) expires_at: Option<Wall>,
+    pub(crate) previous_secret: Option<(Vec<u8>, WallTime)>,
+    pub(crate) expires_at: Option<WallTime>,
 }
 
-impl Terms {
-    pub(crate) fn has_expired(&self, now: Wall) -> bool {
+impl SubscriptionParams {
+    pub(crate) fn has_expired(&self, now: WallTime) -> bool {
         self.expires_at.is_some_and(|at| at <= now)
     }
 }
@@ -101,7 +110,7 @@ pub(crate) struct Stored {
     pub(crate) key: Key,
     /// Delivery covers the positions after this one.
     pub(crate) start: Position,
-    pub(crate) terms: Terms,
+    pub(crate) params: SubscriptionParams,
 }
 
 /// A live subscription, with its lane unless that is level with the router.
@@ -109,7 +118,7 @@ pub(crate) struct Stored {
 pub(crate) struct Saved {
     pub(crate) stored: Stored,
     /// A node that delivers to it already knows better, and does not look at this.
-    pub(crate) lane: Option<LaneRecord>,
+    pub(crate) queue: Option<QueueRecord>,
 }
 
 /// What has happened to a subscription in the store, and must now happen in the node that delivers to it.
@@ -130,13 +139,13 @@ pub(crate) struct Allowance {
     /// How many live subscriptions the principal has in this tenant.
     pub(crate) count: usize,
     /// When this principal's callback last passed verification.
-    pub(crate) verified_at: Option<Wall>,
+    pub(crate) verified_at: Option<WallTime>,
 }
 
 #[derive(Debug)]
 pub(crate) struct Grant {
     pub(crate) request: RequestNumber,
-    pub(crate) terms: Terms,
+    pub(crate) params: SubscriptionParams,
     /// Where a new subscription starts.
     pub(crate) start: Position,
     /// Whether the callback has just passed verification.
@@ -159,7 +168,7 @@ pub(crate) enum Granted {
 /// Why a subscription ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Ending {
+pub(crate) enum EndReason {
     Unsubscribed,
     Expired,
     Revoked,
@@ -170,7 +179,7 @@ pub(crate) enum Ending {
     Abandoned,
 }
 
-impl Ending {
+impl EndReason {
     /// Whether a subscriber that knows envelopes gets one. It knows of the others by itself.
     pub(crate) fn is_announced(self) -> bool {
         self.error().is_some()
@@ -207,11 +216,11 @@ pub(crate) struct InForce {
 
 impl InForce {
     pub(crate) fn all_of(catalog: &Catalog) -> Vec<Self> {
-        let in_force = catalog.published().map(|listing| Self {
-            name: listing.name.clone(),
-            payload_schema: listing.payload_schema.to_string(),
-            rules: listing.rules_hash(),
-            tenant: listing.tenant_field().cloned(),
+        let in_force = catalog.published().map(|event_type| Self {
+            name: event_type.name.clone(),
+            payload_schema: event_type.payload_schema.to_string(),
+            rules: event_type.rules_hash(),
+            tenant: event_type.tenant_field().cloned(),
         });
         in_force.collect()
     }

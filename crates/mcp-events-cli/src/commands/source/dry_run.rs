@@ -1,9 +1,9 @@
 //! `mcp-events source dry-run`
 
 use mcp_events_server::config::Outline;
-use mcp_events_server::poll::{Answer, Asker, Upstream, Validators};
+use mcp_events_server::poll::{Answer, Fetcher, Upstream, Validators};
 use mcp_events_sources::changes::{self, Entry, Listing};
-use mcp_events_sources::{Recipe, Source, Target};
+use mcp_events_sources::{PollConfig, Source, Target};
 use mcp_events_util::exit::{Failure, Result};
 use mcp_events_util::json::one_line;
 use mcp_events_util::terminal::{plain, say};
@@ -39,8 +39,13 @@ impl DryRun {
         let Outline {
             sources, upstream, ..
         } = Outline::with_polls(&self.config.path)?;
-        let polled = Vec::from_iter(sources.iter().filter_map(|it| Some((it, it.recipe()?))));
-        let Some(&(source, recipe)) = polled.iter().find(|(source, _)| source.name == self.name)
+        let polled = Vec::from_iter(
+            sources
+                .iter()
+                .filter_map(|it| Some((it, it.poll_config()?))),
+        );
+        let Some(&(source, poll_config)) =
+            polled.iter().find(|(source, _)| source.name == self.name)
         else {
             let names = Vec::from_iter(polled.iter().map(|(source, _)| &source.name));
             return Err(Failure::usage(format!(
@@ -50,19 +55,23 @@ impl DryRun {
         };
 
         let (stop, tasks) = (stop_on_signal()?, TaskTracker::new());
-        let upstream =
-            upstream.filter(|_| matches!(recipe.target, Target::Tool { .. } | Target::Resource(_)));
-        let mut asker = Asker::new(
-            recipe,
+        let upstream = upstream.filter(|_| {
+            matches!(
+                poll_config.target,
+                Target::Tool { .. } | Target::Resource(_)
+            )
+        });
+        let mut fetcher = Fetcher::new(
+            poll_config,
             upstream.map(|it| Upstream::start(&it, &stop, &tasks)),
         );
         let answer = stop
-            .run_until_cancelled(asker.ask(&Validators::default()))
+            .run_until_cancelled(fetcher.ask(&Validators::default()))
             .await;
         stop.cancel();
         tasks.close();
         tasks.wait().await;
-        let failed = |cause: String| asker.mask.failure(format!("the poll failed: {cause}"));
+        let failed = |cause: String| fetcher.mask.failure(format!("the poll failed: {cause}"));
         let Some(Answer::New { body, .. }) =
             answer.transpose().map_err(|fault| failed(fault.cause))?
         else {
@@ -70,13 +79,13 @@ impl DryRun {
         };
         self.print(
             source,
-            recipe,
-            &changes::list(source, recipe, &body, &asker.mask).map_err(failed)?,
+            poll_config,
+            &changes::list(source, poll_config, &body, &fetcher.mask).map_err(failed)?,
         )
     }
 
-    fn print(&self, source: &Source, recipe: &Recipe, listing: &Listing) -> Result {
-        let is_list = changes::is_list(source, recipe);
+    fn print(&self, source: &Source, poll_config: &PollConfig, listing: &Listing) -> Result {
+        let is_list = changes::is_list(source, poll_config);
         let kinds = if is_list {
             &["added", "changed"][..]
         } else {

@@ -227,7 +227,7 @@ async fn an_unsent_gap_envelope_goes_out_after_a_restart() {
     receiver.on_request(Reply::accept);
     server.launch().await;
     assert!(receiver.envelope("gap").await.is_signed_with(SECRET));
-    let unsent = r#"lanes WHERE lane LIKE '%"gap_unsent":true%'"#;
+    let unsent = r#"queues WHERE queue LIKE '%"gap_unsent":true%'"#;
     eventually("it to be settled", async || {
         (server.rows(unsent).await == 0).then_some(())
     })

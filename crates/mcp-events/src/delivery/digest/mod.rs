@@ -17,13 +17,13 @@ use tokio::sync::mpsc;
 
 use self::tally::Sighting;
 pub(crate) use self::tally::Tally;
-use super::scheduler::{Attempted, Errand};
+use super::scheduler::{Attempted, Command};
 use super::{Dispatcher, Found, Subscription, Unread};
-use crate::access::{Asker, Guard, Outage, Selection, Verdict, left_to_hook};
+use crate::access::{Guard, Outage, Requester, Selection, Verdict, left_to_hook};
 use crate::catalog::{Access, MAX_LISTED};
 use crate::fair::{Gate, Turns};
 use crate::protocol::{Event, Position};
-use crate::store::{Ending, Store, StoreError};
+use crate::store::{EndReason, Store, StoreError};
 use crate::task::Tasks;
 
 /// Reads of the store that tallies have out at once. The router's reads wait behind no more than these.
@@ -61,7 +61,7 @@ pub(super) struct Counting<'a> {
     pub(super) through: Position,
     /// If the lane remembers them.
     pub(super) matches: Option<Arc<[Position]>>,
-    pub(super) asker: Asker,
+    pub(super) requester: Requester,
 }
 
 impl Digester {
@@ -84,8 +84,8 @@ impl Digester {
         let pass = self.reads.enter(subscription.owner()).await;
         let digest = self.store.digest(subscription.key, through).await?;
         drop(pass);
-        let listing = &subscription.selection.listing;
-        let mut tally = Tally::new(digest.ok_or(Attempted::Trimmed)?, listing.clone());
+        let event_type = &subscription.selection.event_type;
+        let mut tally = Tally::new(digest.ok_or(Attempted::Trimmed)?, event_type.clone());
 
         // Unless each payload has a say, only the first event and the newest need be read.
         let (mut unread, mut unlisted) = (VecDeque::new(), 0);
@@ -120,7 +120,7 @@ impl Digester {
             entries.extend(self.read_some(&mut unread).await?.iter().map(tally::entry));
         }
         let tenant = selection
-            .listing
+            .event_type
             .tenant
             .as_ref()
             .and(selection.caller.account().tenant.clone());
@@ -153,7 +153,7 @@ impl Digester {
                         let key = counting.subscription.key;
                         counting
                             .dispatcher
-                            .update(|scheduler, _| scheduler.end_soon(key, Ending::Revoked));
+                            .update(|scheduler, _| scheduler.end_soon(key, EndReason::Revoked));
                         return Err(Attempted::Postponed);
                     }
                 }
@@ -166,11 +166,11 @@ impl Digester {
     async fn read_some(&self, unread: &mut VecDeque<Position>) -> Result<Vec<Event>, StoreError> {
         let positions: Vec<_> = unread.iter().take(CHUNK).copied().collect();
         let last = positions.last().copied().unwrap_or(Position::MAX);
-        let mut excerpt = self.store.pick(positions).await?;
-        let reached = excerpt.reached(last);
+        let mut log_page = self.store.pick(positions).await?;
+        let reached = log_page.reached(last);
         unread.drain(..unread.partition_point(|&position| position <= reached));
-        excerpt.events.retain(|event| !event.is_erased());
-        Ok(excerpt.events)
+        log_page.events.retain(|event| !event.is_erased());
+        Ok(log_page.events)
     }
 
     /// What is needed of each event, with the resource to ask the hook about if that has a say.
@@ -179,7 +179,7 @@ impl Digester {
         selection: &Selection,
         events: Vec<Event>,
     ) -> Vec<(Sighting, Option<String>)> {
-        let latest_by = selection.listing.latest_by_fields();
+        let latest_by = selection.event_type.latest_by_fields();
         let (mut sightings, mut parsed) = (Vec::new(), 0);
         for event in events {
             if !needs_payloads(selection) {
@@ -214,7 +214,7 @@ impl Digester {
             for resource in together {
                 questions.push(
                     self.guard
-                        .judge_resource(selection, resource, counting.asker),
+                        .judge_resource(selection, resource, counting.requester),
                 );
             }
             verdicts.extend(try_join_all(questions).await?);
@@ -238,7 +238,7 @@ impl Counting<'_> {
             return Err(Attempted::Postponed);
         }
         let (reply, mut replies) = mpsc::unbounded_channel();
-        self.dispatcher.run(Errand::ReadForDigest(DigestRead {
+        self.dispatcher.run(Command::ReadForDigest(DigestRead {
             subscription: self.subscription.clone(),
             unread: Unread {
                 after,
@@ -253,8 +253,8 @@ impl Counting<'_> {
 }
 
 fn needs_payloads(selection: &Selection) -> bool {
-    let listing = &selection.listing;
-    matches!(listing.access, Access::Hook { .. }) || !listing.latest_by_fields().is_empty()
+    let event_type = &selection.event_type;
+    matches!(event_type.access, Access::Hook { .. }) || !event_type.latest_by_fields().is_empty()
 }
 
 impl From<StoreError> for Attempted {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::catalog::{Listing, MAX_LISTED, digest_entry_start};
+use crate::catalog::{CompiledType, MAX_LISTED, digest_entry_start};
 use crate::crypto;
 use crate::protocol::{Event, Position, json};
 use crate::store::Digest;
-use crate::time::Wall;
+use crate::time::WallTime;
 use crate::webhook::MAX_BODY;
 
 /// The bytes for listed events. The rest of a webhook takes under 500, with the longest name.
@@ -21,10 +21,10 @@ const FRAME: usize = r#"{"eventId":"","timestamp":"","data":},"#.len();
 pub(crate) struct Tally {
     pub(crate) digest: Digest,
     /// The digest's event type, as it was when the events were judged.
-    pub(in crate::delivery) listing: Arc<Listing>,
+    pub(in crate::delivery) event_type: Arc<CompiledType>,
     count: usize,
-    from: Wall,
-    to: Wall,
+    from: WallTime,
+    to: WallTime,
     /// Oldest first.
     listed: VecDeque<Sighting>,
     is_truncated: bool,
@@ -34,7 +34,7 @@ pub(crate) struct Tally {
 #[derive(Debug)]
 pub(super) struct Sighting {
     pub(super) position: Position,
-    stored_at: Wall,
+    stored_at: WallTime,
     /// Its bytes in the list.
     size: usize,
     /// A hash of its `latest_by` fields. `None` if it has none of them, and so replaces no other event.
@@ -55,14 +55,14 @@ impl Sighting {
 }
 
 impl Tally {
-    pub(in crate::delivery) fn new(mut digest: Digest, listing: Arc<Listing>) -> Self {
+    pub(in crate::delivery) fn new(mut digest: Digest, event_type: Arc<CompiledType>) -> Self {
         digest.withheld.clear();
         Self {
             digest,
-            listing,
+            event_type,
             count: 0,
-            from: Wall::EPOCH,
-            to: Wall::EPOCH,
+            from: WallTime::EPOCH,
+            to: WallTime::EPOCH,
             listed: VecDeque::new(),
             is_truncated: false,
         }
@@ -141,7 +141,7 @@ impl Tally {
         Event {
             position: *through,
             id: id.clone(),
-            name: self.listing.name.clone(),
+            name: self.event_type.name.clone(),
             tenant: None,
             timestamp: closed_at.rfc3339(),
             data,
@@ -175,15 +175,15 @@ mod tests {
     fn webhook(payloads: impl IntoIterator<Item = Value>, latest_by: &[String]) -> String {
         let name = "n".repeat(121);
         let catalog = Catalog::new([EventType::new(&name, Access::Authenticated).digest(true)]);
-        let listing = catalog.unwrap().iter().last().unwrap().clone();
+        let event_type = catalog.unwrap().iter().last().unwrap().clone();
         let digest = Digest {
             id: format!("dig_{}", "0".repeat(32)),
             first: Position(1),
             through: Position::MAX,
-            closed_at: Wall::EPOCH,
+            closed_at: WallTime::EPOCH,
             withheld: Vec::new(),
         };
-        let (mut tally, mut events) = (Tally::new(digest, listing), Vec::new());
+        let (mut tally, mut events) = (Tally::new(digest, event_type), Vec::new());
         for (position, payload) in (1..).zip(payloads) {
             let event = Event::example(position, &name, &payload);
             tally.add(Sighting::of(&event, &payload, latest_by));

@@ -4,21 +4,21 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Scheduler;
-use super::backlog::Turn;
-use super::lanes::LaneId;
+use super::backlog::PickedDelivery;
 use super::policy::{Attempted, Fate};
+use super::queues::QueueId;
 use super::slots::Slot;
 use crate::delivery::Subscription;
 use crate::delivery::digest::Tally;
 use crate::protocol::Position;
-use crate::store::{Exception, ExceptionKind, Key};
+use crate::store::{Key, MissKind, MissedDelivery};
 use crate::time::Now;
 
 /// One attempt to make. It must come back to [`Scheduler::settle`].
 #[derive(Debug)]
 pub(crate) struct Ticket {
     pub(crate) subscription: Arc<Subscription>,
-    pub(crate) turn: Turn,
+    pub(crate) picked: PickedDelivery,
     pub(crate) watermark: Position,
     /// False if the match was made under other filters or access rules, or may have been.
     pub(crate) is_matched: bool,
@@ -28,7 +28,7 @@ pub(crate) struct Ticket {
     pub(crate) digest: Option<DigestTicket>,
     /// `None` once it has been given back.
     slot: Option<Slot>,
-    lane: LaneId,
+    queue: QueueId,
 }
 
 impl Ticket {
@@ -49,7 +49,7 @@ pub(crate) struct DigestTicket {
 impl Scheduler {
     /// The next attempt that may start.
     pub(crate) fn next_ticket(&mut self, now: Now) -> Option<Ticket> {
-        while let Some(key) = self.lanes.pop_due(now.steady) {
+        while let Some(key) = self.queues.pop_due(now.steady) {
             self.wake(key, now);
         }
         loop {
@@ -74,28 +74,28 @@ impl Scheduler {
         if let Some(slot) = &ticket.slot {
             self.slots.connected(slot);
         }
-        self.live(ticket.lane.key, now).is_some()
+        self.live(ticket.queue.key, now).is_some()
     }
 
     /// Frees a ticket's slot while the hook is asked. Nothing may be sent under that ticket afterwards.
-    pub(crate) fn turn_to_hook(&mut self, ticket: &mut Ticket, now: Now) {
+    pub(crate) fn wait_for_hook(&mut self, ticket: &mut Ticket, now: Now) {
         let Some(slot) = ticket.slot.take() else {
             return;
         };
         self.slots.release(slot, true, now.steady);
-        match self.lanes.find(ticket.lane) {
-            Some(lane) => lane.flight.turn_to_hook(),
-            None => self.drained_one(ticket.lane.key),
+        match self.queues.find(ticket.queue) {
+            Some(queue) => queue.in_flight.wait_for_hook(),
+            None => self.drained_one(ticket.queue.key),
         }
-        self.wake(ticket.lane.key, now);
+        self.wake(ticket.queue.key, now);
     }
 
     /// `None` if the subscription ended meanwhile.
     pub(crate) fn settle(&mut self, ticket: Ticket, outcome: &Attempted, now: Now) -> Option<Fate> {
         let Ticket {
-            turn,
+            picked,
             slot,
-            lane: id,
+            queue: id,
             digest,
             ..
         } = ticket;
@@ -104,18 +104,18 @@ impl Scheduler {
             self.slots
                 .release(slot, matches!(outcome, Attempted::Delivered), now.steady);
         }
-        let Some(lane) = self.lanes.find(id) else {
+        let Some(queue) = self.queues.find(id) else {
             if held_since.is_some() {
                 self.drained_one(id.key);
             }
             return None;
         };
-        lane.flight.end(held_since.is_some());
+        queue.in_flight.end(held_since.is_some());
         let took = held_since.map_or(Duration::ZERO, |since: Instant| {
             now.steady.saturating_duration_since(since)
         });
-        let fate = lane.settle(turn, outcome, took, &self.policy, self.random.f64(), now);
-        if let Some((digests, tally)) = lane.digests.as_mut().zip(digest.and_then(|it| it.tally)) {
+        let fate = queue.settle(picked, outcome, took, &self.policy, self.random.f64(), now);
+        if let Some((digests, tally)) = queue.digests.as_mut().zip(digest.and_then(|it| it.tally)) {
             match outcome {
                 Attempted::Cleared => digests.tally = Some(tally),
                 Attempted::Delivered if !tally.digest.withheld.is_empty() => {
@@ -126,24 +126,24 @@ impl Scheduler {
         }
 
         let mut except = |kind, cause: &str| {
-            let exception = Exception {
+            let miss = MissedDelivery {
                 key: id.key,
-                position: turn.position,
+                position: picked.position,
                 kind,
                 cause: cause.into(),
                 at: now.wall,
             };
-            self.unsaved.exceptions.push(exception);
+            self.unsaved.missed.push(miss);
         };
         match (outcome, fate) {
             (Attempted::Failed { failure, .. } | Attempted::Refused(failure), Fate::GivenUp) => {
-                except(ExceptionKind::GivenUp, &failure.cause);
+                except(MissKind::GivenUp, &failure.cause);
             }
             (Attempted::Withheld, _) => except(
-                ExceptionKind::Withheld,
+                MissKind::Withheld,
                 "the subscriber was not allowed to see it",
             ),
-            (Attempted::Trimmed, _) => self.note_gap(id.key),
+            (Attempted::Trimmed, _) => self.record_gap(id.key),
             _ => {}
         }
         self.wake(id.key, now);
@@ -152,26 +152,27 @@ impl Scheduler {
 
     /// Gives the slot back if the lane has closed, or now wants another class.
     fn start(&mut self, slot: Slot, key: Key, now: Now) -> Option<Ticket> {
-        let open = self.lanes.called(key, slot.class);
-        let open = open.filter(|open| open.lane.wanted_attempt(now.steady) == Some(slot.class));
-        let Some((turn, open)) = open.and_then(|open| Some((open.lane.begin(now.steady)?, open)))
+        let open = self.queues.called(key, slot.class);
+        let open = open.filter(|open| open.queue.wanted_attempt(now.steady) == Some(slot.class));
+        let Some((picked, open)) =
+            open.and_then(|open| Some((open.queue.begin(now.steady)?, open)))
         else {
             self.slots.release(slot, false, now.steady);
             return None;
         };
         Some(Ticket {
-            subscription: open.lane.subscription.clone(),
-            turn,
-            digest: open.lane.digests.as_mut().map(|digests| DigestTicket {
-                matches: digests.matches(turn.position),
+            subscription: open.queue.subscription.clone(),
+            picked,
+            digest: open.queue.digests.as_mut().map(|digests| DigestTicket {
+                matches: digests.matches(picked.position),
                 tally: digests.tally.take(),
             }),
-            watermark: open.lane.watermark().unwrap_or(turn.position.previous()),
-            lane: open.id,
+            watermark: open.queue.watermark().unwrap_or(picked.position.previous()),
+            queue: open.id,
             is_matched: self
                 .entries
                 .get(&key)
-                .is_some_and(|entry| turn.position > entry.selected_at),
+                .is_some_and(|entry| picked.position > entry.selected_at),
             is_live: self.live(key, now).is_some(),
             slot: Some(slot),
         })

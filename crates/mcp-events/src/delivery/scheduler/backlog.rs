@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use crate::delivery::{Found, Matches};
 use crate::protocol::Position;
-use crate::store::{LaneRecord, Retry, Shelf, ShelfPage};
-use crate::time::{Now, Wall};
+use crate::store::{QueueRecord, Retry, Spill, SpillPage};
+use crate::time::{Now, WallTime};
 
 /// Retries that stay in memory, and so in each checkpoint's record, however far off they are.
 const KEPT: usize = 256;
@@ -35,9 +35,9 @@ pub(super) struct Backlog {
     /// Positions that were begun while earlier ones were untried. A read of the log must pass over them.
     ahead: BTreeSet<Position>,
     /// With the deadline for its first retry.
-    shelf: Option<(Shelf, Instant)>,
+    spill: Option<(Spill, Instant)>,
     /// Retention has removed part of the shelf, so what is known of the rest is only a bound.
-    is_shelf_stale: bool,
+    is_spill_stale: bool,
 }
 
 #[derive(Debug, Default)]
@@ -58,7 +58,7 @@ pub(super) enum Pick {
 
 /// A delivery that has been put in flight.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Turn {
+pub(crate) struct PickedDelivery {
     pub(crate) position: Position,
     /// Attempts made before this one.
     pub(crate) spent: u32,
@@ -69,7 +69,7 @@ pub(crate) struct Turn {
 impl Backlog {
     /// `clock` is the moment that the record's waits count from, and `longest` is the longest wait.
     pub(super) fn restore(
-        record: &LaneRecord,
+        record: &QueueRecord,
         routed: Position,
         longest: Duration,
         clock: Now,
@@ -77,9 +77,9 @@ impl Backlog {
         let mut backlog = Self {
             untried: Matches::between(record.resume_after.unwrap_or(routed), routed),
             ahead: record.ahead.iter().copied().collect(),
-            shelf: record
-                .shelf
-                .map(|shelf| (shelf, clock.deadline(shelf.next_due, longest))),
+            spill: record
+                .spill
+                .map(|spill| (spill, clock.deadline(spill.next_due, longest))),
             ..Self::default()
         };
         for retry in &record.pending {
@@ -93,19 +93,19 @@ impl Backlog {
     }
 
     /// Its part of a lane's record. A delivery in flight is due at once.
-    pub(super) fn record(&self, routed: Position, clock: Now) -> LaneRecord {
+    pub(super) fn record(&self, routed: Position, clock: Now) -> QueueRecord {
         let retry = |(&position, begun): (&Position, &Begun)| Retry {
             position,
             attempts: begun.attempts,
             due: begun.due.map_or(clock.wall, |due| clock.wall_at(due)),
         };
-        let shelf = self.shelf.map(|(shelf, _)| shelf);
-        LaneRecord {
-            resume_after: self.untried.resume_after().or(shelf.map(|_| routed)),
+        let spill = self.spill.map(|(spill, _)| spill);
+        QueueRecord {
+            resume_after: self.untried.resume_after().or(spill.map(|_| routed)),
             pending: self.begun.iter().map(retry).collect(),
             ahead: self.ahead.iter().copied().collect(),
-            shelf,
-            ..LaneRecord::default()
+            spill,
+            ..QueueRecord::default()
         }
     }
 
@@ -115,8 +115,8 @@ impl Backlog {
             .begun
             .first_key_value()
             .map(|(position, _)| position.previous());
-        let shelved = self.shelf.map(|(shelf, _)| shelf.lowest.previous());
-        [begun, shelved, self.untried.resume_after()]
+        let spilled = self.spill.map(|(spill, _)| spill.lowest.previous());
+        [begun, spilled, self.untried.resume_after()]
             .into_iter()
             .flatten()
             .min()
@@ -143,7 +143,7 @@ impl Backlog {
         self.retries.first().map(|&(due, _)| due)
     }
 
-    pub(super) fn begin(&mut self, pick: Pick) -> Option<Turn> {
+    pub(super) fn begin(&mut self, pick: Pick) -> Option<PickedDelivery> {
         let (position, cleared_at) = match pick {
             Pick::Cleared => self
                 .cleared
@@ -159,7 +159,7 @@ impl Backlog {
         self.forget_passed();
         let begun = self.begun.entry(position).or_default();
         begun.due = None;
-        Some(Turn {
+        Some(PickedDelivery {
             position,
             spent: begun.attempts,
             cleared_at,
@@ -232,13 +232,13 @@ impl Backlog {
                 .due
                 .is_some_and(|due| self.retries.remove(&(due, position)));
         }
-        if let Some((shelf, _)) = self
-            .shelf
+        if let Some((spill, _)) = self
+            .spill
             .as_mut()
-            .filter(|(shelf, _)| shelf.lowest <= trimmed)
+            .filter(|(spill, _)| spill.lowest <= trimmed)
         {
-            shelf.lowest = trimmed.next();
-            self.is_shelf_stale = true;
+            spill.lowest = trimmed.next();
+            self.is_spill_stale = true;
             lost = true;
         }
         self.forget_passed();
@@ -246,8 +246,8 @@ impl Backlog {
     }
 
     /// Moves the retries that are past the bound to the shelf, and returns them for the store.
-    pub(super) fn shelve(&mut self, clock: Now) -> Vec<Retry> {
-        let mut shelved = Vec::new();
+    pub(super) fn spill_retries(&mut self, clock: Now) -> Vec<Retry> {
+        let mut spilled = Vec::new();
         while let Some(&(due, position)) = self.retries.last() {
             let kept = if due <= clock.steady + SOON {
                 KEPT_IF_SOON
@@ -268,25 +268,25 @@ impl Backlog {
                 due: clock.wall_at(due),
             };
             let first = (
-                Shelf {
+                Spill {
                     lowest: position,
                     next_due: retry.due,
                 },
                 due,
             );
-            let (shelf, deadline) = self.shelf.get_or_insert(first);
-            shelf.lowest = shelf.lowest.min(position);
-            shelf.next_due = shelf.next_due.min(retry.due);
+            let (spill, deadline) = self.spill.get_or_insert(first);
+            spill.lowest = spill.lowest.min(position);
+            spill.next_due = spill.next_due.min(retry.due);
             *deadline = due.min(*deadline);
-            shelved.push(retry);
+            spilled.push(retry);
         }
-        shelved
+        spilled
     }
 
     /// How many retries to bring back from the shelf now, and the latest time at which they may be due.
     /// With none wanted, the read only finds out what is left.
-    pub(super) fn wanted_from_shelf(&self, now: Now) -> Option<(usize, Wall)> {
-        let (shelf, deadline) = self.shelf?;
+    pub(super) fn wanted_from_spill(&self, now: Now) -> Option<(usize, WallTime)> {
+        let (spill, deadline) = self.spill?;
         let soon = now + SOON;
         let is_running_low = || {
             self.retries
@@ -296,32 +296,32 @@ impl Backlog {
         };
         if deadline <= soon.steady && is_running_low() {
             // If the clock has been set back, the stored times are all further off than their deadlines.
-            return Some((KEPT_IF_SOON, soon.wall.max(shelf.next_due + SOON)));
+            return Some((KEPT_IF_SOON, soon.wall.max(spill.next_due + SOON)));
         }
-        self.is_shelf_stale.then_some((0, now.wall))
+        self.is_spill_stale.then_some((0, now.wall))
     }
 
     /// Takes retries back from the shelf. `longest` is the longest that any of them can still have to wait.
-    pub(super) fn unshelve(&mut self, page: &ShelfPage, longest: Duration, now: Now) {
+    pub(super) fn reload_spilled(&mut self, page: &SpillPage, longest: Duration, now: Now) {
         self.take_back(&page.retries, SOON, now);
-        self.shelf = page
+        self.spill = page
             .rest
-            .map(|shelf| (shelf, now.deadline(shelf.next_due, longest)));
-        self.is_shelf_stale = false;
+            .map(|spill| (spill, now.deadline(spill.next_due, longest)));
+        self.is_spill_stale = false;
     }
 
     /// Takes back retries that a failed checkpoint may not have put on the shelf.
-    pub(super) fn shelving_failed(&mut self, retries: &[Retry], longest: Duration, clock: Now) {
+    pub(super) fn spilling_failed(&mut self, retries: &[Retry], longest: Duration, clock: Now) {
         self.take_back(retries, longest, clock);
-        self.is_shelf_stale = true;
+        self.is_spill_stale = true;
     }
 
-    pub(super) fn has_shelf(&self) -> bool {
-        self.shelf.is_some()
+    pub(super) fn has_spill(&self) -> bool {
+        self.spill.is_some()
     }
 
-    pub(super) fn is_shelf_stale(&self) -> bool {
-        self.is_shelf_stale
+    pub(super) fn is_spill_stale(&self) -> bool {
+        self.is_spill_stale
     }
 
     fn take_back(&mut self, retries: &[Retry], longest: Duration, clock: Now) {

@@ -7,22 +7,22 @@ use std::collections::BTreeSet;
 
 use foldhash::HashSet;
 
-use super::lanes::LaneId;
+use super::queues::QueueId;
 use super::{Scheduler, Shards};
 use crate::protocol::Position;
-use crate::store::{Checkpoint, Digest, Exception, Key, Shard, ShelfPage, ShelfQuery};
+use crate::store::{Checkpoint, Digest, Key, MissedDelivery, Shard, SpillPage, SpillQuery};
 use crate::time::Now;
 
 /// Shelves that are read after one checkpoint. They take turns, and the next checkpoint waits for these.
-const SHELVES_READ: usize = 32;
+const SPILLS_READ: usize = 32;
 
 #[derive(Default)]
 pub(super) struct Unsaved {
-    pub(super) exceptions: Vec<Exception>,
+    pub(super) missed: Vec<MissedDelivery>,
     pub(super) digests: Vec<(Key, Digest)>,
     resent: HashSet<(Key, Position)>,
     /// Retries that are back in memory, and still have a row on their shelf.
-    unshelved: Vec<(Key, Position)>,
+    reloaded: Vec<(Key, Position)>,
     /// The router's, as the store has them.
     saved_positions: Vec<(Shard, Position)>,
 }
@@ -31,16 +31,16 @@ impl Unsaved {
     /// A shard that is taken again starts from the store, so what was unsaved of it must not be saved then.
     pub(super) fn forget_unheld(&mut self, shards: &Shards) {
         let is_held = |key| shards.position(key).is_some();
-        self.exceptions.retain(|exception| is_held(exception.key));
+        self.missed.retain(|miss| is_held(miss.key));
         self.digests.retain(|&(key, _)| is_held(key));
         self.resent.retain(|&(key, _)| is_held(key));
-        self.unshelved.retain(|&(key, _)| is_held(key));
+        self.reloaded.retain(|&(key, _)| is_held(key));
     }
 }
 
 /// The lanes that may have a shelf, in a ring.
 #[derive(Default)]
-pub(super) struct Shelves {
+pub(super) struct Spills {
     keys: BTreeSet<Key>,
     last_read: Key,
 }
@@ -53,29 +53,29 @@ impl Scheduler {
             digests: std::mem::take(&mut self.unsaved.digests),
             positions: self.shards.positions(),
             resent: self.unsaved.resent.drain().collect(),
-            unshelved: std::mem::take(&mut self.unsaved.unshelved),
-            exceptions: std::mem::take(&mut self.unsaved.exceptions),
+            reloaded: std::mem::take(&mut self.unsaved.reloaded),
+            missed: std::mem::take(&mut self.unsaved.missed),
             ..Checkpoint::default()
         };
-        for key in self.lanes.take_changed() {
-            self.add_lane(&mut checkpoint, key, now);
+        for key in self.queues.take_changed() {
+            self.add_queue(&mut checkpoint, key, now);
         }
         let has_moved = self.unsaved.saved_positions != checkpoint.positions;
         self.unsaved
             .saved_positions
             .clone_from(&checkpoint.positions);
         let Checkpoint {
-            lanes,
+            queues,
             resent,
-            unshelved,
-            exceptions,
+            reloaded,
+            missed,
             digests,
             ..
         } = &checkpoint;
-        let is_quiet = lanes.is_empty()
+        let is_quiet = queues.is_empty()
             && resent.is_empty()
-            && unshelved.is_empty()
-            && exceptions.is_empty()
+            && reloaded.is_empty()
+            && missed.is_empty()
             && digests.is_empty();
         (has_moved || !is_quiet).then_some(checkpoint)
     }
@@ -83,90 +83,92 @@ impl Scheduler {
     /// Takes back a checkpoint that the store may not have saved, so that the next one covers it.
     pub(crate) fn checkpoint_failed(&mut self, checkpoint: &Checkpoint, now: Now) {
         let Unsaved {
-            exceptions,
+            missed,
             resent,
-            unshelved,
+            reloaded,
             saved_positions,
             digests,
         } = &mut self.unsaved;
         saved_positions.clear();
         digests.extend(checkpoint.digests.iter().cloned());
-        exceptions.extend(
+        missed.extend(
             checkpoint
-                .exceptions
+                .missed
                 .iter()
                 .filter(|it| !resent.contains(&(it.key, it.position)))
                 .cloned(),
         );
         resent.extend(&checkpoint.resent);
-        unshelved.extend(&checkpoint.unshelved);
-        for (key, retries) in &checkpoint.shelved {
-            let Some(open) = self.lanes.get_mut(*key) else {
+        reloaded.extend(&checkpoint.reloaded);
+        for (key, retries) in &checkpoint.spilled {
+            let Some(open) = self.queues.get_mut(*key) else {
                 continue;
             };
-            let clock = open.lane.standing.clock(now);
-            open.lane
+            let clock = open.queue.endpoint_health.clock(now);
+            open.queue
                 .backlog
-                .shelving_failed(retries, self.policy.longest_wait(), clock);
+                .spilling_failed(retries, self.policy.longest_wait(), clock);
             self.unsaved
-                .unshelved
+                .reloaded
                 .extend(retries.iter().map(|retry| (*key, retry.position)));
             self.wake(*key, now);
         }
         self.unsaved.forget_unheld(&self.shards);
-        for &(key, _) in &checkpoint.lanes {
-            let Some(open) = self.open_lane(key) else {
+        for &(key, _) in &checkpoint.queues {
+            let Some(open) = self.open_queue(key) else {
                 continue;
             };
             open.is_recorded = true;
-            self.lanes.mark_changed(key);
+            self.queues.mark_changed(key);
         }
     }
 
     pub(crate) fn has_unsaved(&self, key: Key) -> bool {
-        self.lanes.has_changed(key)
+        self.queues.has_changed(key)
     }
 
     /// The shelves to read. Ask only after a checkpoint was saved, and answer before the next is taken.
-    pub(crate) fn wanted_from_shelves(&mut self, now: Now) -> Vec<(LaneId, ShelfQuery)> {
-        let Shelves { keys, last_read } = &mut self.shelves;
+    pub(crate) fn wanted_from_spills(&mut self, now: Now) -> Vec<(QueueId, SpillQuery)> {
+        let Spills { keys, last_read } = &mut self.spills;
         keys.retain(|&key| {
-            self.lanes
+            self.queues
                 .get(key)
-                .is_some_and(|open| open.lane.backlog.has_shelf())
+                .is_some_and(|open| open.queue.backlog.has_spill())
         });
         let query = |&key: &Key| {
-            let open = self.lanes.get(key)?;
-            let (limit, due_by) = open.lane.backlog.wanted_from_shelf(now)?;
-            let limit = if open.lane.standing.is_suspended() {
+            let open = self.queues.get(key)?;
+            let (limit, due_by) = open.queue.backlog.wanted_from_spill(now)?;
+            let limit = if open.queue.endpoint_health.is_suspended() {
                 0
             } else {
                 limit
             };
-            Some((open.id, ShelfQuery { key, due_by, limit }))
-                .filter(|_| limit > 0 || open.lane.backlog.is_shelf_stale())
+            Some((open.id, SpillQuery { key, due_by, limit }))
+                .filter(|_| limit > 0 || open.queue.backlog.is_spill_stale())
         };
         let ring = keys
             .range(Key(last_read.0 + 1)..)
             .chain(keys.range(..=*last_read));
-        let wanted: Vec<_> = ring.filter_map(query).take(SHELVES_READ).collect();
+        let wanted: Vec<_> = ring.filter_map(query).take(SPILLS_READ).collect();
         if let Some((id, _)) = wanted.last() {
             *last_read = id.key;
         }
         wanted
     }
 
-    pub(crate) fn unshelve(&mut self, id: LaneId, page: &ShelfPage, now: Now) {
-        let Some(lane) = self.lanes.find(id) else {
+    pub(crate) fn reload_spilled(&mut self, id: QueueId, page: &SpillPage, now: Now) {
+        let Some(queue) = self.queues.find(id) else {
             return;
         };
-        let lost = lane.drop_through(page.trimmed);
-        lane.backlog.unshelve(page, self.policy.longest_wait(), now);
+        let lost = queue.drop_through(page.trimmed);
+        queue
+            .backlog
+            .reload_spilled(page, self.policy.longest_wait(), now);
         self.unsaved
-            .unshelved
+            .reloaded
             .extend(page.retries.iter().map(|retry| (id.key, retry.position)));
         if lost {
-            self.note_gap(id.key);
+            self.record_gap(id.key);
         }
         self.wake(id.key, now);
     }
@@ -175,47 +177,47 @@ impl Scheduler {
     pub(crate) fn resend(&mut self, deliveries: &[(Key, Position)], now: Now) -> usize {
         let mut taken = HashSet::default();
         for &(key, position) in deliveries {
-            let Some(open) = self.open_lane(key) else {
+            let Some(open) = self.open_queue(key) else {
                 continue;
             };
-            let due = open.lane.standing.clock(now).steady;
-            if open.lane.backlog.resend(position, due) {
+            let due = open.queue.endpoint_health.clock(now).steady;
+            if open.queue.backlog.resend(position, due) {
                 taken.insert((key, position));
             }
             self.wake(key, now);
         }
         self.unsaved
-            .exceptions
+            .missed
             .retain(|it| !taken.contains(&(it.key, it.position)));
         self.unsaved.resent.extend(&taken);
         taken.len()
     }
 
     /// Notes a lane that may have a shelf.
-    pub(super) fn watch_shelf(&mut self, key: Key) {
-        self.shelves.keys.insert(key);
+    pub(super) fn watch_spill(&mut self, key: Key) {
+        self.spills.keys.insert(key);
     }
 
-    fn add_lane(&mut self, checkpoint: &mut Checkpoint, key: Key, now: Now) {
-        let Some((routed, open)) = self.routed(key).zip(self.lanes.get_mut(key)) else {
+    fn add_queue(&mut self, checkpoint: &mut Checkpoint, key: Key, now: Now) {
+        let Some((routed, open)) = self.routed(key).zip(self.queues.get_mut(key)) else {
             return;
         };
-        let clock = open.lane.standing.clock(now);
-        let shelved = open.lane.backlog.shelve(clock);
-        let record = open.lane.record(routed, now);
+        let clock = open.queue.endpoint_health.clock(now);
+        let spilled = open.queue.backlog.spill_retries(clock);
+        let record = open.queue.record(routed, now);
         let was_recorded = std::mem::replace(&mut open.is_recorded, record.is_some());
         if record.is_none()
-            && !open.lane.is_awaited()
-            && let Some((lane, entry)) = self.lanes.close(key).zip(self.entries.get_mut(&key))
+            && !open.queue.is_awaited()
+            && let Some((queue, entry)) = self.queues.close(key).zip(self.entries.get_mut(&key))
         {
-            **entry.reputation.get_or_insert_default() = lane.reputation();
+            **entry.reputation.get_or_insert_default() = queue.reputation();
         }
         if record.is_some() || was_recorded {
-            checkpoint.lanes.push((key, record));
+            checkpoint.queues.push((key, record));
         }
-        if !shelved.is_empty() {
-            checkpoint.shelved.push((key, shelved));
-            self.watch_shelf(key);
+        if !spilled.is_empty() {
+            checkpoint.spilled.push((key, spilled));
+            self.watch_spill(key);
         }
     }
 }

@@ -3,10 +3,10 @@
 use std::time::Instant;
 
 use super::Scheduler;
-use super::lane::Lane;
+use super::queue::Queue;
 use crate::protocol::Position;
 use crate::store::{Checkpoint, Digest};
-use crate::time::{Now, Wall};
+use crate::time::{Now, WallTime};
 
 /// Each is two rows in the checkpoint, which publishers wait behind. This is 5,000 a second.
 const PER_CHECKPOINT: usize = 1000;
@@ -15,8 +15,8 @@ impl Scheduler {
     /// Lets the digests of a checkpoint go out.
     pub(crate) fn checkpoint_saved(&mut self, checkpoint: &Checkpoint, now: Now) {
         for (key, digest) in &checkpoint.digests {
-            if let Some(open) = self.lanes.get_mut(*key) {
-                open.lane.digest_saved(digest.through, now.steady);
+            if let Some(open) = self.queues.get_mut(*key) {
+                open.queue.digest_saved(digest.through, now.steady);
                 self.wake(*key, now);
             }
         }
@@ -25,9 +25,9 @@ impl Scheduler {
     /// Has each digest find its events in the log again, since some may have been erased.
     pub(crate) fn recount_digests(&mut self) {
         for digests in self
-            .lanes
+            .queues
             .iter_mut()
-            .filter_map(|(_, lane)| lane.digests.as_mut())
+            .filter_map(|(_, queue)| queue.digests.as_mut())
         {
             digests.forget_matches();
             digests.tally = None;
@@ -39,10 +39,10 @@ impl Scheduler {
             let Some(id) = self.closing.pop_front() else {
                 return;
             };
-            let Some((through, lane)) = self.routed(id.key).zip(self.lanes.find(id)) else {
+            let Some((through, queue)) = self.routed(id.key).zip(self.queues.find(id)) else {
                 continue;
             };
-            if let Some(first) = lane.close_digest(through, now.steady) {
+            if let Some(first) = queue.close_digest(through, now.steady) {
                 let digest = Digest {
                     // Time comes first so that the store's index grows at one end.
                     id: format!(
@@ -63,9 +63,9 @@ impl Scheduler {
 }
 
 /// These do nothing for a lane of single events.
-impl Lane {
+impl Queue {
     /// Moves its untried matches into the open digest. The first of them was stored at `stored_at`.
-    pub(super) fn gather(&mut self, routed: Position, stored_at: Wall, now: Now) {
+    pub(super) fn gather(&mut self, routed: Position, stored_at: WallTime, now: Now) {
         let (Some(digests), untried) = (&mut self.digests, &mut self.backlog.untried) else {
             return;
         };
@@ -82,10 +82,10 @@ impl Lane {
     /// A digest goes on collecting until it could be sent.
     pub(super) fn closing_time(&self) -> Option<Instant> {
         let due = self.digests.as_ref()?.closing_time()?;
-        if self.standing.is_suspended() || self.flight.under_way() > 0 {
+        if self.endpoint_health.is_suspended() || self.in_flight.under_way() > 0 {
             return None;
         }
-        self.pace.not_before(false).max(Some(due))
+        self.concurrency.not_before(false).max(Some(due))
     }
 
     /// True once for each time that its digest falls due.
@@ -113,7 +113,7 @@ impl Lane {
 
     fn digest_saved(&mut self, through: Position, now: Instant) {
         if self.digests.as_mut().is_some_and(|it| it.saved(through)) {
-            self.flight.offered(now);
+            self.in_flight.offered(now);
             self.backlog.retry(through, 0, now);
         }
     }

@@ -12,7 +12,7 @@ use crate::catalog::Timing;
 use crate::delivery::digest::Tally;
 use crate::protocol::Position;
 use crate::store::{DigestsRecord, OpenDigest};
-use crate::time::{Now, Wall};
+use crate::time::{Now, WallTime};
 
 /// Matches that are remembered. A digest with more finds its events by reading the log.
 const REMEMBERED: usize = 1024;
@@ -113,7 +113,7 @@ impl Digests {
     }
 
     /// Takes the next match. `stored_at` matters only if it opens a digest.
-    pub(super) fn add(&mut self, position: Position, stored_at: Wall, now: Now) {
+    pub(super) fn add(&mut self, position: Position, stored_at: WallTime, now: Now) {
         let open = self.open.get_or_insert_with(|| Open {
             first: position,
             due: now.deadline(stored_at + self.timing.wait, self.timing.wait),

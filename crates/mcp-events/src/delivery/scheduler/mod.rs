@@ -2,25 +2,25 @@
 //!
 //! This file keeps the subscriptions. The scheduler's other doors are in four files: positions come in
 //! through [`reads`], attempts go out and come back through [`attempts`], progress leaves through
-//! [`checkpoint`], and digests through [`closing`]. The rest are the small parts that a [`lane`] is made of.
+//! [`checkpoint`], and digests through [`closing`]. The rest are the small parts that a [`queue`] is made of.
 
 mod attempts;
 mod backlog;
 mod checkpoint;
 mod closing;
+mod concurrency;
 mod digests;
-mod flight;
+mod endpoint_health;
 mod gap;
-mod lane;
-mod lanes;
-mod pace;
+mod in_flight;
 mod policy;
+mod queue;
+mod queues;
 mod reads;
 mod shards;
 #[cfg(test)]
 mod simulation;
 mod slots;
-mod standing;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -30,17 +30,17 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::attempts::Ticket;
-use self::checkpoint::{Shelves, Unsaved};
-use self::lane::Reputation;
-use self::lanes::{LaneId, Lanes, Open};
+use self::checkpoint::{Spills, Unsaved};
 pub(crate) use self::policy::Policy;
 pub(super) use self::policy::{Attempted, Fate, Fault};
+use self::queue::Reputation;
+use self::queues::{Open, QueueId, Queues};
 pub(crate) use self::reads::Read;
 use self::shards::Shards;
 use self::slots::Slots;
 use super::{DigestRead, Subscription};
 use crate::protocol::Position;
-use crate::store::{Ending, Health, Key, LaneRecord, Shard};
+use crate::store::{EndReason, Health, Key, QueueRecord, Shard};
 use crate::time::Now;
 
 /// How often a lane asks again to be abandoned, in case the store refused.
@@ -48,7 +48,7 @@ const ASK_AGAIN: Duration = Duration::from_secs(1);
 
 /// Work for others than the sender. Each kind names the method that must hear how it went.
 #[derive(Debug)]
-pub(crate) enum Errand {
+pub(crate) enum Command {
     /// [`Scheduler::catch_up`] or [`Scheduler::read_failed`]
     Read(Read),
     /// It comes from the sender, and is answered there.
@@ -56,7 +56,7 @@ pub(crate) enum Errand {
     /// [`Scheduler::gap_announced`]
     AnnounceGap(Key),
     /// [`Scheduler::remove`]. It is asked for again until then.
-    End(Key, Ending),
+    End(Key, EndReason),
 }
 
 /// What a subscribe request is told about delivery.
@@ -68,7 +68,7 @@ pub(crate) struct Status {
     pub(crate) health: Health,
 }
 
-pub(crate) struct Census {
+pub(crate) struct Stats {
     pub(crate) subscriptions: usize,
     pub(crate) failing: usize,
     /// Everything through this position is routed, and settled or in a digest. `None` with no shard.
@@ -81,15 +81,15 @@ pub(crate) struct Scheduler {
     policy: Policy,
     pub(crate) shards: Shards,
     entries: HashMap<Key, Entry>,
-    lanes: Lanes,
+    queues: Queues,
     slots: Slots,
-    errands: VecDeque<Errand>,
+    commands: VecDeque<Command>,
     /// Attempts that still hold a slot for subscriptions that have ended.
     draining: HashMap<Key, usize>,
     unsaved: Unsaved,
-    shelves: Shelves,
+    spills: Spills,
     /// The lanes whose digests are due, in the order that they fell due.
-    closing: VecDeque<LaneId>,
+    closing: VecDeque<QueueId>,
     random: fastrand::Rng,
 }
 
@@ -112,12 +112,12 @@ impl Scheduler {
         Self {
             shards: Shards::new(shards),
             entries: HashMap::default(),
-            lanes: Lanes::default(),
+            queues: Queues::default(),
             slots: Slots::new(slots, policy.timeout),
-            errands: VecDeque::new(),
+            commands: VecDeque::new(),
             draining: HashMap::default(),
             unsaved: Unsaved::default(),
-            shelves: Shelves::default(),
+            spills: Spills::default(),
             closing: VecDeque::new(),
             random: fastrand::Rng::with_seed(seed),
             policy,
@@ -129,7 +129,7 @@ impl Scheduler {
     pub(crate) fn upsert(
         &mut self,
         subscription: Arc<Subscription>,
-        record: Option<&LaneRecord>,
+        record: Option<&QueueRecord>,
         now: Now,
     ) -> bool {
         let key = subscription.key;
@@ -138,25 +138,25 @@ impl Scheduler {
         };
         if let Some(entry) = self.entries.get_mut(&key) {
             if !Arc::ptr_eq(
-                &entry.subscription.selection.listing,
-                &subscription.selection.listing,
+                &entry.subscription.selection.event_type,
+                &subscription.selection.event_type,
             ) {
                 entry.selected_at = routed;
             }
             entry.subscription = subscription.clone();
-            if let Some(open) = self.lanes.get_mut(key) {
-                open.lane.set_terms(subscription);
+            if let Some(open) = self.queues.get_mut(key) {
+                open.queue.set_params(subscription);
             }
         } else {
             if let Some(record) = record {
-                let open = self.lanes.open(&subscription, Reputation::default());
-                open.lane.restore(record, routed, &self.policy, now);
+                let open = self.queues.open(&subscription, Reputation::default());
+                open.queue.restore(record, routed, &self.policy, now);
                 open.is_recorded = true;
-                if record.shelf.is_some() {
-                    self.watch_shelf(key);
+                if record.spill.is_some() {
+                    self.watch_spill(key);
                 }
                 if record.gap_unsent {
-                    self.errands.push_back(Errand::AnnounceGap(key));
+                    self.commands.push_back(Command::AnnounceGap(key));
                 }
             }
             self.entries.insert(
@@ -174,7 +174,11 @@ impl Scheduler {
 
     pub(crate) fn remove(&mut self, key: Key) -> Option<Arc<Subscription>> {
         let entry = self.entries.remove(&key)?;
-        if let Some(sending @ 1..) = self.lanes.close(key).map(|lane| lane.flight.sending()) {
+        if let Some(sending @ 1..) = self
+            .queues
+            .close(key)
+            .map(|queue| queue.in_flight.sending())
+        {
             *self.draining.entry(key).or_default() += sending;
         }
         Some(entry.subscription)
@@ -200,20 +204,20 @@ impl Scheduler {
     /// Answers a refresh, which also resumes a suspended lane and counts as being told of a gap.
     pub(crate) fn refresh(&mut self, key: Key, now: Now) -> Option<Status> {
         let status = self.status(key)?;
-        if let Some(open) = self.lanes.get_mut(key) {
-            open.lane.refresh(&self.policy, now);
+        if let Some(open) = self.queues.get_mut(key) {
+            open.queue.refresh(&self.policy, now);
             self.wake(key, now);
         }
         Some(status)
     }
 
     /// Asks for a subscription to be ended.
-    pub(crate) fn end_soon(&mut self, key: Key, ending: Ending) {
-        self.errands.push_back(Errand::End(key, ending));
+    pub(crate) fn end_soon(&mut self, key: Key, end_reason: EndReason) {
+        self.commands.push_back(Command::End(key, end_reason));
     }
 
-    pub(crate) fn next_errand(&mut self) -> Option<Errand> {
-        self.errands.pop_front()
+    pub(crate) fn next_command(&mut self) -> Option<Command> {
+        self.commands.pop_front()
     }
 
     pub(crate) fn get(&self, key: Key) -> Option<&Arc<Subscription>> {
@@ -246,31 +250,31 @@ impl Scheduler {
             health: self.entries.get(&key)?.reputation().health,
             ..Status::default()
         };
-        let Some(Open { lane, .. }) = self.lanes.get(key) else {
+        let Some(Open { queue, .. }) = self.queues.get(key) else {
             return Some(level);
         };
         Some(Status {
-            watermark: lane.watermark().unwrap_or(level.watermark),
-            truncated: lane.gap.is_untold,
-            suspended: lane.standing.is_suspended(),
-            health: lane.standing.health,
+            watermark: queue.watermark().unwrap_or(level.watermark),
+            truncated: queue.gap.is_untold,
+            suspended: queue.endpoint_health.is_suspended(),
+            health: queue.endpoint_health.health,
         })
     }
 
-    pub(crate) fn census(&self, now: Instant) -> Census {
-        let lanes = || self.lanes.iter().map(|(_, lane)| lane);
-        Census {
+    pub(crate) fn stats(&self, now: Instant) -> Stats {
+        let queues = || self.queues.iter().map(|(_, queue)| queue);
+        Stats {
             subscriptions: self.entries.len(),
-            failing: lanes()
-                .filter(|lane| lane.standing.health.failed_since.is_some())
+            failing: queues()
+                .filter(|queue| queue.endpoint_health.health.failed_since.is_some())
                 .count(),
-            watermark: lanes()
-                .filter_map(|lane| lane.backlog.watermark())
+            watermark: queues()
+                .filter_map(|queue| queue.backlog.watermark())
                 .chain(self.shards.lowest())
                 .min(),
-            own_watermark: lanes()
-                .filter(|lane| !lane.waits_for_callback(now))
-                .filter_map(|lane| lane.backlog.before_unattempted())
+            own_watermark: queues()
+                .filter(|queue| !queue.waits_for_callback(now))
+                .filter_map(|queue| queue.backlog.before_unattempted())
                 .chain(self.shards.lowest())
                 .min(),
         }
@@ -281,9 +285,9 @@ impl Scheduler {
     }
 
     pub(crate) fn is_sending(&self, shard: Shard) -> bool {
-        self.lanes
+        self.queues
             .iter()
-            .any(|(key, lane)| lane.flight.sending() > 0 && self.shards.of(key) == shard)
+            .any(|(key, queue)| queue.in_flight.sending() > 0 && self.shards.of(key) == shard)
     }
 
     /// The position through which the router has nothing more to offer a subscription.
@@ -291,39 +295,40 @@ impl Scheduler {
         Some(self.shards.position(key)?.max(self.get(key)?.start))
     }
 
-    fn open_lane(&mut self, key: Key) -> Option<&mut Open> {
+    fn open_queue(&mut self, key: Key) -> Option<&mut Open> {
         let entry = self.entries.get(&key)?;
-        Some(self.lanes.open(&entry.subscription, entry.reputation()))
+        Some(self.queues.open(&entry.subscription, entry.reputation()))
     }
 
     /// Follows any change to a lane, and asks for whatever it now wants.
     fn wake(&mut self, key: Key, now: Now) {
-        let Some(open) = self.lanes.get_mut(key) else {
+        let Some(open) = self.queues.get_mut(key) else {
             return;
         };
-        if open.lane.digests.is_some() {
+        if open.queue.digests.is_some() {
             let routed = self.shards.position(key).unwrap_or(Position::START);
-            open.lane.gather(routed, now.wall, now);
-            if open.lane.joins_closing_line(now.steady) {
+            open.queue.gather(routed, now.wall, now);
+            if open.queue.joins_closing_line(now.steady) {
                 self.closing.push_back(open.id);
             }
         }
-        if let Some(mut unread) = open.lane.begin_read(now.steady) {
+        if let Some(mut unread) = open.queue.begin_read(now.steady) {
             unread.through = unread
                 .through
                 .min(self.shards.position(key).unwrap_or(unread.after));
-            let subscription = open.lane.subscription.clone();
-            self.errands.push_back(Errand::Read(Read {
+            let subscription = open.queue.subscription.clone();
+            self.commands.push_back(Command::Read(Read {
                 subscription,
                 unread,
-                lane: open.id,
+                queue: open.id,
             }));
         }
-        let is_abandoned = open.lane.abandon_time().is_some_and(|at| at <= now.steady);
+        let is_abandoned = open.queue.abandon_time().is_some_and(|at| at <= now.steady);
         if is_abandoned {
-            self.errands.push_back(Errand::End(key, Ending::Abandoned));
+            self.commands
+                .push_back(Command::End(key, EndReason::Abandoned));
         }
-        self.lanes.book(
+        self.queues.book(
             key,
             &mut self.slots,
             is_abandoned.then(|| now.steady + ASK_AGAIN),

@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
-use super::lanes::LaneId;
-use super::{Errand, Scheduler};
+use super::queues::QueueId;
+use super::{Command, Scheduler};
 use crate::delivery::{Found, Subscription, Unread};
 use crate::protocol::Position;
 use crate::store::Key;
-use crate::time::{Now, Wall};
+use crate::time::{Now, WallTime};
 
 /// A lane's request to have the log read for it.
 #[derive(Clone, Debug)]
 pub(crate) struct Read {
     pub(crate) subscription: Arc<Subscription>,
     pub(crate) unread: Unread,
-    pub(super) lane: LaneId,
+    pub(super) queue: QueueId,
 }
 
 impl Scheduler {
@@ -23,7 +23,7 @@ impl Scheduler {
     pub(crate) fn route(
         &mut self,
         position: Position,
-        stored_at: Wall,
+        stored_at: WallTime,
         matched: impl IntoIterator<Item = Key>,
         now: Now,
     ) -> usize {
@@ -37,20 +37,20 @@ impl Scheduler {
             else {
                 continue;
             };
-            let lane = &mut self
-                .lanes
+            let queue = &mut self
+                .queues
                 .open(&entry.subscription, entry.reputation())
-                .lane;
-            match &mut lane.digests {
-                None => wanted += usize::from(lane.offer(position, now.steady)),
+                .queue;
+            match &mut queue.digests {
+                None => wanted += usize::from(queue.offer(position, now.steady)),
                 // This changes nothing that is saved, or that the lane waits for.
                 Some(digests) if digests.is_open() => {
                     digests.add(position, stored_at, now);
                     continue;
                 }
                 Some(_) => {
-                    lane.offer(position, now.steady);
-                    lane.gather(position, stored_at, now);
+                    queue.offer(position, now.steady);
+                    queue.gather(position, stored_at, now);
                 }
             }
             self.wake(key, now);
@@ -61,8 +61,8 @@ impl Scheduler {
 
     /// The router will offer this subscription nothing more, so its lane reads the log instead.
     pub(crate) fn set_aside(&mut self, key: Key, now: Now) {
-        if let Some((routed, open)) = self.routed(key).zip(self.open_lane(key)) {
-            open.lane.backlog.untried.set_aside(routed);
+        if let Some((routed, open)) = self.routed(key).zip(self.open_queue(key)) {
+            open.queue.backlog.untried.set_aside(routed);
             self.wake(key, now);
         }
     }
@@ -70,27 +70,27 @@ impl Scheduler {
     /// Takes what one page of the log held for a read. True if the read is to go on.
     pub(crate) fn catch_up(&mut self, read: &Read, found: &Found, now: Now) -> bool {
         let key = read.subscription.key;
-        let Some((routed, lane)) = self.routed(key).zip(self.lanes.find(read.lane)) else {
+        let Some((routed, queue)) = self.routed(key).zip(self.queues.find(read.queue)) else {
             return false;
         };
         // Matches under filters that have been replaced since are of no use.
         let is_current = Arc::ptr_eq(
-            &lane.subscription.selection.listing,
-            &read.subscription.selection.listing,
+            &queue.subscription.selection.event_type,
+            &read.subscription.selection.event_type,
         );
-        let lost = is_current && lane.drop_through(found.trimmed);
+        let lost = is_current && queue.drop_through(found.trimmed);
         if is_current {
-            lane.backlog.catch_up(found);
-            lane.gather(routed, found.first_stored_at.unwrap_or(now.wall), now);
+            queue.backlog.catch_up(found);
+            queue.gather(routed, found.first_stored_at.unwrap_or(now.wall), now);
         }
         let goes_on = is_current
             && found.reached < read.unread.through
-            && lane.backlog.untried.wanted_read().is_some();
+            && queue.backlog.untried.wanted_read().is_some();
         if !goes_on {
-            lane.end_read(false, now.steady);
+            queue.end_read(false, now.steady);
         }
         if lost {
-            self.note_gap(key);
+            self.record_gap(key);
         }
         self.wake(key, now);
         goes_on
@@ -98,56 +98,56 @@ impl Scheduler {
 
     /// Ends a lane's time aside, if it was. The router must then offer the returned subscription every match.
     pub(crate) fn rejoin(&mut self, read: &Read) -> Option<Arc<Subscription>> {
-        let routed = self.routed(read.lane.key)?;
-        let lane = self
-            .lanes
-            .find(read.lane)
-            .filter(|lane| lane.backlog.untried.is_aside())?;
-        lane.backlog.untried.rejoin(routed);
-        Some(lane.subscription.clone())
+        let routed = self.routed(read.queue.key)?;
+        let queue = self
+            .queues
+            .find(read.queue)
+            .filter(|queue| queue.backlog.untried.is_aside())?;
+        queue.backlog.untried.rejoin(routed);
+        Some(queue.subscription.clone())
     }
 
     pub(crate) fn read_failed(&mut self, read: &Read, now: Now) {
-        if let Some(lane) = self.lanes.find(read.lane) {
-            lane.end_read(true, now.steady);
-            self.wake(read.lane.key, now);
+        if let Some(queue) = self.queues.find(read.queue) {
+            queue.end_read(true, now.steady);
+            self.wake(read.queue.key, now);
         }
     }
 
     /// Retention has removed the log through this position.
     pub(crate) fn trim(&mut self, trimmed: Position, now: Now) {
-        let lanes = self.lanes.iter_mut();
-        let overtaken: Vec<Key> = lanes
-            .filter_map(|(key, lane)| lane.drop_through(trimmed).then_some(key))
+        let queues = self.queues.iter_mut();
+        let overtaken: Vec<Key> = queues
+            .filter_map(|(key, queue)| queue.drop_through(trimmed).then_some(key))
             .collect();
         for key in overtaken {
-            self.note_gap(key);
+            self.record_gap(key);
             self.wake(key, now);
         }
     }
 
     pub(crate) fn gap_announced(&mut self, key: Key, now: Now) {
         if self
-            .lanes
+            .queues
             .get_mut(key)
-            .is_some_and(|open| open.lane.gap.announced())
+            .is_some_and(|open| open.queue.gap.announced())
         {
-            self.errands.push_back(Errand::AnnounceGap(key));
+            self.commands.push_back(Command::AnnounceGap(key));
         }
         self.wake(key, now);
     }
 
-    pub(super) fn note_gap(&mut self, key: Key) {
-        let Some(open) = self.lanes.get_mut(key) else {
+    pub(super) fn record_gap(&mut self, key: Key) {
+        let Some(open) = self.queues.get_mut(key) else {
             return;
         };
-        let target = open.lane.subscription.target.as_ref();
+        let target = open.queue.subscription.target.as_ref();
         if open
-            .lane
+            .queue
             .gap
             .note(target.is_some_and(|target| target.dialect.knows_envelopes()))
         {
-            self.errands.push_back(Errand::AnnounceGap(key));
+            self.commands.push_back(Command::AnnounceGap(key));
         }
     }
 }

@@ -9,7 +9,7 @@ pub(crate) struct Shards {
     held: Vec<Option<Held>>,
     /// From this moment on, another node may have the shards, or a subscription may have ended unheard.
     /// `None` on a node that is alone.
-    in_touch_until: Option<Instant>,
+    fresh_until: Option<Instant>,
 }
 
 #[derive(Clone, Copy)]
@@ -24,7 +24,7 @@ impl Shards {
     pub(super) fn new(count: usize) -> Self {
         Self {
             held: vec![None; count],
-            in_touch_until: None,
+            fresh_until: None,
         }
     }
 
@@ -42,12 +42,12 @@ impl Shards {
     }
 
     /// Lets attempts start until this moment.
-    pub(crate) fn stay_in_touch_until(&mut self, moment: Instant) {
-        self.in_touch_until = Some(moment);
+    pub(crate) fn keep_fresh_until(&mut self, moment: Instant) {
+        self.fresh_until = Some(moment);
     }
 
-    pub(crate) fn is_in_touch(&self, now: Instant) -> bool {
-        self.in_touch_until.is_none_or(|until| now < until)
+    pub(crate) fn is_lease_fresh(&self, now: Instant) -> bool {
+        self.fresh_until.is_none_or(|until| now < until)
     }
 
     /// Where the router has to read on from.
@@ -76,7 +76,7 @@ impl Shards {
     }
 
     pub(super) fn may_send(&self, key: Key, now: Instant) -> bool {
-        self.is_in_touch(now) && self.held[self.of(key)].is_some_and(|held| !held.leaving)
+        self.is_lease_fresh(now) && self.held[self.of(key)].is_some_and(|held| !held.leaving)
     }
 
     /// Positions have no holes, so a shard that is further behind waits for the router to come back for it.

@@ -2,12 +2,12 @@
 //!
 //! A slot is a connection and 8 KiB of a body, so a large event takes several. Attempts fall into classes by
 //! what is known of their callbacks. Each class stops at a different share of the whole, so those that are
-//! likely to hang can never take the last slots. Within a class, a [`Queue`] shares them out.
+//! likely to hang can never take the last slots. Within a class, a [`FairQueue`] shares them out.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use crate::fair::{Loan, Owner, Queue, Reserve};
+use crate::fair::{FairQueue, Loan, Owner, Reserve};
 use crate::store::Key;
 
 const BYTES_PER_SLOT: usize = 8 << 10;
@@ -108,7 +108,7 @@ pub(super) struct Slots {
 }
 
 struct Pool {
-    queue: Queue<Key>,
+    queue: FairQueue<Key>,
     /// The slots that count against the class's limit, oldest first. The limits keep them few.
     counted: VecDeque<Counted>,
     counted_weight: usize,
@@ -130,7 +130,7 @@ impl Slots {
             let has_reserve = matches!(class, Class::FirstQuick | Class::FirstOther);
             let reserve = has_reserve.then(|| Reserve::new(size / 32, longest));
             Pool {
-                queue: Queue::default(),
+                queue: FairQueue::default(),
                 counted: VecDeque::new(),
                 counted_weight: 0,
                 reserve,

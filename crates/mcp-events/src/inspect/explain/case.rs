@@ -9,8 +9,8 @@ use crate::catalog::{Access, Catalog};
 use crate::protocol::{CallbackUrl, Event, Position, json};
 use crate::report::{Attempt, Finding, Outcome, Status};
 use crate::routing::select_granted;
-use crate::store::{End, Ending, ExceptionKind, LaneRecord, Listed, NotedException, Retry};
-use crate::time::Wall;
+use crate::store::{End, EndReason, Listed, MissKind, QueueRecord, Retry, SavedMiss};
+use crate::time::WallTime;
 
 const OTHER_TENANT: &str = "The event is not of this principal's tenant.";
 
@@ -24,7 +24,7 @@ pub(super) struct Case<'a> {
     /// At the event, or at its digest.
     pub(super) latest: Option<&'a Attempt>,
     pub(super) catalog: &'a Catalog,
-    pub(super) now: Wall,
+    pub(super) now: WallTime,
 }
 
 /// The position that attempts at an event are known by: its digest's, or else its own.
@@ -41,7 +41,7 @@ impl Case<'_> {
         if let Some(finding) = self.outside_its_life() {
             return finding;
         }
-        if self.listed.stored.terms.name != self.event.name {
+        if self.listed.stored.params.name != self.event.name {
             return self.ruled_out().unwrap_or_else(|| self.in_digest());
         }
         let finding = self.on_record().or_else(|| self.ruled_out());
@@ -49,7 +49,7 @@ impl Case<'_> {
     }
 
     pub(super) fn is_of_other_tenant(&self) -> bool {
-        self.event.tenant.is_some() && self.event.tenant != self.listed.stored.terms.tenant
+        self.event.tenant.is_some() && self.event.tenant != self.listed.stored.params.tenant
     }
 
     fn outside_its_life(&self) -> Option<Finding> {
@@ -71,12 +71,12 @@ impl Case<'_> {
         }
         // The store learns of an expiry a moment late. The event's time may be from a clock that ran ahead.
         let expiry = stored
-            .terms
+            .params
             .expires_at
             .filter(|&at| at <= self.event.received_at.min(self.now));
         let expiry = expiry.map(|at| End {
             at,
-            ending: Ending::Expired,
+            end_reason: EndReason::Expired,
             position,
         });
         let end = end.filter(|end| end.position < position).or(expiry)?;
@@ -94,26 +94,26 @@ impl Case<'_> {
                 format!("The callback accepted it at {}.", attempt.at),
             ));
         }
-        if let Some(NotedException { kind, cause, at }) = &self.listed.exception {
+        if let Some(SavedMiss { kind, cause, at }) = &self.listed.miss {
             return Some(match kind {
-                ExceptionKind::Withheld => self.found(
+                MissKind::Withheld => self.found(
                     Outcome::NotVisible,
                     format!("Withheld at {}: {cause}.", at.rfc3339()),
                 ),
-                ExceptionKind::GivenUp => self.found(
+                MissKind::GivenUp => self.found(
                     Outcome::GivenUp,
                     format!("Given up at {}: {cause}.", at.rfc3339()),
                 ),
             });
         }
-        let lane = self.lane()?;
-        let pending = lane
+        let queue = self.queue()?;
+        let pending = queue
             .pending
             .iter()
             .copied()
             .find(|retry| retry.position == delivery(self.event, self.listed));
-        let Retry { attempts, due, .. } = pending.or(lane.shelf.and(self.listed.shelved))?;
-        let due = lane.paused_until.map_or(due, |until| until.max(due));
+        let Retry { attempts, due, .. } = pending.or(queue.spill.and(self.listed.spilled))?;
+        let due = queue.paused_until.map_or(due, |until| until.max(due));
         let remembered = self.latest.and_then(|attempt| attempt.cause.as_ref());
         let state = match (attempts, remembered.or(self.listed.last_cause.as_ref())) {
             (0, _) if self.has_hook() => {
@@ -129,11 +129,11 @@ impl Case<'_> {
     }
 
     fn ruled_out(&self) -> Option<Finding> {
-        let (terms, event) = (&self.listed.stored.terms, self.event);
+        let (params, event) = (&self.listed.stored.params, self.event);
         if event
             .audience
             .as_ref()
-            .is_some_and(|audience| !audience.contains(&terms.principal))
+            .is_some_and(|audience| !audience.contains(&params.principal))
         {
             return Some(self.found(
                 Outcome::NotVisible,
@@ -142,8 +142,12 @@ impl Case<'_> {
         }
         // What a live subscription has yet to reach will be judged by the present rules.
         let rules_apply = self.same_rules || self.listed.end.is_none() && self.is_untried();
-        let selection =
-            select_granted(self.catalog, &terms.caller(), &terms.name, &terms.arguments);
+        let selection = select_granted(
+            self.catalog,
+            &params.caller(),
+            &params.name,
+            &params.arguments,
+        );
         let Some(selection) = selection.ok().filter(|_| rules_apply) else {
             let detail = "The event type's filters or access have changed since, and the earlier ones are not kept.";
             return Some(self.found(Outcome::Unknown, detail));
@@ -170,8 +174,8 @@ impl Case<'_> {
             );
         }
         if let Some(until) = self
-            .lane()
-            .and_then(|lane| lane.paused_until)
+            .queue()
+            .and_then(|queue| queue.paused_until)
             .filter(|&until| until > self.now)
         {
             return self.unsettled(
@@ -179,7 +183,7 @@ impl Case<'_> {
                 Some(until),
             );
         }
-        match self.lane().and_then(|lane| lane.health.failed_since) {
+        match self.queue().and_then(|queue| queue.health.failed_since) {
             Some(since) => self.unsettled(
                 format!("Queued for a callback failing since {}.", since.rfc3339()),
                 None,
@@ -189,8 +193,10 @@ impl Case<'_> {
     }
 
     /// `state` is a sentence on where the last checkpoint found the delivery, and `due` is its next attempt then.
-    fn unsettled(&self, state: String, due: Option<Wall>) -> Finding {
-        let is_suspended = self.lane().is_some_and(|lane| lane.suspended_at.is_some());
+    fn unsettled(&self, state: String, due: Option<WallTime>) -> Finding {
+        let is_suspended = self
+            .queue()
+            .is_some_and(|queue| queue.suspended_at.is_some());
         match (self.listed.end, due) {
             (None, _) if is_suspended => self.found(
                 Outcome::Waiting,
@@ -226,58 +232,60 @@ impl Case<'_> {
             return true;
         }
         let was_begun_early = self
-            .lane()
-            .is_some_and(|lane| lane.ahead.contains(&position));
+            .queue()
+            .is_some_and(|queue| queue.ahead.contains(&position));
         !was_begun_early
             && position
                 > self
-                    .lane()
-                    .and_then(|lane| lane.resume_after)
+                    .queue()
+                    .and_then(|queue| queue.resume_after)
                     .unwrap_or(self.listed.routed)
     }
 
     fn has_hook(&self) -> bool {
         self.catalog
             .get(&self.event.name)
-            .is_some_and(|listing| matches!(listing.access, Access::Hook { .. }))
+            .is_some_and(|event_type| matches!(event_type.access, Access::Hook { .. }))
     }
 
-    pub(super) fn lane(&self) -> Option<&LaneRecord> {
-        self.listed.lane.as_ref()
+    pub(super) fn queue(&self) -> Option<&QueueRecord> {
+        self.listed.queue.as_ref()
     }
 
     pub(super) fn ended(&self, end: End) -> String {
-        let (how, at) = match end.ending {
-            Ending::Expired => (
+        let (how, at) = match end.end_reason {
+            EndReason::Expired => (
                 "expired with no refresh",
-                self.listed.stored.terms.expires_at.unwrap_or(end.at),
+                self.listed.stored.params.expires_at.unwrap_or(end.at),
             ),
-            Ending::Unsubscribed => ("was ended by its client", end.at),
-            Ending::Revoked => ("was revoked", end.at),
-            Ending::EventTypeRemoved => ("lost its event type", end.at),
-            Ending::InputSchemaChanged => ("was ended by a change to the input schema", end.at),
-            Ending::PayloadSchemaChanged => ("was ended by a change to the payload schema", end.at),
-            Ending::Abandoned => ("was abandoned for its dead callback", end.at),
+            EndReason::Unsubscribed => ("was ended by its client", end.at),
+            EndReason::Revoked => ("was revoked", end.at),
+            EndReason::EventTypeRemoved => ("lost its event type", end.at),
+            EndReason::InputSchemaChanged => ("was ended by a change to the input schema", end.at),
+            EndReason::PayloadSchemaChanged => {
+                ("was ended by a change to the payload schema", end.at)
+            }
+            EndReason::Abandoned => ("was abandoned for its dead callback", end.at),
         };
         format!("{how} at {}", at.rfc3339())
     }
 
     pub(super) fn cut_short(&self, end: End, detail: String) -> Finding {
         Finding {
-            cause: Some(json::word(end.ending)),
+            cause: Some(json::word(end.end_reason)),
             ..self.found(Outcome::Expired, detail)
         }
     }
 
     pub(super) fn found(&self, outcome: Outcome, detail: impl Into<String>) -> Finding {
-        let terms = &self.listed.stored.terms;
+        let params = &self.listed.stored.params;
         Finding {
-            subscription: terms.id.clone(),
-            principal: terms.principal.clone(),
-            tenant: terms.tenant.clone().map(Into::into),
-            name: terms.name.clone(),
-            arguments: json::parse(&terms.arguments),
-            origin: CallbackUrl::origin_of(&terms.url),
+            subscription: params.id.clone(),
+            principal: params.principal.clone(),
+            tenant: params.tenant.clone().map(Into::into),
+            name: params.name.clone(),
+            arguments: json::parse(&params.arguments),
+            origin: CallbackUrl::origin_of(&params.url),
             outcome,
             cause: None,
             detail: detail.into(),

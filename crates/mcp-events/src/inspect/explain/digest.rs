@@ -43,7 +43,7 @@ impl Case<'_> {
 
     /// The digest that is still collecting, if the event is in its stretch of the log.
     pub(super) fn open_digest(&self) -> Option<OpenDigest> {
-        let open = self.lane()?.digests.as_ref()?.open?;
+        let open = self.queue()?.digests.as_ref()?.open?;
         (open.first <= self.event.position).then_some(open)
     }
 
@@ -59,22 +59,22 @@ impl Case<'_> {
             );
             return self.cut_short(end, detail);
         }
-        let Some((open, lane)) = self.open_digest().zip(self.lane()) else {
+        let Some((open, queue)) = self.open_digest().zip(self.queue()) else {
             return self.found(
                 Outcome::Waiting,
                 "It waits in a digest that is about to open.",
             );
         };
-        if lane.suspended_at.is_some() {
+        if queue.suspended_at.is_some() {
             let detail =
                 "It waits in a digest until the client refreshes, since delivery is suspended.";
             return self.found(Outcome::Waiting, detail);
         }
-        let rests_until = lane.digests.as_ref().and_then(|it| it.rests_until);
-        let held_until = rests_until.max(lane.paused_until);
+        let rests_until = queue.digests.as_ref().and_then(|it| it.rests_until);
+        let held_until = rests_until.max(queue.paused_until);
         let until = held_until.map_or(open.due, |it| it.max(open.due)).rfc3339();
         let mut detail = format!("It waits in a digest until {until}.");
-        if let Some(since) = lane.health.failed_since {
+        if let Some(since) = queue.health.failed_since {
             let since = since.rfc3339();
             detail +=
                 &format!(" It may be later, since the callback has been failing since {since}.");

@@ -15,13 +15,15 @@ use super::events::describe;
 use super::paging::MAX_LIMIT;
 use super::{Inspector, filters};
 use crate::catalog::{Catalog, DIGEST_SUFFIX};
-use crate::delivery::{Recall, Recalled};
+use crate::delivery::{AttemptQuery, RecentAttempt};
 use crate::error::OperationError;
 use crate::protocol::Tenant;
 use crate::protocol::{Event, safe_event_id};
 use crate::report::{Explanation, ExplanationFilter, Finding, Paging, StateFilter};
-use crate::store::{AttemptId, Deliveries, Judged, Key, Listed, Search, Sought, StoreError};
-use crate::time::Wall;
+use crate::store::{
+    AttemptId, Deliveries, EventQuery, EventWithRules, Key, Listed, Search, StoreError,
+};
+use crate::time::WallTime;
 
 /// Events with one id that an explanation covers. More than that are those of many tenants.
 const MAX_EVENTS: usize = 100;
@@ -80,7 +82,7 @@ impl Inspector {
         &self,
         id: &str,
         filter: &ExplanationFilter,
-    ) -> Result<Vec<Judged>, OperationError> {
+    ) -> Result<Vec<EventWithRules>, OperationError> {
         let mut events = self.kept(id, filter).await?;
         if events.len() > MAX_EVENTS {
             return Err(OperationError::Invalid(
@@ -102,10 +104,10 @@ impl Inspector {
     async fn window(
         &self,
         mut search: Search,
-        events: &[Judged],
+        events: &[EventWithRules],
     ) -> Result<(Vec<Listed>, Option<Key>), StoreError> {
         let mut found = self.store.search(search.clone()).await?;
-        if let ([Judged { event, .. }], None) = (events, &search.tenant)
+        if let ([EventWithRules { event, .. }], None) = (events, &search.tenant)
             && event.tenant.is_some()
             && found.len() > WINDOW
         {
@@ -123,7 +125,7 @@ impl Inspector {
         id: &str,
         search: Search,
         filter: &ExplanationFilter,
-    ) -> Result<Option<(Judged, Vec<Ranked>)>, StoreError> {
+    ) -> Result<Option<(EventWithRules, Vec<Ranked>)>, StoreError> {
         let Some((key, first)) = self.store.find_digest(id).await? else {
             return Ok(None);
         };
@@ -141,7 +143,7 @@ impl Inspector {
         };
         let mut subscriptions = self.store.search(search).await?;
         subscriptions.retain(|listed| listed.stored.key == key);
-        let first = Judged { event, rules: None };
+        let first = EventWithRules { event, rules: None };
         let conclude = |case: &Case<'_>| match &case.listed.digest {
             Some(digest) => case.of_digest(digest),
             None => case.finding(),
@@ -161,15 +163,15 @@ impl Inspector {
         &self,
         event_id: &str,
         filter: &ExplanationFilter,
-    ) -> Result<Vec<Judged>, StoreError> {
-        let sought = Sought {
+    ) -> Result<Vec<EventWithRules>, StoreError> {
+        let sought = EventQuery {
             id: event_id.into(),
             name: None,
             tenant: filter.tenant.as_deref().and_then(Tenant::new),
             limit: MAX_EVENTS + 1,
         };
         let mut events = self.store.with_id(sought).await?;
-        let oldest = Wall::now() - self.retention;
+        let oldest = WallTime::now() - self.retention;
         events.retain(|judged| {
             judged.event.received_at >= oldest && self.is_within(&judged.event, filter)
         });
@@ -184,8 +186,8 @@ impl Inspector {
         let catalog = self.catalog.borrow().clone();
         match (&event.tenant, catalog.get(&event.name)) {
             (Some(tenant), _) => **tenant == **wanted,
-            (None, Some(listing)) if listing.tenant.is_some() => {
-                listing.tenant_in(&event.payload()).as_deref() == Some(wanted)
+            (None, Some(event_type)) if event_type.tenant.is_some() => {
+                event_type.tenant_in(&event.payload()).as_deref() == Some(wanted)
             }
             (None, _) => true,
         }
@@ -194,7 +196,7 @@ impl Inspector {
     /// One finding for each subscription. The events all have one id.
     async fn judge(
         &self,
-        events: &[Judged],
+        events: &[EventWithRules],
         subscriptions: &[Listed],
         filter: &ExplanationFilter,
         conclude: fn(&Case<'_>) -> Finding,
@@ -202,21 +204,22 @@ impl Inspector {
         let recalled = self.attempts(events, subscriptions, filter).await?;
         let oldest_first = recalled.iter().rev();
         let latest: HashMap<_, _> = oldest_first.map(|it| (it.delivery, &it.attempt)).collect();
-        let (catalog, now) = (self.catalog.borrow().clone(), Wall::now());
+        let (catalog, now) = (self.catalog.borrow().clone(), WallTime::now());
         let payloads: Vec<Value> = events.iter().map(|judged| judged.event.payload()).collect();
         let mut findings = Vec::new();
         for listed in subscriptions {
-            let is_sought = |it: &Judged| Some(it.event.position) == listed.sought;
+            let is_sought = |it: &EventWithRules| Some(it.event.position) == listed.sought;
             let Some(index) = events.iter().position(is_sought) else {
                 continue;
             };
-            let Judged { event, rules } = &events[index];
+            let EventWithRules { event, rules } = &events[index];
             let delivery = (listed.stored.key, case::delivery(event, listed));
-            let listing = catalog.get(&event.name);
+            let event_type = catalog.get(&event.name);
             let case = Case {
                 event,
                 payload: &payloads[index],
-                same_rules: listing.is_some_and(|listing| Some(listing.rules_hash()) == *rules),
+                same_rules: event_type
+                    .is_some_and(|event_type| Some(event_type.rules_hash()) == *rules),
                 listed,
                 latest: latest.get(&delivery).copied(),
                 catalog: &catalog,
@@ -231,10 +234,10 @@ impl Inspector {
     /// What the nodes remember of attempts at these events, and at digests that may have them.
     async fn attempts(
         &self,
-        events: &[Judged],
+        events: &[EventWithRules],
         subscriptions: &[Listed],
         filter: &ExplanationFilter,
-    ) -> Result<Vec<Recalled>, StoreError> {
+    ) -> Result<Vec<RecentAttempt>, StoreError> {
         let of_principal = || Deliveries {
             principal: filter.principal.clone(),
             tenant: filter.tenant.as_deref().and_then(Tenant::new),
@@ -245,7 +248,7 @@ impl Inspector {
             ..of_principal()
         }];
         for listed in subscriptions.iter().filter(|it| it.digest.is_some()) {
-            let name = Some(listed.stored.terms.name.clone());
+            let name = Some(listed.stored.params.name.clone());
             if filters.iter().all(|filter| filter.name != name) {
                 filters.push(Deliveries {
                     name,
@@ -255,7 +258,7 @@ impl Inspector {
         }
         let mut recalled = Vec::new();
         for filter in filters {
-            let recall = Recall {
+            let recall = AttemptQuery {
                 filter,
                 status: None,
                 before: AttemptId::MAX,
@@ -274,7 +277,7 @@ fn is_of(name: &str, event_name: &str, catalog: &Catalog) -> bool {
         return true;
     }
     match catalog.get(name) {
-        Some(listing) => listing.published_name() == event_name,
+        Some(event_type) => event_type.published_name() == event_name,
         // A subscription's record can outlive the digest that it was to.
         None => name.strip_suffix(DIGEST_SUFFIX) == Some(event_name),
     }

@@ -14,7 +14,7 @@ contract!(
     a_poll_from_an_old_version_stores_nothing,
 );
 
-async fn everything(store: &Fixture) -> Excerpt {
+async fn everything(store: &Fixture) -> LogPage {
     let scan = Scan::forward(Scope::All, Position::START, Position::MAX, 100);
     store.read(scan).await.unwrap()
 }
@@ -117,15 +117,15 @@ async fn a_scan_reads_exactly_its_scope_in_either_direction(store: Fixture) {
             store.read(scan.clone()).await,
             store.search_log(scan.clone(), None).await,
         );
-        for excerpt in [read.unwrap(), searched.unwrap()] {
+        for log_page in [read.unwrap(), searched.unwrap()] {
             assert_eq!(
-                positions(&excerpt),
+                positions(&log_page),
                 expected[..scan.limit.min(expected.len())],
                 "{scan:?}"
             );
             // A page that is exactly full may say either.
             assert!(
-                expected.len() == scan.limit || excerpt.cut == (expected.len() > scan.limit),
+                expected.len() == scan.limit || log_page.cut == (expected.len() > scan.limit),
                 "{scan:?}"
             );
         }
@@ -135,17 +135,20 @@ async fn a_scan_reads_exactly_its_scope_in_either_direction(store: Fixture) {
 async fn a_read_stops_at_its_size_in_bytes(store: Fixture) {
     let large = |id| {
         let mut large = event("a", "t", id);
-        large.event.data = json!({ "text": "x".repeat(Excerpt::MAX_BYTES / 4) }).to_string();
+        large.event.data = json!({ "text": "x".repeat(LogPage::MAX_BYTES / 4) }).to_string();
         large
     };
     store.publish((0..6).map(large)).await;
     let own = Scope::Partitions(Partition::visible_to(Tenant::new("a"), "t").collect());
     for scope in [Scope::All, own] {
-        let excerpt = store
+        let log_page = store
             .read(Scan::forward(scope, Position::START, Position::MAX, 100))
             .await
             .unwrap();
-        assert_eq!((positions(&excerpt), excerpt.cut), (vec![1, 2, 3, 4], true));
+        assert_eq!(
+            (positions(&log_page), log_page.cut),
+            (vec![1, 2, 3, 4], true)
+        );
     }
 }
 
@@ -154,7 +157,7 @@ async fn an_erased_event_keeps_only_its_position(store: Fixture) {
         .publish([event("a", "t", "e"), event("b", "t", "e")])
         .await;
     let first = store.pick(vec![Position(1)]).await.unwrap().events;
-    assert_eq!(store.blank(first).await.unwrap(), 1);
+    assert_eq!(store.tombstone(first).await.unwrap(), 1);
     let events = everything(&store).await.events;
     assert!(events[0].is_erased() && events[0].tenant.is_none() && !events[1].is_erased());
     let scan = Scan::forward(Scope::All, Position::START, Position::MAX, 100);
@@ -169,18 +172,18 @@ async fn an_erased_event_keeps_only_its_position(store: Fixture) {
 
 async fn retention_never_passes_the_checkpoint(store: Fixture) {
     store.publish((0..5).map(|id| event("", "t", id))).await;
-    let later = Wall::now() + Duration::from_secs(10);
+    let later = WallTime::now() + Duration::from_secs(10);
     assert_eq!(
-        store.position_before(Wall::EPOCH).await.unwrap(),
+        store.position_before(WallTime::EPOCH).await.unwrap(),
         Position(0)
     );
     assert_eq!(store.position_before(later).await.unwrap(), Position(5));
     for routed in [3, 5] {
         store.save(routed, Checkpoint::default()).await;
         assert_eq!(store.trim(later).await.unwrap().through, Position(routed));
-        let excerpt = everything(&store).await;
+        let log_page = everything(&store).await;
         assert_eq!(
-            (positions(&excerpt), excerpt.trimmed.0),
+            (positions(&log_page), log_page.trimmed.0),
             (Vec::from_iter(routed + 1..=5), routed)
         );
     }

@@ -34,7 +34,7 @@ use serde_json::json;
 
 use super::*;
 use crate::protocol::{Dialect, Event, Position};
-use crate::time::Wall;
+use crate::time::WallTime;
 
 /// A new, empty store.
 struct Fixture {
@@ -107,23 +107,23 @@ impl Fixture {
     }
 
     /// Subscribes ann with a limit of two subscriptions.
-    async fn subscribe(&self, terms: Terms) -> Granted {
+    async fn subscribe(&self, params: SubscriptionParams) -> Granted {
         let request = self.number_request().await.unwrap();
-        self.subscribe_as(request, terms).await
+        self.subscribe_as(request, params).await
     }
 
-    async fn subscribe_as(&self, request: RequestNumber, terms: Terms) -> Granted {
+    async fn subscribe_as(&self, request: RequestNumber, params: SubscriptionParams) -> Granted {
         let grant = Grant {
             request,
-            terms,
+            params,
             start: Position::START,
             verified: true,
         };
-        self.grant(grant, 2, Wall::now()).await.unwrap()
+        self.grant(grant, 2, WallTime::now()).await.unwrap()
     }
 
-    async fn start(&self, terms: Terms) -> Key {
-        match self.subscribe(terms).await {
+    async fn start(&self, params: SubscriptionParams) -> Key {
+        match self.subscribe(params).await {
             Granted::Started { stored, .. } => stored.key,
             other => panic!("{other:?}"),
         }
@@ -135,7 +135,7 @@ fn event(tenant: &str, name: &str, id: impl ToString) -> Unstored {
     let event = Event {
         id: id.to_string(),
         tenant: Tenant::new(tenant),
-        received_at: Wall::now(),
+        received_at: WallTime::now(),
         ..Event::example(0, name, &json!({}))
     };
     Unstored {
@@ -145,8 +145,8 @@ fn event(tenant: &str, name: &str, id: impl ToString) -> Unstored {
     }
 }
 
-fn terms(tenant: &str, id: &str) -> Terms {
-    Terms {
+fn params(tenant: &str, id: &str) -> SubscriptionParams {
+    SubscriptionParams {
         id: id.into(),
         principal: "ann".into(),
         tenant: Tenant::new(tenant),
@@ -162,6 +162,6 @@ fn terms(tenant: &str, id: &str) -> Terms {
     }
 }
 
-fn positions(excerpt: &Excerpt) -> Vec<i64> {
-    excerpt.events.iter().map(|it| it.position.0).collect()
+fn positions(log_page: &LogPage) -> Vec<i64> {
+    log_page.events.iter().map(|it| it.position.0).collect()
 }

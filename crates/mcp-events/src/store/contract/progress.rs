@@ -12,7 +12,7 @@ contract!(
 
 async fn subscribed(store: &Fixture) -> Key {
     store.publish((1..=5).map(|id| event("a", "t", id))).await;
-    store.start(terms("a", "s")).await
+    store.start(params("a", "s")).await
 }
 
 async fn spilled_retries_come_back_soonest_first(store: Fixture) {
@@ -20,56 +20,56 @@ async fn spilled_retries_come_back_soonest_first(store: Fixture) {
     let retry = |position, due| Retry {
         position: Position(position),
         attempts: 1,
-        due: Wall(due),
+        due: WallTime(due),
     };
-    let shelved = vec![(key, vec![retry(1, 30), retry(2, 20), retry(3, 10)])];
+    let spilled = vec![(key, vec![retry(1, 30), retry(2, 20), retry(3, 10)])];
     store
         .save(
             5,
             Checkpoint {
-                shelved,
+                spilled,
                 ..Checkpoint::default()
             },
         )
         .await;
-    let query = ShelfQuery {
+    let query = SpillQuery {
         key,
-        due_by: Wall(25),
+        due_by: WallTime(25),
         limit: 10,
     };
-    let page = store.shelf(query).await.unwrap();
+    let page = store.spill(query).await.unwrap();
     assert_eq!(page.retries, [retry(3, 10), retry(2, 20)]);
     assert_eq!(
         page.rest.map(|it| (it.lowest.0, it.next_due.0)),
         Some((1, 30))
     );
-    let unshelved = vec![(key, Position(3))];
+    let reloaded = vec![(key, Position(3))];
     store
         .save(
             5,
             Checkpoint {
-                unshelved,
+                reloaded,
                 ..Checkpoint::default()
             },
         )
         .await;
-    assert_eq!(store.shelf(query).await.unwrap().retries, [retry(2, 20)]);
+    assert_eq!(store.spill(query).await.unwrap().retries, [retry(2, 20)]);
 }
 
 async fn a_given_up_delivery_is_listed_until_it_is_resent(store: Fixture) {
     let (key, position) = (subscribed(&store).await, Position(2));
-    let exceptions = vec![Exception {
+    let missed = vec![MissedDelivery {
         key,
         position,
-        kind: ExceptionKind::GivenUp,
+        kind: MissKind::GivenUp,
         cause: "410".into(),
-        at: Wall::now(),
+        at: WallTime::now(),
     }];
     store
         .save(
             5,
             Checkpoint {
-                exceptions,
+                missed,
                 ..Checkpoint::default()
             },
         )
@@ -113,7 +113,7 @@ async fn a_closed_digest_is_found_by_position_and_by_id(store: Fixture) {
         id: "d".into(),
         first: Position(2),
         through: Position(4),
-        closed_at: Wall(7),
+        closed_at: WallTime(7),
         withheld: vec![Position(3)],
     };
     let digests = vec![(key, digest.clone())];
@@ -136,12 +136,12 @@ async fn a_closed_digest_is_found_by_position_and_by_id(store: Fixture) {
 async fn a_checkpoint_after_the_end_leaves_the_queue_as_it_was(store: Fixture) {
     let key = subscribed(&store).await;
     let reaching = |position| Checkpoint {
-        lanes: vec![(key, Some(LaneRecord::starting_after(Position(position))))],
+        queues: vec![(key, Some(QueueRecord::starting_after(Position(position))))],
         ..Checkpoint::default()
     };
     store.save(5, reaching(2)).await;
     store
-        .end(vec![(key, Ending::Unsubscribed)], Wall::now())
+        .end(vec![(key, EndReason::Unsubscribed)], WallTime::now())
         .await
         .unwrap();
     store.save(5, reaching(4)).await;
@@ -156,7 +156,7 @@ async fn a_checkpoint_after_the_end_leaves_the_queue_as_it_was(store: Fixture) {
         limit: 10,
     };
     let listed = store.search(search).await.unwrap().remove(0);
-    assert_eq!(listed.lane, Some(LaneRecord::starting_after(Position(2))));
+    assert_eq!(listed.queue, Some(QueueRecord::starting_after(Position(2))));
     assert_eq!(
         (listed.sought, listed.end.unwrap().position),
         (Some(Position(3)), Position(5))

@@ -8,7 +8,7 @@ use super::head::Head;
 use super::pool::Pool;
 use super::statement::query;
 use crate::store::{Appended, Result, SeenChange, StoreError, Unstored, tenant_column};
-use crate::time::Wall;
+use crate::time::WallTime;
 
 const QUEUE: usize = 1024;
 /// A group stops growing here, well inside PostgreSQL's limit on a message.
@@ -99,7 +99,7 @@ pub(super) async fn append(
         .bind(audiences.collect::<Vec<_>>())
         .bind(column(|it| Some(&it.event.data)))
         .bind(column(|it| it.record.as_deref()))
-        .bind(Wall::now())
+        .bind(WallTime::now())
         .bind(head.known()?);
     if let Some(change) = seen {
         let (items, hashes): (Vec<_>, Vec<_>) = change.items.into_iter().unzip();
@@ -149,7 +149,7 @@ async fn claim(pool: &Pool, events: &[Unstored]) -> Result<Vec<Option<String>>> 
                 query(statement)
                     .bind(identities)
                     .bind(ids)
-                    .bind(Wall::now()),
+                    .bind(WallTime::now()),
             )
             .await?
         {

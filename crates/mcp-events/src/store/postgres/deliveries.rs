@@ -8,13 +8,13 @@ use super::rows::{self, searchable};
 use super::statement::{Statement, query};
 use crate::protocol::Position;
 use crate::store::{
-    Aftermath, AttemptId, Deliveries, FailedAttempt, GivenUp, KeptDelivery, Key, Order, Result,
-    pattern,
+    AttemptId, Deliveries, DeliveryStatus, FailedAttempt, GivenUp, KeptDelivery, Key, Order,
+    Result, pattern,
 };
 
 pub(super) fn given_up(filter: &Deliveries, order: Order, limit: usize) -> Statement {
     let (in_order, position, key) = match order {
-        Order::Listing(position, key) => {
+        Order::NewestFirst(position, key) => {
             ("ORDER BY position DESC, subscription DESC", position, key)
         }
         Order::Resending => (
@@ -24,10 +24,10 @@ pub(super) fn given_up(filter: &Deliveries, order: Order, limit: usize) -> State
         ),
     };
     let columns = "cause, at, ended_at IS NOT NULL AS has_ended, EXISTS (
-                       SELECT FROM mcp_events.lanes l WHERE l.subscription = key AND lane::json ->> 'suspended_at' IS NOT NULL
+                       SELECT FROM mcp_events.queues l WHERE l.subscription = key AND queue::json ->> 'suspended_at' IS NOT NULL
                    ) AS is_suspended";
     let rest = format!("kind = 'given_up' AND (position, subscription) < ($10, $11) {in_order}");
-    select("exceptions", columns, &rest, filter, limit)
+    select("missed", columns, &rest, filter, limit)
         .bind(position)
         .bind(key)
 }
@@ -73,27 +73,27 @@ pub(super) fn read_failure(row: &Row) -> Result<(KeptDelivery, FailedAttempt)> {
     Ok((delivery, attempt))
 }
 
-pub(super) fn aftermaths(deliveries: Vec<(Key, Position)>) -> Statement {
+pub(super) fn delivery_statuses(deliveries: Vec<(Key, Position)>) -> Statement {
     let (keys, positions): (Vec<_>, Vec<_>) = deliveries.into_iter().unzip();
     query(
-        "SELECT key, w.position, coalesce(end_lane, lane) AS lane, routed, ended_at IS NOT NULL AS has_ended, EXISTS (
+        "SELECT key, w.position, coalesce(end_queue, queue) AS queue, routed, ended_at IS NOT NULL AS has_ended, EXISTS (
              SELECT FROM mcp_events.retries r WHERE (r.position, r.subscription) = (w.position, key)
-         ) AS is_shelved
+         ) AS is_spilled
          FROM unnest($1, $2) w (key, position) JOIN mcp_events.subscriptions USING (key)
-         JOIN mcp_events.shards ON shard = key % 32 LEFT JOIN mcp_events.lanes ON subscription = key
+         JOIN mcp_events.shards ON shard = key % 32 LEFT JOIN mcp_events.queues ON subscription = key
          WHERE w.position > (SELECT trimmed FROM mcp_events.store)
-             AND NOT EXISTS (SELECT FROM mcp_events.exceptions x WHERE (x.position, x.subscription) = (w.position, key))",
+             AND NOT EXISTS (SELECT FROM mcp_events.missed x WHERE (x.position, x.subscription) = (w.position, key))",
     )
     .bind(keys)
     .bind(positions)
 }
 
-pub(super) fn read_aftermath(row: &Row) -> Result<Aftermath> {
-    Ok(Aftermath {
+pub(super) fn read_delivery_status(row: &Row) -> Result<DeliveryStatus> {
+    Ok(DeliveryStatus {
         delivery: (row.try_get("key")?, row.try_get("position")?),
-        lane: rows::json(row, "lane")?,
+        queue: rows::json(row, "queue")?,
         routed: row.try_get("routed")?,
-        is_shelved: row.try_get("is_shelved")?,
+        is_spilled: row.try_get("is_spilled")?,
         has_ended: row.try_get("has_ended")?,
     })
 }

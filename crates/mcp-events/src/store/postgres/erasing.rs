@@ -7,12 +7,12 @@ use super::Postgres;
 use super::rows::searchable;
 use super::statement::query;
 use crate::protocol::Event;
-use crate::store::{Erasing, Result, Whose};
+use crate::store::{AccountFilter, Erasing, Result};
 use crate::time::CLOCK_JUMP;
 
 #[async_trait]
 impl Erasing for Postgres {
-    async fn blank(&self, events: Vec<Event>) -> Result<usize> {
+    async fn tombstone(&self, events: Vec<Event>) -> Result<usize> {
         let Some((first, last)) = events.first().zip(events.last()) else {
             return Ok(0);
         };
@@ -51,10 +51,10 @@ impl Erasing for Postgres {
         Ok(self.pool.all(statement).await?.len())
     }
 
-    async fn delete_ended(&self, whose: &Whose) -> Result<usize> {
+    async fn delete_ended(&self, accounts: &AccountFilter) -> Result<usize> {
         let statement = query("SELECT mcp_events.delete_ended($1, $2)")
-            .bind(whose.principal.as_deref().map(searchable))
-            .bind(whose.tenant.as_deref());
+            .bind(accounts.principal.as_deref().map(searchable))
+            .bind(accounts.tenant.as_deref());
         Ok(self.pool.one(statement).await?.try_get::<_, i64>(0)? as usize)
     }
 

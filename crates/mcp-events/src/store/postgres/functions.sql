@@ -111,7 +111,7 @@ BEGIN
     END IF;
     DELETE FROM subscriptions WHERE ctid = ANY (ARRAY(SELECT ctid FROM subscriptions WHERE ended_at < moment LIMIT step));
     more := more OR FOUND;
-    DELETE FROM exceptions WHERE ctid = ANY (ARRAY(SELECT ctid FROM exceptions WHERE at < moment LIMIT step));
+    DELETE FROM missed WHERE ctid = ANY (ARRAY(SELECT ctid FROM missed WHERE at < moment LIMIT step));
     more := more OR FOUND;
     DELETE FROM rejected WHERE rejected_at < to_timestamp(greatest(moment, 0) / 1000.0);
     DELETE FROM verifications
@@ -143,13 +143,13 @@ BEGIN
         was.ending := endings[place];
         UPDATE subscriptions SET ended_at = moment, ending = was.ending, end_position = head(),
             secret = NULL, previous_secret = NULL,
-            end_lane = (
-                SELECT jsonb_build_object('resume_after', routed) || coalesce(jsonb_strip_nulls(lane::jsonb), '{}')
-                FROM shards LEFT JOIN lanes ON subscription = was.key WHERE shard = was.key % 32
+            end_queue = (
+                SELECT jsonb_build_object('resume_after', routed) || coalesce(jsonb_strip_nulls(queue::jsonb), '{}')
+                FROM shards LEFT JOIN queues ON subscription = was.key WHERE shard = was.key % 32
             )
         WHERE key = was.key;
         UPDATE principals SET live = live - 1 WHERE (principal, tenant) = (was.principal, was.tenant);
-        DELETE FROM lanes WHERE subscription = was.key;
+        DELETE FROM queues WHERE subscription = was.key;
         INSERT INTO messages (shard, subscription) VALUES (was.key % 32, was.key);
         RETURN NEXT was;
     END LOOP;
@@ -165,14 +165,14 @@ BEGIN
     RETURN QUERY SELECT key FROM end_subscriptions(keys, array_fill('expired'::text, ARRAY[cardinality(keys)]), moment);
 END $$;
 
--- Starts or refreshes the subscription whose row is `terms`, as `Subscriptions::grant` describes.
+-- Starts or refreshes the subscription whose row is `params`, as `Subscriptions::grant` describes.
 -- `granted` is null if the principal is at its limit. `replaced` is an expired subscription with the same id, which this ends.
 CREATE OR REPLACE FUNCTION grant_subscription(
-    terms json, verified boolean, cap bigint,
+    params json, verified boolean, cap bigint,
     OUT is_superseded boolean, OUT granted bigint, OUT starts bigint, OUT is_new boolean, OUT replaced bigint
 ) LANGUAGE plpgsql SET search_path = mcp_events AS $$
 DECLARE
-    given subscriptions := json_populate_record(NULL::subscriptions, terms);
+    given subscriptions := json_populate_record(NULL::subscriptions, params);
 BEGIN
     PERFORM pg_advisory_xact_lock(x'4d435045'::int, 2);
     IF verified THEN
@@ -199,7 +199,7 @@ BEGIN
         INSERT INTO subscriptions SELECT given.* RETURNING key, start INTO granted, starts;
         INSERT INTO principals AS p (tenant, principal, live) VALUES (given.tenant, given.principal, 1)
         ON CONFLICT (principal, tenant) DO UPDATE SET live = p.live + 1;
-        INSERT INTO lanes VALUES (granted, json_build_object('resume_after', starts));
+        INSERT INTO queues VALUES (granted, json_build_object('resume_after', starts));
     END IF;
     INSERT INTO messages (shard, subscription) VALUES (granted % 32, granted);
 END $$;
@@ -220,7 +220,7 @@ BEGIN
         DELETE FROM principals WHERE (whose IS NULL OR principal = whose) AND (within IS NULL OR tenant = within) AND live = 0;
     ELSE
         DELETE FROM subscriptions WHERE key = ANY (keys);
-        DELETE FROM exceptions WHERE subscription = ANY (keys);
+        DELETE FROM missed WHERE subscription = ANY (keys);
         DELETE FROM retries WHERE subscription = ANY (keys);
         DELETE FROM digests WHERE subscription = ANY (keys);
     END IF;
@@ -231,7 +231,7 @@ END $$;
 
 -- Saves a `Checkpoint`, but only for the shards that the node still holds under the same fencing token.
 CREATE OR REPLACE FUNCTION save_checkpoint(
-    positions json, changed json, resent json, excepted json, loaded json, spilled json, closed json
+    positions json, changed json, resent json, newly_missed json, loaded json, spilled json, closed json
 ) RETURNS void LANGUAGE plpgsql SET search_path = mcp_events AS $$
 DECLARE
     held bigint[];
@@ -243,17 +243,17 @@ BEGIN
     )
     SELECT array_agg(shard) INTO held FROM moved;
 
-    DELETE FROM lanes l USING json_populate_recordset(NULL::lanes, changed) c
-    WHERE l.subscription = c.subscription AND c.lane IS NULL AND c.subscription % 32 = ANY (held);
-    INSERT INTO lanes SELECT c.* FROM json_populate_recordset(NULL::lanes, changed) c
+    DELETE FROM queues l USING json_populate_recordset(NULL::queues, changed) c
+    WHERE l.subscription = c.subscription AND c.queue IS NULL AND c.subscription % 32 = ANY (held);
+    INSERT INTO queues SELECT c.* FROM json_populate_recordset(NULL::queues, changed) c
     JOIN subscriptions ON key = c.subscription AND ended_at IS NULL
-    WHERE c.lane IS NOT NULL AND key % 32 = ANY (held)
-    ON CONFLICT (subscription) DO UPDATE SET lane = excluded.lane;
+    WHERE c.queue IS NOT NULL AND key % 32 = ANY (held)
+    ON CONFLICT (subscription) DO UPDATE SET queue = excluded.queue;
 
-    DELETE FROM exceptions x USING json_populate_recordset(NULL::exceptions, resent) r
+    DELETE FROM missed x USING json_populate_recordset(NULL::missed, resent) r
     WHERE (x.position, x.subscription) = (r.position, r.subscription) AND r.subscription % 32 = ANY (held)
         AND EXISTS (SELECT FROM subscriptions WHERE key = r.subscription AND ended_at IS NULL);
-    INSERT INTO exceptions SELECT * FROM json_populate_recordset(NULL::exceptions, excepted)
+    INSERT INTO missed SELECT * FROM json_populate_recordset(NULL::missed, newly_missed)
     WHERE subscription % 32 = ANY (held) ON CONFLICT DO NOTHING;
 
     IF json_array_length(loaded) + json_array_length(spilled) + json_array_length(closed) = 0 THEN RETURN; END IF;
@@ -284,7 +284,7 @@ BEGIN
 END $$;
 
 -- Nodes add to the same rows, so they take turns. Nothing else waits for this lock.
-CREATE OR REPLACE FUNCTION save_notes(
+CREATE OR REPLACE FUNCTION save_diagnostics(
     failed json, delivered json, refused_now json, heard json, settled bigint[],
     kept_failures bigint, kept_of_owner bigint, kept_of_principals bigint
 ) RETURNS void LANGUAGE plpgsql SET search_path = mcp_events AS $$
@@ -447,4 +447,4 @@ END $$;
 
 -- The app may call only `publish`.
 REVOKE ALL ON FUNCTION head, append, search_by_time, position_before, trim_step, end_subscriptions, expire, grant_subscription,
-    delete_ended, save_checkpoint, save_seen, save_notes, renew, leave, propose, take_up_key, check_tenant FROM PUBLIC;
+    delete_ended, save_checkpoint, save_seen, save_diagnostics, renew, leave, propose, take_up_key, check_tenant FROM PUBLIC;

@@ -11,13 +11,14 @@ use crate::protocol::{Position, Tenant};
 use crate::report::StateFilter;
 use crate::store::inspection::{event_concerning_subscription, event_names, in_audience};
 use crate::store::{
-    Aftermath, AttemptId, Deliveries, End, Excerpt, FailedAttempt, GivenUp, Inspection, Judged,
-    KeptDelivery, Key, Listed, NotedException, Order, Result, Retry, Scan, Search, Sought, pattern,
+    AttemptId, Deliveries, DeliveryStatus, End, EventQuery, EventWithRules, FailedAttempt, GivenUp,
+    Inspection, KeptDelivery, Key, Listed, LogPage, Order, Result, Retry, SavedMiss, Scan, Search,
+    pattern,
 };
 
 #[async_trait]
 impl Inspection for Postgres {
-    async fn with_id(&self, sought: Sought) -> Result<Vec<Judged>> {
+    async fn with_id(&self, sought: EventQuery) -> Result<Vec<EventWithRules>> {
         let statement = query(
             "SELECT e.*, CASE WHEN position > rules_since THEN rules END AS rules
              FROM mcp_events.events e LEFT JOIN mcp_events.event_types USING (name)
@@ -31,7 +32,7 @@ impl Inspection for Postgres {
         found
             .iter()
             .map(|row| {
-                Ok(Judged {
+                Ok(EventWithRules {
                     event: rows::event(row)?,
                     rules: row.try_get("rules")?,
                 })
@@ -39,14 +40,14 @@ impl Inspection for Postgres {
             .collect()
     }
 
-    async fn search_log(&self, scan: Scan, principal: Option<String>) -> Result<Excerpt> {
+    async fn search_log(&self, scan: Scan, principal: Option<String>) -> Result<LogPage> {
         let statement = match principal {
             Some(principal) => {
                 scanning(&scan, "strpos(audience, $6) > 0").bind(in_audience(principal))
             }
             None => scanning(&scan, "events.name <> ''"),
         };
-        self.excerpt_of(&scan, statement).await
+        self.page_of(&scan, statement).await
     }
 
     async fn event_names(&self, tenant: &Tenant) -> Result<Vec<String>> {
@@ -75,24 +76,24 @@ impl Inspection for Postgres {
     async fn search(&self, search: Search) -> Result<Vec<Listed>> {
         let in_state = match search.state {
             StateFilter::Live => "ended_at IS NULL",
-            StateFilter::Failing => "lane::json #>> '{health,failed_since}' IS NOT NULL",
+            StateFilter::Failing => "queue::json #>> '{health,failed_since}' IS NOT NULL",
             StateFilter::Ended => "ended_at IS NOT NULL",
             StateFilter::All => "true",
         };
         let sought = event_concerning_subscription("mcp_events.events", "$3");
         let mut statement = query(format!(
-            "SELECT s.*, e.position AS sought, routed, coalesce(end_lane, lane) AS lane, kind, cause, at, r.position AS shelved, attempts, due, {},
+            "SELECT s.*, e.position AS sought, routed, coalesce(end_queue, queue) AS queue, kind, cause, at, r.position AS spilled, attempts, due, {},
                  (SELECT at FROM mcp_events.last_deliveries WHERE subscription = key) AS delivered_at,
                  (SELECT cause FROM mcp_events.failures f WHERE $3 IS NOT NULL AND f.subscription = key
                       AND f.position = coalesce(d.position, e.position) ORDER BY f.id DESC LIMIT 1) AS last_cause
              FROM mcp_events.subscriptions s JOIN mcp_events.shards ON shard = key % 32
-             LEFT JOIN mcp_events.lanes l ON l.subscription = key
+             LEFT JOIN mcp_events.queues l ON l.subscription = key
              LEFT JOIN LATERAL (SELECT CASE WHEN $3 IS NOT NULL THEN {sought} END AS position OFFSET 0) e ON true
              LEFT JOIN LATERAL (
                  SELECT * FROM mcp_events.digests WHERE subscription = key AND position >= e.position
                  ORDER BY position LIMIT 1
              ) d ON first <= e.position
-             LEFT JOIN mcp_events.exceptions x ON x.subscription = key AND x.position = coalesce(d.position, e.position)
+             LEFT JOIN mcp_events.missed x ON x.subscription = key AND x.position = coalesce(d.position, e.position)
              LEFT JOIN mcp_events.retries r ON r.subscription = key AND r.position = coalesce(d.position, e.position)
              WHERE key < $5 AND {in_state} AND ($1 IS NULL OR principal = $1) AND ($4 IS NULL OR tenant = $4)
                  AND ($7 IS NULL OR principal ~ $7) AND ($3 IS NULL OR e.position IS NOT NULL)
@@ -133,9 +134,9 @@ impl Inspection for Postgres {
         found.iter().map(deliveries::read_failure).collect()
     }
 
-    async fn aftermaths(&self, wanted: Vec<(Key, Position)>) -> Result<Vec<Aftermath>> {
-        let found = self.pool.all(deliveries::aftermaths(wanted)).await?;
-        found.iter().map(deliveries::read_aftermath).collect()
+    async fn delivery_statuses(&self, wanted: Vec<(Key, Position)>) -> Result<Vec<DeliveryStatus>> {
+        let found = self.pool.all(deliveries::delivery_statuses(wanted)).await?;
+        found.iter().map(deliveries::read_delivery_status).collect()
     }
 }
 
@@ -144,32 +145,32 @@ fn listed(row: &Row) -> Result<Listed> {
         stored: rows::stored(row)?,
         created_at: row.try_get("created_at")?,
         routed: row.try_get("routed")?,
-        lane: rows::json(row, "lane")?,
+        queue: rows::json(row, "queue")?,
         end: None,
         delivered_at: row.try_get("delivered_at")?,
         last_cause: row.try_get("last_cause")?,
         sought: row.try_get("sought")?,
         digest: rows::digest(row)?,
-        exception: None,
-        shelved: None,
+        miss: None,
+        spilled: None,
     };
     if let Some(at) = row.try_get("ended_at")? {
         listed.end = Some(End {
             at,
-            ending: rows::word(row, "ending")?,
+            end_reason: rows::word(row, "ending")?,
             position: row.try_get("end_position")?,
         });
     }
     if let Some(at) = row.try_get("at")? {
-        listed.exception = Some(NotedException {
+        listed.miss = Some(SavedMiss {
             kind: rows::word(row, "kind")?,
             cause: row.try_get("cause")?,
             at,
         });
     }
-    if let Some(position) = row.try_get("shelved")? {
+    if let Some(position) = row.try_get("spilled")? {
         let attempts = row.try_get::<_, i64>("attempts")? as u32;
-        listed.shelved = Some(Retry {
+        listed.spilled = Some(Retry {
             position,
             attempts,
             due: row.try_get("due")?,

@@ -9,9 +9,9 @@ use super::rows::{self, searchable};
 use super::statement::{Statement, query};
 use crate::protocol::{Event, Position, Tenant};
 use crate::store::{
-    Appended, AttemptId, Excerpt, Log, Result, Scan, Scope, Trimmed, Unstored, tenant_column,
+    Appended, AttemptId, Log, LogPage, Result, Scan, Scope, Trimmed, Unstored, tenant_column,
 };
-use crate::time::Wall;
+use crate::time::WallTime;
 
 #[async_trait]
 impl Log for Postgres {
@@ -29,13 +29,13 @@ impl Log for Postgres {
         self.head.observe(known, row.try_get(0)?)
     }
 
-    async fn read(&self, scan: Scan) -> Result<Excerpt> {
-        self.excerpt_of(&scan, scanning(&scan, "true")).await
+    async fn read(&self, scan: Scan) -> Result<LogPage> {
+        self.page_of(&scan, scanning(&scan, "true")).await
     }
 
-    async fn pick(&self, positions: Vec<Position>) -> Result<Excerpt> {
+    async fn pick(&self, positions: Vec<Position>) -> Result<LogPage> {
         let statement = query(bounded("position = ANY ($1)", "ORDER BY position")).bind(positions);
-        excerpt(&self.pool.all(statement).await?)
+        log_page(&self.pool.all(statement).await?)
     }
 
     async fn find(
@@ -60,7 +60,7 @@ impl Log for Postgres {
             .transpose()
     }
 
-    async fn position_before(&self, time: Wall) -> Result<Position> {
+    async fn position_before(&self, time: WallTime) -> Result<Position> {
         Ok(self
             .pool
             .one(query("SELECT mcp_events.position_before($1)").bind(time))
@@ -68,7 +68,7 @@ impl Log for Postgres {
             .try_get(0)?)
     }
 
-    async fn trim(&self, before: Wall) -> Result<Trimmed> {
+    async fn trim(&self, before: WallTime) -> Result<Trimmed> {
         let statement = query("SELECT * FROM mcp_events.trim_step($1, $2, $3)");
         let statement = statement
             .bind(before)
@@ -83,13 +83,13 @@ impl Log for Postgres {
 }
 
 impl Postgres {
-    pub(super) async fn excerpt_of(&self, scan: &Scan, statement: Statement) -> Result<Excerpt> {
-        let mut excerpt = excerpt(&self.pool.all(statement).await?)?;
-        excerpt.cut |= excerpt.events.len() >= scan.limit;
+    pub(super) async fn page_of(&self, scan: &Scan, statement: Statement) -> Result<LogPage> {
+        let mut log_page = log_page(&self.pool.all(statement).await?)?;
+        log_page.cut |= log_page.events.len() >= scan.limit;
         if scan.newest_first {
-            excerpt.events.reverse();
+            log_page.events.reverse();
         }
-        Ok(excerpt)
+        Ok(log_page)
     }
 }
 
@@ -142,12 +142,12 @@ fn bounded(chosen: &str, order: &str) -> String {
                  FROM mcp_events.events WHERE {chosen}
              ) chosen WINDOW run AS ({order} ROWS UNBOUNDED PRECEDING)
          ) page ON bytes_before < {}",
-        Excerpt::MAX_BYTES
+        LogPage::MAX_BYTES
     )
 }
 
 /// Its events ascend.
-fn excerpt(found: &[Row]) -> Result<Excerpt> {
+fn log_page(found: &[Row]) -> Result<LogPage> {
     let trimmed = found
         .first()
         .ok_or_else(rows::missing)?
@@ -160,9 +160,9 @@ fn excerpt(found: &[Row]) -> Result<Excerpt> {
         }
     }
     events.sort_by_key(|event| event.position);
-    Ok(Excerpt {
+    Ok(LogPage {
         events,
-        cut: bytes >= Excerpt::MAX_BYTES,
+        cut: bytes >= LogPage::MAX_BYTES,
         trimmed,
     })
 }

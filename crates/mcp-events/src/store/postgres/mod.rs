@@ -2,6 +2,7 @@
 
 mod append;
 mod deliveries;
+mod diagnostics;
 mod dial;
 mod erasing;
 mod head;
@@ -10,7 +11,6 @@ mod inspection;
 mod install;
 mod log;
 mod migrations;
-mod notes;
 mod open;
 mod polling;
 mod pool;

@@ -12,13 +12,13 @@ use super::rows::{self, array};
 use super::statement::query;
 use crate::protocol::Position;
 use crate::store::{
-    Checkpoint, Digest, Exception, Key, LaneRecord, Log, Progress, Result, Retry, ShelfPage,
-    ShelfQuery,
+    Checkpoint, Digest, Key, Log, MissedDelivery, Progress, QueueRecord, Result, Retry, SpillPage,
+    SpillQuery,
 };
 
 #[async_trait]
 impl Progress for Postgres {
-    async fn at_start(&self) -> Result<(Position, HashMap<Key, LaneRecord>)> {
+    async fn at_start(&self) -> Result<(Position, HashMap<Key, QueueRecord>)> {
         Ok((self.latest().await?, HashMap::new()))
     }
 
@@ -28,8 +28,8 @@ impl Progress for Postgres {
         let positions = checkpoint.positions.iter().map(|(shard, routed)| {
             json!({ "shard": shard, "node": self.node, "fence": fences.get(shard), "serial": serial, "routed": routed })
         });
-        let shelved = checkpoint
-            .shelved
+        let spilled = checkpoint
+            .spilled
             .iter()
             .flat_map(|(key, retries)| retries.iter().map(|it| retry_row(*key, it)));
         let statement = "SELECT mcp_events.save_checkpoint(
@@ -37,16 +37,16 @@ impl Progress for Postgres {
                          )";
         let statement = query(statement)
             .bind(array(positions))
-            .bind(array(checkpoint.lanes.iter().map(lane_row)))
+            .bind(array(checkpoint.queues.iter().map(queue_row)))
             .bind(array(checkpoint.resent.iter().map(delivery_row)))
-            .bind(array(checkpoint.exceptions.iter().map(exception_row)))
-            .bind(array(checkpoint.unshelved.iter().map(delivery_row)))
-            .bind(array(shelved))
+            .bind(array(checkpoint.missed.iter().map(missed_row)))
+            .bind(array(checkpoint.reloaded.iter().map(delivery_row)))
+            .bind(array(spilled))
             .bind(array(checkpoint.digests.iter().map(digest_row)));
         self.reserved.run(statement).await
     }
 
-    async fn shelf(&self, wanted: ShelfQuery) -> Result<ShelfPage> {
+    async fn spill(&self, wanted: SpillQuery) -> Result<SpillPage> {
         let statement = "SELECT trimmed,
                              to_json(ARRAY(
                                  SELECT json_build_array(position, attempts, due) FROM mcp_events.retries
@@ -85,8 +85,8 @@ impl Progress for Postgres {
     }
 }
 
-fn lane_row((key, lane): &(Key, Option<LaneRecord>)) -> Value {
-    json!({ "subscription": key, "lane": lane.as_ref().map(|lane| json!(lane).to_string()) })
+fn queue_row((key, queue): &(Key, Option<QueueRecord>)) -> Value {
+    json!({ "subscription": key, "queue": queue.as_ref().map(|queue| json!(queue).to_string()) })
 }
 
 fn digest_row((key, digest): &(Key, Digest)) -> Value {
@@ -115,14 +115,14 @@ fn retry_row(
     json!({ "subscription": key, "position": position, "attempts": attempts, "due": due })
 }
 
-fn exception_row(
-    Exception {
+fn missed_row(
+    MissedDelivery {
         key,
         position,
         kind,
         cause,
         at,
-    }: &Exception,
+    }: &MissedDelivery,
 ) -> Value {
     json!({ "subscription": key, "position": position, "kind": kind, "cause": cause, "at": at })
 }

@@ -4,8 +4,8 @@ use async_trait::async_trait;
 
 use super::Postgres;
 use super::statement::query;
-use crate::store::{Key, KeyState, Rekeying, Result, StoreError, Terms};
-use crate::time::Wall;
+use crate::store::{Key, KeyState, Rekeying, Result, StoreError, SubscriptionParams};
+use crate::time::WallTime;
 
 #[async_trait]
 impl Rekeying for Postgres {
@@ -16,28 +16,32 @@ impl Rekeying for Postgres {
         let row = self.pool.one(statement).await?;
         let in_force: &[u8] = row.try_get(0)?;
         self.adopt(in_force)?;
-        Ok(match row.try_get::<_, Option<Wall>>(1)? {
+        Ok(match row.try_get::<_, Option<WallTime>>(1)? {
             _ if in_force != self.keys.fingerprint() => KeyState::Waiting,
             None => KeyState::Resealing,
             Some(_) => KeyState::Settled,
         })
     }
 
-    async fn replace_secrets(&self, resealed: Vec<(Key, Vec<u8>, Terms)>) -> Result<()> {
+    async fn replace_secrets(
+        &self,
+        resealed: Vec<(Key, Vec<u8>, SubscriptionParams)>,
+    ) -> Result<()> {
         let all = || resealed.iter();
         let statement = "UPDATE mcp_events.subscriptions s SET secret = c.secret, previous_secret = c.previous
                          FROM unnest($1, $2, $3, $4) c (key, replaced, secret, previous)
                          WHERE s.key = c.key AND s.secret = c.replaced AND s.key IN (
                              SELECT key FROM mcp_events.subscriptions WHERE key = ANY ($1) FOR NO KEY UPDATE SKIP LOCKED
                          )";
-        let previous = all().map(|(.., terms)| Some(terms.previous_secret.as_ref()?.0.as_slice()));
+        let previous =
+            all().map(|(.., params)| Some(params.previous_secret.as_ref()?.0.as_slice()));
         let statement = query(statement)
             .bind(Vec::from_iter(all().map(|(key, ..)| key)))
             .bind(Vec::from_iter(
                 all().map(|(_, replaced, _)| replaced.as_slice()),
             ))
             .bind(Vec::from_iter(
-                all().map(|(.., terms)| terms.secret.as_slice()),
+                all().map(|(.., params)| params.secret.as_slice()),
             ))
             .bind(Vec::from_iter(previous));
         self.pool.run(statement).await
@@ -47,7 +51,11 @@ impl Rekeying for Postgres {
         let statement =
             query("UPDATE mcp_events.keyrings SET resealed_at = $1 WHERE fingerprint = $2");
         self.pool
-            .run(statement.bind(Wall::now()).bind(self.keys.fingerprint()))
+            .run(
+                statement
+                    .bind(WallTime::now())
+                    .bind(self.keys.fingerprint()),
+            )
             .await
     }
 }

@@ -11,9 +11,10 @@ use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 use super::statement::{BoxError, Parameter};
 use crate::protocol::{Event, Position, Tenant};
 use crate::store::{
-    AttemptId, Digest, Key, MessageId, RequestNumber, Result, StoreError, Stored, Terms,
+    AttemptId, Digest, Key, MessageId, RequestNumber, Result, StoreError, Stored,
+    SubscriptionParams,
 };
-use crate::time::Wall;
+use crate::time::WallTime;
 
 macro_rules! bigint_columns {
     ($($name:ident),*) => {$(
@@ -46,7 +47,7 @@ macro_rules! bigint_columns {
     )*};
 }
 
-bigint_columns!(AttemptId, Key, MessageId, Position, RequestNumber, Wall);
+bigint_columns!(AttemptId, Key, MessageId, Position, RequestNumber, WallTime);
 
 pub(super) fn event(row: &Row) -> Result<Event> {
     Ok(Event {
@@ -62,7 +63,7 @@ pub(super) fn event(row: &Row) -> Result<Event> {
 }
 
 pub(super) fn stored(row: &Row) -> Result<Stored> {
-    let terms = Terms {
+    let params = SubscriptionParams {
         id: row.try_get("id")?,
         principal: row.try_get("principal")?,
         tenant: tenant(row)?,
@@ -82,7 +83,7 @@ pub(super) fn stored(row: &Row) -> Result<Stored> {
     Ok(Stored {
         key: row.try_get("key")?,
         start: row.try_get("start")?,
-        terms,
+        params,
     })
 }
 

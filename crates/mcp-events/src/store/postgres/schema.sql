@@ -81,7 +81,7 @@ CREATE TABLE subscriptions (
     ended_at bigint,
     ending text,
     end_position bigint,
-    end_lane text,
+    end_queue text,
     request bigint NOT NULL DEFAULT 0,
     tenant text NOT NULL DEFAULT ''
 );
@@ -119,9 +119,9 @@ CREATE TABLE envelopes (
 
 -- ## The progress of delivery
 
-CREATE TABLE lanes (
+CREATE TABLE queues (
     subscription bigint PRIMARY KEY,
-    lane text NOT NULL
+    queue text NOT NULL
 );
 
 CREATE TABLE retries (
@@ -134,7 +134,7 @@ CREATE TABLE retries (
 CREATE INDEX retries_by_due ON retries (subscription, due, position);
 CREATE INDEX retries_by_position ON retries (subscription, position);
 
-CREATE TABLE exceptions (
+CREATE TABLE missed (
     position bigint NOT NULL,
     subscription bigint NOT NULL,
     kind text NOT NULL,
@@ -142,8 +142,8 @@ CREATE TABLE exceptions (
     at bigint NOT NULL,
     PRIMARY KEY (position, subscription)
 );
-CREATE INDEX exceptions_by_time ON exceptions (at);
-CREATE INDEX given_up ON exceptions (position, subscription) WHERE kind = 'given_up';
+CREATE INDEX missed_by_time ON missed (at);
+CREATE INDEX given_up ON missed (position, subscription) WHERE kind = 'given_up';
 
 CREATE TABLE digests (
     position bigint NOT NULL,

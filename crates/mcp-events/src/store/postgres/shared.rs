@@ -13,7 +13,7 @@ use super::{Postgres, rows};
 use crate::protocol::Position;
 use crate::store::shared::{ConfigUse, Inbox, Leases};
 use crate::store::{
-    Addressees, Change, Key, LEASE, LaneRecord, Lease, MessageId, Result, Saved, Shard, Shared,
+    Addressees, Change, Key, LEASE, Lease, MessageId, QueueRecord, Result, Saved, Shard, Shared,
     StoreError,
 };
 
@@ -72,7 +72,7 @@ impl Shared for Postgres {
     }
 
     async fn load(&self, shard: Shard) -> Result<Vec<Saved>> {
-        let statement = "SELECT * FROM mcp_events.subscriptions LEFT JOIN mcp_events.lanes ON subscription = key
+        let statement = "SELECT * FROM mcp_events.subscriptions LEFT JOIN mcp_events.queues ON subscription = key
                          WHERE ended_at IS NULL AND key % 32 = $1";
         self.reserved
             .all(query(statement).bind(shard as i64))
@@ -82,15 +82,15 @@ impl Shared for Postgres {
             .collect()
     }
 
-    async fn saved_progress(&self, key: Key) -> Result<(Position, Option<LaneRecord>)> {
-        let statement = "SELECT routed, lane FROM mcp_events.shards LEFT JOIN mcp_events.lanes ON subscription = $1
+    async fn saved_progress(&self, key: Key) -> Result<(Position, Option<QueueRecord>)> {
+        let statement = "SELECT routed, queue FROM mcp_events.shards LEFT JOIN mcp_events.queues ON subscription = $1
                          WHERE shard = $1 % 32";
         let row = self.pool.one(query(statement).bind(key)).await?;
-        Ok((row.try_get("routed")?, rows::json(&row, "lane")?))
+        Ok((row.try_get("routed")?, rows::json(&row, "queue")?))
     }
 
     async fn inbox(&self, shards: &[Shard]) -> Result<Inbox> {
-        let statement = "SELECT head, m.id AS message, m.subscription AS changed, question, s.*, lane
+        let statement = "SELECT head, m.id AS message, m.subscription AS changed, question, s.*, queue
                          FROM mcp_events.head() LEFT JOIN (
                              SELECT * FROM mcp_events.messages WHERE answer IS NULL AND (node = $2 OR shard IN (
                                  SELECT shard FROM mcp_events.shards WHERE node = $2 AND shard = ANY ($1)
@@ -100,7 +100,7 @@ impl Shared for Postgres {
                          LEFT JOIN LATERAL (
                              SELECT * FROM mcp_events.subscriptions WHERE key = m.subscription AND ended_at IS NULL OFFSET 0
                          ) s ON true
-                         LEFT JOIN mcp_events.lanes l ON l.subscription = key";
+                         LEFT JOIN mcp_events.queues l ON l.subscription = key";
         let known = self.head.known()?;
         let shards: Vec<_> = shards.iter().map(|&shard| shard as i64).collect();
         let found = self
@@ -291,6 +291,6 @@ fn lease() -> String {
 fn saved(row: &Row) -> Result<Saved> {
     Ok(Saved {
         stored: rows::stored(row)?,
-        lane: rows::json(row, "lane")?,
+        queue: rows::json(row, "queue")?,
     })
 }

@@ -12,10 +12,10 @@ use super::statement::query;
 use crate::protocol::json::word;
 use crate::protocol::{Dialect, Tenant};
 use crate::store::{
-    Allowance, Ending, Grant, Granted, InForce, Key, RequestNumber, Result, Stored, Subscriptions,
-    Whose, tenant_column,
+    AccountFilter, Allowance, EndReason, Grant, Granted, InForce, Key, RequestNumber, Result,
+    Stored, Subscriptions, tenant_column,
 };
-use crate::time::Wall;
+use crate::time::WallTime;
 
 #[async_trait]
 impl Subscriptions for Postgres {
@@ -27,7 +27,7 @@ impl Subscriptions for Postgres {
             .try_get(0)?)
     }
 
-    async fn live(&self, id: &str, now: Wall) -> Result<Option<Stored>> {
+    async fn live(&self, id: &str, now: WallTime) -> Result<Option<Stored>> {
         let statement = "SELECT * FROM mcp_events.subscriptions
                          WHERE id = $1 AND ended_at IS NULL AND (expires_at <= $2) IS NOT TRUE";
         let row = self
@@ -60,35 +60,35 @@ impl Subscriptions for Postgres {
         })
     }
 
-    async fn grant(&self, grant: Grant, cap: usize, now: Wall) -> Result<Granted> {
+    async fn grant(&self, grant: Grant, cap: usize, now: WallTime) -> Result<Granted> {
         let Grant {
             request,
-            terms,
+            params,
             start,
             verified,
         } = grant;
-        let (previous, until) = terms
+        let (previous, until) = params
             .previous_secret
             .as_ref()
             .map(|(secret, until)| (bytea(secret), until))
             .unzip();
         let row = json!({
-            "id": terms.id,
-            "principal": terms.principal,
-            "scopes": json!(terms.scopes).to_string(),
-            "credential": terms.credential,
-            "name": terms.name,
-            "arguments": terms.arguments,
-            "url": terms.url,
-            "dialect": terms.dialect,
-            "secret": bytea(&terms.secret),
+            "id": params.id,
+            "principal": params.principal,
+            "scopes": json!(params.scopes).to_string(),
+            "credential": params.credential,
+            "name": params.name,
+            "arguments": params.arguments,
+            "url": params.url,
+            "dialect": params.dialect,
+            "secret": bytea(&params.secret),
             "previous_secret": previous,
             "previous_secret_until": until,
             "created_at": now,
-            "expires_at": terms.expires_at,
+            "expires_at": params.expires_at,
             "start": start,
             "request": request.0,
-            "tenant": tenant_column(terms.tenant.as_ref()),
+            "tenant": tenant_column(params.tenant.as_ref()),
         });
         let statement = query("SELECT * FROM mcp_events.grant_subscription($1::json, $2, $3)")
             .bind(row.to_string())
@@ -104,7 +104,7 @@ impl Subscriptions for Postgres {
         let stored = Stored {
             key,
             start: row.try_get("starts")?,
-            terms,
+            params,
         };
         if row.try_get("is_new")? {
             Ok(Granted::Started {
@@ -116,21 +116,26 @@ impl Subscriptions for Postgres {
         }
     }
 
-    async fn unended(&self, whose: &Whose, after: Key, limit: usize) -> Result<Vec<Stored>> {
-        let is_whose = match (&whose.principal, &whose.tenant) {
+    async fn unended(
+        &self,
+        accounts: &AccountFilter,
+        after: Key,
+        limit: usize,
+    ) -> Result<Vec<Stored>> {
+        let is_of_accounts = match (&accounts.principal, &accounts.tenant) {
             (Some(_), _) => "principal = $1 AND ($4 IS NULL OR tenant = $4)",
             (None, Some(_)) => "$1 IS NULL AND tenant = $4",
             (None, None) => "$1 IS NULL AND $4 IS NULL",
         };
         let statement = query(format!(
             "SELECT * FROM mcp_events.subscriptions
-             WHERE ended_at IS NULL AND {is_whose} AND key > $2 ORDER BY key LIMIT $3"
+             WHERE ended_at IS NULL AND {is_of_accounts} AND key > $2 ORDER BY key LIMIT $3"
         ));
         let statement = statement
-            .bind(whose.principal.as_deref().map(searchable))
+            .bind(accounts.principal.as_deref().map(searchable))
             .bind(after)
             .bind(i64::try_from(limit).ok())
-            .bind(whose.tenant.as_deref());
+            .bind(accounts.tenant.as_deref());
         self.pool
             .all(statement)
             .await?
@@ -153,14 +158,20 @@ impl Subscriptions for Postgres {
             .await
     }
 
-    async fn end(&self, endings: Vec<(Key, Ending)>, now: Wall) -> Result<Vec<(Stored, Ending)>> {
-        let announced = endings.iter().filter(|(_, ending)| ending.is_announced());
+    async fn end(
+        &self,
+        endings: Vec<(Key, EndReason)>,
+        now: WallTime,
+    ) -> Result<Vec<(Stored, EndReason)>> {
+        let announced = endings
+            .iter()
+            .filter(|(_, end_reason)| end_reason.is_announced());
         let announced = Vec::from_iter(announced.map(|&(key, _)| key));
         let dialects = Dialect::ALL.into_iter().filter(|it| it.knows_envelopes());
         let dialects = Vec::from_iter(dialects.map(word));
         let (keys, endings): (Vec<_>, Vec<_>) = endings
             .into_iter()
-            .map(|(key, ending)| (key, word(ending)))
+            .map(|(key, end_reason)| (key, word(end_reason)))
             .unzip();
         let statement = query(
             "WITH ended AS (SELECT * FROM mcp_events.end_subscriptions($1, $2, $3)), kept AS (
@@ -179,7 +190,7 @@ impl Subscriptions for Postgres {
         self.pool.all(statement).await?.iter().map(ended).collect()
     }
 
-    async fn adopt_envelopes(&self) -> Result<Vec<(Stored, Ending)>> {
+    async fn adopt_envelopes(&self) -> Result<Vec<(Stored, EndReason)>> {
         let statement = query(
             "UPDATE mcp_events.envelopes e SET node = $1 FROM mcp_events.subscriptions s
              WHERE key = e.subscription AND e.subscription = ANY (ARRAY(
@@ -194,7 +205,7 @@ impl Subscriptions for Postgres {
         adopted.iter().map(ended).collect()
     }
 
-    async fn expire(&self, now: Wall) -> Result<Vec<Key>> {
+    async fn expire(&self, now: WallTime) -> Result<Vec<Key>> {
         let expired = self
             .pool
             .all(query("SELECT mcp_events.expire($1)").bind(now))
@@ -247,6 +258,6 @@ impl Subscriptions for Postgres {
     }
 }
 
-fn ended(row: &Row) -> Result<(Stored, Ending)> {
+fn ended(row: &Row) -> Result<(Stored, EndReason)> {
     Ok((rows::stored(row)?, rows::word(row, "ending")?))
 }

@@ -7,7 +7,7 @@ use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
 use crate::protocol::{Position, Tenant};
 use crate::store::{AttemptId, Key, RequestNumber};
-use crate::time::Wall;
+use crate::time::WallTime;
 
 macro_rules! integer_columns {
     ($($name:ident),*) => {$(
@@ -25,7 +25,7 @@ macro_rules! integer_columns {
     )*};
 }
 
-integer_columns!(AttemptId, Key, Position, RequestNumber, Wall);
+integer_columns!(AttemptId, Key, Position, RequestNumber, WallTime);
 
 impl ToSql for Tenant {
     fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {

@@ -7,7 +7,8 @@ use rusqlite::{Connection, OptionalExtension, Result, Row, named_params, params}
 use super::columns::{self, Json};
 use crate::protocol::Position;
 use crate::store::{
-    Aftermath, AttemptId, Deliveries, FailedAttempt, GivenUp, KeptDelivery, Key, Order, pattern,
+    AttemptId, Deliveries, DeliveryStatus, FailedAttempt, GivenUp, KeptDelivery, Key, Order,
+    pattern,
 };
 
 pub(super) fn given_up(
@@ -17,15 +18,15 @@ pub(super) fn given_up(
     limit: usize,
 ) -> Result<Vec<GivenUp>> {
     let in_order = match order {
-        Order::Listing(Position(position), Key(key)) => format!(
+        Order::NewestFirst(Position(position), Key(key)) => format!(
             "(position, subscription) < ({position}, {key}) ORDER BY position DESC, subscription DESC"
         ),
         Order::Resending => "ended_at IS NULL ORDER BY at".into(),
     };
     let query = Query {
-        table: "exceptions",
+        table: "missed",
         columns: "cause, at, ended_at IS NOT NULL AS has_ended, EXISTS (
-                      SELECT 1 FROM lanes l WHERE l.subscription = key AND lane ->> 'suspended_at'
+                      SELECT 1 FROM queues l WHERE l.subscription = key AND queue ->> 'suspended_at'
                   ) AS is_suspended",
         rest: format!("kind = 'given_up' AND {in_order}"),
         limit,
@@ -76,29 +77,29 @@ pub(super) fn failures(
     })
 }
 
-pub(super) fn aftermaths(
+pub(super) fn delivery_statuses(
     connection: &Connection,
     deliveries: &[(Key, Position)],
-) -> Result<Vec<Aftermath>> {
+) -> Result<Vec<DeliveryStatus>> {
     let mut select = connection.prepare_cached(
-        "SELECT coalesce(end_lane, lane), routed, ended_at IS NOT NULL,
+        "SELECT coalesce(end_queue, queue), routed, ended_at IS NOT NULL,
                 EXISTS (SELECT 1 FROM retries r WHERE r.position = ?2 AND r.subscription = ?1)
-         FROM store, subscriptions LEFT JOIN lanes ON subscription = key
+         FROM store, subscriptions LEFT JOIN queues ON subscription = key
          WHERE key = ?1 AND ?2 > trimmed
-             AND NOT EXISTS (SELECT 1 FROM exceptions x WHERE x.position = ?2 AND x.subscription = ?1)",
+             AND NOT EXISTS (SELECT 1 FROM missed x WHERE x.position = ?2 AND x.subscription = ?1)",
     )?;
     let mut found = Vec::new();
     for &(key, position) in deliveries {
-        let aftermath = select.query_row(params![key, position], |row| {
-            Ok(Aftermath {
+        let delivery_status = select.query_row(params![key, position], |row| {
+            Ok(DeliveryStatus {
                 delivery: (key, position),
-                lane: row.get::<_, Option<Json<_>>>(0)?.map(|lane| lane.0),
+                queue: row.get::<_, Option<Json<_>>>(0)?.map(|queue| queue.0),
                 routed: row.get(1)?,
                 has_ended: row.get(2)?,
-                is_shelved: row.get(3)?,
+                is_spilled: row.get(3)?,
             })
         });
-        found.extend(aftermath.optional()?);
+        found.extend(delivery_status.optional()?);
     }
     Ok(found)
 }

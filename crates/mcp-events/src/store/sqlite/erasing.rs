@@ -9,10 +9,10 @@ use async_trait::async_trait;
 use rusqlite::{Connection, OptionalExtension, Result, params};
 
 use super::columns::Json;
-use super::subscriptions::is_whose;
+use super::subscriptions::is_of_accounts;
 use super::{Sqlite, parts};
 use crate::protocol::Event;
-use crate::store::{self, Erasing, Key, StoreError, Whose};
+use crate::store::{self, AccountFilter, Erasing, Key, StoreError};
 use crate::time::CLOCK_JUMP;
 
 /// The bytes that one step overwrites: a few milliseconds of the writer's time.
@@ -24,9 +24,9 @@ const RETRY: Duration = Duration::from_millis(200);
 
 #[async_trait]
 impl Erasing for Sqlite {
-    async fn blank(&self, events: Vec<Event>) -> store::Result<usize> {
+    async fn tombstone(&self, events: Vec<Event>) -> store::Result<usize> {
         self.threads
-            .write(move |db| zeroing(db, || blank(db, &events)))
+            .write(move |db| zeroing(db, || tombstone(db, &events)))
             .await
     }
 
@@ -36,10 +36,10 @@ impl Erasing for Sqlite {
             .await
     }
 
-    async fn delete_ended(&self, whose: &Whose) -> store::Result<usize> {
-        let whose = whose.clone();
+    async fn delete_ended(&self, accounts: &AccountFilter) -> store::Result<usize> {
+        let accounts = accounts.clone();
         self.threads
-            .write(move |db| zeroing(db, || delete_ended(db, &whose)))
+            .write(move |db| zeroing(db, || delete_ended(db, &accounts)))
             .await
     }
 
@@ -73,7 +73,7 @@ pub(super) fn zeroing<T>(connection: &Connection, work: impl FnOnce() -> Result<
     outcome
 }
 
-fn blank(connection: &Connection, events: &[Event]) -> Result<usize> {
+fn tombstone(connection: &Connection, events: &[Event]) -> Result<usize> {
     let mut update = connection.prepare_cached(
         "UPDATE events SET tenant = '', id = '#' || position, name = '', timestamp = '', audience = NULL, data = '{}'
          WHERE position = ? AND name <> ''",
@@ -117,13 +117,13 @@ fn readdress(connection: &Connection, changes: &[(Event, Vec<String>)]) -> Resul
     Ok(count)
 }
 
-fn delete_ended(connection: &Connection, whose: &Whose) -> Result<usize> {
-    let Whose { principal, tenant } = whose;
+fn delete_ended(connection: &Connection, accounts: &AccountFilter) -> Result<usize> {
+    let AccountFilter { principal, tenant } = accounts;
     let mut delete = connection.prepare(&format!(
         "DELETE FROM subscriptions WHERE key IN (
              SELECT key FROM subscriptions WHERE {} AND +ended_at IS NOT NULL LIMIT ?3
          ) RETURNING key",
-        is_whose(whose)
+        is_of_accounts(accounts)
     ))?;
     let values = params![principal, tenant, STEP_SUBSCRIPTIONS];
     let keys: Vec<Key> = delete
@@ -131,11 +131,11 @@ fn delete_ended(connection: &Connection, whose: &Whose) -> Result<usize> {
         .collect::<Result<_>>()?;
     if keys.is_empty() {
         for rows in ["verifications WHERE", "principals WHERE live = 0 AND"] {
-            let delete = format!("DELETE FROM {rows} {}", is_whose(whose));
+            let delete = format!("DELETE FROM {rows} {}", is_of_accounts(accounts));
             connection.execute(&delete, params![principal, tenant])?;
         }
     } else {
-        for table in ["exceptions", "retries", "digests"] {
+        for table in ["missed", "retries", "digests"] {
             let delete = format!(
                 "DELETE FROM {table} WHERE subscription IN (SELECT value FROM json_each(?))"
             );

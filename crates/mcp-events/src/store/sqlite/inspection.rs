@@ -9,17 +9,18 @@ use crate::protocol::{Position, Tenant};
 use crate::report::StateFilter;
 use crate::store::inspection::{event_concerning_subscription, event_names, in_audience};
 use crate::store::{
-    self, Aftermath, AttemptId, Deliveries, End, Excerpt, FailedAttempt, GivenUp, Inspection,
-    Judged, KeptDelivery, Key, Listed, NotedException, Order, Retry, Scan, Search, Sought, pattern,
+    self, AttemptId, Deliveries, DeliveryStatus, End, EventQuery, EventWithRules, FailedAttempt,
+    GivenUp, Inspection, KeptDelivery, Key, Listed, LogPage, Order, Retry, SavedMiss, Scan, Search,
+    pattern,
 };
 
 #[async_trait]
 impl Inspection for Sqlite {
-    async fn with_id(&self, sought: Sought) -> store::Result<Vec<Judged>> {
+    async fn with_id(&self, sought: EventQuery) -> store::Result<Vec<EventWithRules>> {
         self.threads.read(move |db| with_id(db, &sought)).await
     }
 
-    async fn search_log(&self, scan: Scan, principal: Option<String>) -> store::Result<Excerpt> {
+    async fn search_log(&self, scan: Scan, principal: Option<String>) -> store::Result<LogPage> {
         let condition = log::Condition {
             sql: "+name <> '' AND (?3 IS NULL OR instr(audience, ?3))",
             value: principal.map(in_audience),
@@ -90,14 +91,17 @@ impl Inspection for Sqlite {
             .await
     }
 
-    async fn aftermaths(&self, wanted: Vec<(Key, Position)>) -> store::Result<Vec<Aftermath>> {
+    async fn delivery_statuses(
+        &self,
+        wanted: Vec<(Key, Position)>,
+    ) -> store::Result<Vec<DeliveryStatus>> {
         self.threads
-            .inspect(move |db| deliveries::aftermaths(db, &wanted))
+            .inspect(move |db| deliveries::delivery_statuses(db, &wanted))
             .await
     }
 }
 
-fn with_id(connection: &Connection, sought: &Sought) -> Result<Vec<Judged>> {
+fn with_id(connection: &Connection, sought: &EventQuery) -> Result<Vec<EventWithRules>> {
     let mut select = connection.prepare_cached(&format!(
         "SELECT {}, iif(position > rules_since, rules, NULL) FROM events LEFT JOIN event_types USING (name)
          WHERE id = ?1 AND (?2 IS NULL OR tenant IN (?2, '')) AND (?3 IS NULL OR name = ?3)",
@@ -105,7 +109,7 @@ fn with_id(connection: &Connection, sought: &Sought) -> Result<Vec<Judged>> {
     ))?;
     select
         .query_map(params![sought.id, sought.tenant, sought.name], |row| {
-            Ok(Judged {
+            Ok(EventWithRules {
                 event: log::event(row)?,
                 rules: row.get(8)?,
             })
@@ -129,23 +133,23 @@ fn search(connection: &Connection, search: &Search) -> Result<Vec<Listed>> {
     let in_state = match search.state {
         StateFilter::Live => "ended_at IS NULL",
         StateFilter::Failing => {
-            "key IN (SELECT subscription FROM lanes WHERE lane ->> '$.health.failed_since')"
+            "key IN (SELECT subscription FROM queues WHERE queue ->> '$.health.failed_since')"
         }
         StateFilter::Ended => "ended_at IS NOT NULL",
         StateFilter::All => "true",
     };
     let mut select = connection.prepare_cached(&format!(
-        "SELECT {}, created_at, (SELECT routed FROM store) AS routed, coalesce(end_lane, lane) AS lane,
-                ended_at, ending, end_position, kind, cause, at, r.position AS shelved, attempts, due,
+        "SELECT {}, created_at, (SELECT routed FROM store) AS routed, coalesce(end_queue, queue) AS queue,
+                ended_at, ending, end_position, kind, cause, at, r.position AS spilled, attempts, due,
                 digest_id, first, through, closed_at, withheld, sought,
                 (SELECT at FROM last_deliveries WHERE subscription = key) AS delivered_at,
                 (SELECT cause FROM failures f WHERE :event IS NOT NULL AND f.subscription = key
                      AND f.position = coalesce(through, sought) ORDER BY f.id DESC LIMIT 1) AS last_cause
          FROM (SELECT *, iif(:event IS NULL, NULL, {sought}) AS sought FROM subscriptions s)
-         LEFT JOIN lanes l ON l.subscription = key
+         LEFT JOIN queues l ON l.subscription = key
          LEFT JOIN (SELECT subscription, {} FROM digests d) d ON d.subscription = key AND first <= sought
              AND through = (SELECT min(position) FROM digests WHERE subscription = key AND position >= sought)
-         LEFT JOIN exceptions x ON x.subscription = key AND x.position = coalesce(through, sought)
+         LEFT JOIN missed x ON x.subscription = key AND x.position = coalesce(through, sought)
          LEFT JOIN retries r ON r.subscription = key AND r.position = coalesce(through, sought)
          WHERE key < :before AND {of_principal} AND {of_tenant} AND {in_state}
              AND (:part IS NULL OR principal GLOB :part) AND (:event IS NULL OR sought IS NOT NULL)
@@ -181,31 +185,31 @@ fn listed(row: &Row<'_>) -> Result<Listed> {
         stored: subscriptions::stored(row)?,
         created_at: row.get("created_at")?,
         routed: row.get("routed")?,
-        lane: row.get::<_, Option<Json<_>>>("lane")?.map(|lane| lane.0),
+        queue: row.get::<_, Option<Json<_>>>("queue")?.map(|queue| queue.0),
         end: None,
         delivered_at: row.get("delivered_at")?,
         last_cause: row.get("last_cause")?,
         sought: row.get("sought")?,
         digest: progress::digest(row)?,
-        exception: None,
-        shelved: None,
+        miss: None,
+        spilled: None,
     };
-    if let Some(Word(ending)) = row.get("ending")? {
+    if let Some(Word(end_reason)) = row.get("ending")? {
         listed.end = Some(End {
             at: row.get("ended_at")?,
-            ending,
+            end_reason,
             position: row.get("end_position")?,
         });
     }
     if let Some(Word(kind)) = row.get("kind")? {
-        listed.exception = Some(NotedException {
+        listed.miss = Some(SavedMiss {
             kind,
             cause: row.get("cause")?,
             at: row.get("at")?,
         });
     }
-    if let Some(position) = row.get("shelved")? {
-        listed.shelved = Some(Retry {
+    if let Some(position) = row.get("spilled")? {
+        listed.spilled = Some(Retry {
             position,
             attempts: row.get("attempts")?,
             due: row.get("due")?,

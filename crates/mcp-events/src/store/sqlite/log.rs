@@ -14,10 +14,10 @@ use super::threads::Threads;
 use super::{Sqlite, retention};
 use crate::protocol::{Event, Position, Tenant};
 use crate::store::{
-    self, Appended, Excerpt, Log, Partition, Scan, Scope, StoreError, Trimmed, Unstored,
+    self, Appended, Log, LogPage, Partition, Scan, Scope, StoreError, Trimmed, Unstored,
     tenant_column,
 };
-use crate::time::{CLOCK_JUMP, Wall};
+use crate::time::{CLOCK_JUMP, WallTime};
 
 /// What [`event`] reads.
 pub(super) static COLUMNS: LazyLock<String> = LazyLock::new(|| {
@@ -54,13 +54,13 @@ impl Log for Sqlite {
         Ok(*self.threads.head.borrow())
     }
 
-    async fn read(&self, scan: Scan) -> store::Result<Excerpt> {
+    async fn read(&self, scan: Scan) -> store::Result<LogPage> {
         self.threads
             .read(move |db| read(db, &scan, &Condition::NONE))
             .await
     }
 
-    async fn pick(&self, positions: Vec<Position>) -> store::Result<Excerpt> {
+    async fn pick(&self, positions: Vec<Position>) -> store::Result<LogPage> {
         self.threads
             .read(move |db| pick(db, &positions, "ASC", positions.len()))
             .await
@@ -78,15 +78,15 @@ impl Log for Sqlite {
             .await
     }
 
-    async fn position_before(&self, time: Wall) -> store::Result<Position> {
+    async fn position_before(&self, time: WallTime) -> store::Result<Position> {
         self.threads
-            .read(move |db| retention::position_before(db, time, Wall::now()))
+            .read(move |db| retention::position_before(db, time, WallTime::now()))
             .await
     }
 
-    async fn trim(&self, before: Wall) -> store::Result<Trimmed> {
+    async fn trim(&self, before: WallTime) -> store::Result<Trimmed> {
         self.threads
-            .write(move |db| retention::trim(db, before, Wall::now()))
+            .write(move |db| retention::trim(db, before, WallTime::now()))
             .await
     }
 }
@@ -142,9 +142,9 @@ pub(super) fn append(
         .prepare_cached(last)?
         .query_row([], |row| row.try_into())
         .optional()?;
-    let (mut head, mut latest): (Position, Wall) = match last {
+    let (mut head, mut latest): (Position, WallTime) = match last {
         Some(last) => last,
-        None => (trimmed(connection)?, Wall::EPOCH),
+        None => (trimmed(connection)?, WallTime::EPOCH),
     };
     let mut insert = connection.prepare_cached(
         "INSERT INTO events (position, tenant, id, name, timestamp, received_at, audience, data)
@@ -237,7 +237,7 @@ impl Condition {
     };
 }
 
-pub(super) fn read(connection: &Connection, scan: &Scan, condition: &Condition) -> Result<Excerpt> {
+pub(super) fn read(connection: &Connection, scan: &Scan, condition: &Condition) -> Result<LogPage> {
     let (name, of_type) = match &scan.scope {
         Scope::All => (None, "?4 IS NULL"),
         Scope::Type(name) => (Some(name), "name = ?4"),
@@ -253,7 +253,7 @@ pub(super) fn read(connection: &Connection, scan: &Scan, condition: &Condition) 
         order(scan)
     ))?;
     let rows = select.query(params![scan.after, scan.through, condition.value, name])?;
-    excerpt(connection, rows, scan.limit)
+    log_page(connection, rows, scan.limit)
 }
 
 /// The first positions of a scan: one more than its limit, which shows whether there are more.
@@ -297,31 +297,31 @@ fn pick(
     positions: &[Position],
     order: &str,
     limit: usize,
-) -> Result<Excerpt> {
+) -> Result<LogPage> {
     let mut select = connection.prepare_cached(&format!(
         "SELECT {} FROM events WHERE position IN (SELECT value FROM json_each(?)) ORDER BY position {order}",
         *COLUMNS
     ))?;
-    excerpt(connection, select.query([Json(positions)])?, limit)
+    log_page(connection, select.query([Json(positions)])?, limit)
 }
 
-fn excerpt(connection: &Connection, mut rows: Rows<'_>, limit: usize) -> Result<Excerpt> {
-    let mut excerpt = Excerpt {
+fn log_page(connection: &Connection, mut rows: Rows<'_>, limit: usize) -> Result<LogPage> {
+    let mut log_page = LogPage {
         events: Vec::new(),
         cut: false,
         trimmed: trimmed(connection)?,
     };
     let mut bytes = 0;
     while let Some(row) = rows.next()? {
-        if excerpt.events.len() >= limit || bytes >= Excerpt::MAX_BYTES {
-            excerpt.cut = true;
+        if log_page.events.len() >= limit || bytes >= LogPage::MAX_BYTES {
+            log_page.cut = true;
             break;
         }
         let event = event(row)?;
         bytes += event.size();
-        excerpt.events.push(event);
+        log_page.events.push(event);
     }
-    Ok(excerpt)
+    Ok(log_page)
 }
 
 fn find(

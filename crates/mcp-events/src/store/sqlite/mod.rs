@@ -3,11 +3,11 @@
 mod backup;
 mod columns;
 mod deliveries;
+mod diagnostics;
 mod erasing;
 mod inspection;
 mod log;
 mod migrations;
-mod notes;
 pub(super) mod open;
 pub(super) mod parts;
 mod polling;

@@ -10,7 +10,8 @@ use super::columns::{Json, Word};
 use super::{Sqlite, log};
 use crate::protocol::Position;
 use crate::store::{
-    self, Checkpoint, Digest, Exception, Key, LaneRecord, Progress, Retry, ShelfPage, ShelfQuery,
+    self, Checkpoint, Digest, Key, MissedDelivery, Progress, QueueRecord, Retry, SpillPage,
+    SpillQuery,
 };
 
 /// A checkpoint can arrive after its subscription has ended. It must then leave that lane as it was.
@@ -22,7 +23,7 @@ pub(super) const DIGEST: &str =
 
 #[async_trait]
 impl Progress for Sqlite {
-    async fn at_start(&self) -> store::Result<(Position, HashMap<Key, LaneRecord>)> {
+    async fn at_start(&self) -> store::Result<(Position, HashMap<Key, QueueRecord>)> {
         self.threads.read(at_start).await
     }
 
@@ -30,8 +31,8 @@ impl Progress for Sqlite {
         self.threads.write(move |db| save(db, &checkpoint)).await
     }
 
-    async fn shelf(&self, query: ShelfQuery) -> store::Result<ShelfPage> {
-        self.threads.read(move |db| shelf(db, query)).await
+    async fn spill(&self, query: SpillQuery) -> store::Result<SpillPage> {
+        self.threads.read(move |db| spill(db, query)).await
     }
 
     async fn digest(&self, key: Key, through: Position) -> store::Result<Option<Digest>> {
@@ -45,11 +46,11 @@ impl Progress for Sqlite {
     }
 }
 
-fn at_start(connection: &Connection) -> Result<(Position, HashMap<Key, LaneRecord>)> {
+fn at_start(connection: &Connection) -> Result<(Position, HashMap<Key, QueueRecord>)> {
     let position = connection.query_row("SELECT routed FROM store", [], |row| row.get(0))?;
-    let mut select = connection.prepare("SELECT subscription, lane FROM lanes")?;
-    let lanes = select.query_map([], |row| Ok((row.get(0)?, row.get::<_, Json<_>>(1)?.0)))?;
-    Ok((position, lanes.collect::<Result<_>>()?))
+    let mut select = connection.prepare("SELECT subscription, queue FROM queues")?;
+    let queues = select.query_map([], |row| Ok((row.get(0)?, row.get::<_, Json<_>>(1)?.0)))?;
+    Ok((position, queues.collect::<Result<_>>()?))
 }
 
 fn save(connection: &Connection, checkpoint: &Checkpoint) -> Result<()> {
@@ -58,12 +59,12 @@ fn save(connection: &Connection, checkpoint: &Checkpoint) -> Result<()> {
             .prepare_cached("UPDATE store SET routed = ?")?
             .execute([position])?;
     }
-    for (key, lane) in &checkpoint.lanes {
-        save_lane(connection, *key, lane.as_ref())?;
+    for (key, queue) in &checkpoint.queues {
+        save_queue(connection, *key, queue.as_ref())?;
     }
     for (table, deliveries) in [
-        ("retries", &checkpoint.unshelved),
-        ("exceptions", &checkpoint.resent),
+        ("retries", &checkpoint.reloaded),
+        ("missed", &checkpoint.resent),
     ] {
         let delete =
             format!("DELETE FROM {table} WHERE subscription = ?1 AND position = ?2 AND {IS_LIVE}");
@@ -72,27 +73,27 @@ fn save(connection: &Connection, checkpoint: &Checkpoint) -> Result<()> {
             delete.execute(params![key, position])?;
         }
     }
-    let mut shelve =
+    let mut spill_retries =
         connection.prepare_cached("INSERT OR REPLACE INTO retries VALUES (?, ?, ?, ?)")?;
-    for (key, retries) in &checkpoint.shelved {
+    for (key, retries) in &checkpoint.spilled {
         for Retry {
             position,
             attempts,
             due,
         } in retries
         {
-            shelve.execute(params![position, key, attempts, due])?;
+            spill_retries.execute(params![position, key, attempts, due])?;
         }
     }
     let mut except =
-        connection.prepare_cached("INSERT OR REPLACE INTO exceptions VALUES (?, ?, ?, ?, ?)")?;
-    for Exception {
+        connection.prepare_cached("INSERT OR REPLACE INTO missed VALUES (?, ?, ?, ?, ?)")?;
+    for MissedDelivery {
         key,
         position,
         kind,
         cause,
         at,
-    } in &checkpoint.exceptions
+    } in &checkpoint.missed
     {
         except.execute(params![position, key, Word(kind), cause, at])?;
     }
@@ -127,24 +128,24 @@ pub(super) fn digest(row: &Row<'_>) -> Result<Option<Digest>> {
     }))
 }
 
-pub(super) fn save_lane(
+pub(super) fn save_queue(
     connection: &Connection,
     key: Key,
-    lane: Option<&LaneRecord>,
+    queue: Option<&QueueRecord>,
 ) -> Result<()> {
-    let save = "INSERT OR REPLACE INTO lanes SELECT key, ?2 FROM subscriptions WHERE key = ?1 AND ended_at IS NULL";
-    match lane {
-        Some(lane) => connection
+    let save = "INSERT OR REPLACE INTO queues SELECT key, ?2 FROM subscriptions WHERE key = ?1 AND ended_at IS NULL";
+    match queue {
+        Some(queue) => connection
             .prepare_cached(save)?
-            .execute(params![key, Json(lane)])?,
+            .execute(params![key, Json(queue)])?,
         None => connection
-            .prepare_cached("DELETE FROM lanes WHERE subscription = ?")?
+            .prepare_cached("DELETE FROM queues WHERE subscription = ?")?
             .execute([key])?,
     };
     Ok(())
 }
 
-fn shelf(connection: &Connection, query: ShelfQuery) -> Result<ShelfPage> {
+fn spill(connection: &Connection, query: SpillQuery) -> Result<SpillPage> {
     let trimmed = log::trimmed(connection)?;
     let values = params![query.key, trimmed, query.rows() as i64];
     let mut by_due = connection.prepare_cached(

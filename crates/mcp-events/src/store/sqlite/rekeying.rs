@@ -4,8 +4,8 @@ use async_trait::async_trait;
 use rusqlite::{Connection, Result, params};
 
 use super::Sqlite;
-use crate::store::{self, Key, KeyState, Rekeying, Terms};
-use crate::time::Wall;
+use crate::store::{self, Key, KeyState, Rekeying, SubscriptionParams};
+use crate::time::WallTime;
 
 #[async_trait]
 impl Rekeying for Sqlite {
@@ -19,7 +19,10 @@ impl Rekeying for Sqlite {
         }
     }
 
-    async fn replace_secrets(&self, resealed: Vec<(Key, Vec<u8>, Terms)>) -> store::Result<()> {
+    async fn replace_secrets(
+        &self,
+        resealed: Vec<(Key, Vec<u8>, SubscriptionParams)>,
+    ) -> store::Result<()> {
         self.threads
             .write(move |db| replace_secrets(db, resealed))
             .await
@@ -27,18 +30,21 @@ impl Rekeying for Sqlite {
 
     async fn finish_resealing(&self) -> store::Result<()> {
         let update =
-            |db: &Connection| db.execute("UPDATE keyrings SET resealed_at = ?", [Wall::now()]);
+            |db: &Connection| db.execute("UPDATE keyrings SET resealed_at = ?", [WallTime::now()]);
         self.threads.write(update).await.map(drop)
     }
 }
 
-fn replace_secrets(connection: &Connection, resealed: Vec<(Key, Vec<u8>, Terms)>) -> Result<()> {
+fn replace_secrets(
+    connection: &Connection,
+    resealed: Vec<(Key, Vec<u8>, SubscriptionParams)>,
+) -> Result<()> {
     let mut update = connection.prepare_cached(
         "UPDATE subscriptions SET secret = ?, previous_secret = ? WHERE key = ? AND secret = ?",
     )?;
-    for (key, replaced, terms) in resealed {
-        let previous = terms.previous_secret.map(|(sealed, _)| sealed);
-        update.execute(params![terms.secret, previous, key, replaced])?;
+    for (key, replaced, params) in resealed {
+        let previous = params.previous_secret.map(|(sealed, _)| sealed);
+        update.execute(params![params.secret, previous, key, replaced])?;
     }
     Ok(())
 }

@@ -7,13 +7,17 @@ use rusqlite::{Connection, Result, params};
 use super::log;
 use crate::protocol::Position;
 use crate::store::{AttemptId, Trimmed};
-use crate::time::{CLOCK_JUMP, Wall};
+use crate::time::{CLOCK_JUMP, WallTime};
 
 /// How long a callback's pass may be relied on, and so how much longer than retention it is kept.
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
 /// It searches each stretch between two steps of the clock, which spares every publish the upkeep of an index.
-pub(super) fn position_before(connection: &Connection, time: Wall, now: Wall) -> Result<Position> {
+pub(super) fn position_before(
+    connection: &Connection,
+    time: WallTime,
+    now: WallTime,
+) -> Result<Position> {
     let mut passed = log::trimmed(connection)?;
     let mut select = connection
         .prepare_cached("SELECT position FROM clock_steps WHERE position > ? ORDER BY 1")?;
@@ -36,7 +40,7 @@ fn search(
     connection: &Connection,
     mut low: Position,
     mut high: Position,
-    time: Wall,
+    time: WallTime,
 ) -> Result<Position> {
     // Most often nothing is that old, which the first look settles.
     let mut middle = low.next();
@@ -51,13 +55,13 @@ fn search(
     Ok(low)
 }
 
-fn received_at(connection: &Connection, position: Position) -> Result<Wall> {
+fn received_at(connection: &Connection, position: Position) -> Result<WallTime> {
     let mut select =
         connection.prepare_cached("SELECT received_at FROM events WHERE position = ?")?;
     select.query_row([position], |row| row.get(0))
 }
 
-pub(super) fn trim(connection: &Connection, before: Wall, now: Wall) -> Result<Trimmed> {
+pub(super) fn trim(connection: &Connection, before: WallTime, now: WallTime) -> Result<Trimmed> {
     let (trimmed, routed): (Position, Position) =
         connection.query_row("SELECT trimmed, routed FROM store", [], |row| {
             row.try_into()
@@ -81,7 +85,7 @@ pub(super) fn trim(connection: &Connection, before: Wall, now: Wall) -> Result<T
         ("failures", "id", AttemptId::first_at(before).0),
         ("refusals", "at", before.0),
         ("subscriptions", "ended_at", before.0),
-        ("exceptions", "at", before.0),
+        ("missed", "at", before.0),
         ("identities", "at", before.0),
         ("verifications", "verified_at", (before - DAY).0),
         ("retries", "position", through.next().0),

@@ -120,9 +120,9 @@ CREATE TABLE subscriptions (
     start INTEGER NOT NULL,
     ended_at INTEGER,
     ending TEXT,
-    -- The head of the log, and the subscription's row of `lanes`, when it ended.
+    -- The head of the log, and the subscription's row of `queues`, when it ended.
     end_position INTEGER,
-    end_lane TEXT,
+    end_queue TEXT,
     -- The number of the subscribe request that last changed it. A request with a lower number cannot.
     request INTEGER NOT NULL DEFAULT 0,
     tenant TEXT NOT NULL DEFAULT ''
@@ -162,9 +162,9 @@ CREATE TABLE envelopes (
 -- ## The progress of delivery
 
 -- The queue of each subscription that has deliveries outstanding, as JSON.
-CREATE TABLE lanes (
+CREATE TABLE queues (
     subscription INTEGER PRIMARY KEY,
-    lane TEXT NOT NULL
+    queue TEXT NOT NULL
 ) STRICT;
 
 -- Retries that did not fit in their queue's memory. A row goes when the queue loads it, or with its event.
@@ -179,7 +179,7 @@ CREATE INDEX retries_by_due ON retries (subscription, due, position);
 CREATE INDEX retries_by_position ON retries (subscription, position);
 
 -- Events that a subscription matched and did not get, because delivery gave up or the hook withheld them.
-CREATE TABLE exceptions (
+CREATE TABLE missed (
     position INTEGER NOT NULL,
     subscription INTEGER NOT NULL,
     kind TEXT NOT NULL,
@@ -187,8 +187,8 @@ CREATE TABLE exceptions (
     at INTEGER NOT NULL,
     PRIMARY KEY (position, subscription)
 ) STRICT;
-CREATE INDEX exceptions_by_time ON exceptions (at);
-CREATE INDEX given_up ON exceptions (position, subscription) WHERE kind = 'given_up';
+CREATE INDEX missed_by_time ON missed (at);
+CREATE INDEX given_up ON missed (position, subscription) WHERE kind = 'given_up';
 
 -- A closed digest holds a subscription's matching events from `first` through `position`.
 -- `withheld` lists the events that the hook kept out of it. A row goes with the event at its position.

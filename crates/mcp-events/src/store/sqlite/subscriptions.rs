@@ -8,14 +8,14 @@ use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 use serde_json::Value;
 
 use super::columns::{self, Json, Word};
-use super::progress::save_lane;
+use super::progress::save_queue;
 use super::{Sqlite, log};
 use crate::protocol::Tenant;
 use crate::store::{
-    self, Allowance, Ending, Grant, Granted, InForce, Key, LaneRecord, RequestNumber, Stored,
-    Subscriptions, Terms, Whose, tenant_column,
+    self, AccountFilter, Allowance, EndReason, Grant, Granted, InForce, Key, QueueRecord,
+    RequestNumber, Stored, SubscriptionParams, Subscriptions, tenant_column,
 };
-use crate::time::Wall;
+use crate::time::WallTime;
 
 pub(super) const COLUMNS: &str = "key, start, id, principal, scopes, credential, name, arguments, url, dialect, \
                        secret, previous_secret, previous_secret_until, expires_at, tenant";
@@ -28,10 +28,10 @@ impl Subscriptions for Sqlite {
         ))
     }
 
-    async fn live(&self, id: &str, now: Wall) -> store::Result<Option<Stored>> {
+    async fn live(&self, id: &str, now: WallTime) -> store::Result<Option<Stored>> {
         let id = id.to_owned();
         let found = self.threads.read(move |db| with_id(db, &id)).await?;
-        Ok(found.filter(|stored| !stored.terms.has_expired(now)))
+        Ok(found.filter(|stored| !stored.params.has_expired(now)))
     }
 
     async fn allowance(
@@ -46,16 +46,21 @@ impl Subscriptions for Sqlite {
             .await
     }
 
-    async fn grant(&self, asked: Grant, cap: usize, now: Wall) -> store::Result<Granted> {
+    async fn grant(&self, asked: Grant, cap: usize, now: WallTime) -> store::Result<Granted> {
         self.threads
             .write(move |db| grant(db, asked, cap, now))
             .await
     }
 
-    async fn unended(&self, whose: &Whose, after: Key, limit: usize) -> store::Result<Vec<Stored>> {
-        let whose = whose.clone();
+    async fn unended(
+        &self,
+        accounts: &AccountFilter,
+        after: Key,
+        limit: usize,
+    ) -> store::Result<Vec<Stored>> {
+        let accounts = accounts.clone();
         self.threads
-            .read(move |db| page(db, &whose, after, limit))
+            .read(move |db| page(db, &accounts, after, limit))
             .await
     }
 
@@ -65,23 +70,23 @@ impl Subscriptions for Sqlite {
 
     async fn end(
         &self,
-        endings: Vec<(Key, Ending)>,
-        now: Wall,
-    ) -> store::Result<Vec<(Stored, Ending)>> {
+        endings: Vec<(Key, EndReason)>,
+        now: WallTime,
+    ) -> store::Result<Vec<(Stored, EndReason)>> {
         let node = self.node.clone();
         self.threads
             .write(move |db| end_all(db, &endings, &node, now))
             .await
     }
 
-    async fn adopt_envelopes(&self) -> store::Result<Vec<(Stored, Ending)>> {
+    async fn adopt_envelopes(&self) -> store::Result<Vec<(Stored, EndReason)>> {
         let node = self.node.clone();
         self.threads
             .write(move |db| adopt_envelopes(db, &node))
             .await
     }
 
-    async fn expire(&self, now: Wall) -> store::Result<Vec<Key>> {
+    async fn expire(&self, now: WallTime) -> store::Result<Vec<Key>> {
         self.threads.write(move |db| expire(db, now)).await
     }
 
@@ -121,36 +126,36 @@ fn allowance(
     })
 }
 
-fn grant(connection: &Connection, grant: Grant, cap: usize, now: Wall) -> Result<Granted> {
+fn grant(connection: &Connection, grant: Grant, cap: usize, now: WallTime) -> Result<Granted> {
     let Grant {
         request,
-        terms,
+        params,
         start,
         verified,
     } = grant;
-    let tenant = tenant_column(terms.tenant.as_ref());
+    let tenant = tenant_column(params.tenant.as_ref());
     if verified {
         let mut remember = connection
             .prepare_cached("INSERT OR REPLACE INTO verifications VALUES (?, ?, ?, ?)")?;
-        remember.execute(params![tenant, terms.principal, terms.url, now])?;
+        remember.execute(params![tenant, params.principal, params.url, now])?;
     }
-    let (previous, until) = terms.previous_secret.clone().unzip();
-    let (scopes, dialect) = (Json(&terms.scopes), Word(terms.dialect));
+    let (previous, until) = params.previous_secret.clone().unzip();
+    let (scopes, dialect) = (Json(&params.scopes), Word(params.dialect));
     let renewable = params![
         scopes,
-        terms.credential,
+        params.credential,
         dialect,
-        terms.secret,
+        params.secret,
         previous,
         until,
-        terms.expires_at,
+        params.expires_at,
         request
     ];
 
-    let existing = with_id(connection, &terms.id)?;
+    let existing = with_id(connection, &params.id)?;
     if let Some(Stored { key, start, .. }) = existing
         .as_ref()
-        .filter(|stored| !stored.terms.has_expired(now))
+        .filter(|stored| !stored.params.has_expired(now))
     {
         let mut update = connection.prepare_cached(
             "UPDATE subscriptions SET scopes = ?, credential = ?, dialect = ?, secret = ?, previous_secret = ?,
@@ -162,14 +167,14 @@ fn grant(connection: &Connection, grant: Grant, cap: usize, now: Wall) -> Result
         return Ok(Granted::Refreshed(Stored {
             key: *key,
             start: *start,
-            terms,
+            params,
         }));
     }
 
     let expired = existing.map(|stored| stored.key);
     match expired {
-        Some(key) => end(connection, key, Ending::Expired, now)?,
-        None if count(connection, &terms.principal, terms.tenant.as_ref())? >= cap => {
+        Some(key) => end(connection, key, EndReason::Expired, now)?,
+        None if count(connection, &params.principal, params.tenant.as_ref())? >= cap => {
             return Ok(Granted::OverCap);
         }
         None => {}
@@ -180,11 +185,11 @@ fn grant(connection: &Connection, grant: Grant, cap: usize, now: Wall) -> Result
          VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
     )?;
     let fixed = params![
-        terms.id,
-        terms.principal,
-        terms.name,
-        terms.arguments,
-        terms.url,
+        params.id,
+        params.principal,
+        params.name,
+        params.arguments,
+        params.url,
         now,
         start,
         tenant
@@ -192,27 +197,32 @@ fn grant(connection: &Connection, grant: Grant, cap: usize, now: Wall) -> Result
     let key = Key(insert.insert(&[renewable, fixed].concat()[..])?);
     adjust_count(connection, key, 1)?;
     // The router may pass `start`, and be checkpointed, before it hears of this subscription.
-    save_lane(connection, key, Some(&LaneRecord::starting_after(start)))?;
+    save_queue(connection, key, Some(&QueueRecord::starting_after(start)))?;
     Ok(Granted::Started {
-        stored: Stored { key, start, terms },
+        stored: Stored { key, start, params },
         replaced: expired,
     })
 }
 
-fn page(connection: &Connection, whose: &Whose, after: Key, limit: usize) -> Result<Vec<Stored>> {
+fn page(
+    connection: &Connection,
+    accounts: &AccountFilter,
+    after: Key,
+    limit: usize,
+) -> Result<Vec<Stored>> {
     let mut select = connection.prepare_cached(&format!(
         "SELECT {COLUMNS} FROM subscriptions WHERE ended_at IS NULL AND {} AND key > ?3 ORDER BY key",
-        is_whose(whose)
+        is_of_accounts(accounts)
     ))?;
     select
-        .query_map(params![whose.principal, whose.tenant, after], stored)?
+        .query_map(params![accounts.principal, accounts.tenant, after], stored)?
         .take(limit)
         .collect()
 }
 
 /// A condition that takes the principal as `?1` and the tenant as `?2`, and can use their indexes.
-pub(super) fn is_whose(whose: &Whose) -> &'static str {
-    match (&whose.principal, &whose.tenant) {
+pub(super) fn is_of_accounts(accounts: &AccountFilter) -> &'static str {
+    match (&accounts.principal, &accounts.tenant) {
         (Some(_), _) => "principal = ?1 AND (?2 IS NULL OR tenant = ?2)",
         (None, Some(_)) => "?1 IS NULL AND tenant = ?2",
         (None, None) => "?1 IS NULL AND ?2 IS NULL",
@@ -230,30 +240,30 @@ fn set_scopes(connection: &Connection, changes: &[(Key, Vec<String>)]) -> Result
 
 fn end_all(
     connection: &Connection,
-    endings: &[(Key, Ending)],
+    endings: &[(Key, EndReason)],
     node: &str,
-    now: Wall,
-) -> Result<Vec<(Stored, Ending)>> {
+    now: WallTime,
+) -> Result<Vec<(Stored, EndReason)>> {
     let mut select = connection.prepare_cached(&format!(
         "SELECT {COLUMNS} FROM subscriptions WHERE key = ? AND ended_at IS NULL"
     ))?;
     let mut ended = Vec::new();
-    for &(key, ending) in endings {
+    for &(key, end_reason) in endings {
         if let Some(stored) = select.query_row([key], stored).optional()? {
-            if ending.is_announced() && stored.terms.dialect.knows_envelopes() {
+            if end_reason.is_announced() && stored.params.dialect.knows_envelopes() {
                 let keep = "INSERT INTO envelopes SELECT key, secret, previous_secret, ? FROM subscriptions WHERE key = ?";
                 connection
                     .prepare_cached(keep)?
                     .execute(params![node, key])?;
             }
-            ended.push((stored, ending));
+            ended.push((stored, end_reason));
         }
-        end(connection, key, ending, now)?;
+        end(connection, key, end_reason, now)?;
     }
     Ok(ended)
 }
 
-fn adopt_envelopes(connection: &Connection, node: &str) -> Result<Vec<(Stored, Ending)>> {
+fn adopt_envelopes(connection: &Connection, node: &str) -> Result<Vec<(Stored, EndReason)>> {
     let columns = COLUMNS.replace("secret, previous_secret,", "e.secret, e.previous_secret,");
     let mut select = connection.prepare(&format!(
         "SELECT {columns}, ending FROM envelopes e CROSS JOIN subscriptions ON key = subscription
@@ -262,7 +272,7 @@ fn adopt_envelopes(connection: &Connection, node: &str) -> Result<Vec<(Stored, E
     let found = select.query_map([node], |row| {
         Ok((stored(row)?, row.get::<_, Word<_>>("ending")?.0))
     })?;
-    let found: Vec<(Stored, Ending)> = found.collect::<Result<_>>()?;
+    let found: Vec<(Stored, EndReason)> = found.collect::<Result<_>>()?;
     let mut claim = connection.prepare("UPDATE envelopes SET node = ? WHERE subscription = ?")?;
     for (stored, _) in &found {
         claim.execute(params![node, stored.key])?;
@@ -270,20 +280,20 @@ fn adopt_envelopes(connection: &Connection, node: &str) -> Result<Vec<(Stored, E
     Ok(found)
 }
 
-fn end(connection: &Connection, key: Key, ending: Ending, now: Wall) -> Result<()> {
+fn end(connection: &Connection, key: Key, end_reason: EndReason, now: WallTime) -> Result<()> {
     // What was unsettled is the lane as last saved, and everything after the router's saved position.
     let mut update = connection.prepare_cached(
         "UPDATE subscriptions SET ended_at = ?2, ending = ?3, end_position = ?4, secret = NULL, previous_secret = NULL,
-         end_lane = (SELECT json_set(lane, '$.resume_after', coalesce(lane ->> 'resume_after', routed))
-                     FROM store, (SELECT coalesce((SELECT lane FROM lanes WHERE subscription = ?1), '{}') AS lane))
+         end_queue = (SELECT json_set(queue, '$.resume_after', coalesce(queue ->> 'resume_after', routed))
+                     FROM store, (SELECT coalesce((SELECT queue FROM queues WHERE subscription = ?1), '{}') AS queue))
          WHERE key = ?1 AND ended_at IS NULL",
     )?;
-    let ended = update.execute(params![key, now, Word(ending), log::head(connection)?])?;
+    let ended = update.execute(params![key, now, Word(end_reason), log::head(connection)?])?;
     adjust_count(connection, key, -(ended as i64))?;
-    save_lane(connection, key, None)
+    save_queue(connection, key, None)
 }
 
-fn expire(connection: &Connection, now: Wall) -> Result<Vec<Key>> {
+fn expire(connection: &Connection, now: WallTime) -> Result<Vec<Key>> {
     let mut select = connection.prepare_cached(
         "SELECT key FROM subscriptions WHERE ended_at IS NULL AND expires_at <= ? LIMIT 1000",
     )?;
@@ -291,7 +301,7 @@ fn expire(connection: &Connection, now: Wall) -> Result<Vec<Key>> {
         .query_map([now], |row| row.get(0))?
         .collect::<Result<_>>()?;
     keys.iter()
-        .try_for_each(|&key| end(connection, key, Ending::Expired, now))?;
+        .try_for_each(|&key| end(connection, key, EndReason::Expired, now))?;
     Ok(keys)
 }
 
@@ -356,7 +366,7 @@ fn adjust_count(connection: &Connection, key: Key, by: i64) -> Result<()> {
 }
 
 pub(super) fn stored(row: &Row<'_>) -> Result<Stored> {
-    let terms = Terms {
+    let params = SubscriptionParams {
         id: row.get(2)?,
         principal: row.get(3)?,
         tenant: columns::tenant(row, 14)?,
@@ -373,6 +383,6 @@ pub(super) fn stored(row: &Row<'_>) -> Result<Stored> {
     Ok(Stored {
         key: row.get(0)?,
         start: row.get(1)?,
-        terms,
+        params,
     })
 }

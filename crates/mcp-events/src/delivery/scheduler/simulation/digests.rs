@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::super::{Attempted, Errand, Fault, Policy, Read, Scheduler, Ticket};
+use super::super::{Attempted, Command, Fault, Policy, Read, Scheduler, Ticket};
 use super::store::FakeStore;
 use super::{failed, positions};
 use crate::access::Selection;
 use crate::catalog::Timing;
 use crate::delivery::{Found, Subscription};
 use crate::protocol::Position;
-use crate::store::{Digest, Key, LaneRecord};
-use crate::time::{Now, Wall};
+use crate::store::{Digest, Key, QueueRecord};
+use crate::time::{Now, WallTime};
 use crate::{Access, Caller, Catalog, EventType};
 
 /// The wait and the interval of each subscription, in seconds. Its key is its place here, from 1.
@@ -24,7 +24,7 @@ struct World {
     random: fastrand::Rng,
     now: Now,
     /// When each event was stored. The first is at position 1.
-    log: Vec<Wall>,
+    log: Vec<WallTime>,
     store: FakeStore,
     scheduler: Scheduler,
     subscriptions: Vec<Arc<Subscription>>,
@@ -49,20 +49,20 @@ fn each_event_is_in_exactly_one_digest_and_the_interval_is_kept() {
 }
 
 #[test]
-fn events_that_join_an_open_digest_write_nothing_and_an_idle_subscription_has_no_lane() {
+fn events_that_join_an_open_digest_write_nothing_and_an_idle_subscription_has_no_queue() {
     let mut world = World::new(0);
     world.subscribe(Key(4));
     world.publish(8);
     world.calm_step(0);
     world.publish(500);
     world.route();
-    assert_eq!(world.scheduler.checkpoint(world.now).unwrap().lanes, []);
+    assert_eq!(world.scheduler.checkpoint(world.now).unwrap().queues, []);
     world.settle_down();
     assert_eq!(
-        (world.seen.len(), world.scheduler.lanes.iter().count()),
+        (world.seen.len(), world.scheduler.queues.iter().count()),
         (1, 0)
     );
-    assert!(world.store.lanes.is_empty());
+    assert!(world.store.queues.is_empty());
 }
 
 #[test]
@@ -166,7 +166,7 @@ impl World {
         Position(self.log.len() as i64)
     }
 
-    fn stored_at(&self, position: Position) -> Wall {
+    fn stored_at(&self, position: Position) -> WallTime {
         self.log[position.0 as usize - 1]
     }
 
@@ -181,8 +181,9 @@ impl World {
     fn route(&mut self) {
         for position in positions(self.scheduler.shards.lowest().unwrap(), self.head()) {
             let is_offered = |key: &Key| {
-                let lane = self.scheduler.lanes.get(*key);
-                matches(*key, position) && lane.is_none_or(|it| !it.lane.backlog.untried.is_aside())
+                let queue = self.scheduler.queues.get(*key);
+                matches(*key, position)
+                    && queue.is_none_or(|it| !it.queue.backlog.untried.is_aside())
             };
             let keys = self.subscriptions.iter().map(|it| it.key);
             let keys: Vec<_> = keys.filter(is_offered).collect();
@@ -199,8 +200,8 @@ impl World {
             return;
         }
         let start = Position(self.random.i64(0..=self.head().0));
-        let (subscription, record) = (subscription(key, start), LaneRecord::starting_after(start));
-        self.store.lanes.insert(key, json!(record));
+        let (subscription, record) = (subscription(key, start), QueueRecord::starting_after(start));
+        self.store.queues.insert(key, json!(record));
         self.scheduler
             .upsert(subscription.clone(), Some(&record), self.now);
         self.subscriptions.push(subscription);
@@ -241,7 +242,7 @@ impl World {
         self.reads.clear();
         self.tickets.clear();
         for subscription in &self.subscriptions {
-            let record = self.store.lane(subscription.key);
+            let record = self.store.queue(subscription.key);
             self.scheduler
                 .upsert(subscription.clone(), record.as_ref(), self.now);
         }
@@ -251,9 +252,9 @@ impl World {
         while let Some(ticket) = self.scheduler.next_ticket(self.now) {
             self.tickets.push(ticket);
         }
-        while let Some(errand) = self.scheduler.next_errand() {
-            let Errand::Read(read) = errand else {
-                panic!("{errand:?}")
+        while let Some(command) = self.scheduler.next_command() {
+            let Command::Read(read) = command else {
+                panic!("{command:?}")
             };
             self.reads.push(read);
         }
@@ -302,7 +303,7 @@ impl World {
     }
 
     fn attempt(&mut self, ticket: Ticket, outcome: &Attempted) {
-        let delivery @ (key, through) = (ticket.subscription.key, ticket.turn.position);
+        let delivery @ (key, through) = (ticket.subscription.key, ticket.picked.position);
         let digest = self.store.digests[&delivery].clone();
         if let Some(remembered) = &ticket.digest.as_ref().unwrap().matches {
             let all = positions(digest.first.previous(), through).filter(|&it| matches(key, it));
@@ -338,7 +339,7 @@ impl World {
         for subscription in &self.subscriptions {
             let (key, Timing { wait, interval }) = (subscription.key, timing(subscription));
             let mut covered = Vec::new();
-            let mut earliest = Wall::EPOCH;
+            let mut earliest = WallTime::EPOCH;
             for (delivery, digest) in self
                 .seen
                 .range((key, Position::START)..=(key, Position::MAX))
@@ -347,8 +348,8 @@ impl World {
                 assert!(digest.closed_at >= earliest, "{digest:?}");
                 assert!(digest.closed_at >= self.stored_at(digest.first) + wait);
                 earliest = digest.closed_at + interval;
-                let stretch = positions(digest.first.previous(), digest.through);
-                covered.extend(stretch.filter(|&position| matches(key, position)));
+                let range_of = positions(digest.first.previous(), digest.through);
+                covered.extend(range_of.filter(|&position| matches(key, position)));
             }
             let all = positions(subscription.start, self.head()).filter(|&it| matches(key, it));
             assert!(covered.into_iter().eq(all), "{key:?}");

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::super::{Attempted, Errand, Fault, Policy, Scheduler, Ticket};
+use super::super::{Attempted, Command, Fault, Policy, Scheduler, Ticket};
 use super::store::FakeStore;
 use super::{catalog, failed, positions, subscription};
 use crate::Catalog;
@@ -77,8 +77,8 @@ fn retries_past_the_bound_wait_in_the_store_while_good_events_go_on() {
     world.run(10 * SECOND);
     assert_eq!(world.callbacks[&picky].delivered.len(), 27_000);
     world.run(10 * SECOND);
-    let in_record = world.store.lane(picky).unwrap().pending.len();
-    assert_eq!((in_record, world.store.shelves.len()), (256, 3000 - 256));
+    let in_record = world.store.queue(picky).unwrap().pending.len();
+    assert_eq!((in_record, world.store.spills.len()), (256, 3000 - 256));
     assert_eq!(
         world.callbacks[&picky].attempts,
         27_000 + 2 * 3000,
@@ -119,7 +119,7 @@ fn a_dead_callback_costs_a_small_record_and_few_attempts_however_much_waits() {
         "{}",
         world.callbacks[&dead].attempts
     );
-    assert!(world.store.lanes[&dead].to_string().len() < 1000);
+    assert!(world.store.queues[&dead].to_string().len() < 1000);
 }
 
 struct World {
@@ -208,7 +208,7 @@ impl World {
                         .get_mut(&ticket.subscription.key)
                         .unwrap()
                         .delivered
-                        .push(ticket.turn.position);
+                        .push(ticket.picked.position);
                 }
                 self.scheduler.settle(ticket, &outcome, self.now);
             }
@@ -216,13 +216,13 @@ impl World {
                 if let Some(checkpoint) = self.scheduler.checkpoint(self.now) {
                     self.store.save(&checkpoint);
                 }
-                self.store.serve_shelves(&mut self.scheduler, self.now);
+                self.store.serve_spills(&mut self.scheduler, self.now);
             }
         }
     }
 
     fn start_work(&mut self) {
-        while let Some(Errand::Read(mut read)) = self.scheduler.next_errand() {
+        while let Some(Command::Read(mut read)) = self.scheduler.next_command() {
             loop {
                 let reached = read.unread.through.min(read.unread.after.plus(READ_SIZE));
                 let matched = &self.callbacks[&read.subscription.key].matched;
@@ -257,7 +257,7 @@ impl World {
         let callback = self.callbacks.get_mut(&ticket.subscription.key).unwrap();
         callback.attempts += 1;
         match callback.habit {
-            Habit::Picky if self.log[ticket.turn.position.0 as usize - 1] => {
+            Habit::Picky if self.log[ticket.picked.position.0 as usize - 1] => {
                 (STEP, failed(Fault::Event, None))
             }
             Habit::Flaky if self.random.u8(..10) < 3 => (STEP, failed(Fault::Unclear, None)),

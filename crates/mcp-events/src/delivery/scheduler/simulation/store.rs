@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::super::Scheduler;
 use crate::protocol::Position;
-use crate::store::{Checkpoint, Digest, Key, LaneRecord, Retry, ShelfPage, ShelfQuery};
+use crate::store::{Checkpoint, Digest, Key, QueueRecord, Retry, SpillPage, SpillQuery};
 use crate::time::Now;
 
 pub(super) struct FakeStore {
@@ -14,27 +14,27 @@ pub(super) struct FakeStore {
     pub(super) routed: Vec<Position>,
     pub(super) trimmed: Position,
     /// In their stored form.
-    pub(super) lanes: HashMap<Key, Value>,
-    pub(super) shelves: BTreeMap<(Key, Position), Retry>,
-    pub(super) exceptions: HashSet<(Key, Position)>,
+    pub(super) queues: HashMap<Key, Value>,
+    pub(super) spills: BTreeMap<(Key, Position), Retry>,
+    pub(super) missed: HashSet<(Key, Position)>,
     pub(super) digests: BTreeMap<(Key, Position), Digest>,
 }
 
 impl FakeStore {
     pub(super) fn new(shards: usize) -> Self {
-        let (trimmed, lanes, shelves, exceptions, digests) = Default::default();
+        let (trimmed, queues, spills, missed, digests) = Default::default();
         Self {
             routed: vec![Position::START; shards],
             trimmed,
-            lanes,
-            shelves,
-            exceptions,
+            queues,
+            spills,
+            missed,
             digests,
         }
     }
 
-    pub(super) fn lane(&self, key: Key) -> Option<LaneRecord> {
-        self.lanes
+    pub(super) fn queue(&self, key: Key) -> Option<QueueRecord> {
+        self.queues
             .get(&key)
             .map(|stored| serde_json::from_value(stored.clone()).unwrap())
     }
@@ -43,47 +43,47 @@ impl FakeStore {
         for &(shard, position) in &checkpoint.positions {
             self.routed[shard] = position;
         }
-        for (key, lane) in &checkpoint.lanes {
-            match lane {
-                Some(lane) => self.lanes.insert(*key, json!(lane)),
-                None => self.lanes.remove(key),
+        for (key, queue) in &checkpoint.queues {
+            match queue {
+                Some(queue) => self.queues.insert(*key, json!(queue)),
+                None => self.queues.remove(key),
             };
         }
-        for delivery in &checkpoint.unshelved {
-            self.shelves.remove(delivery);
+        for delivery in &checkpoint.reloaded {
+            self.spills.remove(delivery);
         }
-        for (key, retries) in &checkpoint.shelved {
-            self.shelves
+        for (key, retries) in &checkpoint.spilled {
+            self.spills
                 .extend(retries.iter().map(|retry| ((*key, retry.position), *retry)));
         }
         for (key, digest) in &checkpoint.digests {
             self.digests.insert((*key, digest.through), digest.clone());
         }
         for delivery in &checkpoint.resent {
-            self.exceptions.remove(delivery);
+            self.missed.remove(delivery);
         }
-        self.exceptions.extend(
+        self.missed.extend(
             checkpoint
-                .exceptions
+                .missed
                 .iter()
-                .map(|exception| (exception.key, exception.position)),
+                .map(|miss| (miss.key, miss.position)),
         );
     }
 
     /// What the checkpointer does after each checkpoint that was saved. Returns how many retries came back.
-    pub(super) fn serve_shelves(&self, scheduler: &mut Scheduler, now: Now) -> usize {
+    pub(super) fn serve_spills(&self, scheduler: &mut Scheduler, now: Now) -> usize {
         let mut count = 0;
-        for (lane, query) in scheduler.wanted_from_shelves(now) {
-            let page = self.shelf(query);
+        for (queue, query) in scheduler.wanted_from_spills(now) {
+            let page = self.spill(query);
             count += page.retries.len();
-            scheduler.unshelve(lane, &page, now);
+            scheduler.reload_spilled(queue, &page, now);
         }
         count
     }
 
-    fn shelf(&self, query: ShelfQuery) -> ShelfPage {
+    fn spill(&self, query: SpillQuery) -> SpillPage {
         let rows = self
-            .shelves
+            .spills
             .range((query.key, self.trimmed.next())..=(query.key, Position::MAX));
         let mut retries: Vec<Retry> = rows.map(|(_, retry)| *retry).collect();
         let lowest: Vec<Position> = retries

@@ -1,7 +1,8 @@
 -- Gives the tenant a column of its own. It was in a side table, and packed as `id@tenant` and `url#tenant`.
 
 DROP FUNCTION IF EXISTS append, count_live, delete_ended, grant_in_order, grant_in_tenant, grant_subscription, propose,
-    renew, require_tenants, save_checkpoint, save_whole_checkpoint, take_up_key, trim_all_step, trim_notes, trim_step;
+    renew, require_tenants, save_checkpoint, save_notes, save_whole_checkpoint, take_up_key, trim_all_step,
+    trim_notes, trim_step;
 DROP VIEW IF EXISTS whole_subscriptions;
 DROP TABLE IF EXISTS additions;
 
@@ -34,17 +35,25 @@ UPDATE verifications SET url = split_part(url, '#', 1), tenant = substr(url, str
 
 -- A queue's record had a part of its state in the member `further`.
 UPDATE lanes SET lane = (
-    SELECT whole - 'further' || jsonb_strip_nulls(whole -> 'further')
-        || jsonb_build_object('pending', (whole -> 'pending') || (whole #> '{further,pending}'))
+    SELECT whole - 'further' || (jsonb_strip_nulls(whole -> 'further') - 'shelf')
+        || jsonb_build_object('spill', whole #> '{further,shelf}', 'pending', (whole -> 'pending') || (whole #> '{further,pending}'))
     FROM CAST(lane AS jsonb) whole
 ) WHERE lane::json ->> 'further' IS NOT NULL;
 
 UPDATE subscriptions SET end_lane = (
-    SELECT whole - 'further' || jsonb_strip_nulls(whole -> 'further')
-        || jsonb_build_object('pending', (whole -> 'pending') || (whole #> '{further,pending}'))
+    SELECT whole - 'further' || (jsonb_strip_nulls(whole -> 'further') - 'shelf')
+        || jsonb_build_object('spill', whole #> '{further,shelf}', 'pending', (whole -> 'pending') || (whole #> '{further,pending}'))
     FROM CAST(end_lane AS jsonb) whole
 ) WHERE end_lane::json ->> 'further' IS NOT NULL;
 
 -- The first release delivered these from the log, and left their rows.
 DELETE FROM retries r USING subscriptions s LEFT JOIN lanes l ON l.subscription = key
-WHERE r.subscription = key AND ended_at IS NULL AND lane::json ->> 'shelf' IS NULL;
+WHERE r.subscription = key AND ended_at IS NULL AND lane::json ->> 'spill' IS NULL;
+
+ALTER TABLE lanes RENAME TO queues;
+ALTER TABLE queues RENAME COLUMN lane TO queue;
+ALTER INDEX lanes_pkey RENAME TO queues_pkey;
+ALTER TABLE subscriptions RENAME COLUMN end_lane TO end_queue;
+ALTER TABLE exceptions RENAME TO missed;
+ALTER INDEX exceptions_pkey RENAME TO missed_pkey;
+ALTER INDEX exceptions_by_time RENAME TO missed_by_time;

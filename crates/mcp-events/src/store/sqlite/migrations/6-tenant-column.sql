@@ -54,7 +54,7 @@ UPDATE lanes SET lane = json_set(
     json_remove(lane, '$.further'),
     '$.resume_after', coalesce(lane ->> '$.further.resume_after', lane ->> '$.resume_after'),
     '$.ahead', lane -> '$.further.ahead',
-    '$.shelf', lane -> '$.further.shelf',
+    '$.spill', lane -> '$.further.shelf',
     '$.pending', json((SELECT json_group_array(json(value) ORDER BY value ->> 0) FROM (
         SELECT value FROM json_each(lane, '$.pending') UNION ALL SELECT value FROM json_each(lane, '$.further.pending')
     )))
@@ -64,8 +64,17 @@ UPDATE subscriptions SET end_lane = json_set(
     json_remove(end_lane, '$.further'),
     '$.resume_after', coalesce(end_lane ->> '$.further.resume_after', end_lane ->> '$.resume_after'),
     '$.ahead', end_lane -> '$.further.ahead',
-    '$.shelf', end_lane -> '$.further.shelf',
+    '$.spill', end_lane -> '$.further.shelf',
     '$.pending', json((SELECT json_group_array(json(value) ORDER BY value ->> 0) FROM (
         SELECT value FROM json_each(end_lane, '$.pending') UNION ALL SELECT value FROM json_each(end_lane, '$.further.pending')
     )))
 ) WHERE end_lane ->> '$.further' IS NOT NULL;
+
+ALTER TABLE lanes RENAME TO queues;
+ALTER TABLE queues RENAME COLUMN lane TO queue;
+ALTER TABLE subscriptions RENAME COLUMN end_lane TO end_queue;
+DROP INDEX exceptions_by_time;
+DROP INDEX given_up;
+ALTER TABLE exceptions RENAME TO missed;
+CREATE INDEX missed_by_time ON missed (at);
+CREATE INDEX given_up ON missed (position, subscription) WHERE kind = 'given_up';

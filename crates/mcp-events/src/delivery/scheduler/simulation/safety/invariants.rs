@@ -32,24 +32,24 @@ impl World {
         if subscriber.has_ended {
             return;
         }
-        let (routed, lane) = (
+        let (routed, queue) = (
             self.store.routed[key.shard(SHARDS)],
-            self.store.lane(key).unwrap_or_default(),
+            self.store.queue(key).unwrap_or_default(),
         );
         for position in self.undelivered(subscriber, self.store.trimmed, self.head()) {
-            if self.store.exceptions.contains(&(key, position)) {
+            if self.store.missed.contains(&(key, position)) {
                 continue;
             }
             let is_untried =
-                position > lane.resume_after.unwrap_or(routed) && !lane.ahead.contains(&position);
-            let is_pending = lane
+                position > queue.resume_after.unwrap_or(routed) && !queue.ahead.contains(&position);
+            let is_pending = queue
                 .pending
                 .binary_search_by_key(&position, |retry| retry.position)
                 .is_ok();
-            let is_shelved =
-                lane.shelf.is_some() && self.store.shelves.contains_key(&(key, position));
+            let is_spilled =
+                queue.spill.is_some() && self.store.spills.contains_key(&(key, position));
             assert!(
-                is_untried || is_pending || is_shelved,
+                is_untried || is_pending || is_spilled,
                 "seed {}: {key:?} has lost {position:?}",
                 self.seed
             );

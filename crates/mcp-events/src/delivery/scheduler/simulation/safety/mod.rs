@@ -6,15 +6,15 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::super::{Attempted, Errand, Fate, Fault, Policy, Read, Scheduler, Ticket};
+use super::super::{Attempted, Command, Fate, Fault, Policy, Read, Scheduler, Ticket};
 use super::store::FakeStore;
 use super::{catalog, failed, positions, reselected, subscription};
 use crate::Catalog;
 use crate::delivery::{Found, READ_SIZE, Subscription};
 use crate::egress::Failure;
 use crate::protocol::{Position, Reason};
-use crate::store::{Ending, Key, LaneRecord, Shard};
-use crate::time::{Now, Wall};
+use crate::store::{EndReason, Key, QueueRecord, Shard};
+use crate::time::{Now, WallTime};
 
 const SHARDS: usize = 2;
 const ATTEMPTS: u32 = 4;
@@ -76,7 +76,7 @@ struct World {
 
 enum Work {
     Attempt(Ticket),
-    Errand(Errand),
+    Command(Command),
 }
 
 struct Subscriber {
@@ -108,7 +108,7 @@ impl World {
             seed,
             random: fastrand::Rng::with_seed(seed),
             now: Now {
-                wall: Wall(1 << 40),
+                wall: WallTime(1 << 40),
                 ..Now::read()
             },
             catalogs: [catalog(), catalog()],
@@ -169,12 +169,12 @@ impl World {
         subscription.expires_at = self
             .random
             .bool()
-            .then(|| Wall(self.now.wall.0 + self.random.i64(0..20_000)));
+            .then(|| WallTime(self.now.wall.0 + self.random.i64(0..20_000)));
         let subscription = Arc::new(subscription);
-        let lane = LaneRecord::starting_after(start);
-        self.store.lanes.insert(key, serde_json::json!(lane));
+        let queue = QueueRecord::starting_after(start);
+        self.store.queues.insert(key, serde_json::json!(queue));
         self.scheduler
-            .upsert(subscription.clone(), Some(&lane), self.now);
+            .upsert(subscription.clone(), Some(&queue), self.now);
         let document = self.random.bool().then(|| self.random.u8(..2));
         let (has_ended, delivered, excepted, attempts, excused, failures) = Default::default();
         let subscriber = Subscriber {
@@ -212,7 +212,7 @@ impl World {
         self.save();
         let is_kept =
             |&(of, position): &(Key, Position)| of == key && position > self.store.trimmed;
-        let Some(delivery) = self.store.exceptions.iter().copied().filter(is_kept).min() else {
+        let Some(delivery) = self.store.missed.iter().copied().filter(is_kept).min() else {
             return;
         };
         if self.scheduler.resend(&[delivery], self.now) == 1 {
@@ -273,7 +273,7 @@ impl World {
     fn checkpoint(&mut self) {
         if self.random.u8(..4) > 0 {
             self.save();
-            if self.store.serve_shelves(&mut self.scheduler, self.now) > 0 {
+            if self.store.serve_spills(&mut self.scheduler, self.now) > 0 {
                 self.seen.insert("unshelved");
             }
         } else if let Some(checkpoint) = self.scheduler.checkpoint(self.now) {
@@ -317,10 +317,10 @@ impl World {
                 subscriber.attempts.clear();
                 subscriber
                     .excepted
-                    .retain(|&position| self.store.exceptions.contains(&(key, position)));
+                    .retain(|&position| self.store.missed.contains(&(key, position)));
                 self.scheduler.upsert(
                     subscriber.subscription.clone(),
-                    self.store.lane(key).as_ref(),
+                    self.store.queue(key).as_ref(),
                     self.now,
                 );
             }
@@ -330,7 +330,7 @@ impl World {
 
     fn pump(&mut self) {
         while let Some(ticket) = self.scheduler.next_ticket(self.now) {
-            let (key, position) = (ticket.subscription.key, ticket.turn.position);
+            let (key, position) = (ticket.subscription.key, ticket.picked.position);
             let subscriber = &self.subscribers[&key];
             assert!(
                 !subscriber.has_ended && self.is_held[key.shard(SHARDS)],
@@ -350,7 +350,7 @@ impl World {
             self.work.push(Work::Attempt(ticket));
         }
         self.work
-            .extend(std::iter::from_fn(|| self.scheduler.next_errand()).map(Work::Errand));
+            .extend(std::iter::from_fn(|| self.scheduler.next_command()).map(Work::Command));
         if self.log.len() < 200 {
             self.subscribers
                 .keys()
@@ -361,17 +361,21 @@ impl World {
     fn complete(&mut self, index: usize, mood: Mood) {
         match self.work.swap_remove(index) {
             Work::Attempt(ticket) => self.attempt(ticket, mood),
-            Work::Errand(Errand::Read(read)) => self.read(read, mood),
-            Work::Errand(Errand::ReadForDigest(_)) => unreachable!("only a sender asks for it"),
-            Work::Errand(Errand::AnnounceGap(key)) => {
+            Work::Command(Command::Read(read)) => self.read(read, mood),
+            Work::Command(Command::ReadForDigest(_)) => unreachable!("only a sender asks for it"),
+            Work::Command(Command::AnnounceGap(key)) => {
                 self.seen.insert("gap");
                 self.scheduler.gap_announced(key, self.now);
             }
-            Work::Errand(Errand::End(key, ending)) => {
+            Work::Command(Command::End(key, end_reason)) => {
                 let subscriber = &self.subscribers[&key];
                 let is_due =
                     subscriber.subscription.expires_at.is_none() && subscriber.failures >= 3;
-                assert!(ending == Ending::Abandoned && is_due, "seed {}", self.seed);
+                assert!(
+                    end_reason == EndReason::Abandoned && is_due,
+                    "seed {}",
+                    self.seed
+                );
                 self.seen.insert("abandoned");
                 self.end(key);
             }
@@ -403,32 +407,32 @@ impl World {
             self.now,
         ) {
             read.unread.after = reached;
-            self.work.push(Work::Errand(Errand::Read(read)));
+            self.work.push(Work::Command(Command::Read(read)));
         }
     }
 
     fn attempt(&mut self, mut ticket: Ticket, mood: Mood) {
-        let (key, turn) = (ticket.subscription.key, ticket.turn);
+        let (key, picked) = (ticket.subscription.key, ticket.picked);
         let outcome = self.outcome(&ticket, mood);
         if matches!(outcome, Attempted::Cleared) {
-            self.scheduler.turn_to_hook(&mut ticket, self.now);
+            self.scheduler.wait_for_hook(&mut ticket, self.now);
         }
         let fate = self.scheduler.settle(ticket, &outcome, self.now);
         let subscriber = self.subscribers.get_mut(&key).unwrap();
         if matches!(outcome, Attempted::Delivered) {
-            subscriber.delivered.insert(turn.position);
+            subscriber.delivered.insert(picked.position);
         }
         let Some(fate) = fate else { return };
         let is_last = match outcome {
             Attempted::Postponed | Attempted::Cleared | Attempted::Trimmed => return,
-            Attempted::Failed { .. } => turn.spent + 1 == ATTEMPTS,
+            Attempted::Failed { .. } => picked.spent + 1 == ATTEMPTS,
             Attempted::Delivered | Attempted::Refused(_) | Attempted::Withheld => true,
         };
         subscriber.failures += usize::from(matches!(outcome, Attempted::Failed { .. }));
-        let attempts = subscriber.attempts.entry(turn.position).or_default();
+        let attempts = subscriber.attempts.entry(picked.position).or_default();
         *attempts += 1;
         assert!(
-            *attempts <= turn.spent + 1 && turn.spent < ATTEMPTS,
+            *attempts <= picked.spent + 1 && picked.spent < ATTEMPTS,
             "seed {}",
             self.seed
         );
@@ -442,13 +446,13 @@ impl World {
             // Another attempt at it, short of a crash or a resend, would now pass the bound.
             *attempts = ATTEMPTS;
             if !matches!(outcome, Attempted::Delivered) {
-                subscriber.excepted.insert(turn.position);
+                subscriber.excepted.insert(picked.position);
             }
         }
     }
 
     fn outcome(&mut self, ticket: &Ticket, mood: Mood) -> Attempted {
-        let (key, position) = (ticket.subscription.key, ticket.turn.position);
+        let (key, position) = (ticket.subscription.key, ticket.picked.position);
         let subscriber = &self.subscribers[&key];
         let has_expired = subscriber
             .subscription
@@ -507,7 +511,7 @@ impl World {
             keys.iter().for_each(|&key| self.refresh(key));
             self.now = self.now + Duration::from_secs(seconds);
             self.save();
-            self.store.serve_shelves(&mut self.scheduler, self.now);
+            self.store.serve_spills(&mut self.scheduler, self.now);
             self.pump();
             while !self.work.is_empty() {
                 self.complete(0, Mood::Accepting);
@@ -532,7 +536,7 @@ impl World {
 
     fn matches(&self, subscription: &Subscription, position: Position) -> bool {
         let is_strict = Arc::ptr_eq(
-            &subscription.selection.listing,
+            &subscription.selection.event_type,
             self.catalogs[1].get("t").unwrap(),
         );
         self.passes(&self.subscribers[&subscription.key], position, is_strict)

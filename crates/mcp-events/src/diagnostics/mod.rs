@@ -14,19 +14,21 @@ use parking_lot::Mutex;
 
 use self::attempts::{Failures, LastDeliveries};
 use self::refusals::Refusals;
-pub(crate) use self::refusals::{Refusal, keepable};
+pub(crate) use self::refusals::{NewRefusal, keepable};
 use crate::report::RefusalKind;
-use crate::store::{FailedAttempt, Key, Notes, Noting, SourceRecord, StoreError, Whose};
+use crate::store::{
+    AccountFilter, DiagnosticsBatch, DiagnosticsStore, FailedAttempt, Key, SourceRecord, StoreError,
+};
 use crate::task::Tasks;
-use crate::time::Wall;
+use crate::time::WallTime;
 
 /// As for checkpoints. A crash forgets about this much.
 const INTERVAL: Duration = Duration::from_millis(200);
 /// How long a shutdown goes on saving a backlog.
 const LAST_ROUNDS: Duration = Duration::from_secs(2);
 
-pub(crate) struct Journal {
-    store: Arc<dyn Noting>,
+pub(crate) struct Diagnostics {
+    store: Arc<dyn DiagnosticsStore>,
     tasks: Tasks,
     /// Apart from the rest, since every delivery takes this lock.
     last_deliveries: Mutex<LastDeliveries>,
@@ -43,8 +45,8 @@ struct Unsaved {
     settled_envelopes: Vec<Key>,
 }
 
-impl Journal {
-    pub(crate) fn new(store: Arc<dyn Noting>, tasks: Tasks) -> Self {
+impl Diagnostics {
+    pub(crate) fn new(store: Arc<dyn DiagnosticsStore>, tasks: Tasks) -> Self {
         Self {
             store,
             tasks,
@@ -54,22 +56,22 @@ impl Journal {
         }
     }
 
-    pub(crate) fn delivered(&self, key: Key, at: Wall) {
-        self.last_deliveries.lock().note(key, at);
+    pub(crate) fn delivered(&self, key: Key, at: WallTime) {
+        self.last_deliveries.lock().record(key, at);
     }
 
     pub(crate) fn failed(&self, attempt: FailedAttempt) {
-        self.unsaved.lock().failures.note(attempt);
+        self.unsaved.lock().failures.record(attempt);
     }
 
-    pub(crate) fn refused(&self, refusal: &Refusal<'_>) {
-        let row = refusal.row(Wall::now());
-        self.unsaved.lock().refusals.note(row);
+    pub(crate) fn refused(&self, refusal: &NewRefusal<'_>) {
+        let row = refusal.row(WallTime::now());
+        self.unsaved.lock().refusals.record(row);
     }
 
     /// A source has been heard, and made this many new events.
     pub(crate) fn source_heard(&self, source: &str, stored: usize) {
-        let now = Wall::now();
+        let now = WallTime::now();
         self.heard(SourceRecord {
             name: source.into(),
             heard_at: Some(now),
@@ -81,9 +83,9 @@ impl Journal {
 
     /// A source has been refused or ignored, as `kind` says.
     pub(crate) fn source_refused(&self, source: &str, kind: RefusalKind, cause: &str) {
-        self.refused(&Refusal {
+        self.refused(&NewRefusal {
             source: Some(source),
-            ..Refusal::new(kind, cause)
+            ..NewRefusal::new(kind, cause)
         });
         self.heard(SourceRecord {
             name: source.into(),
@@ -125,10 +127,10 @@ impl Journal {
     }
 
     /// Deletes these callers' refusals, saved or not.
-    pub(crate) async fn delete_refusals(&self, whose: &Whose) -> Result<(), StoreError> {
+    pub(crate) async fn delete_refusals(&self, accounts: &AccountFilter) -> Result<(), StoreError> {
         let _in_order = self.in_order.lock().await;
-        self.unsaved.lock().refusals.remove(whose);
-        self.store.delete_refusals(whose).await
+        self.unsaved.lock().refusals.remove(accounts);
+        self.store.delete_refusals(accounts).await
     }
 
     /// Saves what is left, once the tasks have stopped.
@@ -139,21 +141,21 @@ impl Journal {
 
     async fn round(&self) -> Result<bool, StoreError> {
         let _in_order = self.in_order.lock().await;
-        let notes = Arc::new(self.take());
-        if notes.is_empty() {
+        let diagnostics = Arc::new(self.take());
+        if diagnostics.is_empty() {
             return Ok(false);
         }
-        let saved = self.store.save_notes(notes.clone()).await;
+        let saved = self.store.save_diagnostics(diagnostics.clone()).await;
         if saved.is_err() {
-            self.take_back(&notes);
+            self.take_back(&diagnostics);
         }
         saved.map(|()| true)
     }
 
-    fn take(&self) -> Notes {
+    fn take(&self) -> DiagnosticsBatch {
         let last_deliveries = self.last_deliveries.lock().take();
         let mut unsaved = self.unsaved.lock();
-        Notes {
+        DiagnosticsBatch {
             last_deliveries,
             failures: unsaved.failures.take(),
             refusals: unsaved.refusals.take(),
@@ -162,20 +164,22 @@ impl Journal {
         }
     }
 
-    fn take_back(&self, notes: &Notes) {
-        for &(key, at) in &notes.last_deliveries {
+    fn take_back(&self, diagnostics: &DiagnosticsBatch) {
+        for &(key, at) in &diagnostics.last_deliveries {
             self.delivered(key, at);
         }
-        for record in &notes.sources {
+        for record in &diagnostics.sources {
             self.heard(record.clone());
         }
         let mut unsaved = self.unsaved.lock();
-        for attempt in &notes.failures {
-            unsaved.failures.note(attempt.clone());
+        for attempt in &diagnostics.failures {
+            unsaved.failures.record(attempt.clone());
         }
-        for row in &notes.refusals {
-            unsaved.refusals.note(row.clone());
+        for row in &diagnostics.refusals {
+            unsaved.refusals.record(row.clone());
         }
-        unsaved.settled_envelopes.extend(&notes.settled_envelopes);
+        unsaved
+            .settled_envelopes
+            .extend(&diagnostics.settled_envelopes);
     }
 }

@@ -3,23 +3,23 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::backlog::{Backlog, Pick, Turn};
+use super::backlog::{Backlog, Pick, PickedDelivery};
+use super::concurrency::{ConcurrencyWindow, PAUSE};
 use super::digests::Digests;
-use super::flight::{Flight, Speed};
+use super::endpoint_health::EndpointHealth;
 use super::gap::Gap;
-use super::pace::{PAUSE, Pace};
+use super::in_flight::{InFlight, Speed};
 use super::policy::{Attempted, Fate, Fault, Policy};
 use super::slots::Class;
-use super::standing::Standing;
 use crate::delivery::{Subscription, Unread};
 use crate::protocol::Position;
-use crate::store::{Health, LaneRecord};
+use crate::store::{Health, QueueRecord};
 use crate::time::Now;
 
 /// Retries and new events take turns, so that neither can hold up the other.
-const USUAL_TURNS: &[Pick] = &[Pick::Retry, Pick::Oldest];
+const USUAL_ORDER: &[Pick] = &[Pick::Retry, Pick::Oldest];
 /// After a run of failures, the oldest events may all fail for a reason of their own.
-const WARY_TURNS: &[Pick] = &[Pick::Retry, Pick::Newest, Pick::Oldest, Pick::Newest];
+const DEGRADED_ORDER: &[Pick] = &[Pick::Retry, Pick::Newest, Pick::Oldest, Pick::Newest];
 
 /// What is kept of a lane once it has closed.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,57 +29,57 @@ pub(super) struct Reputation {
 }
 
 #[derive(Debug)]
-pub(super) struct Lane {
+pub(super) struct Queue {
     pub(super) subscription: Arc<Subscription>,
     pub(super) backlog: Backlog,
-    pub(super) flight: Flight,
-    pub(super) standing: Standing,
+    pub(super) in_flight: InFlight,
+    pub(super) endpoint_health: EndpointHealth,
     pub(super) gap: Gap,
     /// If the subscription is to digests. Its backlog's deliveries are then closed digests, and not events.
     pub(super) digests: Option<Box<Digests>>,
-    pub(super) pace: Pace,
-    rota: Rota,
+    pub(super) concurrency: ConcurrencyWindow,
+    round_robin: RoundRobin,
     is_reading: bool,
 }
 
 /// Whose turn it is among the picks of a backlog.
 #[derive(Debug, Default)]
-struct Rota {
+struct RoundRobin {
     next: usize,
-    is_wary: bool,
+    is_degraded: bool,
     /// An event has been offered since the newest was last tried.
     has_new_event: bool,
 }
 
-impl Lane {
+impl Queue {
     pub(super) fn new(subscription: Arc<Subscription>, reputation: Reputation) -> Self {
         let timing = subscription.selection.timing();
         Self {
             subscription,
             digests: timing.map(|timing| Box::new(Digests::new(timing))),
             backlog: Backlog::default(),
-            flight: Flight::new(reputation.speed),
-            standing: Standing::new(reputation.health),
+            in_flight: InFlight::new(reputation.speed),
+            endpoint_health: EndpointHealth::new(reputation.health),
             gap: Gap::default(),
-            pace: Pace::new(),
-            rota: Rota::default(),
+            concurrency: ConcurrencyWindow::new(),
+            round_robin: RoundRobin::default(),
             is_reading: false,
         }
     }
 
     pub(super) fn restore(
         &mut self,
-        record: &LaneRecord,
+        record: &QueueRecord,
         routed: Position,
         policy: &Policy,
         now: Now,
     ) {
-        self.standing = Standing::restore(record, policy, now);
+        self.endpoint_health = EndpointHealth::restore(record, policy, now);
         self.backlog = Backlog::restore(
             record,
             routed,
             policy.longest_wait(),
-            self.standing.clock(now),
+            self.endpoint_health.clock(now),
         );
         self.gap = Gap::restored(record.truncated, record.gap_unsent);
         if let Some((digests, record)) = self.digests.as_mut().zip(record.digests.as_ref()) {
@@ -88,16 +88,20 @@ impl Lane {
         let asked_until = record
             .paused_until
             .map(|until| now.deadline(until, Policy::MAX_RETRY_AFTER));
-        self.pace = Pace::restored(self.standing.is_failing(), asked_until);
-        if self.standing.is_failing() {
-            self.flight.speed = Speed::Failing;
+        self.concurrency =
+            ConcurrencyWindow::restored(self.endpoint_health.is_failing(), asked_until);
+        if self.endpoint_health.is_failing() {
+            self.in_flight.speed = Speed::Failing;
         }
     }
 
     /// `None` if there is nothing to remember.
-    pub(super) fn record(&self, routed: Position, now: Now) -> Option<LaneRecord> {
-        let asked_until = self.pace.asked_until().filter(|&until| until > now.steady);
-        let is_well = self.standing.health.failed_since.is_none()
+    pub(super) fn record(&self, routed: Position, now: Now) -> Option<QueueRecord> {
+        let asked_until = self
+            .concurrency
+            .asked_until()
+            .filter(|&until| until > now.steady);
+        let is_well = self.endpoint_health.health.failed_since.is_none()
             && !self.gap.is_untold
             && !self.gap.is_being_announced()
             && asked_until.is_none();
@@ -105,8 +109,8 @@ impl Lane {
         if is_well && self.backlog.watermark().is_none() && digests.is_none() {
             return None;
         }
-        let mut record = self.backlog.record(routed, self.standing.clock(now));
-        self.standing.fill(&mut record);
+        let mut record = self.backlog.record(routed, self.endpoint_health.clock(now));
+        self.endpoint_health.fill(&mut record);
         record.truncated = self.gap.is_untold;
         record.gap_unsent = self.gap.is_being_announced();
         record.paused_until = asked_until.map(|until| now.wall_at(until));
@@ -114,10 +118,10 @@ impl Lane {
         Some(record)
     }
 
-    pub(super) fn set_terms(&mut self, subscription: Arc<Subscription>) {
-        let listing = &subscription.selection.listing;
+    pub(super) fn set_params(&mut self, subscription: Arc<Subscription>) {
+        let event_type = &subscription.selection.event_type;
         if let Some(digests) = &mut self.digests
-            && !Arc::ptr_eq(listing, &self.subscription.selection.listing)
+            && !Arc::ptr_eq(event_type, &self.subscription.selection.event_type)
         {
             digests.forget_matches();
         }
@@ -144,35 +148,41 @@ impl Lane {
 
     /// Whether its callback is failing, has asked for a pause, or has attempts to answer.
     pub(super) fn waits_for_callback(&self, now: Instant) -> bool {
-        self.standing.health.failed_since.is_some()
-            || self.pace.asked_until().is_some_and(|until| now < until)
-            || self.flight.sending() > 0
+        self.endpoint_health.health.failed_since.is_some()
+            || self
+                .concurrency
+                .asked_until()
+                .is_some_and(|until| now < until)
+            || self.in_flight.sending() > 0
     }
 
     pub(super) fn reputation(&self) -> Reputation {
         Reputation {
-            health: self.standing.health,
-            speed: self.flight.speed,
+            health: self.endpoint_health.health,
+            speed: self.in_flight.speed,
         }
     }
 
     /// Takes the router's next match. True if it will be wanted soon.
     pub(super) fn offer(&mut self, position: Position, now: Instant) -> bool {
-        self.flight.offered(now);
-        self.rota.has_new_event = true;
+        self.in_flight.offered(now);
+        self.round_robin.has_new_event = true;
         self.backlog.untried.offer(position)
     }
 
     /// The class of slot that its next attempt needs, if it can start one now.
     pub(super) fn wanted_attempt(&self, now: Instant) -> Option<Class> {
         self.attempt_time(now).filter(|&time| time <= now)?;
-        Some(self.flight.class(self.backlog.untried.is_behind(), now))
+        Some(self.in_flight.class(self.backlog.untried.is_behind(), now))
     }
 
     /// The stretch of the log that it wants read now. It then waits for [`end_read`](Self::end_read).
     pub(super) fn begin_read(&mut self, now: Instant) -> Option<Unread> {
-        let is_paused = self.pace.paused_until().is_some_and(|until| now < until);
-        if self.is_reading || is_paused || self.standing.is_suspended() {
+        let is_paused = self
+            .concurrency
+            .paused_until()
+            .is_some_and(|until| now < until);
+        if self.is_reading || is_paused || self.endpoint_health.is_suspended() {
             return None;
         }
         let unread = self.backlog.untried.wanted_read()?;
@@ -183,7 +193,7 @@ impl Lane {
     pub(super) fn end_read(&mut self, failed: bool, now: Instant) {
         self.is_reading = false;
         if failed {
-            self.pace.pause(now);
+            self.concurrency.pause(now);
         }
     }
 
@@ -191,7 +201,7 @@ impl Lane {
     pub(super) fn wake_time(&self, now: Instant) -> Option<Instant> {
         let times = [
             self.attempt_time(now),
-            self.pace.paused_until(),
+            self.concurrency.paused_until(),
             self.abandon_time(),
             self.closing_time(),
             self.digests.as_ref().and_then(|it| it.rests_until()),
@@ -201,23 +211,23 @@ impl Lane {
 
     /// With no expiry, nothing else would ever end a subscription whose callback is gone.
     pub(super) fn abandon_time(&self) -> Option<Instant> {
-        self.standing
+        self.endpoint_health
             .abandon_at()
             .filter(|_| self.subscription.expires_at.is_none())
     }
 
-    pub(super) fn begin(&mut self, now: Instant) -> Option<Turn> {
+    pub(super) fn begin(&mut self, now: Instant) -> Option<PickedDelivery> {
         let pick = self.next_pick(now)?;
-        let turn = self.backlog.begin(pick)?;
-        self.rota.has_new_event &= pick != Pick::Newest;
-        self.flight.begin(now);
-        Some(turn)
+        let picked = self.backlog.begin(pick)?;
+        self.round_robin.has_new_event &= pick != Pick::Newest;
+        self.in_flight.begin(now);
+        Some(picked)
     }
 
     /// `took` is how long the attempt held its slot.
     pub(super) fn settle(
         &mut self,
-        turn: Turn,
+        picked: PickedDelivery,
         outcome: &Attempted,
         took: Duration,
         policy: &Policy,
@@ -226,22 +236,22 @@ impl Lane {
     ) -> Fate {
         let fate = match outcome {
             Attempted::Delivered => {
-                self.standing.health.delivered_at = Some(now.wall);
-                self.standing.health.last_error = None;
-                self.flight.answered(took, now.steady);
-                self.pace.delivered();
+                self.endpoint_health.health.delivered_at = Some(now.wall);
+                self.endpoint_health.health.last_error = None;
+                self.in_flight.answered(took, now.steady);
+                self.concurrency.delivered();
                 self.recover(now);
                 let was_in_order = self
                     .backlog
                     .untried
                     .resume_after()
-                    .is_none_or(|after| turn.position <= after);
-                self.rota.is_wary &= !was_in_order;
+                    .is_none_or(|after| picked.position <= after);
+                self.round_robin.is_degraded &= !was_in_order;
                 Fate::Settled
             }
             Attempted::Refused(failure) => {
-                self.standing.health.last_error = Some(failure.reason);
-                self.flight.answered(took, now.steady);
+                self.endpoint_health.health.last_error = Some(failure.reason);
+                self.in_flight.answered(took, now.steady);
                 self.recover(now);
                 Fate::GivenUp
             }
@@ -250,45 +260,45 @@ impl Lane {
                 fault,
                 retry_after,
             } => {
-                self.standing
-                    .failed(failure.reason, turn.spent == 0, policy, now);
-                self.pace
-                    .failed(*fault, turn.spent == 0, policy, jitter, now.steady);
-                self.note_failure(*fault, took, now.steady);
+                self.endpoint_health
+                    .failed(failure.reason, picked.spent == 0, policy, now);
+                self.concurrency
+                    .failed(*fault, picked.spent == 0, policy, jitter, now.steady);
+                self.record_failure(*fault, took, now.steady);
                 if let Some(wait) = retry_after {
-                    self.pace
+                    self.concurrency
                         .asked_to_wait(now.steady + Policy::MAX_RETRY_AFTER.min(*wait));
                 }
                 policy
-                    .wait(turn.spent, jitter, *retry_after)
+                    .wait(picked.spent, jitter, *retry_after)
                     .map_or(Fate::GivenUp, Fate::RetryIn)
             }
             Attempted::Cleared => {
-                self.pace.judged();
-                self.backlog.clear(turn.position, now.steady);
+                self.concurrency.judged();
+                self.backlog.clear(picked.position, now.steady);
                 return Fate::RetryIn(Duration::ZERO);
             }
             Attempted::Postponed => {
-                self.pace.postponed(now.steady);
-                self.rota.is_wary |= self.pace.is_in_trouble();
+                self.concurrency.postponed(now.steady);
+                self.round_robin.is_degraded |= self.concurrency.is_in_trouble();
                 self.backlog
-                    .retry(turn.position, turn.spent, now.steady + PAUSE);
+                    .retry(picked.position, picked.spent, now.steady + PAUSE);
                 return Fate::RetryIn(PAUSE);
             }
             Attempted::Withheld | Attempted::Trimmed => {
-                self.pace.judged();
+                self.concurrency.judged();
                 Fate::Settled
             }
         };
         match fate {
             Fate::RetryIn(wait) => {
                 self.backlog
-                    .retry(turn.position, turn.spent + 1, now.steady + wait)
+                    .retry(picked.position, picked.spent + 1, now.steady + wait)
             }
-            Fate::Settled | Fate::GivenUp => self.backlog.settle(turn.position),
+            Fate::Settled | Fate::GivenUp => self.backlog.settle(picked.position),
         }
         if let Some(digests) = &mut self.digests {
-            digests.attempted(turn.position, outcome, fate, now.steady);
+            digests.attempted(picked.position, outcome, fate, now.steady);
         }
         fate
     }
@@ -296,25 +306,25 @@ impl Lane {
     /// A refresh resumes a suspended lane, and counts as being told of a gap.
     pub(super) fn refresh(&mut self, policy: &Policy, now: Now) {
         self.gap.is_untold = false;
-        self.standing.refresh(policy, now);
-        if self.standing.is_suspended() {
+        self.endpoint_health.refresh(policy, now);
+        if self.endpoint_health.is_suspended() {
             self.recover(now);
         }
     }
 
-    fn note_failure(&mut self, fault: Fault, took: Duration, now: Instant) {
-        self.rota.is_wary |= self.pace.is_in_trouble();
-        if fault == Fault::Event && !self.pace.is_in_trouble() {
-            self.flight.answered(took, now);
+    fn record_failure(&mut self, fault: Fault, took: Duration, now: Instant) {
+        self.round_robin.is_degraded |= self.concurrency.is_in_trouble();
+        if fault == Fault::Event && !self.concurrency.is_in_trouble() {
+            self.in_flight.answered(took, now);
         } else {
-            self.flight.speed = Speed::Failing;
+            self.in_flight.speed = Speed::Failing;
         }
     }
 
     /// Forgets the run of failures. Time spent suspended is added to each retry's wait.
     fn recover(&mut self, now: Now) {
-        self.pace.forgive();
-        if let Some(suspended_at) = self.standing.recover() {
+        self.concurrency.forgive();
+        if let Some(suspended_at) = self.endpoint_health.recover() {
             self.backlog.delay_retries(now.steady - suspended_at);
         }
     }
@@ -323,16 +333,16 @@ impl Lane {
         // A lane makes one digest at a time.
         let limit = match self.digests {
             Some(_) => 1,
-            None => self.pace.limit(),
+            None => self.concurrency.limit(),
         };
-        if self.standing.is_suspended() || self.flight.under_way() >= limit {
+        if self.endpoint_health.is_suspended() || self.in_flight.under_way() >= limit {
             return None;
         }
-        if self.backlog.has(Pick::Cleared, now) && self.pace.is_in_trouble() {
+        if self.backlog.has(Pick::Cleared, now) && self.concurrency.is_in_trouble() {
             // It is the probe itself, back from the hook.
-            return self.pace.asked_until().max(Some(now));
+            return self.concurrency.asked_until().max(Some(now));
         }
-        let has_newest = self.rota.is_wary && self.backlog.has(Pick::Newest, now);
+        let has_newest = self.round_robin.is_degraded && self.backlog.has(Pick::Newest, now);
         let has_more = has_newest
             || self.backlog.has(Pick::Oldest, now)
             || self.backlog.has(Pick::Cleared, now);
@@ -341,8 +351,8 @@ impl Lane {
         } else {
             self.backlog.next_retry()?
         };
-        self.pace
-            .not_before(has_newest && self.rota.has_new_event)
+        self.concurrency
+            .not_before(has_newest && self.round_robin.has_new_event)
             .max(Some(earliest))
     }
 
@@ -350,18 +360,18 @@ impl Lane {
         if self.backlog.has(Pick::Cleared, now) {
             return Some(Pick::Cleared);
         }
-        let is_for_new_event = self.pace.begin(now);
+        let is_for_new_event = self.concurrency.begin(now);
         if is_for_new_event {
             return Some(Pick::Newest);
         }
-        let turns = if self.rota.is_wary {
-            WARY_TURNS
+        let turns = if self.round_robin.is_degraded {
+            DEGRADED_ORDER
         } else {
-            USUAL_TURNS
+            USUAL_ORDER
         };
         for _ in turns {
-            let pick = turns[self.rota.next % turns.len()];
-            self.rota.next = self.rota.next.wrapping_add(1);
+            let pick = turns[self.round_robin.next % turns.len()];
+            self.round_robin.next = self.round_robin.next.wrapping_add(1);
             if self.backlog.has(pick, now) {
                 return Some(pick);
             }

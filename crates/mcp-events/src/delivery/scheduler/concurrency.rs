@@ -25,7 +25,7 @@ const RUN_OF_POSTPONEMENTS: u32 = 3;
 pub(super) const PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
-pub(super) struct Pace {
+pub(super) struct ConcurrencyWindow {
     window: usize,
     has_failed: bool,
     /// Failures in a row that may be the callback's fault.
@@ -51,7 +51,7 @@ struct Backoff {
     next_for_new_event: Option<Instant>,
 }
 
-impl Pace {
+impl ConcurrencyWindow {
     pub(super) fn new() -> Self {
         Self {
             window: FIRST_WINDOW,
@@ -204,59 +204,69 @@ mod tests {
 
     const NO_JITTER: f64 = 0.5;
 
-    fn after_failures(fault: Fault, count: usize, now: Instant) -> Pace {
-        let mut pace = Pace::new();
-        (0..count).for_each(|_| pace.failed(fault, true, &Policy::example(), NO_JITTER, now));
-        pace
+    fn after_failures(fault: Fault, count: usize, now: Instant) -> ConcurrencyWindow {
+        let mut concurrency = ConcurrencyWindow::new();
+        (0..count)
+            .for_each(|_| concurrency.failed(fault, true, &Policy::example(), NO_JITTER, now));
+        concurrency
     }
 
     #[test]
     fn the_window_opens_in_two_round_trips_unless_the_callback_has_failed() {
-        let limits = |mut pace: Pace| {
+        let limits = |mut concurrency: ConcurrencyWindow| {
             [(); 3].map(|()| {
-                (0..pace.limit()).for_each(|_| pace.delivered());
-                pace.limit()
+                (0..concurrency.limit()).for_each(|_| concurrency.delivered());
+                concurrency.limit()
             })
         };
-        assert_eq!(limits(Pace::new()), [32, 64, 64]);
-        let mut delivered_one = Pace::new();
+        assert_eq!(limits(ConcurrencyWindow::new()), [32, 64, 64]);
+        let mut delivered_one = ConcurrencyWindow::new();
         delivered_one.delivered();
         assert_eq!(limits(delivered_one), [64, 64, 64]);
         let failed_once = after_failures(Fault::Event, 1, Instant::now());
         assert_eq!(limits(failed_once), [8, 16, 32]);
-        assert_eq!(limits(Pace::restored(true, None)), [5, 10, 20]);
+        assert_eq!(limits(ConcurrencyWindow::restored(true, None)), [5, 10, 20]);
     }
 
     #[test]
     fn probes_of_a_callback_that_is_away_are_spaced_further_and_further() {
         let mut now = Instant::now();
-        let mut pace = after_failures(Fault::Callback, 4, now);
+        let mut concurrency = after_failures(Fault::Callback, 4, now);
         let mut waits = Vec::new();
         for _ in 0..8 {
-            let probe = pace.not_before(true).unwrap();
+            let probe = concurrency.not_before(true).unwrap();
             waits.push((probe - now).as_secs());
             now = probe;
-            pace.begin(now);
-            pace.failed(Fault::Callback, true, &Policy::example(), NO_JITTER, now);
+            concurrency.begin(now);
+            concurrency.failed(Fault::Callback, true, &Policy::example(), NO_JITTER, now);
         }
         assert_eq!(waits, [1, 2, 4, 8, 16, 32, 60, 60]);
-        pace.delivered();
-        assert_eq!((pace.not_before(false), pace.limit()), (None, 5));
+        concurrency.delivered();
+        assert_eq!(
+            (concurrency.not_before(false), concurrency.limit()),
+            (None, 5)
+        );
     }
 
     #[test]
-    fn rejected_events_do_not_slow_the_lane_until_there_are_too_many_to_believe() {
+    fn rejected_events_do_not_slow_the_queue_until_there_are_too_many_to_believe() {
         let now = Instant::now();
-        let pace = after_failures(Fault::Event, 1000, now);
-        assert_eq!((pace.not_before(false), pace.limit()), (None, FIRST_WINDOW));
+        let concurrency = after_failures(Fault::Event, 1000, now);
+        assert_eq!(
+            (concurrency.not_before(false), concurrency.limit()),
+            (None, FIRST_WINDOW)
+        );
         assert!(after_failures(Fault::Event, 1004, now).is_in_trouble());
     }
 
     #[test]
     fn a_success_does_not_cut_short_what_the_callback_asked_for() {
-        let (mut pace, until) = (Pace::new(), Instant::now() + Duration::from_secs(30));
-        pace.asked_to_wait(until);
-        pace.delivered();
-        assert_eq!(pace.not_before(true), Some(until));
+        let (mut concurrency, until) = (
+            ConcurrencyWindow::new(),
+            Instant::now() + Duration::from_secs(30),
+        );
+        concurrency.asked_to_wait(until);
+        concurrency.delivered();
+        assert_eq!(concurrency.not_before(true), Some(until));
     }
 }

@@ -18,8 +18,8 @@ use crate::protocol::{Error, Mode, Tenant, json, tenant};
 pub(super) type Problem = (&'static str, String);
 
 #[derive(Debug)]
-pub(crate) struct Listing {
-    event_type: EventType,
+pub(crate) struct CompiledType {
+    definition: EventType,
     /// For a digest, the name of the event type that it sums up. It has that type's validators and rules.
     digest_of: Option<String>,
     input: Arc<Validator>,
@@ -31,18 +31,18 @@ pub(crate) struct Listing {
 
 /// How closely arguments are looked at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Scrutiny {
+pub(crate) enum Validation {
     /// They come with a request, whose sender can still mend them.
     Request,
     /// They are a live subscription's. Nobody would hear of a refusal, so they need only fit the schema.
     Granted,
 }
 
-impl Listing {
-    pub(super) fn compile(mut event_type: EventType) -> Result<Self, Problem> {
+impl CompiledType {
+    pub(super) fn compile(mut definition: EventType) -> Result<Self, Problem> {
         for (part, schema) in [
-            ("input_schema", &mut event_type.input_schema),
-            ("payload_schema", &mut event_type.payload_schema),
+            ("input_schema", &mut definition.input_schema),
+            ("payload_schema", &mut definition.payload_schema),
         ] {
             *schema = schema::as_object(schema).map_err(|problem| (part, problem))?;
         }
@@ -53,7 +53,7 @@ impl Listing {
             input_schema,
             payload_schema,
             ..
-        } = &event_type;
+        } = &definition;
         let is_name_byte = |byte: u8| byte.is_ascii_alphanumeric() || b"._-:/".contains(&byte);
         if !(1..=128).contains(&name.len()) || !name.bytes().all(is_name_byte) {
             return Err((
@@ -91,14 +91,14 @@ impl Listing {
                 ));
             }
         }
-        if let Some(tenancy) = &event_type.tenant {
+        if let Some(tenancy) = &definition.tenant {
             check_tenancy(tenancy, payload_schema).map_err(|problem| ("tenant", problem))?;
         }
         let routing_headers =
             schema::routing_headers(input_schema).map_err(|problem| ("input_schema", problem))?;
         Ok(Self {
-            rules: rules(&event_type)?,
-            event_type,
+            rules: rules(&definition)?,
+            definition,
             digest_of: None,
             input: Arc::new(input),
             payload: Arc::new(payload),
@@ -108,11 +108,11 @@ impl Listing {
 
     /// The listing of its digest, if it has one.
     pub(super) fn compile_digest(&self) -> Result<Option<Self>, Problem> {
-        if self.event_type.digest.is_none() {
+        if self.definition.digest.is_none() {
             return Ok(None);
         }
         Ok(Some(Self {
-            event_type: digest::digest_of(self)?,
+            definition: digest::digest_of(self)?,
             digest_of: Some(self.name.clone()),
             input: self.input.clone(),
             payload: self.payload.clone(),
@@ -139,7 +139,7 @@ impl Listing {
     pub(crate) fn conditions(
         &self,
         arguments: &Value,
-        scrutiny: Scrutiny,
+        validation: Validation,
     ) -> Result<Conditions, Error> {
         let invalid =
             |problem: String| Error::InvalidParams(format!("Invalid arguments: {problem}"));
@@ -156,7 +156,7 @@ impl Listing {
                 let known: Vec<_> = known.into_keys().collect();
                 return Err(invalid(format!("{argument:?} is not one of {known:?}")));
             };
-            if scrutiny == Scrutiny::Request {
+            if validation == Validation::Request {
                 rule.vet(value).map_err(invalid)?;
             }
         }
@@ -192,7 +192,7 @@ impl Listing {
 
     /// Whether an argument's filter takes only text, or only numbers, where that of `old` did not.
     pub(super) fn needs_more_of(&self, argument: &str, old: &Self) -> bool {
-        let needs = |listing: &Self| listing.rule(argument)?.lacks(&Value::Null);
+        let needs = |event_type: &Self| event_type.rule(argument)?.lacks(&Value::Null);
         needs(self).is_some() && needs(self) != needs(old)
     }
 
@@ -259,11 +259,11 @@ impl Listing {
     }
 }
 
-impl Deref for Listing {
+impl Deref for CompiledType {
     type Target = EventType;
 
     fn deref(&self) -> &EventType {
-        &self.event_type
+        &self.definition
     }
 }
 
@@ -288,13 +288,13 @@ fn check_tenancy(tenancy: &Tenancy, payload_schema: &Value) -> Result<(), String
 }
 
 /// Gives each declared argument its rule, so that no filter can be silently ignored.
-fn rules(event_type: &EventType) -> Result<Vec<Arc<Rule>>, Problem> {
+fn rules(definition: &EventType) -> Result<Vec<Arc<Rule>>, Problem> {
     let EventType {
         input_schema,
         payload_schema,
         filters,
         ..
-    } = event_type;
+    } = definition;
     let arguments = schema::properties(input_schema, input_schema);
     for (argument, filter) in filters {
         let field = &filter.field;
@@ -351,7 +351,7 @@ mod tests {
     fn catalog() -> Catalog {
         let properties = json!({ "doc": {}, "bot": { "type": "boolean" }, "state": {} });
         let state = Filter::new("/state", Match::Equals).ignore_case(true);
-        let event_type = EventType::new("t", Access::Authenticated)
+        let definition = EventType::new("t", Access::Authenticated)
             .input_schema(
                 json!({ "type": "object", "required": ["doc"], "properties": properties }),
             )
@@ -361,11 +361,14 @@ mod tests {
                 "state",
                 state.accepts(json!({ "enum": ["open", "closed"] })),
             );
-        Catalog::new([event_type]).unwrap()
+        Catalog::new([definition]).unwrap()
     }
 
-    fn holds(arguments: Value, scrutiny: Scrutiny, payload: Value) -> Result<bool, String> {
-        let conditions = catalog().get("t").unwrap().conditions(&arguments, scrutiny);
+    fn holds(arguments: Value, validation: Validation, payload: Value) -> Result<bool, String> {
+        let conditions = catalog()
+            .get("t")
+            .unwrap()
+            .conditions(&arguments, validation);
         conditions
             .map(|it| it.hold_for(&payload))
             .map_err(|error| error.to_string())
@@ -378,14 +381,15 @@ mod tests {
             for is_bot in [false, true] {
                 let payload = json!({ "doc": 1, "bot": is_bot, "state": "open" });
                 assert_eq!(
-                    holds(optional.clone(), Scrutiny::Request, payload),
+                    holds(optional.clone(), Validation::Request, payload),
                     Ok(!is_bot)
                 );
             }
             let (required, payload) = (json!({ "doc": blank }), json!({ "doc": 1, "bot": false }));
-            let refusal = holds(required.clone(), Scrutiny::Request, payload.clone()).unwrap_err();
+            let refusal =
+                holds(required.clone(), Validation::Request, payload.clone()).unwrap_err();
             assert!(refusal.contains("\"doc\" is required"), "{refusal}");
-            assert_eq!(holds(required, Scrutiny::Granted, payload), Ok(false));
+            assert_eq!(holds(required, Validation::Granted, payload), Ok(false));
         }
     }
 
@@ -393,12 +397,12 @@ mod tests {
     fn a_value_outside_a_closed_set_is_refused_unless_it_was_granted() {
         let payload = || json!({ "doc": 1, "bot": false, "state": "open" });
         let arguments = || json!({ "doc": 1, "state": ["OPEN", "opened"] });
-        let refusal = holds(arguments(), Scrutiny::Request, payload()).unwrap_err();
+        let refusal = holds(arguments(), Validation::Request, payload()).unwrap_err();
         assert!(
             refusal.ends_with(r#""opened": the value must be one of "open", "closed""#),
             "{refusal}"
         );
-        assert_eq!(holds(arguments(), Scrutiny::Granted, payload()), Ok(true));
+        assert_eq!(holds(arguments(), Validation::Granted, payload()), Ok(true));
     }
 
     #[test]

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::change::{Basis, Incoming};
-use super::endings::Endings;
+use super::terminator::Terminator;
 use crate::access::{Authenticator, Locks, Selection};
 use crate::catalog::Catalog;
 use crate::cluster::{ANSWER_LIMIT, Peers};
@@ -19,10 +19,10 @@ use crate::crypto;
 use crate::error::OperationError;
 use crate::routing::{Routing, select};
 use crate::store::{
-    Change, Ending, InForce, Key, LaneRecord, Saved, Shared, StoreError, Stored, Subscriptions,
-    Whose,
+    AccountFilter, Change, EndReason, InForce, Key, QueueRecord, Saved, Shared, StoreError, Stored,
+    Subscriptions,
 };
-use crate::time::Wall;
+use crate::time::WallTime;
 
 /// Subscriptions that are read or written at once, so that a million are never in memory twice.
 const PAGE: usize = 2000;
@@ -30,7 +30,7 @@ const PAGE: usize = 2000;
 const INTERVAL: Duration = Duration::from_millis(100);
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
-pub(super) struct Reviewer {
+pub(super) struct Reconciler {
     pub(super) store: Arc<dyn Subscriptions>,
     pub(super) shared: Option<Arc<dyn Shared>>,
     pub(super) authenticator: Arc<dyn Authenticator>,
@@ -38,45 +38,47 @@ pub(super) struct Reviewer {
     pub(super) locks: Arc<Locks>,
     pub(super) routing: Arc<Routing>,
     pub(super) peers: Arc<Peers>,
-    pub(super) endings: Arc<Endings>,
+    pub(super) terminator: Arc<Terminator>,
     /// When to review again: to finish a review that the store interrupted, or for what other nodes have
     /// granted before they heard of the last one.
     pub(super) due: Mutex<Option<Instant>>,
     /// Endings that the store has yet to take. Delivery to them has stopped, so they stand even if a later
     /// reload undoes their cause.
-    pub(super) owed: Mutex<HashMap<Key, Ending>>,
+    pub(super) owed: Mutex<HashMap<Key, EndReason>>,
 }
 
 /// What a review has found to do.
-struct Review {
+struct Reconciliation {
     incoming: Incoming,
-    endings: Vec<(Key, Ending)>,
+    endings: Vec<(Key, EndReason)>,
     /// With their new scopes.
     rescoped: Vec<Stored>,
     /// How many of `endings` are done.
     ended: usize,
 }
 
-impl Reviewer {
+impl Reconciler {
     /// Starts a node that is alone: each subscription that is fit is loaded, with its lane.
     pub(super) async fn restore(
         &self,
-        mut lanes: HashMap<Key, LaneRecord>,
+        mut queues: HashMap<Key, QueueRecord>,
     ) -> Result<(), OperationError> {
         let load = |stored: Stored, catalog: &Catalog| {
-            let lane = lanes.remove(&stored.key);
+            let queue = queues.remove(&stored.key);
             self.routing
-                .apply(&Change::Saved(Saved { stored, lane }), catalog)
+                .apply(&Change::Saved(Saved { stored, queue }), catalog)
         };
-        let mut review = self.review(self.in_force(), load).await?;
-        self.carry_out(&mut review).await?;
-        Ok(self.remember(&review.incoming.catalog, true).await?)
+        let mut reconciliation = self.reconciliation(self.in_force(), load).await?;
+        self.carry_out(&mut reconciliation).await?;
+        Ok(self
+            .remember(&reconciliation.incoming.catalog, true)
+            .await?)
     }
 
     /// Starts a node among several, whose config has just become the cluster's.
     pub(super) async fn lead(&self) -> Result<(), OperationError> {
-        self.review_again(ANSWER_LIMIT);
-        self.enforce(self.review(self.in_force(), fits).await?)
+        self.reconcile_again(ANSWER_LIMIT);
+        self.enforce(self.reconciliation(self.in_force(), fits).await?)
             .await
             .map(drop)
     }
@@ -84,15 +86,15 @@ impl Reviewer {
     /// Returns how many subscriptions and streams it ended.
     pub(super) async fn reload(&self, catalog: Catalog) -> Result<usize, OperationError> {
         let _alone = self.locks.all_subscriptions().await;
-        let review = self.review(Arc::new(catalog), fits).await?;
+        let reconciliation = self.reconciliation(Arc::new(catalog), fits).await?;
         if self.shared.is_some() {
-            self.propose(&review.incoming.catalog, true).await?;
-            self.review_again(ANSWER_LIMIT);
+            self.propose(&reconciliation.incoming.catalog, true).await?;
+            self.reconcile_again(ANSWER_LIMIT);
         }
-        let ended = self.enforce(review).await?;
+        let ended = self.enforce(reconciliation).await?;
         if let Err(cause) = self.remember(&self.in_force(), self.shared.is_none()).await {
             tracing::error!(%cause, "cannot save the new filters yet");
-            self.review_again(AFTER_FAILURE);
+            self.reconcile_again(AFTER_FAILURE);
         }
         Ok(ended)
     }
@@ -113,7 +115,7 @@ impl Reviewer {
         shared.propose(&fingerprint, &catalog, force).await
     }
 
-    pub(super) fn review_again(&self, after: Duration) {
+    pub(super) fn reconcile_again(&self, after: Duration) {
         *self.due.lock() = Some(Instant::now() + after);
     }
 
@@ -131,7 +133,7 @@ impl Reviewer {
                 .is_some();
             if is_due && let Err(cause) = self.finish().await {
                 tracing::error!(%cause, "cannot finish the review of the subscriptions");
-                self.review_again(AFTER_FAILURE);
+                self.reconcile_again(AFTER_FAILURE);
             }
         }
     }
@@ -143,25 +145,28 @@ impl Reviewer {
         {
             return Ok(());
         }
-        self.enforce(self.review(self.in_force(), fits).await?)
+        self.enforce(self.reconciliation(self.in_force(), fits).await?)
             .await?;
         Ok(self.remember(&self.in_force(), true).await?)
     }
 
     /// Judges every stored subscription, and changes none. `place` is given those whose caller and payload
     /// schema are fine, and says whether the catalog has a place for their arguments.
-    async fn review(
+    async fn reconciliation(
         &self,
         catalog: Arc<Catalog>,
-        mut place: impl FnMut(Stored, &Catalog) -> Result<(), Ending>,
-    ) -> Result<Review, StoreError> {
+        mut place: impl FnMut(Stored, &Catalog) -> Result<(), EndReason>,
+    ) -> Result<Reconciliation, StoreError> {
         let incoming = Incoming::new(catalog, &self.store.payload_schemas().await?);
         let (mut endings, mut rescoped) = (Vec::new(), Vec::new());
         let mut after = Key::BEFORE_ALL;
         loop {
-            let page = self.store.unended(&Whose::default(), after, PAGE).await?;
+            let page = self
+                .store
+                .unended(&AccountFilter::default(), after, PAGE)
+                .await?;
             let Some(last) = page.last() else {
-                return Ok(Review {
+                return Ok(Reconciliation {
                     incoming,
                     endings,
                     rescoped,
@@ -169,46 +174,46 @@ impl Reviewer {
                 });
             };
             after = last.key;
-            let now = Wall::now();
+            let now = WallTime::now();
             for mut stored in page {
-                let (key, terms) = (stored.key, &mut stored.terms);
-                if let Some(&ending) = self.owed.lock().get(&key) {
-                    endings.push((key, ending));
+                let (key, params) = (stored.key, &mut stored.params);
+                if let Some(&end_reason) = self.owed.lock().get(&key) {
+                    endings.push((key, end_reason));
                     continue;
                 }
-                let has_expired = terms.has_expired(now);
+                let has_expired = params.has_expired(now);
                 let basis = Basis {
-                    caller: &terms.caller(),
-                    name: &terms.name,
-                    arguments: &terms.arguments,
-                    ends_on_a_new_payload: terms.dialect.ends_on_a_new_payload(),
+                    caller: &params.caller(),
+                    name: &params.name,
+                    arguments: &params.arguments,
+                    ends_on_a_new_payload: params.dialect.ends_on_a_new_payload(),
                 };
                 let verdict = incoming.recheck(&*self.authenticator, &basis);
                 let mut with_new_scopes = None;
                 if let Ok(caller) = &verdict
-                    && caller.scopes() != terms.scopes
+                    && caller.scopes() != params.scopes
                 {
-                    terms.scopes = caller.scopes().to_vec();
+                    params.scopes = caller.scopes().to_vec();
                     with_new_scopes = Some(stored.clone());
                 }
                 match verdict.and_then(|_| place(stored, &incoming.catalog)) {
                     Ok(()) => rescoped.extend(with_new_scopes),
-                    Err(_) if has_expired => endings.push((key, Ending::Expired)),
-                    Err(ending) => endings.push((key, ending)),
+                    Err(_) if has_expired => endings.push((key, EndReason::Expired)),
+                    Err(end_reason) => endings.push((key, end_reason)),
                 }
             }
         }
     }
 
     /// The catalog is in force when this returns, whatever it returns.
-    async fn enforce(&self, mut review: Review) -> Result<usize, OperationError> {
-        let outcome = self.carry_out(&mut review).await;
+    async fn enforce(&self, mut reconciliation: Reconciliation) -> Result<usize, OperationError> {
+        let outcome = self.carry_out(&mut reconciliation).await;
         // What the store has yet to end must get nothing more meanwhile.
-        let owed = &review.endings[review.ended..];
+        let owed = &reconciliation.endings[reconciliation.ended..];
         *self.owed.lock() = owed.iter().copied().collect();
         let unended: Vec<Key> = owed.iter().map(|&(key, _)| key).collect();
-        self.endings.stop_delivering(&unended);
-        let ended = review.ended + self.install(&review.incoming);
+        self.terminator.stop_delivering(&unended);
+        let ended = reconciliation.ended + self.install(&reconciliation.incoming);
         for page in unended.chunks(PAGE) {
             // A store that cannot carry this either is tried again with the endings.
             if self.peers.ended(page.to_vec()).await.is_err() {
@@ -216,7 +221,7 @@ impl Reviewer {
             }
         }
         outcome.map(|()| ended).map_err(|cause| {
-            self.review_again(AFTER_FAILURE);
+            self.reconcile_again(AFTER_FAILURE);
             OperationError::Unfinished {
                 ended,
                 cause: cause.to_string(),
@@ -225,17 +230,17 @@ impl Reviewer {
     }
 
     /// The new schemas are saved last, so a crash on the way makes the next start finish the job.
-    async fn carry_out(&self, review: &mut Review) -> Result<(), StoreError> {
-        let catalog = &review.incoming.catalog;
-        for page in review.endings.chunks(PAGE) {
-            self.endings.end(page.to_vec()).await?;
-            review.ended += page.len();
+    async fn carry_out(&self, reconciliation: &mut Reconciliation) -> Result<(), StoreError> {
+        let catalog = &reconciliation.incoming.catalog;
+        for page in reconciliation.endings.chunks(PAGE) {
+            self.terminator.end(page.to_vec()).await?;
+            reconciliation.ended += page.len();
         }
-        for page in review.rescoped.chunks(PAGE) {
+        for page in reconciliation.rescoped.chunks(PAGE) {
             self.store
                 .set_scopes(
                     page.iter()
-                        .map(|it| (it.key, it.terms.scopes.clone()))
+                        .map(|it| (it.key, it.params.scopes.clone()))
                         .collect(),
                 )
                 .await?;
@@ -243,7 +248,7 @@ impl Reviewer {
                 self.peers.carry(
                     &Change::Saved(Saved {
                         stored: stored.clone(),
-                        lane: None,
+                        queue: None,
                     }),
                     catalog,
                 );
@@ -254,8 +259,8 @@ impl Reviewer {
 
     /// Changes what is in this node's memory. Returns how many streams that ended.
     fn install(&self, incoming: &Incoming) -> usize {
-        let ended = self.routing.table.review_streams(|old: &Selection| {
-            let (name, arguments) = (&old.listing.name, old.arguments_text());
+        let ended = self.routing.table.reconcile_streams(|old: &Selection| {
+            let (name, arguments) = (&old.event_type.name, old.arguments_text());
             let basis = Basis {
                 caller: &old.caller,
                 name,
@@ -278,6 +283,6 @@ impl Reviewer {
     }
 }
 
-fn fits(Stored { terms, .. }: Stored, catalog: &Catalog) -> Result<(), Ending> {
-    select(catalog, &terms.caller(), &terms.name, &terms.arguments).map(drop)
+fn fits(Stored { params, .. }: Stored, catalog: &Catalog) -> Result<(), EndReason> {
+    select(catalog, &params.caller(), &params.name, &params.arguments).map(drop)
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 
 use crate::store::{FailedAttempt, Key};
-use crate::time::Wall;
+use crate::time::WallTime;
 
 /// Rows in one round: a few milliseconds of the writer's time.
 const FAILURES_A_ROUND: usize = 500;
@@ -22,7 +22,7 @@ pub(super) struct Failures {
 }
 
 impl Failures {
-    pub(super) fn note(&mut self, attempt: FailedAttempt) {
+    pub(super) fn record(&mut self, attempt: FailedAttempt) {
         if self.count >= 2 * CROWDED && !self.by_subscription.contains_key(&attempt.key) {
             return;
         }
@@ -64,12 +64,12 @@ impl Failures {
 
 #[derive(Default)]
 pub(super) struct LastDeliveries {
-    times: HashMap<Key, Wall>,
+    times: HashMap<Key, WallTime>,
     turns: VecDeque<Key>,
 }
 
 impl LastDeliveries {
-    pub(super) fn note(&mut self, key: Key, at: Wall) {
+    pub(super) fn record(&mut self, key: Key, at: WallTime) {
         let latest = self.times.entry(key).or_insert_with(|| {
             self.turns.push_back(key);
             at
@@ -77,7 +77,7 @@ impl LastDeliveries {
         *latest = at.max(*latest);
     }
 
-    pub(super) fn take(&mut self) -> Vec<(Key, Wall)> {
+    pub(super) fn take(&mut self) -> Vec<(Key, WallTime)> {
         let keys = self.turns.drain(..self.turns.len().min(DELIVERIES_A_ROUND));
         keys.filter_map(|key| self.times.remove_entry(&key))
             .collect()
@@ -98,7 +98,7 @@ mod tests {
             key: Key(key),
             position: Position(id),
             number: 1,
-            at: Wall::EPOCH,
+            at: WallTime::EPOCH,
             took: Duration::ZERO,
             http_status: None,
             cause: String::new(),
@@ -110,9 +110,9 @@ mod tests {
     fn a_crowd_of_failures_is_bounded_and_a_lone_one_is_in_the_next_round() {
         let mut failures = Failures::default();
         for id in 0..300_000 {
-            failures.note(failure(id % 300, id));
+            failures.record(failure(id % 300, id));
         }
-        failures.note(failure(1000, 0));
+        failures.record(failure(1000, 0));
         assert_eq!(failures.count, CROWDED + 1);
 
         let round = failures.take();
@@ -128,7 +128,7 @@ mod tests {
         let (mut deliveries, mut saved) = (LastDeliveries::default(), HashMap::default());
         for round in 0..3 {
             for key in 0..3 * DELIVERIES_A_ROUND as i64 {
-                deliveries.note(Key(key), Wall(round));
+                deliveries.record(Key(key), WallTime(round));
             }
             saved.extend(deliveries.take());
         }

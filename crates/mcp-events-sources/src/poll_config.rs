@@ -12,7 +12,7 @@ use super::Pointer;
 
 /// What a polled source asks, and how often. It has no `Debug`, because a URL or a header may hold a secret.
 #[derive(Clone)]
-pub struct Recipe {
+pub struct PollConfig {
     /// What is asked.
     pub target: Target,
     /// For a URL, or an upstream that is reached by one.
@@ -45,7 +45,7 @@ pub enum Target {
     Resource(String),
 }
 
-impl Recipe {
+impl PollConfig {
     /// It leaves out a URL's path and a command's arguments, which may be secret.
     pub fn describe(&self) -> String {
         let target = match &self.target {

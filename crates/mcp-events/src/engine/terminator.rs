@@ -9,10 +9,10 @@ use crate::cluster::Peers;
 use crate::delivery::{Checkpointer, Dispatcher, Envelopes};
 use crate::metrics::Metrics;
 use crate::protocol::json;
-use crate::store::{Change, Ending, Key, StoreError, Subscriptions};
-use crate::time::Wall;
+use crate::store::{Change, EndReason, Key, StoreError, Subscriptions};
+use crate::time::WallTime;
 
-pub(super) struct Endings {
+pub(super) struct Terminator {
     pub(super) store: Arc<dyn Subscriptions>,
     pub(super) catalog: watch::Receiver<Arc<Catalog>>,
     pub(super) peers: Arc<Peers>,
@@ -22,9 +22,9 @@ pub(super) struct Endings {
     pub(super) metrics: Arc<Metrics>,
 }
 
-impl Endings {
+impl Terminator {
     /// Once it returns, no attempt starts for any of them.
-    pub(super) async fn end(&self, endings: Vec<(Key, Ending)>) -> Result<(), StoreError> {
+    pub(super) async fn end(&self, endings: Vec<(Key, EndReason)>) -> Result<(), StoreError> {
         if endings.is_empty() {
             return Ok(());
         }
@@ -36,21 +36,21 @@ impl Endings {
         {
             self.checkpointer.save().await?;
         }
-        let ended = self.store.end(endings, Wall::now()).await?;
+        let ended = self.store.end(endings, WallTime::now()).await?;
         self.stop_delivering(&keys);
-        for (stored, ending) in ended {
-            tracing::info!(subscription = %stored.terms.id, ending = %json::word(ending), "a subscription ended");
-            self.count(ending, 1);
-            self.envelopes.announce_end(stored, ending);
+        for (stored, end_reason) in ended {
+            tracing::info!(subscription = %stored.params.id, end_reason = %json::word(end_reason), "a subscription ended");
+            self.count(end_reason, 1);
+            self.envelopes.announce_end(stored, end_reason);
         }
         self.peers.ended(keys).await
     }
 
-    pub(super) fn count(&self, ending: Ending, count: usize) {
+    pub(super) fn count(&self, end_reason: EndReason, count: usize) {
         let counter = self
             .metrics
             .endings
-            .with_label_values(&[json::word(ending)]);
+            .with_label_values(&[json::word(end_reason)]);
         counter.inc_by(count as u64);
     }
 

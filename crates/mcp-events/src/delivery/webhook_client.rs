@@ -6,9 +6,9 @@ use http::{Method, Request, Response};
 use super::headers::signed_headers;
 use super::{Target, transcript};
 use crate::egress::{Egress, Failure};
-use crate::time::Wall;
+use crate::time::WallTime;
 
-pub(crate) struct Courier {
+pub(crate) struct WebhookClient {
     pub(crate) egress: Egress,
     /// Whether each request is logged in full.
     pub(crate) log_attempts: bool,
@@ -16,12 +16,12 @@ pub(crate) struct Courier {
 
 pub(crate) struct Posted {
     /// With no connection nothing was signed, and this is when the attempt ended.
-    pub(super) signed_at: Wall,
+    pub(super) signed_at: WallTime,
     /// `None` if nothing was sent because it was no longer wanted.
     pub(crate) reply: Result<Option<Response<Bytes>>, Failure>,
 }
 
-impl Courier {
+impl WebhookClient {
     /// The body is made only once there is a connection, so an attempt that waits for one holds none.
     /// `is_wanted` is asked last of all, just before the first byte goes out.
     pub(crate) async fn post(
@@ -39,12 +39,12 @@ impl Courier {
                 target,
                 webhook_id,
                 request.body(),
-                *signed_at.insert(Wall::now()),
+                *signed_at.insert(WallTime::now()),
             );
             is_wanted().then_some(request)
         };
         let reply = self.egress.send(&target.callback, make).await;
-        let signed_at = signed_at.unwrap_or_else(Wall::now);
+        let signed_at = signed_at.unwrap_or_else(WallTime::now);
         if self.log_attempts {
             let outcome = match &reply {
                 Ok(None) => return Posted { signed_at, reply },

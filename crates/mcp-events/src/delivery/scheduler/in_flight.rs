@@ -22,7 +22,7 @@ pub(super) enum Speed {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Flight {
+pub(super) struct InFlight {
     pub(super) speed: Speed,
     /// Attempts that hold a slot.
     sending: usize,
@@ -33,7 +33,7 @@ pub(super) struct Flight {
     offered_at: Option<Instant>,
 }
 
-impl Flight {
+impl InFlight {
     pub(super) fn new(speed: Speed) -> Self {
         Self {
             speed,
@@ -78,7 +78,7 @@ impl Flight {
         self.sending += 1;
     }
 
-    pub(super) fn turn_to_hook(&mut self) {
+    pub(super) fn wait_for_hook(&mut self) {
         self.sending -= 1;
         self.asking += 1;
     }

@@ -3,31 +3,31 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::endings::Endings;
+use super::terminator::Terminator;
 use crate::access::Locks;
-use crate::delivery::{Courier, Dispatcher};
-use crate::store::{Ending, Store, StoreError};
-use crate::time::{CLOCK_JUMP, Now, Wall};
+use crate::delivery::{Dispatcher, WebhookClient};
+use crate::store::{EndReason, Store, StoreError};
+use crate::time::{CLOCK_JUMP, Now, WallTime};
 
 /// Expiry is exact whatever this is, because each attempt checks it. This only frees the record.
 const INTERVAL: Duration = Duration::from_millis(500);
 /// How long the clock must stay ahead after a jump before anything is removed on its word.
 const DOUBT: Duration = Duration::from_secs(60);
 
-pub(super) struct Upkeep {
+pub(super) struct Maintenance {
     pub(super) store: Arc<dyn Store>,
     pub(super) retention: Duration,
     pub(super) locks: Arc<Locks>,
-    pub(super) endings: Arc<Endings>,
+    pub(super) terminator: Arc<Terminator>,
     pub(super) dispatcher: Arc<Dispatcher>,
-    pub(super) courier: Arc<Courier>,
+    pub(super) webhook_client: Arc<WebhookClient>,
 }
 
-impl Upkeep {
+impl Maintenance {
     pub(super) async fn run(self) {
         let mut clock = TrustedClock::new(Now::read());
         loop {
-            self.courier.egress.sweep();
+            self.webhook_client.egress.sweep();
             match self.step(clock.read(Now::read())).await {
                 Ok(true) => continue,
                 Ok(false) => {}
@@ -38,13 +38,13 @@ impl Upkeep {
     }
 
     /// True if there is more to do at once.
-    async fn step(&self, now: Wall) -> Result<bool, StoreError> {
+    async fn step(&self, now: WallTime) -> Result<bool, StoreError> {
         let expired = self.store.expire(now).await?;
         if !expired.is_empty() {
             // A subscription that was granted a moment ago may not have reached the scheduler yet.
             drop(self.locks.all_subscriptions().await);
-            self.endings.stop_delivering(&expired);
-            self.endings.count(Ending::Expired, expired.len());
+            self.terminator.stop_delivering(&expired);
+            self.terminator.count(EndReason::Expired, expired.len());
         }
         let trimmed = self.store.trim(now - self.retention).await?;
         self.dispatcher
@@ -67,7 +67,7 @@ impl TrustedClock {
         }
     }
 
-    fn read(&mut self, now: Now) -> Wall {
+    fn read(&mut self, now: Now) -> WallTime {
         let expected = self.trusted.wall_at(now.steady);
         if now.wall.since(expected) > CLOCK_JUMP {
             let since = *self.ahead_since.get_or_insert_with(|| {

@@ -9,19 +9,20 @@ use rusqlite::{Connection, OptionalExtension, Result, Row, named_params, params}
 use super::Sqlite;
 use super::columns::Word;
 use super::erasing::zeroing;
-use super::subscriptions::is_whose;
+use super::subscriptions::is_of_accounts;
 use crate::store::{
-    self, FailedAttempt, Key, Notes, Noting, RefusalQuery, RefusalRow, SourceRecord, Whose, pattern,
+    self, AccountFilter, DiagnosticsBatch, DiagnosticsStore, FailedAttempt, Key, RefusalQuery,
+    RefusalRow, SourceRecord, pattern,
 };
-use crate::time::Wall;
+use crate::time::WallTime;
 
 #[async_trait]
-impl Noting for Sqlite {
-    async fn save_notes(&self, notes: Arc<Notes>) -> store::Result<()> {
-        self.threads.write(move |db| save(db, &notes)).await
+impl DiagnosticsStore for Sqlite {
+    async fn save_diagnostics(&self, diagnostics: Arc<DiagnosticsBatch>) -> store::Result<()> {
+        self.threads.write(move |db| save(db, &diagnostics)).await
     }
 
-    async fn last_delivery(&self, key: Key) -> store::Result<Option<Wall>> {
+    async fn last_delivery(&self, key: Key) -> store::Result<Option<WallTime>> {
         let read = move |db: &Connection| {
             db.prepare_cached("SELECT at FROM last_deliveries WHERE subscription = ?")?
                 .query_row([key], |row| row.get(0))
@@ -34,9 +35,9 @@ impl Noting for Sqlite {
         self.threads.inspect(move |db| refusals(db, &query)).await
     }
 
-    async fn delete_refusals(&self, whose: &Whose) -> store::Result<()> {
-        let delete = format!("DELETE FROM refusals WHERE {}", is_whose(whose));
-        let values = (whose.principal.clone(), whose.tenant.clone());
+    async fn delete_refusals(&self, accounts: &AccountFilter) -> store::Result<()> {
+        let delete = format!("DELETE FROM refusals WHERE {}", is_of_accounts(accounts));
+        let values = (accounts.principal.clone(), accounts.tenant.clone());
         let write = move |db: &Connection| zeroing(db, || db.execute(&delete, values).map(drop));
         self.threads.write(write).await
     }
@@ -51,18 +52,18 @@ impl Noting for Sqlite {
     }
 }
 
-fn save(connection: &Connection, notes: &Notes) -> Result<()> {
-    save_failures(connection, &notes.failures)?;
-    save_refusals(connection, &notes.refusals)?;
-    for (key, at) in &notes.last_deliveries {
+fn save(connection: &Connection, diagnostics: &DiagnosticsBatch) -> Result<()> {
+    save_failures(connection, &diagnostics.failures)?;
+    save_refusals(connection, &diagnostics.refusals)?;
+    for (key, at) in &diagnostics.last_deliveries {
         let save = "INSERT OR REPLACE INTO last_deliveries SELECT key, ?2 FROM subscriptions WHERE key = ?1";
         connection.prepare_cached(save)?.execute(params![key, at])?;
     }
-    for key in &notes.settled_envelopes {
+    for key in &diagnostics.settled_envelopes {
         let delete = "DELETE FROM envelopes WHERE subscription = ?";
         connection.prepare_cached(delete)?.execute([key])?;
     }
-    for it in &notes.sources {
+    for it in &diagnostics.sources {
         let mut add = connection.prepare_cached(
             "INSERT INTO sources VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT DO UPDATE
              SET heard_at = coalesce(?2, heard_at), stored_at = coalesce(?3, stored_at),

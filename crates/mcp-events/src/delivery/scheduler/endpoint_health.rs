@@ -4,14 +4,14 @@ use std::time::Instant;
 
 use super::policy::Policy;
 use crate::protocol::Reason;
-use crate::store::{Health, LaneRecord};
-use crate::time::{Now, Wall};
+use crate::store::{Health, QueueRecord};
+use crate::time::{Now, WallTime};
 
 /// Once this many different events fail with no success between, the callback counts as failing.
 const FAILING: u32 = 3;
 
 #[derive(Debug, Default)]
-pub(super) struct Standing {
+pub(super) struct EndpointHealth {
     pub(super) health: Health,
     distinct_failures: u32,
     failing: Option<Failing>,
@@ -22,13 +22,13 @@ pub(super) struct Standing {
 #[derive(Clone, Copy, Debug)]
 struct Failing {
     /// When it became failing, or was last refreshed while it was.
-    since: Wall,
+    since: WallTime,
     suspend_at: Instant,
     abandon_at: Instant,
 }
 
 impl Failing {
-    fn new(since: Wall, policy: &Policy, now: Now) -> Self {
+    fn new(since: WallTime, policy: &Policy, now: Now) -> Self {
         let deadline = |span| now.deadline(since + span, span);
         Self {
             since,
@@ -38,7 +38,7 @@ impl Failing {
     }
 }
 
-impl Standing {
+impl EndpointHealth {
     pub(super) fn new(health: Health) -> Self {
         Self {
             health,
@@ -46,7 +46,7 @@ impl Standing {
         }
     }
 
-    pub(super) fn restore(record: &LaneRecord, policy: &Policy, now: Now) -> Self {
+    pub(super) fn restore(record: &QueueRecord, policy: &Policy, now: Now) -> Self {
         Self {
             health: record.health,
             distinct_failures: record.distinct_failures,
@@ -60,7 +60,7 @@ impl Standing {
         }
     }
 
-    pub(super) fn fill(&self, record: &mut LaneRecord) {
+    pub(super) fn fill(&self, record: &mut QueueRecord) {
         record.health = self.health;
         record.distinct_failures = self.distinct_failures;
         record.failing_since = self.failing.map(|failing| failing.since);

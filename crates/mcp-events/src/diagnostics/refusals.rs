@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use crate::crypto;
 use crate::protocol::json;
 use crate::report::RefusalKind;
-use crate::store::{RefusalRow, Whose};
-use crate::time::Wall;
+use crate::store::{AccountFilter, RefusalRow};
+use crate::time::WallTime;
 
 /// In characters.
 const MAX_CAUSE: usize = 500;
@@ -17,7 +17,7 @@ const HIDDEN: &str = "…";
 
 /// One request that was refused.
 #[derive(Clone, Copy)]
-pub(crate) struct Refusal<'a> {
+pub(crate) struct NewRefusal<'a> {
     pub(crate) kind: RefusalKind,
     pub(crate) cause: &'a str,
     /// Only a name from the config.
@@ -28,7 +28,7 @@ pub(crate) struct Refusal<'a> {
     pub(crate) name: Option<&'a str>,
 }
 
-impl<'a> Refusal<'a> {
+impl<'a> NewRefusal<'a> {
     pub(crate) fn new(kind: RefusalKind, cause: &'a str) -> Self {
         Self {
             kind,
@@ -40,7 +40,7 @@ impl<'a> Refusal<'a> {
         }
     }
 
-    pub(super) fn row(&self, at: Wall) -> RefusalRow {
+    pub(super) fn row(&self, at: WallTime) -> RefusalRow {
         let cause = keepable(self.cause);
         let name = self
             .name
@@ -84,7 +84,7 @@ impl<'a> Refusal<'a> {
 pub(super) struct Refusals(HashMap<i64, Vec<RefusalRow>>);
 
 impl Refusals {
-    pub(super) fn note(&mut self, new: RefusalRow) {
+    pub(super) fn record(&mut self, new: RefusalRow) {
         let is_crowded = new.principal.is_some() && self.0.len() >= MAX_OWNERS;
         if is_crowded && !self.0.contains_key(&new.owner) {
             return;
@@ -101,7 +101,7 @@ impl Refusals {
         }
     }
 
-    pub(super) fn remove(&mut self, Whose { principal, tenant }: &Whose) {
+    pub(super) fn remove(&mut self, AccountFilter { principal, tenant }: &AccountFilter) {
         let is_meant = |row: &RefusalRow| {
             (principal.is_none() || row.principal == *principal)
                 && (tenant.is_none() || row.tenant.as_deref() == tenant.as_deref())
@@ -184,13 +184,14 @@ mod tests {
         let mut refusals = Refusals::default();
         for number in 0..200 {
             let cause = format!("the host is wrong: {:?}", "a\"b".repeat(number));
-            refusals.note(Refusal::new(RefusalKind::SignIn, &cause).row(Wall(number as i64)));
+            refusals
+                .record(NewRefusal::new(RefusalKind::SignIn, &cause).row(WallTime(number as i64)));
         }
         let rows = refusals.take();
         assert_eq!(rows.len(), 1);
         assert_eq!(
             (rows[0].count, rows[0].first_at, rows[0].at),
-            (200, Wall(0), Wall(199))
+            (200, WallTime(0), WallTime(199))
         );
     }
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use foldhash::{HashMap, HashSet};
 
-use super::lane::{Lane, Reputation};
+use super::queue::{Queue, Reputation};
 use super::slots::{Class, Slots};
 use crate::delivery::Subscription;
 use crate::fair::Owner;
@@ -14,14 +14,14 @@ use crate::store::Key;
 
 /// Names one lane of a subscription. Work that is out may outlast its lane, and must not touch the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct LaneId {
+pub(crate) struct QueueId {
     pub(super) key: Key,
     serial: u64,
 }
 
 /// Only subscriptions that are busy, or were a moment ago, have a lane.
 #[derive(Default)]
-pub(super) struct Lanes {
+pub(super) struct Queues {
     /// Boxed, so that the table stays small enough for the processor's cache.
     open: HashMap<Key, Box<Open>>,
     timers: BTreeSet<(Instant, Key)>,
@@ -31,8 +31,8 @@ pub(super) struct Lanes {
 }
 
 pub(super) struct Open {
-    pub(super) lane: Lane,
-    pub(super) id: LaneId,
+    pub(super) queue: Queue,
+    pub(super) id: QueueId,
     /// Whether the store may hold a record of it.
     pub(super) is_recorded: bool,
     owner: Owner,
@@ -41,7 +41,7 @@ pub(super) struct Open {
     timer: Option<Instant>,
 }
 
-impl Lanes {
+impl Queues {
     pub(super) fn open(
         &mut self,
         subscription: &Arc<Subscription>,
@@ -51,8 +51,8 @@ impl Lanes {
         self.open.entry(key).or_insert_with(|| {
             self.opened += 1;
             Box::new(Open {
-                lane: Lane::new(subscription.clone(), reputation),
-                id: LaneId {
+                queue: Queue::new(subscription.clone(), reputation),
+                id: QueueId {
                     key,
                     serial: self.opened,
                 },
@@ -64,12 +64,12 @@ impl Lanes {
         })
     }
 
-    pub(super) fn close(&mut self, key: Key) -> Option<Lane> {
+    pub(super) fn close(&mut self, key: Key) -> Option<Queue> {
         let open = self.open.remove(&key)?;
         if let Some(time) = open.timer {
             self.timers.remove(&(time, key));
         }
-        Some(open.lane)
+        Some(open.queue)
     }
 
     pub(super) fn get(&self, key: Key) -> Option<&Open> {
@@ -81,20 +81,20 @@ impl Lanes {
     }
 
     /// `None` if that lane has closed, even if its subscription has another.
-    pub(super) fn find(&mut self, id: LaneId) -> Option<&mut Lane> {
+    pub(super) fn find(&mut self, id: QueueId) -> Option<&mut Queue> {
         self.get_mut(id.key)
             .filter(|open| open.id == id)
-            .map(|open| &mut open.lane)
+            .map(|open| &mut open.queue)
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (Key, &Lane)> {
-        self.open.iter().map(|(&key, open)| (key, &open.lane))
+    pub(super) fn iter(&self) -> impl Iterator<Item = (Key, &Queue)> {
+        self.open.iter().map(|(&key, open)| (key, &open.queue))
     }
 
-    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = (Key, &mut Lane)> {
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = (Key, &mut Queue)> {
         self.open
             .iter_mut()
-            .map(|(&key, open)| (key, &mut open.lane))
+            .map(|(&key, open)| (key, &mut open.queue))
     }
 
     /// Follows a change to a lane: queues it for the slot that it now wants, and sets its timer to when it
@@ -110,12 +110,12 @@ impl Lanes {
             return;
         };
         self.changed.insert(key);
-        if let Some(class) = open.lane.wanted_attempt(now)
+        if let Some(class) = open.queue.wanted_attempt(now)
             && !std::mem::replace(&mut open.queued[class as usize], true)
         {
-            slots.request(class, open.owner, key, open.lane.flight.is_live(now));
+            slots.request(class, open.owner, key, open.queue.in_flight.is_live(now));
         }
-        let time = [open.lane.wake_time(now), latest]
+        let time = [open.queue.wake_time(now), latest]
             .into_iter()
             .flatten()
             .min();

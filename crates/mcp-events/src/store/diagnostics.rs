@@ -7,26 +7,26 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::{Key, Result, Whose};
+use super::{AccountFilter, Key, Result};
 use crate::protocol::{Position, Tenant};
 use crate::report::RefusalKind;
-use crate::time::{Period, Wall};
+use crate::time::{Period, WallTime};
 
 #[async_trait]
-pub(crate) trait Noting: Send + Sync + 'static {
+pub(crate) trait DiagnosticsStore: Send + Sync + 'static {
     /// Adds these, and removes what they push past a bound. Those of a subscription that is gone are dropped.
-    async fn save_notes(&self, notes: Arc<Notes>) -> Result<()>;
-    async fn last_delivery(&self, key: Key) -> Result<Option<Wall>>;
+    async fn save_diagnostics(&self, diagnostics: Arc<DiagnosticsBatch>) -> Result<()>;
+    async fn last_delivery(&self, key: Key) -> Result<Option<WallTime>>;
     /// The latest first.
     async fn refusals(&self, query: RefusalQuery) -> Result<Vec<RefusalRow>>;
-    async fn delete_refusals(&self, whose: &Whose) -> Result<()>;
+    async fn delete_refusals(&self, accounts: &AccountFilter) -> Result<()>;
     async fn source_records(&self) -> Result<Vec<SourceRecord>>;
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Notes {
+pub(crate) struct DiagnosticsBatch {
     pub(crate) failures: Vec<FailedAttempt>,
-    pub(crate) last_deliveries: Vec<(Key, Wall)>,
+    pub(crate) last_deliveries: Vec<(Key, WallTime)>,
     /// Each is added to the row with its id.
     pub(crate) refusals: Vec<RefusalRow>,
     /// Each is added to its source's row.
@@ -35,7 +35,7 @@ pub(crate) struct Notes {
     pub(crate) settled_envelopes: Vec<Key>,
 }
 
-impl Notes {
+impl DiagnosticsBatch {
     pub(crate) fn is_empty(&self) -> bool {
         self.failures.is_empty()
             && self.last_deliveries.is_empty()
@@ -61,12 +61,12 @@ impl AttemptId {
     }
 
     /// No attempt from this time on has a lower id.
-    pub(crate) fn first_at(time: Wall) -> Self {
+    pub(crate) fn first_at(time: WallTime) -> Self {
         Self(time.0.saturating_mul(Self::PER_MILLISECOND * Self::NODES))
     }
 
     /// The same node's next id. It is higher even if the clock has been set back.
-    pub(crate) fn next(self, at: Wall) -> Self {
+    pub(crate) fn next(self, at: WallTime) -> Self {
         let first_of_millisecond = Self(Self::first_at(at).0 + self.0 % Self::NODES);
         let next_in_count = Self(self.0 + Self::NODES);
         first_of_millisecond.max(next_in_count)
@@ -79,12 +79,12 @@ pub(crate) struct FailedAttempt {
     pub(crate) key: Key,
     pub(crate) position: Position,
     pub(crate) number: u32,
-    pub(crate) at: Wall,
+    pub(crate) at: WallTime,
     pub(crate) took: Duration,
     pub(crate) http_status: Option<u16>,
     pub(crate) cause: String,
     /// `None` if it was the last.
-    pub(crate) retry_at: Option<Wall>,
+    pub(crate) retry_at: Option<WallTime>,
 }
 
 impl FailedAttempt {
@@ -106,8 +106,8 @@ pub(crate) struct RefusalRow {
     pub(crate) name: Option<String>,
     pub(crate) cause: String,
     pub(crate) count: i64,
-    pub(crate) first_at: Wall,
-    pub(crate) at: Wall,
+    pub(crate) first_at: WallTime,
+    pub(crate) at: WallTime,
 }
 
 impl RefusalRow {
@@ -125,7 +125,7 @@ pub(crate) struct RefusalQuery {
     pub(crate) tenant: Option<Tenant>,
     pub(crate) period: Period,
     /// Only rows before this time and id.
-    pub(crate) before: (Wall, i64),
+    pub(crate) before: (WallTime, i64),
     pub(crate) limit: usize,
 }
 
@@ -134,13 +134,13 @@ pub(crate) struct RefusalQuery {
 pub(crate) struct SourceRecord {
     pub(crate) name: String,
     /// The latest request that had the source's secret.
-    pub(crate) heard_at: Option<Wall>,
-    pub(crate) stored_at: Option<Wall>,
+    pub(crate) heard_at: Option<WallTime>,
+    pub(crate) stored_at: Option<WallTime>,
     /// Events, less duplicates.
     pub(crate) stored: i64,
     pub(crate) ignored: i64,
     pub(crate) refused: i64,
-    pub(crate) polled_at: Option<Wall>,
+    pub(crate) polled_at: Option<WallTime>,
     /// Why that poll failed.
     pub(crate) poll_error: Option<String>,
 }

@@ -11,31 +11,31 @@ use super::rows::{self, array, searchable};
 use super::statement::query;
 use crate::protocol::json::word;
 use crate::store::{
-    FailedAttempt, Key, Notes, Noting, RefusalQuery, RefusalRow, Result, SourceRecord, Whose,
-    pattern,
+    AccountFilter, DiagnosticsBatch, DiagnosticsStore, FailedAttempt, Key, RefusalQuery,
+    RefusalRow, Result, SourceRecord, pattern,
 };
-use crate::time::Wall;
+use crate::time::WallTime;
 
 #[async_trait]
-impl Noting for Postgres {
-    async fn save_notes(&self, notes: Arc<Notes>) -> Result<()> {
-        let deliveries = notes.last_deliveries.iter();
+impl DiagnosticsStore for Postgres {
+    async fn save_diagnostics(&self, diagnostics: Arc<DiagnosticsBatch>) -> Result<()> {
+        let deliveries = diagnostics.last_deliveries.iter();
         let deliveries = deliveries.map(|(key, at)| json!({ "subscription": key, "at": at }));
         let statement = query(
-            "SELECT mcp_events.save_notes($1::json, $2::json, $3::json, $4::json, $5, $6, $7, $8)",
+            "SELECT mcp_events.save_diagnostics($1::json, $2::json, $3::json, $4::json, $5, $6, $7, $8)",
         )
-        .bind(array(notes.failures.iter().map(failure_row)))
+        .bind(array(diagnostics.failures.iter().map(failure_row)))
         .bind(array(deliveries))
-        .bind(json!(notes.refusals).to_string())
-        .bind(json!(notes.sources).to_string())
-        .bind(&notes.settled_envelopes)
+        .bind(json!(diagnostics.refusals).to_string())
+        .bind(json!(diagnostics.sources).to_string())
+        .bind(&diagnostics.settled_envelopes)
         .bind(FailedAttempt::KEPT as i64)
         .bind(RefusalRow::KEPT_OF_OWNER as i64)
         .bind(RefusalRow::KEPT_OF_PRINCIPALS as i64);
         self.pool.run(statement).await
     }
 
-    async fn last_delivery(&self, key: Key) -> Result<Option<Wall>> {
+    async fn last_delivery(&self, key: Key) -> Result<Option<WallTime>> {
         let statement = query("SELECT at FROM mcp_events.last_deliveries WHERE subscription = $1");
         let row = self.pool.optional(statement.bind(key)).await?;
         Ok(row.map(|row| row.try_get(0)).transpose()?)
@@ -68,11 +68,11 @@ impl Noting for Postgres {
             .collect()
     }
 
-    async fn delete_refusals(&self, whose: &Whose) -> Result<()> {
+    async fn delete_refusals(&self, accounts: &AccountFilter) -> Result<()> {
         let statement = "DELETE FROM mcp_events.refusals WHERE ($1 IS NULL OR principal = $1) AND ($2 IS NULL OR tenant = $2)";
         let statement = query(statement)
-            .bind(whose.principal.as_deref().map(searchable))
-            .bind(whose.tenant.as_deref());
+            .bind(accounts.principal.as_deref().map(searchable))
+            .bind(accounts.tenant.as_deref());
         self.pool.run(statement).await
     }
 

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::{Account, Authorizer, Outage, Selection};
 use crate::crypto;
-use crate::fair::{Gate, Owner};
+use crate::fair::Limiter;
 use crate::metrics::HookMetrics;
 use crate::protocol::json;
 
@@ -46,7 +46,7 @@ pub(super) struct Answers {
     authorizer: Arc<dyn Authorizer>,
     lifetime: Duration,
     cache: Mutex<Cache>,
-    gate: Gate,
+    limiter: Limiter,
     metrics: HookMetrics,
 }
 
@@ -83,7 +83,7 @@ impl Answers {
             authorizer,
             lifetime,
             cache: Mutex::new(cache),
-            gate: Gate::new(AT_ONCE, TIMEOUT),
+            limiter: Limiter::new(AT_ONCE, TIMEOUT),
             metrics,
         }
     }
@@ -112,8 +112,8 @@ impl Answers {
                 Some((said, _)) => Err(said.clone()),
                 None => Ok((
                     asking,
-                    self.gate
-                        .enter(Owner::new(selection.caller.account(), ()))
+                    self.limiter
+                        .acquire(selection.caller.account().owner())
                         .await,
                 )),
             }
@@ -125,7 +125,7 @@ impl Answers {
                     .await
                     .map_err(|_| Outage::new("too many questions are waiting"))?,
             };
-        let (asking, pass) = match turn {
+        let (asking, permit) = match turn {
             Ok(turn) => turn,
             Err(said) => return said,
         };
@@ -134,7 +134,7 @@ impl Answers {
         let task = tokio::spawn(async move {
             let asked_at = Instant::now();
             let said = reply.await;
-            pass.leave(said.is_ok());
+            permit.release(said.is_ok());
             metrics.count(said.as_ref().ok().copied());
             answer.said.get_or_init(|| (said.clone(), asked_at));
             drop(asking);

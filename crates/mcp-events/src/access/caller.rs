@@ -8,6 +8,7 @@ use async_trait::async_trait;
 
 use super::Outage;
 use crate::crypto;
+use crate::fair::Owner;
 use crate::protocol::Tenant;
 
 /// An authenticated principal, with the scopes of the credential that it used.
@@ -29,6 +30,13 @@ struct CallerData {
 pub(crate) struct Account {
     pub(crate) principal: Arc<str>,
     pub(crate) tenant: Option<Tenant>,
+}
+
+impl Account {
+    /// For a limiter, which then shares its permits among tenants first, and among each tenant's principals second.
+    pub(crate) fn owner(&self) -> Owner {
+        Owner::new(self, &self.tenant)
+    }
 }
 
 impl Caller {

@@ -12,7 +12,7 @@ use super::scheduler::{Attempted, Policy};
 use super::{Dispatcher, Target, WebhookClient};
 use crate::crypto;
 use crate::diagnostics::Diagnostics;
-use crate::fair::{Gate, Owner};
+use crate::fair::{Limiter, Owner};
 use crate::store::{EndReason, Key, Keys, Stored, Subscriptions};
 use crate::task::Tasks;
 use crate::time::{Now, WallTime};
@@ -30,7 +30,7 @@ pub(crate) struct Envelopes {
     pub(super) diagnostics: Arc<Diagnostics>,
     pub(super) failures: Arc<FailureLog>,
     pub(super) policy: Policy,
-    pub(super) gate: Gate,
+    pub(super) limiter: Limiter,
     pub(super) tasks: Tasks,
 }
 
@@ -153,7 +153,11 @@ impl Envelopes {
     {
         let webhook_id = format!("msg_{kind}_{id}");
         for earlier in 0.. {
-            let Some(pass) = self.tasks.unless_stopping(self.gate.enter(owner)).await else {
+            let Some(permit) = self
+                .tasks
+                .unless_stopping(self.limiter.acquire(owner))
+                .await
+            else {
                 break;
             };
             let Some((target, body)) = message().await else {
@@ -174,11 +178,11 @@ impl Envelopes {
                 ..
             } = outcome
             else {
-                pass.leave(true);
+                permit.release(true);
                 return true;
             };
             // One callback's failure says nothing of the others, so it does not narrow the gate.
-            drop(pass);
+            drop(permit);
             if self
                 .failures
                 .admits(&target.callback.origin, &failure.cause)

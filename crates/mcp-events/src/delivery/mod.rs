@@ -41,7 +41,7 @@ pub(crate) use self::subscription::{Subscription, Target};
 pub(crate) use self::webhook_client::WebhookClient;
 use crate::access::{Erasure, Guard};
 use crate::diagnostics::Diagnostics;
-use crate::fair::{Gate, Turns};
+use crate::fair::{Limiter, Turns};
 use crate::metrics::Metrics;
 use crate::store::{Keys, Store};
 use crate::task::Tasks;
@@ -57,6 +57,8 @@ pub(crate) struct DeliveryDependencies {
     pub(crate) webhook_client: Arc<WebhookClient>,
     pub(crate) diagnostics: Arc<Diagnostics>,
     pub(crate) metrics: Arc<Metrics>,
+    /// Digests share it with the callers that read the log.
+    pub(crate) reads: Limiter,
     pub(crate) policy: Policy,
     pub(crate) tasks: Tasks,
 }
@@ -87,6 +89,7 @@ impl Delivery {
             webhook_client,
             diagnostics,
             metrics,
+            reads,
             policy,
             tasks,
         } = dependencies;
@@ -98,7 +101,7 @@ impl Delivery {
             large_events: Turns::start("the turns of large events", &tasks),
             cache: cache.clone(),
             erased: erased.clone(),
-            digester: Digester::start(store.clone(), guard.clone(), &tasks),
+            digester: Digester::start(store.clone(), guard.clone(), reads, &tasks),
             guard,
             keys: keys.clone(),
             webhook_client: webhook_client.clone(),
@@ -121,7 +124,7 @@ impl Delivery {
             webhook_client,
             diagnostics,
             failures: failures.clone(),
-            gate: Gate::new(envelope::AT_ONCE, policy.timeout),
+            limiter: Limiter::new(envelope::AT_ONCE, policy.timeout),
             policy,
             tasks,
         });

@@ -53,7 +53,7 @@ use crate::cluster::Peers;
 use crate::delivery::{Delivery, WebhookClient};
 use crate::diagnostics::Diagnostics;
 use crate::error::OperationError;
-use crate::fair::Turns;
+use crate::fair::{Limiter, Turns};
 use crate::inspect::Inspector;
 use crate::metrics::Metrics;
 use crate::protocol::{Error, Position};
@@ -182,6 +182,8 @@ pub(crate) struct Engine {
     /// Erasures take turns, so that together they load the store no more than one does.
     erasing: tokio::sync::Mutex<()>,
     streams: StreamCounts,
+    /// Shares reads of the log among callers.
+    reads: Limiter,
     stream_turns: Turns,
     tasks: Tasks,
     _stop: DropGuard,

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::Engine;
 use crate::access::{Caller, Requester, Selection, Verdict};
 use crate::catalog::Access;
+use crate::fair::Permit;
 use crate::protocol::{Error, Event, Mode, Position, safe_event_id};
 use crate::store::{Partition, Scan, Scope};
 use crate::time::WallTime;
@@ -97,6 +98,7 @@ impl Engine {
             return Err(Error::UnsupportedMode("poll".into()));
         }
         self.guard.admit(&selection).await?;
+        let mut permit = Some(self.reads.acquire(caller.account().owner()).await);
         let (start, skipped) = self.locate(&selection, resume).await?;
         // Finding the start has just brought the head up to date.
         let head = if resume.cursor.is_some() {
@@ -113,7 +115,7 @@ impl Engine {
         let began = std::time::Instant::now();
         let mut events = Vec::new();
         for event in page.events {
-            let is_visible = self.is_visible(&selection, &event).await?;
+            let is_visible = self.is_visible(&selection, &event, &mut permit).await?;
             if is_visible && events.len() == limit {
                 reached = event.position.previous();
                 break;
@@ -155,17 +157,36 @@ impl Engine {
             return Ok(None);
         };
         Ok(self
-            .is_visible(&selection, &event)
+            .is_visible(&selection, &event, &mut None)
             .await?
             .then_some((event, record)))
     }
 
-    async fn is_visible(&self, selection: &Selection, event: &Event) -> Result<bool, Error> {
-        match self
+    /// Applies the visibility rule. It gives up the permit to read before it waits for the hook, so that a slow hook
+    /// holds up no other reader.
+    pub(super) async fn judge(
+        &self,
+        selection: &Selection,
+        event: &Event,
+        permit: &mut Option<Permit>,
+    ) -> Result<Verdict, Error> {
+        if let Some(verdict) = self.guard.known_verdict(selection, event, false) {
+            return Ok(verdict);
+        }
+        *permit = None;
+        Ok(self
             .guard
             .judge(selection, event, Requester::Reader)
-            .await?
-        {
+            .await?)
+    }
+
+    async fn is_visible(
+        &self,
+        selection: &Selection,
+        event: &Event,
+        permit: &mut Option<Permit>,
+    ) -> Result<bool, Error> {
+        match self.judge(selection, event, permit).await? {
             Verdict::Visible => Ok(true),
             Verdict::Hidden => Ok(false),
             Verdict::Revoked => Err(Error::REVOKED),

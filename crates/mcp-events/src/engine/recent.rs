@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::Engine;
 use super::read::TIME_BUDGET;
-use crate::access::{Caller, Requester, Selection, Verdict};
+use crate::access::{Caller, Selection, Verdict};
 use crate::protocol::{Error, Event, Position};
 use crate::store::{LogPage, Scan, Scope};
 use crate::time::{Period, WallTime};
@@ -45,6 +45,7 @@ impl Engine {
 
         let (began, mut events, mut bytes) = (Instant::now(), Vec::new(), 0);
         for _ in 0..MAX_PAGES {
+            let mut permit = Some(self.reads.acquire(caller.account().owner()).await);
             let page = self.store.read(scan.clone()).await?;
             for event in page.events {
                 if events.len() == wanted.limit
@@ -57,12 +58,7 @@ impl Engine {
                 let Some(selection) = selections.get(&event.name) else {
                     continue;
                 };
-                if self
-                    .guard
-                    .judge(selection, &event, Requester::Reader)
-                    .await?
-                    == Verdict::Visible
-                {
+                if self.judge(selection, &event, &mut permit).await? == Verdict::Visible {
                     bytes += event.data.len();
                     events.push(event);
                 }

@@ -1,6 +1,7 @@
 //! Putting the parts together, in the order of an event's path, and setting them going.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
 
@@ -18,7 +19,7 @@ use crate::cluster::{Member, Node, Peers};
 use crate::delivery::{Delivery, DeliveryDependencies, Scheduler, WebhookClient};
 use crate::diagnostics::Diagnostics;
 use crate::egress::{Dialer, Egress};
-use crate::fair::Turns;
+use crate::fair::{Limiter, Turns};
 use crate::inspect::Inspector;
 use crate::metrics::Metrics;
 use crate::routing::Routing;
@@ -28,6 +29,10 @@ use crate::task::Tasks;
 /// The most attempts in flight, however many files the process may open.
 const MAX_SLOTS: usize = 8192;
 const MAX_IDLE_CONNECTIONS: usize = 512;
+/// The most pages of the log that polls, read tools and digests read and filter at once. The router's own reads
+/// wait behind no more than these.
+const MAX_READS: usize = 12;
+const LONGEST_READ: Duration = Duration::from_secs(5);
 
 /// All that a server is started from, checked.
 pub(super) struct Dependencies {
@@ -78,7 +83,9 @@ pub(super) async fn start(dependencies: Dependencies) -> Result<Engine, OpenErro
     let scheduler = Scheduler::new(settings.policy(), shards, slots, fastrand::u64(..));
     let (commands, command_queue) = mpsc::unbounded_channel();
     let diagnostics = Arc::new(Diagnostics::new(store.clone(), tasks.clone()));
+    let reads = Limiter::new(MAX_READS, LONGEST_READ);
     let dependencies = DeliveryDependencies {
+        reads: reads.clone(),
         diagnostics: diagnostics.clone(),
         store: store.clone(),
         keys: keys.clone(),
@@ -225,6 +232,7 @@ pub(super) async fn start(dependencies: Dependencies) -> Result<Engine, OpenErro
         inspector,
         diagnostics,
         metrics,
+        reads,
         challenges: Default::default(),
         erasing: Default::default(),
         streams: Default::default(),

@@ -1,15 +1,15 @@
 //! Sharing something scarce between principals, and between the hosts that they call.
 //!
 //! A [`FairQueue`] says whose turn it is. A [`Reserve`] lets a newcomer past a crowd that is stuck. Neither does
-//! IO, and the scheduler uses them as they are. A [`Gate`] joins the two for tasks that wait.
+//! IO, and the scheduler uses them as they are. A [`Limiter`] joins the two for tasks that wait.
 //! [`Turns`] share out the processor.
 
-mod gate;
+mod limiter;
 mod queue;
 mod reserve;
 mod turns;
 
-pub(crate) use gate::Gate;
+pub(crate) use limiter::{Limiter, Permit};
 pub(crate) use queue::{FairQueue, Owner};
 pub(crate) use reserve::{Loan, Reserve};
 pub(crate) use turns::Turns;

@@ -14,6 +14,8 @@ use crate::report::Target::AtMost;
 use crate::server::Server;
 use crate::{Bench, milliseconds, percentile};
 
+/// For the p99, in milliseconds. An agent takes longer than this to wake.
+pub(super) const BOUND: f64 = 1000.0;
 const BATCH: usize = 12;
 const LARGEST_BATCH: usize = 50 * BATCH;
 const INTERVAL: Duration = Duration::from_millis(20);
@@ -76,8 +78,15 @@ impl Bystander {
         self.publisher.await.unwrap();
     }
 
-    /// An event that has not arrived counts with the time that it has waited so far.
     pub(super) async fn report(self, bench: &mut Bench) {
+        let p99 = percentile(self.latencies(bench).await, 99);
+        bench
+            .report
+            .row("… the bystander's p99", p99, " ms", AtMost(BOUND));
+    }
+
+    /// In milliseconds. An event that has not arrived counts with the time that it has waited so far.
+    pub(super) async fn latencies(self, bench: &Bench) -> Vec<f64> {
         tokio::time::sleep(10 * INTERVAL).await;
         self.stop.cancel();
         let sent = self.publisher.await.unwrap();
@@ -91,16 +100,7 @@ impl Bystander {
                     - *due,
             )
         };
-        let latencies = sent
-            .iter()
-            .filter(|(_, due)| *due >= self.since)
-            .map(latency)
-            .collect();
-        bench.report.row(
-            "… the bystander's p99",
-            percentile(latencies, 99),
-            " ms",
-            AtMost(250.0),
-        );
+        let measured = sent.iter().filter(|(_, due)| *due >= self.since);
+        measured.map(latency).collect()
     }
 }

@@ -11,12 +11,13 @@ mod hooked;
 mod looking_back;
 mod matching;
 mod memory;
+mod pollers;
 mod tenants;
 mod waiting;
 
 use crate::Bench;
 
-const LOADS: [&str; 19] = [
+const LOADS: [&str; 21] = [
     "picky",
     "behind",
     "flaky",
@@ -33,6 +34,8 @@ const LOADS: [&str; 19] = [
     "digests",
     "thresholds",
     "tenants",
+    "quiet",
+    "pollers",
     "erasure",
     "search",
     "journal",
@@ -71,6 +74,8 @@ pub(crate) async fn run(bench: &mut Bench, arguments: &[String]) {
             }
             "thresholds" => digests::thresholds(bench).await,
             "tenants" => tenants::many(bench).await,
+            "quiet" => tenants::quiet(bench).await,
+            "pollers" => pollers::on_many_connections(bench).await,
             "erasure" => tenants::erasure(bench).await,
             "search" => looking_back::search(bench).await,
             "journal" => looking_back::journal(bench).await,

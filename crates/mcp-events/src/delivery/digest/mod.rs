@@ -21,14 +21,11 @@ use super::scheduler::{Attempted, Command};
 use super::{Dispatcher, Found, Subscription, Unread};
 use crate::access::{Guard, Outage, Requester, Selection, Verdict, left_to_hook};
 use crate::catalog::{Access, MAX_LISTED};
-use crate::fair::{Gate, Turns};
+use crate::fair::{Limiter, Turns};
 use crate::protocol::{Event, Position};
 use crate::store::{EndReason, Store, StoreError};
 use crate::task::Tasks;
 
-/// Reads of the store that tallies have out at once. The router's reads wait behind no more than these.
-const READS: usize = 12;
-const LONGEST_READ: Duration = Duration::from_secs(5);
 /// Events that are read and judged together. A tally that waits for the hook holds a little of each.
 const CHUNK: usize = 64;
 /// Questions that one tally has out at once.
@@ -50,7 +47,7 @@ pub(crate) struct DigestRead {
 pub(super) struct Digester {
     store: Arc<dyn Store>,
     guard: Arc<Guard>,
-    reads: Gate,
+    reads: Limiter,
     turns: Turns,
 }
 
@@ -65,11 +62,16 @@ pub(super) struct Counting<'a> {
 }
 
 impl Digester {
-    pub(super) fn start(store: Arc<dyn Store>, guard: Arc<Guard>, tasks: &Tasks) -> Self {
+    pub(super) fn start(
+        store: Arc<dyn Store>,
+        guard: Arc<Guard>,
+        reads: Limiter,
+        tasks: &Tasks,
+    ) -> Self {
         Self {
             store,
             guard,
-            reads: Gate::new(READS, LONGEST_READ),
+            reads,
             turns: Turns::start("the turns of digests", tasks),
         }
     }
@@ -81,9 +83,12 @@ impl Digester {
             through,
             ..
         } = *counting;
-        let pass = self.reads.enter(subscription.owner()).await;
+        let permit = self
+            .reads
+            .acquire(subscription.selection.caller.account().owner())
+            .await;
         let digest = self.store.digest(subscription.key, through).await?;
-        drop(pass);
+        drop(permit);
         let event_type = &subscription.selection.event_type;
         let mut tally = Tally::new(digest.ok_or(Attempted::Trimmed)?, event_type.clone());
 
@@ -138,10 +143,13 @@ impl Digester {
         unread: &mut VecDeque<Position>,
     ) -> Result<(), Attempted> {
         while !unread.is_empty() {
-            let pass = self.reads.enter(counting.subscription.owner()).await;
+            let permit = self
+                .reads
+                .acquire(counting.subscription.selection.caller.account().owner())
+                .await;
             let events = self.read_some(unread).await?;
             let sightings = self.look_at(&counting.subscription.selection, events).await;
-            drop(pass);
+            drop(permit);
 
             let resources = sightings.iter().filter_map(|(_, it)| it.clone()).collect();
             let verdicts = self.ask_hook(counting, resources).await?;

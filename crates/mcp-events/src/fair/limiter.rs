@@ -13,10 +13,10 @@ use tokio::time::Instant;
 use super::{FairQueue, Loan, Owner, Reserve};
 
 #[derive(Clone)]
-pub(crate) struct Gate(Arc<Mutex<State>>);
+pub(crate) struct Limiter(Arc<Mutex<State>>);
 
 struct State {
-    queue: FairQueue<oneshot::Sender<Pass>>,
+    queue: FairQueue<oneshot::Sender<Permit>>,
     reserve: Reserve,
     size: usize,
     /// The part of `size` that failures have not closed.
@@ -27,15 +27,15 @@ struct State {
 }
 
 /// A place beyond the gate. Dropping it gives the place back, and says nothing of the other side.
-pub(crate) struct Pass {
+pub(crate) struct Permit {
     /// `None` once the place has been given back.
-    gate: Option<Gate>,
+    limiter: Option<Limiter>,
     owner: Owner,
     since: std::time::Instant,
     loan: Option<Loan>,
 }
 
-impl Gate {
+impl Limiter {
     /// A third of `limit` is the reserve. `longest` is how long a call can take.
     pub(crate) fn new(limit: usize, longest: Duration) -> Self {
         let size = limit - limit / 3;
@@ -51,7 +51,7 @@ impl Gate {
     }
 
     /// It may be cancelled.
-    pub(crate) async fn enter(&self, owner: Owner) -> Pass {
+    pub(crate) async fn acquire(&self, owner: Owner) -> Permit {
         let (admit, admitted) = oneshot::channel();
         self.change(|state| {
             state.queue.push(owner, admit);
@@ -67,14 +67,14 @@ impl Gate {
         let (mut state, now) = (self.0.lock(), Instant::now().into_std());
         change(&mut state);
         while let Some((owner, admit, loan)) = state.next(now) {
-            if let Err(mut unwanted) = admit.send(Pass {
-                gate: Some(self.clone()),
+            if let Err(mut unwanted) = admit.send(Permit {
+                limiter: Some(self.clone()),
                 owner,
                 since: now,
                 loan,
             }) {
-                unwanted.gate = None;
-                state.leave(&mut unwanted, None, now);
+                unwanted.limiter = None;
+                state.release(&mut unwanted, None, now);
             }
         }
         // A pass can be dropped outside a runtime, as the runtime shuts down.
@@ -83,9 +83,9 @@ impl Gate {
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             state.has_timer = true;
-            let (gate, pace) = (self.clone(), state.reserve.pace());
+            let (limiter, pace) = (self.clone(), state.reserve.pace());
             drop(state);
-            runtime.spawn(gate.come_back(pace));
+            runtime.spawn(limiter.come_back(pace));
         }
     }
 
@@ -99,7 +99,7 @@ impl State {
     fn next(
         &mut self,
         now: std::time::Instant,
-    ) -> Option<(Owner, oneshot::Sender<Pass>, Option<Loan>)> {
+    ) -> Option<(Owner, oneshot::Sender<Permit>, Option<Loan>)> {
         if let Some((owner, admit)) = self.queue.pop(self.open.saturating_sub(self.used)) {
             self.used += 1;
             return Some((owner, admit, None));
@@ -108,15 +108,15 @@ impl State {
         Some((owner, admit, Some(loan)))
     }
 
-    fn leave(&mut self, pass: &mut Pass, succeeded: Option<bool>, now: std::time::Instant) {
-        let (owner, is_success) = (pass.owner, succeeded == Some(true));
+    fn release(&mut self, permit: &mut Permit, succeeded: Option<bool>, now: std::time::Instant) {
+        let (owner, is_success) = (permit.owner, succeeded == Some(true));
         self.queue.release(owner, 1);
-        if let Some(loan) = pass.loan.take() {
+        if let Some(loan) = permit.loan.take() {
             self.reserve.repay(loan, owner, is_success, now);
         } else {
             self.used -= 1;
             if is_success {
-                self.reserve.vouch(owner, pass.since, now);
+                self.reserve.vouch(owner, permit.since, now);
             }
         }
         match succeeded {
@@ -127,20 +127,20 @@ impl State {
     }
 }
 
-impl Pass {
+impl Permit {
     /// Gives the place back, and says how the call went.
-    pub(crate) fn leave(mut self, succeeded: bool) {
+    pub(crate) fn release(mut self, succeeded: bool) {
         self.give_back(Some(succeeded));
     }
 
     fn give_back(&mut self, succeeded: Option<bool>) {
-        if let Some(gate) = self.gate.take() {
-            gate.change(|state| state.leave(self, succeeded, Instant::now().into_std()));
+        if let Some(limiter) = self.limiter.take() {
+            limiter.change(|state| state.release(self, succeeded, Instant::now().into_std()));
         }
     }
 }
 
-impl Drop for Pass {
+impl Drop for Permit {
     fn drop(&mut self) {
         self.give_back(None);
     }
@@ -167,12 +167,16 @@ mod tests {
     }
 
     /// 3,000 users each call until they succeed. A call takes `span`.
-    fn crowd(gate: &Gate, service: &Arc<Service>, span: Duration) -> tokio::task::JoinSet<()> {
+    fn crowd(
+        limiter: &Limiter,
+        service: &Arc<Service>,
+        span: Duration,
+    ) -> tokio::task::JoinSet<()> {
         let user = |user: usize| {
-            let (gate, service) = (gate.clone(), service.clone());
+            let (limiter, service) = (limiter.clone(), service.clone());
             async move {
                 loop {
-                    let pass = gate.enter(Owner::new(user.to_string(), ())).await;
+                    let permit = limiter.acquire(Owner::new(user.to_string(), ())).await;
                     service.calls.fetch_add(1, Relaxed);
                     service
                         .most_at_once
@@ -180,7 +184,7 @@ mod tests {
                     sleep(span).await;
                     service.at_once.fetch_sub(1, Relaxed);
                     let succeeded = !service.is_away.load(Relaxed);
-                    pass.leave(succeeded);
+                    permit.release(succeeded);
                     if succeeded {
                         return;
                     }
@@ -192,9 +196,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn an_outage_gets_few_calls_and_everyone_is_served_soon_after_it() {
-        let (gate, service) = (Gate::new(384, LONGEST), Arc::<Service>::default());
+        let (limiter, service) = (Limiter::new(384, LONGEST), Arc::<Service>::default());
         service.is_away.store(true, Relaxed);
-        let users = crowd(&gate, &service, Duration::from_millis(200));
+        let users = crowd(&limiter, &service, Duration::from_millis(200));
         sleep(Duration::from_secs(15)).await;
         assert!(service.calls.load(Relaxed) < 600, "{:?}", service.calls);
         service.is_away.store(false, Relaxed);
@@ -206,42 +210,47 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn calls_that_hang_do_not_keep_a_quick_caller_out() {
-        let (gate, service) = (Gate::new(384, LONGEST), Arc::<Service>::default());
+        let (limiter, service) = (Limiter::new(384, LONGEST), Arc::<Service>::default());
         service.is_away.store(true, Relaxed);
-        let _users = crowd(&gate, &service, LONGEST);
+        let _users = crowd(&limiter, &service, LONGEST);
         for _ in 0..20 {
             sleep(Duration::from_millis(1300)).await;
             timeout(
                 Duration::from_millis(200),
-                gate.enter(Owner::new("healthy", ())),
+                limiter.acquire(Owner::new("healthy", ())),
             )
             .await
             .unwrap()
-            .leave(true);
+            .release(true);
         }
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_busy_caller_is_not_lost_in_a_crowd_that_is_still_arriving() {
-        let (gate, service) = (Gate::new(384, LONGEST), Arc::<Service>::default());
-        let call = || async { gate.enter(Owner::new("healthy", ())).await.leave(true) };
+        let (limiter, service) = (Limiter::new(384, LONGEST), Arc::<Service>::default());
+        let call = || async {
+            limiter
+                .acquire(Owner::new("healthy", ()))
+                .await
+                .release(true)
+        };
         call().await;
         service.is_away.store(true, Relaxed);
-        let _early = crowd(&gate, &service, LONGEST);
+        let _early = crowd(&limiter, &service, LONGEST);
         sleep(Duration::from_millis(1)).await;
-        let _last_paced_loan = gate.enter(Owner::new("another", ())).await;
+        let _last_paced_loan = limiter.acquire(Owner::new("another", ())).await;
         let calls = join_all((0..64).map(|_| call()));
-        let _late = crowd(&gate, &service, LONGEST);
+        let _late = crowd(&limiter, &service, LONGEST);
         timeout(Duration::from_millis(200), calls).await.unwrap();
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_caller_that_gives_up_takes_no_place() {
-        let (gate, owner) = (Gate::new(3, LONGEST), Owner::new("a", ()));
-        let held = gate.enter(owner).await;
-        (0..100).for_each(|_| assert!(gate.enter(owner).now_or_never().is_none()));
+        let (limiter, owner) = (Limiter::new(3, LONGEST), Owner::new("a", ()));
+        let held = limiter.acquire(owner).await;
+        (0..100).for_each(|_| assert!(limiter.acquire(owner).now_or_never().is_none()));
         drop(held);
-        let state = gate.0.lock();
+        let state = limiter.0.lock();
         assert!(state.used == 0 && !state.queue.is_waiting());
     }
 }

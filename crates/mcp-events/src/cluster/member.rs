@@ -1,6 +1,7 @@
-//! A node's share of delivery: keeping its leases, and hearing of what changes in its shards.
+//! Keeps this node in the cluster: renews its leases, loads and hands over shards, and reads its messages.
 //!
-//! It never waits on the engine's locks, since their holders may be waiting for its answers.
+//! This task never waits for the engine's locks, because a holder of those locks may be waiting
+//! for it to answer a query.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
@@ -27,13 +28,14 @@ pub(crate) struct Member {
     renew_at: Instant,
     /// When the latest renewal that succeeded was sent.
     renewed_at: Instant,
-    /// The queries that are being answered.
+    /// The queries that this node has begun to answer. A query stays in the inbox until its answer is stored,
+    /// and must not be run twice.
     answering: HashSet<MessageId>,
     has_first_shard: watch::Sender<bool>,
 }
 
 impl Member {
-    /// Takes this node's first shards. No attempt starts until it has read its messages.
+    /// Joins the cluster and takes this node's first shards. No attempt starts until the node has read its messages.
     pub(crate) async fn join(
         shared: Arc<dyn Shared>,
         peers: Arc<Peers>,
@@ -63,7 +65,8 @@ impl Member {
         Ok(member)
     }
 
-    /// True on about one node at a time, which does the work that two would only repeat.
+    /// Returns a watch on whether this node holds shard 0. That is true on about one node at a time, so it picks the
+    /// node for work that only one node needs to do.
     pub(crate) fn has_first_shard(&self) -> watch::Receiver<bool> {
         self.has_first_shard.subscribe()
     }
@@ -83,7 +86,8 @@ impl Member {
         }
     }
 
-    /// True if there is more to do at once.
+    /// Renews the leases if that is due, handles this node's messages, and continues any handovers. Returns true if the
+    /// next step should follow without a wait.
     async fn step(&mut self) -> Result<bool, OperationError> {
         let began = Instant::now();
         if began >= self.renew_at && !self.renew().await? {
@@ -111,14 +115,16 @@ impl Member {
         Ok(inbox.cut || began >= self.renew_at)
     }
 
-    /// True if it took a shard, and so should ask for more.
+    /// Renews this node's leases, drops the shards that it lost and loads those that it gained. Returns true if it
+    /// gained a shard, in which case the caller renews again at once to ask for more.
     async fn renew(&mut self) -> Result<bool, OperationError> {
         let checkpointer = self.node.delivery.checkpointer.clone();
         let between_checkpoints = checkpointer.hold().await;
         let began = Instant::now();
         let leases = self.shared.renew().await?;
         if self.renewed_at.elapsed() >= LEASE {
-            // The others have not counted this node, and so have not told it of revocations or erasures.
+            // The lease ran out, so the other nodes took this node for dead, and may not have told it
+            // of revocations or erasures.
             self.node.routing.table.close_streams();
             self.node.guard.forget(None);
             self.node.delivery.forget_all();
@@ -152,7 +158,7 @@ impl Member {
 
     async fn take(&mut self, lease: &Lease) -> Result<(), OperationError> {
         let saved = self.shared.load(lease.shard).await?;
-        // Another node may have granted some under a catalog that this one has yet to hear of.
+        // Another node may have granted subscriptions under a newer catalog that this node has yet to hear of.
         let latest = if saved.is_empty() {
             None
         } else {
@@ -215,7 +221,8 @@ impl Member {
         }
     }
 
-    /// One step of handing a shard on with nothing repeated. It goes once its attempts are over and saved.
+    /// Takes one step in handing a shard over to another node. The shard is released only once its in-flight attempts
+    /// have ended and a checkpoint is saved, so that no delivery is repeated.
     async fn hand_on(&mut self, shard: Shard) -> Result<(), OperationError> {
         let is_sending = self.node.delivery.dispatcher.update(|scheduler, _| {
             scheduler.shards.begin_leaving(shard);
@@ -228,7 +235,8 @@ impl Member {
         Ok(())
     }
 
-    /// A new catalog is applied to what is loaded at that moment. This covers what was being loaded.
+    /// Applies the catalog again if it changed while subscriptions were being loaded. A reload itself updates only the
+    /// subscriptions that were already in memory.
     fn catch_up_with_catalog(&mut self) {
         if self.catalog.has_changed().unwrap_or(false) {
             let catalog = self.catalog.borrow_and_update().clone();

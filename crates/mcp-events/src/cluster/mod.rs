@@ -1,7 +1,8 @@
-//! This node among the others: its leases, and the messages between them. A node that is alone has [`Peers`]
-//! too, so that the engine has one way of doing each thing.
+//! Coordinates this node with the others: its leases, and the messages between nodes. A node that is not in a cluster
+//! has [`Peers`] too, so that the engine has one way of doing each thing.
 //!
-//! [`Peers`] asks. The [`Member`] keeps the leases, reads this node's messages, and has the [`Node`] answer.
+//! [`Peers`] sends queries to other nodes. The [`Member`] renews the leases, reads this node's messages, and passes
+//! each query to the [`Node`] to answer.
 
 mod member;
 mod node;
@@ -17,17 +18,17 @@ use crate::catalog::Catalog;
 use crate::error::OperationError;
 use crate::store::Shared;
 
-/// How often a node asks the database for news. It bounds the delay of an event that another node took.
+/// How often a node polls the database. It bounds the delay before this node sees an event published on another.
 pub(crate) const POLL: Duration = Duration::from_millis(50);
-/// After the database has failed.
+/// The wait before trying again after the database has failed.
 pub(crate) const PAUSE: Duration = Duration::from_millis(500);
-/// A node that has not read its messages for this long starts no attempt.
+/// How long a node's lease stays fresh after it has read its messages. After that, the node starts no attempt.
 const FRESH_FOR: Duration = Duration::from_millis(1500);
-/// How long a query waits. Being longer than [`FRESH_FOR`], it ends only once the node that was asked has
-/// either heard it or stopped sending.
+/// How long a query waits for its answers. It is longer than [`FRESH_FOR`], so by the time that a query times out, the
+/// node that was asked has either read the query or stopped sending.
 pub(crate) const ANSWER_LIMIT: Duration = Duration::from_secs(2);
 
-/// The version of the cluster's config, and its catalog.
+/// Returns the version of the cluster's config, and its catalog.
 pub(crate) async fn latest_catalog(shared: &dyn Shared) -> Result<(i64, Catalog), OperationError> {
     let (version, catalog) = shared.config(0).await?;
     let unreadable = |problem| {

@@ -1,4 +1,4 @@
-//! This node's part of each operation that concerns every node, whether it asks itself or another asks.
+//! This node's part of each cluster-wide operation, whether the operation started here or on another node.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use crate::protocol::Position;
 use crate::routing::Routing;
 use crate::store::{AccountFilter, EndReason, Health, Key, StoreError};
 
-/// How long an ending waits for the attempts that were in flight.
+/// How long ending a subscription waits for its in-flight attempts.
 const DRAIN_LIMIT: Duration = Duration::from_millis(250);
 const DRAIN_POLL: Duration = Duration::from_millis(2);
 
@@ -31,12 +31,13 @@ pub(crate) struct Node {
 /// A revocation that has taken effect in this node's memory.
 pub(super) struct Revoked {
     streams: usize,
-    /// The ids that pending requests asked for. Some of those may be granted all the same.
+    /// The subscription ids of the pending requests that were cancelled. Some may have been too far along to stop.
     cancelled: Vec<String>,
 }
 
 impl Node {
-    /// A revocation or an erasure is in effect by the time that this returns. Only its answer may have to wait.
+    /// Handles a query, and returns a future for its answer. An ending, a revocation or an erasure takes effect in
+    /// memory before this returns, without waiting for the future.
     pub(super) fn answer(self: Arc<Self>, query: AnyQuery) -> BoxFuture<'static, Value> {
         match query {
             AnyQuery::Refresh(Refresh(key)) => reply::<Refresh>(async move { self.refresh(key) }),
@@ -82,7 +83,7 @@ impl Node {
             .update(|scheduler, now| scheduler.refresh(key, now))
     }
 
-    /// Waits a little for the attempts that were in flight when these subscriptions were removed.
+    /// Waits up to [`DRAIN_LIMIT`] for the attempts that were in flight when these subscriptions were removed.
     pub(super) async fn drained(&self, keys: &[Key]) {
         let drained = async {
             for &key in keys {
@@ -100,7 +101,8 @@ impl Node {
             .unwrap_or_default();
     }
 
-    /// It takes no lock that others wait for. A stream that opens meanwhile finds its request cancelled.
+    /// Applies a revocation in memory: forgets the hook's answers, cancels pending requests and ends streams. It does
+    /// not wait for the engine's locks. A stream that is opening meanwhile finds that its request was cancelled.
     pub(super) fn revoke(&self, revocation: &Revocation) -> Revoked {
         self.guard.forget(revocation.principal.as_deref());
         let cancelled = self
@@ -119,20 +121,23 @@ impl Node {
         }
     }
 
-    /// Waits until the store has whatever was granted on an answer from before. Returns how many streams ended.
+    /// Waits until each request that the revocation cancelled either is in the store or never will be. Returns how many
+    /// streams the revocation ended.
     pub(super) async fn settle(&self, revoked: Revoked) -> usize {
         self.locks.settled(&revoked.cancelled).await;
         revoked.streams
     }
 
-    /// True if a request for this subscription was pending.
+    /// Cancels the pending requests for a subscription id, and waits for them to settle.
+    /// Returns true if there were any.
     pub(super) async fn cancel(&self, id: &str) -> bool {
         let cancelled = self.locks.cancel(|pending, _| pending == Some(id));
         self.locks.settled(&cancelled).await;
         !cancelled.is_empty()
     }
 
-    /// Each node deletes them, since it may have saved one just before it heard of the erasure.
+    /// Deletes the refusals of an erased principal or tenant. Every node does this, since a node may have saved a
+    /// refusal just before it heard of the erasure.
     pub(super) async fn delete_refusals(&self, erasure: &Erasure) -> Result<(), StoreError> {
         if erasure.event.is_some() {
             return Ok(());
@@ -144,7 +149,7 @@ impl Node {
         self.diagnostics.delete_refusals(&accounts).await
     }
 
-    /// False if this node has not read its messages for so long that it may have missed a revocation or an erasure.
+    /// Whether this node has read its messages recently. If not, it may have missed a revocation or an erasure.
     pub(crate) fn is_lease_fresh(&self) -> bool {
         self.delivery
             .dispatcher
@@ -169,7 +174,7 @@ impl Node {
     }
 }
 
-/// Holds an answer to the type that its asker expects.
+/// Serializes an answer. The type parameter makes the compiler check that it is the type which the asker expects.
 fn reply<Q: Query>(
     answer: impl Future<Output = Q::Answer> + Send + 'static,
 ) -> BoxFuture<'static, Value> {

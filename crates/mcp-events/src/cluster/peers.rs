@@ -19,9 +19,9 @@ const ANSWER_POLL: Duration = Duration::from_millis(10);
 
 pub(crate) struct Peers {
     pub(crate) node: Arc<Node>,
-    /// `None` if this node is alone.
+    /// `None` if this node is not in a cluster.
     shared: Option<Arc<dyn Shared>>,
-    /// This node has asked something, which it may be the one to answer.
+    /// Wakes this node's `Member` when a query has been sent, since this node may itself be an addressee.
     pub(super) asked: Notify,
 }
 
@@ -34,19 +34,20 @@ impl Peers {
         }
     }
 
-    /// Gets a change that this node has just stored to the node that delivers the subscription.
+    /// Passes a change that this node has just stored to the node that delivers the subscription.
     ///
-    /// A shared store carries each change itself, in order. An ending can come in any order, and so need not
-    /// wait for that.
+    /// Without a cluster, the change is applied here. In a cluster, the shared store carries each change to the shard's
+    /// holder, in order. The end of a subscription is also applied here at once, because its order does not matter.
     pub(crate) fn carry(&self, change: &Change, catalog: &Catalog) {
         if self.shared.is_none() || matches!(change, Change::Ended(_)) {
-            // Whoever stored it has checked it against this catalog, under a lock that keeps that steady.
+            // The caller has checked the change against this catalog, under a lock that prevents a reload, so it fits.
             let _fits = self.node.routing.apply(change, catalog);
         }
     }
 
-    /// Resumes a subscription that was refreshed, and says how its delivery stands. `None` if it is
-    /// suspended and no node delivers to it just now, so that the client must come again.
+    /// Resumes a subscription that was refreshed, and returns its delivery status. If no node answers for the
+    /// subscription, the status comes from its last checkpoint. If that shows it suspended, nothing has resumed it, so
+    /// this returns `None` and the client must try again.
     pub(crate) async fn refresh(&self, stored: &Stored) -> Result<Option<Status>, StoreError> {
         let Some(shared) = &self.shared else {
             return Ok(self.node.refresh(stored.key));
@@ -66,7 +67,9 @@ impl Peers {
         Ok(queue.suspended_at.is_none().then_some(status))
     }
 
-    /// Once it returns, no attempt starts for these subscriptions, which the store has ended or is to end.
+    /// Waits until no more attempts can start for these subscriptions, which the store has ended or is about
+    /// to end. Without a cluster, it only waits for the in-flight attempts of subscriptions that were
+    /// already removed from memory.
     pub(crate) async fn ended(&self, keys: Vec<Key>) -> Result<(), StoreError> {
         if self.shared.is_none() {
             self.node.drained(&keys).await;
@@ -74,14 +77,15 @@ impl Peers {
         self.ask(Ended(keys)).await.map(drop)
     }
 
-    /// Once it returns, no node is still granting on an answer from before. Returns how many streams ended.
+    /// Applies a revocation on every node, and returns how many streams ended. Once it returns, no node is still
+    /// granting a request on the strength of an answer that the hook gave before the revocation.
     pub(crate) async fn revoke(&self, revocation: &Revocation) -> Result<usize, StoreError> {
         let here = self.node.revoke(revocation);
         let elsewhere: usize = self.ask(revocation.clone()).await?.iter().sum();
         Ok(self.node.settle(here).await + elsewhere)
     }
 
-    /// Once it returns, no node sends or shows what the store has erased.
+    /// Tells every node of an erasure. Once it returns, no node sends or shows what the store has erased.
     pub(crate) async fn erased(&self, erasure: &Erasure) -> Result<(), StoreError> {
         self.node.delivery.forget(erasure.clone());
         self.node.delete_refusals(erasure).await?;
@@ -104,7 +108,8 @@ impl Peers {
         Ok(self.ask(Cancel(id.into())).await?.contains(&true))
     }
 
-    /// The store has no record of a subscription that is in good health, so its node is asked.
+    /// Returns the health of each subscription, from the node that delivers it. The store cannot say, because it keeps
+    /// no queue record for a healthy, idle subscription.
     pub(crate) async fn health(&self, keys: Vec<Key>) -> Result<HashMap<Key, Health>, StoreError> {
         let mut found = self.node.health(&keys);
         let elsewhere: Vec<Key> = keys
@@ -117,7 +122,7 @@ impl Peers {
         Ok(found)
     }
 
-    /// Newest first.
+    /// Returns the attempts that match the query from every node's history, newest first.
     pub(crate) async fn recall(
         &self,
         recall: AttemptQuery,
@@ -128,7 +133,7 @@ impl Peers {
         Ok(RecentAttempt::newest(found, limit))
     }
 
-    /// Returns how many of these given-up deliveries are waiting again.
+    /// Schedules given-up deliveries again, on the nodes that deliver them. Returns how many were scheduled.
     pub(crate) async fn resend(
         &self,
         deliveries: Vec<(Key, Position)>,
@@ -157,7 +162,8 @@ impl Peers {
         Ok(())
     }
 
-    /// The answers that came in time. A node that is alone gets none.
+    /// Sends a query to its addressees, and returns the answers that arrive within [`ANSWER_LIMIT`]. Without a
+    /// cluster, there are no answers.
     async fn ask<Q: Query>(&self, query: Q) -> Result<Vec<Q::Answer>, StoreError> {
         let Some(shared) = &self.shared else {
             return Ok(Vec::new());
@@ -171,7 +177,8 @@ impl Peers {
             tokio::time::sleep(ANSWER_POLL).await;
             answers.extend(shared.take_answers(&ids).await?);
         }
-        // A late answer to a refresh would count as having told the subscriber of a gap.
+        // Withdraw an unanswered refresh. If it were handled late, it would mark a gap as reported although the
+        // subscriber never got that answer.
         if answers.len() < ids.len() && matches!(any_query, AnyQuery::Refresh(_)) {
             shared.dismiss(&ids).await?;
         }

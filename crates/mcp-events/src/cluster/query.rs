@@ -10,7 +10,7 @@ use crate::delivery::{AttemptQuery, RecentAttempt, Status};
 use crate::protocol::{Position, Tenant};
 use crate::store::{Addressees, Health, Key};
 
-/// Something to ask, with who gets it and the type of its answer.
+/// A query between nodes, with its addressees and the type of its answer.
 pub(super) trait Query: Into<AnyQuery> + Clone + Send {
     type Answer: Serialize + DeserializeOwned + Send;
 
@@ -19,7 +19,7 @@ pub(super) trait Query: Into<AnyQuery> + Clone + Send {
     }
 }
 
-/// Any query, as it travels.
+/// Any query, in the form that is serialized between nodes.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum AnyQuery {
@@ -39,7 +39,7 @@ pub(super) enum AnyQuery {
 pub(super) struct Refresh(pub(super) Key);
 
 impl Query for Refresh {
-    /// `None` from a node that no longer delivers to it.
+    /// `None` from a node that no longer delivers the subscription.
     type Answer = Option<Status>;
 
     fn addressees(&self) -> Addressees<'_> {
@@ -47,7 +47,7 @@ impl Query for Refresh {
     }
 }
 
-/// Stop delivering to these, and answer once nothing more will be sent to them.
+/// Stop delivering to these subscriptions, and answer once nothing more will be sent to them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Ended(pub(super) Vec<Key>);
 
@@ -59,7 +59,7 @@ impl Query for Ended {
     }
 }
 
-/// End the streams, cancel the requests and forget the hook's answers that this covers.
+/// End the streams, cancel the pending requests and forget the hook's answers that this revocation covers.
 impl Query for Revocation {
     /// How many streams ended.
     type Answer = usize;
@@ -70,7 +70,7 @@ impl Query for Revocation {
 pub(super) struct Cancel(pub(super) String);
 
 impl Query for Cancel {
-    /// Whether there were any.
+    /// Whether any request was pending.
     type Answer = bool;
 }
 
@@ -89,16 +89,16 @@ impl Query for AttemptQuery {
     type Answer = Vec<RecentAttempt>;
 }
 
-/// Take up those of these given-up deliveries that are yours.
+/// Schedule these given-up deliveries again. Each node takes only the deliveries of its own subscriptions.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Resend(pub(super) Vec<(Key, Position)>);
 
 impl Query for Resend {
-    /// How many, unless that could not be saved.
+    /// How many the node scheduled, or `None` if it could not save the checkpoint that records them.
     type Answer = Option<usize>;
 }
 
-/// Drop what you hold of this, which the store has erased.
+/// Drop from memory whatever this erasure removed from the store.
 impl Query for Erasure {
     type Answer = ();
 }

@@ -1,4 +1,5 @@
-//! The events that lanes and streams will want soon. Those hold only positions, so this bounds their memory.
+//! Caches the events that queues and streams will need soon. Queues and streams hold only positions, so the cache's
+//! capacity bounds the memory that waiting events take.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,15 +13,15 @@ use crate::protocol::{Event, Position};
 use crate::store::{Log, StoreError};
 use crate::task::Tasks;
 
-/// Room for eight full lanes of different 1 KB events.
+/// In bytes: room for eight full queues of different 1 KB events.
 const CAPACITY: usize = 12 << 20;
-/// Misses that share one read of the store.
+/// The most cache misses that share one read of the store.
 const BATCH: usize = 256;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Loaded {
     Event(Arc<Event>),
-    /// Retention has removed it, and everything through this position.
+    /// Retention has removed the event, and every event through this position.
     Trimmed(Position),
 }
 
@@ -29,7 +30,8 @@ type Reply = oneshot::Sender<Result<Loaded, StoreError>>;
 pub(crate) struct Cache {
     held: Mutex<Held>,
     erased: Arc<Erased>,
-    /// It is as long as the attempts and streams that wait, each of which has one miss at most.
+    /// Cache misses, for the task that reads the store. The channel needs no bound, since each waiting attempt or
+    /// stream has at most one miss in it.
     misses: mpsc::UnboundedSender<(Position, Reply)>,
 }
 
@@ -40,7 +42,7 @@ struct Held {
 
 struct Cached {
     event: Arc<Event>,
-    /// How many have yet to take it, if that is known.
+    /// How many queues and streams have yet to take the event. If that is unknown, the event stays until it is evicted.
     takers: Option<usize>,
 }
 
@@ -63,7 +65,7 @@ impl Cache {
         cache
     }
 
-    /// It may be cancelled.
+    /// Returns the event at `position`, from the cache or else from the store. It is safe to cancel.
     pub(crate) async fn load(&self, position: Position) -> Result<Loaded, StoreError> {
         if let Some(event) = self.take(position) {
             return Ok(Loaded::Event(event));
@@ -75,8 +77,8 @@ impl Cache {
         loaded.await.map_err(|_| StoreError::closed())?
     }
 
-    /// The last taker removes it. So while delivery keeps up, events are freed while they are still in the
-    /// processor's cache.
+    /// Returns the event if it is cached, and removes it if this was its last taker. So while delivery keeps up, events
+    /// are freed while they are still in the processor's cache.
     pub(super) fn take(&self, position: Position) -> Option<Arc<Event>> {
         let held = &mut *self.held.lock();
         let Cached { event, takers } = held.events.get_mut(&position)?;
@@ -89,7 +91,8 @@ impl Cache {
         Some(event)
     }
 
-    /// The events after `after`, as far as none is missing. Readers that are behind are often behind together.
+    /// Returns the consecutive cached events in `after + 1 ..= through`, stopping at the first that is not cached. They
+    /// then stay until they are evicted, since readers that are behind often need the same events.
     pub(crate) fn run(&self, after: Position, through: Position) -> Vec<Arc<Event>> {
         let (held, mut run) = (&mut *self.held.lock(), Vec::new());
         while run.len() < through.since(after)
@@ -101,7 +104,8 @@ impl Cache {
         run
     }
 
-    /// `takers` is how many more will take it, if that is known.
+    /// Caches an event, unless it has been erased. `takers` is how many more queues and streams will
+    /// take it, if that is known.
     pub(crate) fn insert(&self, event: Arc<Event>, takers: Option<usize>) {
         let held = &mut *self.held.lock();
         if self.erased.invalidates(&event) {
@@ -123,14 +127,14 @@ impl Cache {
         }
     }
 
-    /// Whoever wants one of these events then reads it from the store.
+    /// Empties the cache, so that each event is next read from the store.
     pub(super) fn clear(&self) {
         let held = &mut *self.held.lock();
         held.events.clear();
         held.bytes = 0;
     }
 
-    /// Misses that come while the store is being read share the next read.
+    /// Reads the events that were not cached. Misses that arrive during one read of the store share the next read.
     async fn serve_misses(
         self: Arc<Self>,
         log: Arc<dyn Log>,
@@ -151,7 +155,7 @@ impl Cache {
         }
     }
 
-    /// Answers at least the first of those who wait.
+    /// Reads the store once, and answers and removes as many of `waiting` as the page covers: at least the first.
     async fn read(&self, log: &dyn Log, waiting: &mut BTreeMap<Position, Vec<Reply>>) {
         let rest = match log.pick(waiting.keys().copied().collect()).await {
             Ok(log_page) => {

@@ -1,4 +1,4 @@
-//! Saves how far delivery has come, and brings retries back from their shelves as they fall due.
+//! Saves how far delivery has come, and reloads spilled retries as they fall due.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,14 +9,15 @@ use super::Dispatcher;
 use crate::store::{Progress, StoreError};
 use crate::task::Tasks;
 
-/// A crash repeats about this much of delivery. Each checkpoint costs one fsync, shared with publishers.
+/// The time between checkpoints. After a crash, the deliveries of about this long are repeated. Each checkpoint costs
+/// one fsync, which is shared with publishers.
 const INTERVAL: Duration = Duration::from_millis(200);
 
 pub(crate) struct Checkpointer {
     dispatcher: Arc<Dispatcher>,
     store: Arc<dyn Progress>,
     tasks: Tasks,
-    /// Held from taking a checkpoint until it is saved, so that they reach the store in order.
+    /// Held from taking a checkpoint until it is saved, so that checkpoints reach the store in order.
     in_order: Mutex<()>,
 }
 
@@ -44,7 +45,8 @@ impl Checkpointer {
         }
     }
 
-    /// It may be cancelled. The saving goes on, because a checkpoint that was dropped would never be taken back.
+    /// Takes and saves a checkpoint now. If the caller is cancelled, the save continues in its own task. Otherwise the
+    /// checkpoint's changes would be neither saved nor returned to the scheduler.
     pub(crate) async fn save(self: &Arc<Self>) -> Result<(), StoreError> {
         let this = self.clone();
         let saving = async move {
@@ -54,7 +56,8 @@ impl Checkpointer {
         self.tasks.finish(saving).await
     }
 
-    /// No checkpoint is taken or saved while this is held, so none can go out under a newer lease than its own.
+    /// Blocks checkpoints until the guard is dropped. Hold it while renewing leases, so that a checkpoint taken under
+    /// one lease cannot be saved under a newer one.
     pub(crate) async fn hold(&self) -> MutexGuard<'_, ()> {
         self.in_order.lock().await
     }

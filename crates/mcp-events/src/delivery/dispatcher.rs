@@ -1,4 +1,5 @@
-//! The scheduler behind its lock. Whoever changes it also starts the work that the change makes possible.
+//! Keeps the scheduler behind a lock. Each call that changes the scheduler also starts the attempts and commands that
+//! the change makes possible.
 
 use std::sync::{Arc, Weak};
 
@@ -12,14 +13,14 @@ use crate::protocol::Event;
 use crate::task::Tasks;
 use crate::time::Now;
 
-/// Tries for the lock before the thread gives up its core. They last a few microseconds, as most updates do.
+/// How many times a thread tries the lock before it blocks. The tries take a few microseconds, as most updates do.
 const SPINS: usize = 200;
 
 pub(crate) struct Dispatcher {
     state: Mutex<State>,
     cache: Arc<Cache>,
     sender: Sender,
-    /// It is as long as the lanes, each of which has few errands out at a time.
+    /// The channel needs no bound, since each queue has only a few commands outstanding at a time.
     commands: mpsc::UnboundedSender<Command>,
     tasks: Tasks,
     this: Weak<Self>,
@@ -34,7 +35,7 @@ struct State {
 /// An attempt to make.
 pub(super) struct Job {
     pub(super) ticket: Ticket,
-    /// If it was cached. Its size has then been counted.
+    /// The event, if it was cached. Its size has then already been counted against the slots.
     pub(super) event: Option<Arc<Event>>,
 }
 
@@ -69,7 +70,7 @@ impl Dispatcher {
         look(&self.lock().scheduler)
     }
 
-    /// Makes one change, and starts whatever the scheduler then wants.
+    /// Applies `change` to the scheduler, and then starts the attempts and commands that are ready.
     pub(crate) fn update<T>(&self, change: impl FnOnce(&mut Scheduler, Now) -> T) -> T {
         let (result, kept) = self.update_keeping_one(change);
         if let Some(job) = kept {
@@ -78,7 +79,7 @@ impl Dispatcher {
         result
     }
 
-    /// Like [`update`](Self::update), but it leaves one of the attempts for the caller to make.
+    /// Like [`update`](Self::update), but returns one of the attempts for the caller to make, and spawns only the rest.
     pub(super) fn update_keeping_one<T>(
         &self,
         change: impl FnOnce(&mut Scheduler, Now) -> T,
@@ -105,11 +106,12 @@ impl Dispatcher {
     }
 
     pub(super) fn run(&self, command: Command) {
-        // It fails only at a shutdown.
+        // Sending fails only during a shutdown.
         drop(self.commands.send(command));
     }
 
-    /// The mutex alone yields after a microsecond, which costs a context switch in about one attempt in twelve.
+    /// Takes the lock, spinning first. The mutex alone yields after a microsecond, which costs a context switch in
+    /// about one attempt in twelve.
     fn lock(&self) -> MutexGuard<'_, State> {
         for _ in 0..SPINS {
             if let Some(state) = self.state.try_lock() {
@@ -132,7 +134,8 @@ impl Dispatcher {
         Some(Job { ticket, event })
     }
 
-    /// A task goes on to another attempt if the end of one makes room for it, which spares a task for each.
+    /// Spawns a task for an attempt. If the end of that attempt lets another start, the same task makes it, which saves
+    /// spawning a task for every attempt.
     fn spawn(&self, first: Job) {
         let Some(this) = self.this.upgrade() else {
             return;
@@ -143,7 +146,8 @@ impl Dispatcher {
                 next = this.sender.attempt(&this, job).await;
             }
         };
-        // Each wrapper on the way to the runtime would copy its kilobytes, and hold room for them twice.
+        // The future takes kilobytes. Unboxed, each wrapper on the way to the runtime would copy it, and
+        // reserve room for it twice.
         self.tasks.spawn("an attempt", Box::pin(attempts));
     }
 }

@@ -1,7 +1,7 @@
-//! The latest erasures, for the copies of events that were in memory when the store lost them.
+//! Remembers the latest erasures, to catch copies of events that were already in memory when the store erased them.
 //!
-//! A task that holds such a copy cannot be reached. So the copy is recognised where it would be cached, sent or
-//! remembered.
+//! A copy that a running task holds cannot be taken away from it. So each copy is checked against these erasures before
+//! it is cached, sent or recorded in the history.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -13,14 +13,15 @@ use crate::access::{Caller, Erasure};
 use crate::protocol::Event;
 use crate::time::WallTime;
 
-/// As long as an attempt can take, and then some.
+/// How long an erasure is remembered: a little more than the longest timeout that an attempt can have.
 const KEPT: Duration = Duration::from_secs(65 * 60);
-/// Each costs a comparison for every attempt at an event from before it.
+/// The most erasures that are remembered. Each costs one comparison in every attempt at an event that is
+/// older than the latest erasure.
 const MOST: usize = 256;
 
 #[derive(Default)]
 pub(crate) struct Erased {
-    /// No event after this position is concerned, which spares live delivery the lock.
+    /// No erasure affects an event after this position, so the delivery of new events need not take the lock.
     through: AtomicI64,
     latest: RwLock<VecDeque<(Erasure, WallTime)>>,
 }
@@ -40,7 +41,8 @@ impl Erased {
         self.any(copy, |erasure, _| erasure.invalidates(copy))
     }
 
-    /// The same for an attempt, which also goes with the subscription that it was made to.
+    /// Whether the record of an attempt must be dropped: its event has been erased, or its subscriber has been erased
+    /// since the attempt `began`.
     pub(super) fn invalidates_attempt(
         &self,
         copy: &Event,
@@ -52,7 +54,7 @@ impl Erased {
         })
     }
 
-    /// Whether the caller has been erased since a request of its began.
+    /// Whether the caller has been erased since `began`, the time at which the caller's request started.
     pub(crate) fn has_removed(&self, caller: &Caller, began: WallTime) -> bool {
         let latest = self.latest.read();
         latest

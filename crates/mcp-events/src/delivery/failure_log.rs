@@ -1,4 +1,5 @@
-//! Keeps failures from flooding the log. The first few of each spell get a line, and the rest are summed up.
+//! Keeps failed attempts from flooding the log. In each period, the first few failures get a line each, and the rest
+//! are summarised at its end.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -8,11 +9,11 @@ use parking_lot::Mutex;
 
 use crate::protocol::Origin;
 
-/// How often the sums are written, and the allowance of lines starts again.
+/// The length of a period. At its end the summaries are logged, and the limits on lines are reset.
 pub(super) const SPELL: Duration = Duration::from_secs(10);
 const LINES_PER_ORIGIN: usize = 20;
 const LINES: usize = 100;
-/// Origins that get a sum of their own. The others share one.
+/// The most origins that get a summary line of their own. The other origins share one line.
 const SUMS: usize = 10;
 
 #[derive(Default)]
@@ -32,7 +33,7 @@ struct Tally {
 }
 
 impl FailureLog {
-    /// Counts a failure. True if it is to have a line of its own.
+    /// Counts a failure. Returns true if the caller should log it, and false if it is left for the summary.
     pub(super) fn admits(&self, origin: &Origin, cause: &str) -> bool {
         let spell = &mut *self.0.lock();
         let tally = spell.by_origin.entry(origin.clone()).or_default();
@@ -46,7 +47,7 @@ impl FailureLog {
         false
     }
 
-    /// Writes the sums, and begins a new spell.
+    /// Logs the summaries, and begins a new period.
     pub(super) fn sum_up(&self) {
         let spell = std::mem::take(&mut *self.0.lock());
         let mut tallies: Vec<_> = spell

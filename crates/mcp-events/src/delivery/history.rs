@@ -1,4 +1,5 @@
-//! The latest attempts, for operators. Recording one copies no bytes: its request is made again when asked for.
+//! The latest attempts, kept in memory for operators. Recording an attempt copies no request bytes: the request is
+//! rebuilt when an operator asks for it.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
@@ -15,11 +16,12 @@ use crate::report::{Attempt, Status};
 use crate::store::{AttemptId, Deliveries, Key, Keys};
 use crate::time::WallTime;
 
-/// For successes, and again for failures, so that a busy server does not forget the few that matter.
+/// This limit and the next apply to successes and to failures separately, so that a busy server's successes do not
+/// push out its few failures.
 const MAX_ATTEMPTS: usize = 1000;
 const MAX_BYTES: usize = 4 << 20;
 
-/// A request that went out, or that failed to.
+/// The details of a request that was sent, or that could not reach the callback.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Sent {
     pub(super) watermark: Position,
@@ -51,8 +53,8 @@ pub(crate) struct AttemptQuery {
     pub(crate) with_requests: bool,
 }
 
-/// Ids of events and of subscriptions come round again, so an attempt is matched by its key and position.
-/// Nodes exchange these too.
+/// An attempt from a node's history. Nodes also send these to each other. `delivery` identifies the delivery by
+/// subscription key and position, because the ids of events and of subscriptions can be reused.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct RecentAttempt {
     pub(crate) id: AttemptId,
@@ -61,7 +63,7 @@ pub(crate) struct RecentAttempt {
 }
 
 impl RecentAttempt {
-    /// Of two with one id, it keeps the one that came first.
+    /// Returns the newest `limit` attempts, newest first. Of duplicates, it keeps the one that is earlier in `found`.
     pub(crate) fn newest(mut found: Vec<Self>, limit: usize) -> Vec<Self> {
         found.sort_by_key(|recalled| Reverse(recalled.id));
         found.dedup_by_key(|recalled| (recalled.id, recalled.delivery));
@@ -102,7 +104,8 @@ impl History {
         }
     }
 
-    /// `None` if an erasure has made the attempt void.
+    /// Records an attempt and returns its id. If an erasure has invalidated the attempt, records
+    /// nothing and returns `None`.
     pub(super) fn push(&self, entry: Entry) -> Option<AttemptId> {
         let rings = &mut *self.rings.lock();
         if entry.is_invalidated(&self.erased) {
@@ -124,7 +127,7 @@ impl History {
         Some(rings.last_id)
     }
 
-    /// Forgets the attempts that an erasure has made void.
+    /// Forgets the attempts that an erasure has invalidated.
     pub(super) fn purge(&self) {
         self.retain(|entry| !entry.is_invalidated(&self.erased));
     }
@@ -141,7 +144,7 @@ impl History {
         }
     }
 
-    /// This node's attempts, newest first.
+    /// Returns this node's attempts that match the query, newest first.
     pub(crate) fn recall(&self, recall: &AttemptQuery) -> Vec<RecentAttempt> {
         let mut entries = Vec::new();
         let rings = self.rings.lock();

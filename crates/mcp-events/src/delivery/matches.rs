@@ -1,18 +1,18 @@
-//! The matching positions that a lane or a stream has yet to take up, in bounded memory.
+//! The matching positions that a reader (a subscription's queue or a stream) has yet to process, in bounded memory.
 //!
-//! In log order they are: a queue; then, for a reader that is behind, a stretch of the log to be read
-//! again; and then the router's latest few matches.
+//! Usually they all fit in `queue`. A reader that is behind has three parts, in log order: `queue`; then `unread`, a
+//! range of the log that must be read again to find its matches; and then `latest`, the router's last few matches.
 
 use std::collections::VecDeque;
 
 use crate::protocol::Position;
 use crate::time::WallTime;
 
-/// Past this many in the queue, a reader falls behind.
+/// The most positions in `queue`. With more matches than this, a reader is behind.
 const CAPACITY: usize = 1024;
-/// A read is made when this many positions will fit, so that the queue never runs dry waiting for one.
+/// The log is read as soon as `queue` has room for this many positions, so that it does not run empty during the read.
 pub(crate) const READ_SIZE: usize = CAPACITY / 2;
-/// Matches kept beyond the unread stretch. With them a reader can catch up while events keep coming.
+/// The most matches that are kept after the unread range. They let a reader catch up while events keep coming.
 const LATEST: usize = 256;
 
 #[derive(Debug, Default)]
@@ -23,15 +23,16 @@ pub(crate) struct Matches {
     latest: VecDeque<Position>,
 }
 
-/// The positions in `after + 1 ..= through`, which may hold matches.
+/// A range of the log, `after + 1 ..= through`, that may hold matches and has yet to be read.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Unread {
     pub(crate) after: Position,
-    /// [`Position::MAX`] while the router has set the reader aside, and offers it nothing.
+    /// [`Position::MAX`] while the reader is throttled, since the router then offers it nothing.
     pub(crate) through: Position,
-    /// The router offered each of them, so a read need not try the filters again.
+    /// Whether the router offered every position in the range, so that a read need not try the filters again.
     pub(crate) all_match: bool,
-    /// The reader was set aside for its cost, so its reads must not delay other readers' reads.
+    /// Whether the read goes to the separate task for costly reads, where it cannot delay other readers. It is set for
+    /// a throttled reader, and for a digest with costly filters.
     pub(crate) is_costly: bool,
 }
 
@@ -39,7 +40,7 @@ pub(crate) struct Unread {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Found {
     pub(crate) matches: Vec<Position>,
-    /// Of the first match.
+    /// When the first match was stored.
     pub(crate) first_stored_at: Option<WallTime>,
     pub(crate) reached: Position,
     /// Retention had removed everything through this position.
@@ -47,7 +48,8 @@ pub(crate) struct Found {
 }
 
 impl Matches {
-    /// For a reader that has seen everything through `after`, and that the router tells of all after `routed`.
+    /// Starts a reader that has seen every event through `after`. The router offers it the matches after `routed`, so
+    /// any positions between the two must be read from the log.
     pub(crate) fn between(after: Position, routed: Position) -> Self {
         let unread = Unread {
             after,
@@ -61,7 +63,7 @@ impl Matches {
         }
     }
 
-    /// Takes the router's next match. True if it will be wanted soon.
+    /// Adds the router's next match. Returns true if the event will be needed soon, and so is worth caching.
     pub(crate) fn offer(&mut self, position: Position) -> bool {
         if self.unread.is_none() && self.queue.len() < CAPACITY {
             self.queue.push_back(position);
@@ -87,7 +89,7 @@ impl Matches {
         false
     }
 
-    /// The router offers nothing after `routed`, until [`rejoin`](Self::rejoin).
+    /// Throttles the reader: the router offers it nothing after `routed`, until [`rejoin`](Self::rejoin).
     pub(crate) fn set_aside(&mut self, routed: Position) {
         let after = self.unread.map_or(routed, |unread| unread.after);
         self.unread = Some(Unread {
@@ -99,7 +101,7 @@ impl Matches {
         self.latest.clear();
     }
 
-    /// The router offers every match after `routed` again.
+    /// Stops throttling the reader: the router again offers it every match after `routed`.
     pub(crate) fn rejoin(&mut self, routed: Position) {
         if let Some(unread) = self
             .unread
@@ -124,7 +126,7 @@ impl Matches {
         self.unread.filter(|_| self.has_room())
     }
 
-    /// Takes the matches that a read found, up to `reached`.
+    /// Adds the matches that a read found, and marks the log as read through `reached`.
     pub(crate) fn catch_up(
         &mut self,
         matches: impl IntoIterator<Item = Position>,
@@ -154,21 +156,23 @@ impl Matches {
         !self.latest.is_empty() || !self.queue.is_empty()
     }
 
-    /// A read may find this position again.
+    /// Removes and returns the newest match in memory. A later read of the log may find the same position again, so the
+    /// caller must remember to skip it.
     pub(super) fn pop_newest(&mut self) -> Option<Position> {
         let newest = self.latest.pop_back().or_else(|| self.queue.pop_back());
         self.close_if_read();
         newest
     }
 
-    /// No match through this position is here. `None` if none at all is.
+    /// Returns the position just before the first match or unread position, or `None` if there is neither.
     pub(crate) fn resume_after(&self) -> Option<Position> {
         self.oldest()
             .map(Position::previous)
             .or(self.unread.map(|unread| unread.after))
     }
 
-    /// Forgets what retention has removed. True if anything may have been lost.
+    /// Drops the positions through `trimmed`, which retention has removed. Returns true if a match
+    /// may have been among them.
     pub(crate) fn drop_through(&mut self, trimmed: Position) -> bool {
         if self.resume_after().is_none_or(|after| after >= trimmed) {
             return false;

@@ -15,7 +15,7 @@ pub(crate) struct Subscription {
     pub(crate) start: Position,
     pub(crate) expires_at: Option<WallTime>,
     pub(crate) selection: Selection,
-    /// `None` if its row is damaged. Its events then wait for a refresh, which writes the row again.
+    /// `None` if the subscription's stored row is damaged. Its events then wait for a refresh, which rewrites the row.
     pub(crate) target: Option<Target>,
 }
 
@@ -45,12 +45,12 @@ pub(crate) struct Target {
     pub(crate) callback: CallbackUrl,
     pub(crate) dialect: Dialect,
     pub(crate) secret: Secret,
-    /// The secret that was replaced, and until when it signs too.
+    /// The secret that was replaced, and the time until which messages are signed with it as well.
     pub(crate) previous_secret: Option<Box<(Secret, WallTime)>>,
 }
 
 impl Target {
-    /// `None` if the row is damaged.
+    /// Builds the target from stored subscription parameters, and decrypts its secrets. `None` if the row is damaged.
     pub(crate) fn unseal(params: &SubscriptionParams, keys: &Keys) -> Option<Self> {
         let previous_secret = match &params.previous_secret {
             Some((sealed, until)) => Some(Box::new((keys.unseal(&params.id, sealed)?, *until))),

@@ -11,7 +11,7 @@ use crate::{egress, report};
 /// Linux gives a program no argument of 128 KiB or more.
 const MAX_ARGUMENT: usize = (128 << 10) - 1;
 
-/// The request that the courier made of these.
+/// Rebuilds the request that the webhook client sent for these arguments.
 pub(super) fn describe(
     target: &Target,
     webhook_id: &str,
@@ -25,7 +25,7 @@ pub(super) fn describe(
 
     let url = target.callback.expose();
     let mut curl = format!("curl -ig --path-as-is {}", quoted(&url));
-    // curl works these two out, so that the line still holds once its URL or body is edited.
+    // Leave `Host` and `Content-Length` to curl, so that the command still works after its URL or body is edited.
     for (name, value) in headers
         .iter()
         .filter(|(name, _)| ![HOST, CONTENT_LENGTH].contains(name))
@@ -48,7 +48,8 @@ pub(super) fn describe(
     }
 }
 
-/// Control characters are written as `$'\xNN'`, so that they can neither break the line nor reach a terminal.
+/// Quotes text for a shell. Control characters are written as `$'\xNN'`, so that they can neither break the
+/// line nor reach a terminal.
 fn quoted(text: &str) -> String {
     let mut line = String::from("'");
     for character in text.chars() {

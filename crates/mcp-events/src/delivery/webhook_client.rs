@@ -15,15 +15,16 @@ pub(crate) struct WebhookClient {
 }
 
 pub(crate) struct Posted {
-    /// With no connection nothing was signed, and this is when the attempt ended.
+    /// When the request was signed. If no connection was made, nothing was signed, and this is when the attempt ended.
     pub(super) signed_at: WallTime,
-    /// `None` if nothing was sent because it was no longer wanted.
+    /// `Ok(None)` if nothing was sent because `is_wanted` returned false.
     pub(crate) reply: Result<Option<Response<Bytes>>, Failure>,
 }
 
 impl WebhookClient {
-    /// The body is made only once there is a connection, so an attempt that waits for one holds none.
-    /// `is_wanted` is asked last of all, just before the first byte goes out.
+    /// Signs and sends one message. `body` is called only once there is a connection, so an attempt that
+    /// waits for a connection holds no body in memory. `is_wanted` is called just before the first byte is
+    /// sent, and can cancel the request.
     pub(crate) async fn post(
         &self,
         target: &Target,

@@ -1,4 +1,5 @@
-//! What attempts have left to save. Subscriptions take turns, so that a busy one delays no other's. No IO.
+//! Buffers failed attempts and times of latest deliveries until they are saved. Subscriptions take turns, so that a
+//! busy subscription does not delay another's rows. No IO.
 
 use std::collections::VecDeque;
 
@@ -7,15 +8,16 @@ use foldhash::HashMap;
 use crate::store::{FailedAttempt, Key};
 use crate::time::WallTime;
 
-/// Rows in one round: a few milliseconds of the writer's time.
+/// This and the next are the most rows that one round saves. They take a few milliseconds of the store's writer.
 const FAILURES_A_ROUND: usize = 500;
 const DELIVERIES_A_ROUND: usize = 200;
-/// With this many waiting, a subscription's failure replaces its own oldest. With twice as many, it is dropped.
+/// Once this many failures are waiting, a new failure replaces the oldest of the same subscription, or is added if that
+/// subscription has none waiting. At twice this many, a failure of a subscription with none waiting is dropped.
 const CROWDED: usize = 20_000;
 
 #[derive(Default)]
 pub(super) struct Failures {
-    /// Each is in the order of its ids.
+    /// Each subscription's unsaved failures, in order of attempt id.
     by_subscription: HashMap<Key, VecDeque<FailedAttempt>>,
     turns: VecDeque<Key>,
     count: usize,
@@ -43,7 +45,7 @@ impl Failures {
         }
     }
 
-    /// Each subscription's newest come first.
+    /// Removes and returns the failures for one round. Subscriptions take turns, and each gives its newest first.
     pub(super) fn take(&mut self) -> Vec<FailedAttempt> {
         let mut taken = Vec::new();
         while taken.len() < FAILURES_A_ROUND

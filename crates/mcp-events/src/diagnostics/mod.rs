@@ -1,7 +1,7 @@
 //! Collects what an operator may want to look back on, and saves it in the background.
 //!
-//! Noting something takes a short lock and never waits for the store. Each round saves a bounded amount, so
-//! neither a crowd of dead callbacks nor a flood of bad requests can take the writer from anyone.
+//! Recording something takes a short lock, and never waits for the store. Each round of saving writes a bounded amount,
+//! so neither many dead callbacks nor a flood of bad requests can monopolise the store's writer.
 
 mod attempts;
 mod refusals;
@@ -22,7 +22,7 @@ use crate::store::{
 use crate::task::Tasks;
 use crate::time::WallTime;
 
-/// As for checkpoints. A crash forgets about this much.
+/// The time between rounds of saving, the same as between checkpoints. A crash loses about this much of diagnostics.
 const INTERVAL: Duration = Duration::from_millis(200);
 /// How long a shutdown goes on saving a backlog.
 const LAST_ROUNDS: Duration = Duration::from_secs(2);
@@ -30,10 +30,10 @@ const LAST_ROUNDS: Duration = Duration::from_secs(2);
 pub(crate) struct Diagnostics {
     store: Arc<dyn DiagnosticsStore>,
     tasks: Tasks,
-    /// Apart from the rest, since every delivery takes this lock.
+    /// Kept apart from `unsaved`, since every successful delivery takes this lock.
     last_deliveries: Mutex<LastDeliveries>,
     unsaved: Mutex<Unsaved>,
-    /// Held for a round, so that whoever has waited for one knows that the earlier ones are over too.
+    /// Held for the whole of a round, so that when a caller's round has finished, all earlier rounds have too.
     in_order: tokio::sync::Mutex<()>,
 }
 
@@ -69,7 +69,7 @@ impl Diagnostics {
         self.unsaved.lock().refusals.record(row);
     }
 
-    /// A source has been heard, and made this many new events.
+    /// Records that a source was heard from, and that `stored` new events came of it.
     pub(crate) fn source_heard(&self, source: &str, stored: usize) {
         let now = WallTime::now();
         self.heard(SourceRecord {
@@ -81,7 +81,7 @@ impl Diagnostics {
         });
     }
 
-    /// A source has been refused or ignored, as `kind` says.
+    /// Records that a source's input was refused or ignored, as `kind` says.
     pub(crate) fn source_refused(&self, source: &str, kind: RefusalKind, cause: &str) {
         self.refused(&NewRefusal {
             source: Some(source),
@@ -95,7 +95,7 @@ impl Diagnostics {
         });
     }
 
-    /// Adds to a source's record.
+    /// Merges `news` into the source's unsaved record.
     pub(crate) fn heard(&self, news: SourceRecord) {
         let sources = &mut self.unsaved.lock().sources;
         match sources.get_mut(&news.name) {
@@ -120,7 +120,8 @@ impl Diagnostics {
         }
     }
 
-    /// One round. True if there was something to save. It may be cancelled, and the saving then goes on.
+    /// Saves one round, and returns true if there was something to save. If the caller is cancelled, the save
+    /// continues in its own task.
     pub(crate) async fn save(self: &Arc<Self>) -> Result<bool, StoreError> {
         let this = self.clone();
         self.tasks.finish(async move { this.round().await }).await

@@ -1,4 +1,4 @@
-//! Which refusals are alike, and what may be kept of them. No IO.
+//! Groups similar refusals into one row, and removes secrets from their text before it is stored. No IO.
 
 use std::collections::HashMap;
 
@@ -8,10 +8,11 @@ use crate::report::RefusalKind;
 use crate::store::{AccountFilter, RefusalRow};
 use crate::time::WallTime;
 
-/// In characters.
+/// This limit and the next are in characters.
 const MAX_CAUSE: usize = 500;
 const MAX_NAME: usize = 256;
-/// Principals whose refusals one round saves.
+/// Once this many owners have rows waiting, a refusal with a principal is dropped unless its owner is among them. An
+/// owner is one combination of kind, source, principal and tenant.
 const MAX_OWNERS: usize = 100;
 const HIDDEN: &str = "…";
 
@@ -20,11 +21,11 @@ const HIDDEN: &str = "…";
 pub(crate) struct NewRefusal<'a> {
     pub(crate) kind: RefusalKind,
     pub(crate) cause: &'a str,
-    /// Only a name from the config.
+    /// The source's name. It must come from the config, and never from the request.
     pub(crate) source: Option<&'a str>,
     pub(crate) principal: Option<&'a str>,
     pub(crate) tenant: Option<&'a str>,
-    /// Of an event type.
+    /// The name of the event type that the request was about.
     pub(crate) name: Option<&'a str>,
 }
 
@@ -65,8 +66,8 @@ impl<'a> NewRefusal<'a> {
         }
     }
 
-    /// A cause, less what differs from one request to the next. A stranger chooses what is quoted, so that must
-    /// not make a row of its own.
+    /// Returns the part of a cause by which refusals are grouped, without what differs from one request to the next. An
+    /// unauthenticated caller chooses the text that a cause quotes, so that text must not create new rows.
     fn likeness(&self, cause: &str) -> String {
         let without_digits = |text: &str| text.replace(|c: char| c.is_ascii_digit(), "");
         match self.kind {
@@ -114,7 +115,7 @@ impl Refusals {
     }
 }
 
-/// What may be stored of a cause.
+/// Returns a cause in the form that may be stored: cut to [`MAX_CAUSE`] characters, and with secrets removed.
 pub(crate) fn keepable(cause: &str) -> String {
     without_secrets(&format!("{cause:.MAX_CAUSE$}"))
 }
@@ -123,7 +124,8 @@ fn hash(parts: &[&str]) -> i64 {
     i64::from_str_radix(&crypto::derived_id(parts)[..15], 16).unwrap_or_default()
 }
 
-/// serde quotes a text that is in the wrong place, and that could be a secret or a callback's URL.
+/// Removes the string that a serde type error quotes, which could be a misplaced secret or callback URL. Also
+/// hides any `whsec_` secret.
 fn without_secrets(text: &str) -> String {
     let text = storable(text);
     let text = match text.split_once(": string \"") {
@@ -149,7 +151,7 @@ fn without_secrets(text: &str) -> String {
     kept
 }
 
-/// PostgreSQL's text cannot hold NUL.
+/// Replaces NUL characters, which PostgreSQL's text type cannot hold.
 fn storable(text: &str) -> String {
     text.replace('\0', "\u{fffd}")
 }

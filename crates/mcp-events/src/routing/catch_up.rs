@@ -1,7 +1,7 @@
 //! Reads the log for readers that are behind the router.
 //!
-//! Readers of the same event type and tenant share a pass: each page is read and parsed once, and matched through
-//! an index of its own. So the cost is that of the events plus that of the matches, and not readers times events.
+//! Readers of the same event type and tenant share one scan. Each page is read and parsed once, and matched through the
+//! scan's own index. So the cost grows with events plus matches, and not with readers times events.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -19,10 +19,10 @@ use crate::protocol::{Event, Position, Tenant};
 use crate::store::{Log, Partition, Scan, Scope, StoreError};
 use crate::time::WallTime;
 
-/// Comparisons that are made before other tasks get the thread: under a millisecond.
+/// How many comparisons are made before yielding the thread to other tasks. They take under a millisecond.
 const WORK_PER_TURN: usize = 5000;
 
-/// A reader that wants a stretch of the log read.
+/// A reader's request to read a range of the log.
 #[derive(Debug)]
 pub(super) enum Request {
     Queue(Read),
@@ -54,18 +54,18 @@ pub(super) struct CatchUp {
     pub(super) table: Arc<Table>,
 }
 
-/// The events that one pass reads.
+/// The event type and tenant that one shared scan reads.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Topic {
     name: String,
-    /// `None` for a type without tenants, whose readers all share one pass.
+    /// `None` for a type without tenants, whose readers all share one scan.
     tenant: Option<Tenant>,
 }
 
 #[derive(Default)]
 struct SharedScans {
     by_topic: HashMap<Topic, SharedScan>,
-    /// The order in which they get their next page.
+    /// The order in which the scans get their next page.
     queue: VecDeque<Topic>,
 }
 
@@ -81,11 +81,11 @@ struct SharedScan {
 /// A reader that is behind.
 struct Behind {
     request: Request,
-    /// What is left of its request.
+    /// The part of the requested range that has yet to be read.
     unread: Unread,
-    /// The page that last served it, or that was being read when it came.
+    /// The number of the page that last served this reader, or the scan's count of pages when the reader joined.
     served: u64,
-    /// In the page that is being matched.
+    /// The reader's matches in the current page.
     matches: Vec<Position>,
 }
 
@@ -98,7 +98,7 @@ struct Page {
 }
 
 impl CatchUp {
-    /// Passes take turns, a page at a time.
+    /// Serves requests until the channel closes. The shared scans take turns, one page at a time.
     pub(super) async fn run(self, mut requests: mpsc::UnboundedReceiver<Request>) {
         let mut scans = SharedScans::default();
         loop {
@@ -148,7 +148,8 @@ impl CatchUp {
             matches: Vec::new(),
         };
         if let Some(earlier) = scan.readers.insert(reader.id(), behind) {
-            // It is from a lane that has closed since, as its shard left this node and came back.
+            // The earlier request is from a queue that has since closed, because its shard
+            // left this node and came back.
             scan.index.remove(&earlier.request.reader());
             self.table.read_failed(&earlier.request);
         }
@@ -183,7 +184,8 @@ impl CatchUp {
             let has_gap = behind.unread.after < page.trimmed;
             behind.unread.after = reached;
             behind.served = scan.pages;
-            // Most pages hold nothing for most readers, who are then not troubled.
+            // Most pages have no match for most readers. Such a reader is not called until it has a match, a
+            // gap or the end of its range.
             if behind.matches.is_empty() && reached < behind.unread.through && !has_gap {
                 continue;
             }
@@ -211,7 +213,8 @@ impl CatchUp {
     ) -> Result<Page, StoreError> {
         let mut events = self.cache.run(after, through.min(after.plus(READ_SIZE)));
         let reached = events.last().map_or(after, |last| last.position);
-        // A few cached events are not worth a round of all the readers, and for a tenant most may be foreign.
+        // Use the cached events if they cover the whole range, or are enough to be worth looping over all the readers.
+        // A tenant's scan uses them only in the first case, since most cached events may belong to other tenants.
         if reached >= through || (tenant.is_none() && events.len() >= READ_SIZE / 8) {
             events.retain(|event| event.name == *name);
             return Ok(Page {
@@ -240,10 +243,11 @@ impl CatchUp {
 }
 
 impl SharedScan {
-    /// Where the next page begins, and how far it may go.
+    /// Chooses the next page, and returns the position that it starts after and the furthest that it may reach.
     ///
-    /// Half of the pages go to whoever is furthest behind, who so joins the others as it reaches them. The
-    /// rest go to whoever is nearly done and whoever has waited longest, so that nobody waits for a long replay.
+    /// Half of the pages go to the reader that is furthest behind, which shares pages with the others once it reaches
+    /// them. A quarter go to the reader with the least left to read, and a quarter to the reader that has waited
+    /// longest. So no reader has to wait for another's long replay.
     fn next_range(&mut self) -> Option<(Position, Position)> {
         self.pages += 1;
         let readers = self.readers.values();
@@ -263,7 +267,7 @@ impl SharedScan {
         ))
     }
 
-    /// Notes each reader's matches, and returns the events that anyone matched.
+    /// Records each reader's matches in the page, and returns the events that are worth caching for those readers.
     async fn match_page(&mut self, page: &Page) -> Vec<Arc<Event>> {
         if self
             .readers
@@ -323,7 +327,7 @@ impl Page {
         Some(self.events[place.ok()?].received_at)
     }
 
-    /// Whether it goes on from where a reader stands.
+    /// Whether the page continues from where the reader has got to, so that the reader would skip nothing.
     fn serves(&self, behind: &Behind) -> bool {
         (self.after..=self.reached).contains(&behind.unread.after)
     }

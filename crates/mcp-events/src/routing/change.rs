@@ -1,6 +1,6 @@
-//! How what the store says of a subscription comes into this node's memory.
+//! Loads a stored subscription into this node's memory.
 //!
-//! A start, a request to this node, a message from another and a shard that is taken all come through here.
+//! Every path comes through here: startup, a request to this node, a message from another node, and taking a shard.
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use crate::delivery::{Subscription, Target};
 use crate::protocol::{Error, json};
 use crate::store::{EndReason, Keys, Stored, SubscriptionParams};
 
-/// Subscriptions of one caller share its strings, if they are loaded within this many others of each other.
+/// How many recently loaded callers are remembered, so that the subscriptions of one caller can share its strings.
 const SHARED_CALLERS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
 /// Makes stored subscriptions ready to be delivered to.
@@ -31,7 +31,8 @@ impl Loader {
         }
     }
 
-    /// `Err` if the catalog has no place for it.
+    /// Builds the in-memory form of a stored subscription. If `catalog` no longer allows the subscription,
+    /// returns the reason to end it.
     pub(super) fn load(
         &self,
         stored: &Stored,
@@ -59,7 +60,8 @@ impl Loader {
     }
 }
 
-/// What stored arguments select under a catalog, or why they no longer can.
+/// Builds the selection for a subscription's stored arguments under `catalog`. If the catalog no longer allows the
+/// subscription, returns the reason to end it.
 pub(crate) fn select(
     catalog: &Catalog,
     caller: &Caller,
@@ -75,8 +77,8 @@ pub(crate) fn select(
     )
 }
 
-/// Like [`select`], but it leaves scopes to whoever reviews the subscriptions. A new scope and the
-/// credential that has it come in together, and another node may hear of either first.
+/// Like [`select`], but it does not check the caller's scopes, which is left to the reconciler. A reload can add a
+/// required scope together with the credential that has it, and another node may hear of either change first.
 pub(crate) fn select_granted(
     catalog: &Catalog,
     caller: &Caller,

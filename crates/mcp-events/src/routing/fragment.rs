@@ -1,26 +1,27 @@
 //! Short pieces of text, by which `contains` and `prefix` filters are indexed.
 //!
-//! A text that contains a word contains every fragment of it. So a filter is filed under one fragment, and
-//! an event's text is looked up fragment by fragment. Unlike an automaton over all the words, that needs no
-//! rebuilding when a subscription comes or goes.
+//! A text that contains a word also contains every fragment of that word. So a filter is indexed under one fragment of
+//! its word, and an event's text is looked up fragment by fragment. Unlike an automaton over all the words, this index
+//! needs no rebuilding when a subscription comes or goes.
 
 use foldhash::HashMap;
 
-/// In bytes. Each length that is in use costs one pass over an event's text, so there are few.
+/// The lengths that a fragment can have, in bytes. There are few, because each length in use costs one
+/// pass over an event's text.
 const LENGTHS: [usize; 4] = [8, 5, 3, 1];
-/// The fragments of a long word that are considered.
+/// Only this many of a long word's fragments are considered for the index.
 const CONSIDERED: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Fragment {
-    /// Its place in [`LENGTHS`].
+    /// The index of the fragment's length in [`LENGTHS`].
     size: usize,
-    /// Its bytes, the last of them lowest.
+    /// The fragment's bytes, packed with the last byte in the lowest bits.
     bytes: u64,
 }
 
 impl Fragment {
-    /// The longest fragments that a word has. An empty one has none.
+    /// Returns a word's first [`CONSIDERED`] fragments, of the longest length that fits. An empty word has none.
     pub(super) fn of_word(word: &str) -> Vec<Self> {
         let size = LENGTHS.iter().position(|&length| length <= word.len());
         size.map(|size| Self::all(word, size).take(CONSIDERED).collect())
@@ -39,10 +40,10 @@ impl Fragment {
     }
 }
 
-/// The fragments that filters on one field are filed under.
+/// The fragments under which the filters on one field are indexed.
 #[derive(Default)]
 pub(super) struct Fragments {
-    /// For each length, how many are filed under each fragment.
+    /// For each length, how many index entries use each fragment.
     counts: [HashMap<u64, usize>; LENGTHS.len()],
 }
 
@@ -67,7 +68,7 @@ impl Fragments {
             .unwrap_or(0)
     }
 
-    /// Those that occur in a text, once for each place.
+    /// Returns the indexed fragments that occur in `text`, once for each occurrence.
     pub(super) fn found_in(&self, text: &str) -> impl Iterator<Item = Fragment> {
         let in_use = self
             .counts

@@ -1,7 +1,8 @@
-//! From the log to its readers: matching each event, and giving its position to lanes and streams.
+//! Matches each event in the log, and gives its position to the readers that want it:
+//! subscriptions' queues and streams.
 //!
-//! The [`router`] follows the head of the log, and hands each event to the [`Table`] of readers. Those that
-//! are behind it are served by [`catch_up`]. Both find their candidates through an [`index`].
+//! The [`router`] follows the head of the log, and hands each event to the [`Table`] of readers. Readers that are
+//! behind the router are served by [`catch_up`]. Both use an [`index`] to find the readers that might match an event.
 
 mod budget;
 mod catch_up;
@@ -33,14 +34,15 @@ pub(crate) struct Routing {
     pub(crate) table: Arc<Table>,
     loader: Loader,
     log: Arc<dyn Log>,
-    /// Each is as long as the readers that are behind, which have one request out at a time.
+    /// This channel and the next need no bound, since a reader that is behind has one request outstanding at a time.
     usual_reads: mpsc::UnboundedSender<Request>,
     costly_reads: mpsc::UnboundedSender<Request>,
     went_back: Arc<Notify>,
 }
 
 impl Routing {
-    /// `routed` is where streams begin. No event is routed before [`start`](Self::start).
+    /// `routed` is the position after which the router offers events to streams. No event is routed
+    /// before [`start`](Self::start).
     pub(crate) fn new(
         log: Arc<dyn Log>,
         keys: Arc<Keys>,
@@ -82,8 +84,8 @@ impl Routing {
         );
     }
 
-    /// Brings this node's memory into line with the store. `Err` is a subscription that the catalog has no
-    /// place for, which is left as it was.
+    /// Applies a stored change to this node's memory. If `catalog` does not allow the saved subscription, changes
+    /// nothing and returns the reason to end it.
     pub(crate) fn apply(&self, change: &Change, catalog: &Catalog) -> Result<(), EndReason> {
         match change {
             Change::Saved(saved) => self.table.upsert(
@@ -95,8 +97,8 @@ impl Routing {
         Ok(())
     }
 
-    /// Begins to deliver a shard. Each subscription is loaded under the first of `catalogs` that has a place
-    /// for it. Returns those that none has a place for.
+    /// Begins to deliver a shard. Each subscription is loaded under the first of `catalogs` that allows it. Returns the
+    /// subscriptions that neither catalog allows, each with the reason to end it.
     pub(crate) fn take_shard(
         &self,
         shard: Shard,
@@ -120,8 +122,8 @@ impl Routing {
         unfit
     }
 
-    /// Moves the subscriptions that this node delivers to onto a catalog. Whoever brought that catalog into
-    /// force ends those that it breaks.
+    /// Rebuilds the selection of each subscription on this node under a new catalog. A subscription that the catalog
+    /// does not allow is left unchanged, for the node that brought in the catalog to end.
     pub(crate) fn reselect_all(&self, catalog: &Catalog) {
         for key in self.table.keys() {
             self.table.reselect(key, |old| {
@@ -144,7 +146,7 @@ impl Routing {
         self.request(Request::Digest(read));
     }
 
-    /// Has the log read for a stream, if it is behind and has room.
+    /// Requests a read of the log for a stream, if the stream is behind and has room for more positions.
     pub(crate) fn read_for_stream(&self, stream: &Arc<OpenStream>) {
         if let Some(mut unread) = stream.feed.begin_read() {
             unread.through = unread.through.min(self.table.streams_routed());
@@ -158,7 +160,7 @@ impl Routing {
         } else {
             &self.usual_reads
         };
-        // It fails only at a shutdown.
+        // Sending fails only during a shutdown.
         drop(reads.send(request));
     }
 }

@@ -1,4 +1,4 @@
-//! Whoever is told of matching events: a webhook subscription's lane, or a stream.
+//! A reader is whatever is told of matching events: a webhook subscription's queue, a stream, or a closed digest.
 
 use std::sync::Arc;
 
@@ -10,12 +10,13 @@ use crate::delivery::Subscription;
 pub(super) enum Reader {
     Queue(Arc<Subscription>),
     Stream(Arc<OpenStream>),
-    /// One of a subscription's closed digests. It only ever reads behind the router.
+    /// A closed digest that is finding its events in the log. It reads only through shared
+    /// scans, never from the router.
     Digest(Arc<Subscription>),
 }
 
-/// A subscription's key, a stream's number below zero, or for a digest the key counted down from the top.
-/// An enum would take 8 bytes more in each entry of the index.
+/// Identifies a reader. For a queue it is the subscription's key, for a stream the negated stream number, and for a
+/// digest `i64::MAX` minus the key. An enum would take 8 bytes more in each entry of the index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct ReaderId(i64);
 
@@ -40,10 +41,13 @@ impl Reader {
         }
     }
 
-    /// A lane of `principal` for the type `t`, whose arguments `a` and `b` are equalities, `has` is a
-    /// `contains` on `/text`, `starts` a `prefix` on it, and `not` a `not` on `/a`. `like` and `mentions`
-    /// are an equality and a `contains` on `/text` that ignore case. `min` and `under` are a `gte` and
-    /// an `lt` on `/b`.
+    /// Returns a queue's reader for `principal` and the event type `t`, which takes these arguments:
+    ///
+    /// - `a` and `b`: equalities on the fields of the same names
+    /// - `has` and `starts`: a `contains` and a `prefix` on `/text`
+    /// - `like` and `mentions`: an equality and a `contains` on `/text` that ignore case
+    /// - `not`: a `not` on `/a`
+    /// - `min` and `under`: a `gte` and an `lt` on `/b`
     #[cfg(test)]
     pub(super) fn example(key: i64, principal: &str, arguments: &serde_json::Value) -> Self {
         use std::sync::LazyLock;

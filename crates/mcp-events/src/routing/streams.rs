@@ -1,5 +1,5 @@
-//! A stream, as routing sees it. It is told which positions matched, and fetches each event only when its
-//! client is ready for it. So one that stalls holds positions, and no events.
+//! Routing's side of a stream. A stream is told which positions matched, and fetches each event only when its client is
+//! ready for it. So a stalled stream holds only positions, and no events.
 
 use std::sync::Arc;
 
@@ -10,17 +10,17 @@ use crate::access::Selection;
 use crate::delivery::{Found, Matches, Unread};
 use crate::protocol::{Error, Position};
 
-/// A stream under one selection. A reload gives its feed a new one of these.
+/// A stream with its current selection. A reload makes a new `OpenStream` for the same feed.
 #[derive(Debug)]
 pub(crate) struct OpenStream {
     pub(crate) selection: Selection,
     pub(super) feed: Arc<Feed>,
 }
 
-/// Where routing leaves what a stream is to know.
+/// The state that routing shares with a stream: its matches, any gap, and whether it has ended.
 #[derive(Debug)]
 pub(crate) struct Feed {
-    /// From 1.
+    /// Identifies the stream on this node. Numbers start at 1.
     pub(super) number: i64,
     /// The stream covers the positions after this one.
     start: Position,
@@ -39,10 +39,10 @@ struct State {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) enum StreamState {
-    /// Its feed is held by this, and this by its feed, until the stream is closed.
+    /// The `OpenStream` and its feed refer to each other. Closing or ending the stream breaks that cycle.
     Open(Arc<OpenStream>),
     Ended(Error),
-    /// The server has closed it, as a shutdown would, so that its client opens it again.
+    /// The server has closed the stream without an error, as a shutdown would, so that the client opens it again.
     #[default]
     Closed,
 }
@@ -58,7 +58,7 @@ enum ReadState {
 /// What a stream is to do next.
 #[derive(Debug)]
 pub(crate) enum Next {
-    /// Send this event, if it is visible, and then [`pass`](Feed::pass) it.
+    /// Send this event if it is visible, and then call [`pass`](Feed::pass) to move past it.
     Event(Position),
     /// Say that events were lost, and that the stream goes on after this position.
     Gap(Position),
@@ -107,17 +107,19 @@ impl Feed {
         }
     }
 
-    /// Retention has removed the log through this position.
+    /// Drops the positions through `trimmed`, which retention has removed, and records a gap if a match
+    /// may have been among them.
     pub(crate) fn overtaken(&self, trimmed: Position) {
         self.state.lock().drop_through(trimmed);
     }
 
-    /// It may be cancelled.
+    /// Waits until the feed may have changed. It is safe to cancel.
     pub(crate) async fn changed(&self) {
         self.wake.notified().await;
     }
 
-    /// Everything through this position has been sent or passed over. `routed` must have been read first.
+    /// Returns the position through which every event has been sent or skipped, or `None` if a gap has yet to be
+    /// reported. The caller must read `routed` before this call, so that every match through it is already here.
     pub(super) fn reached(&self, routed: Position) -> Option<Position> {
         let state = self.state.lock();
         state.gap.is_none().then(|| {
@@ -134,7 +136,8 @@ impl Feed {
         self.notify();
     }
 
-    /// True if the event will be wanted soon. [`notify`](Self::notify) follows, once it is cached.
+    /// Adds the router's next match. Returns true if the event will be needed soon, and so is worth caching. The router
+    /// calls [`notify`](Self::notify) afterwards, once it has cached the event.
     pub(super) fn offer(&self, position: Position) -> bool {
         position > self.start && self.state.lock().matches.offer(position)
     }
@@ -148,7 +151,7 @@ impl Feed {
         self.notify();
     }
 
-    /// True if it was aside, and so must be put back in the index.
+    /// Stops throttling the stream. Returns true if it was throttled, and so must be put back in the index.
     pub(super) fn rejoin(&self, routed: Position) -> bool {
         let matches = &mut self.state.lock().matches;
         let was_aside = matches.is_aside();
@@ -156,7 +159,7 @@ impl Feed {
         was_aside
     }
 
-    /// The stretch of the log that it wants read now.
+    /// Returns the range of the log to read now, if any. No other read begins until this read ends.
     pub(super) fn begin_read(&self) -> Option<Unread> {
         let mut state = self.state.lock();
         let unread = state
@@ -167,7 +170,8 @@ impl Feed {
         Some(unread)
     }
 
-    /// Takes what one page held for a read by `reader` that goes `through` a position. True if it is to go on.
+    /// Adds the matches that a read found in one page. `reader` made the request, for a range that ends at `through`.
+    /// Returns true if the read should continue with the next page.
     pub(super) fn catch_up(
         &self,
         reader: &Arc<OpenStream>,
@@ -178,7 +182,8 @@ impl Feed {
         let is_current =
             matches!(&state.stream_state, StreamState::Open(open) if Arc::ptr_eq(open, reader));
         if is_current {
-            // What is queued already is checked when it is fetched, so that the gap comes in its place.
+            // Record a gap here only if retention cut into the unread range. Positions that are already queued are
+            // checked when they are fetched, so that the client is told of the gap at the right point.
             if state
                 .matches
                 .wanted_read()

@@ -1,20 +1,21 @@
 //! Filters on numbers, in the form by which they are indexed.
 //!
-//! Each is turned into "at least so much", in doubles. Rounding keeps the order, so it can only add a candidate.
+//! Each filter is turned into a lower bound, "at least x", where x is an `f64`. Rounding to `f64` preserves order, so
+//! it can add a candidate but never lose a match.
 
 use serde_json::Value;
 
 use crate::catalog::{Conditions, Field};
 
-/// A numeric field, read so that more of it meets more filters.
+/// A numeric field with a direction, chosen so that a higher value on the axis meets more filters.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Axis {
     field: Field,
-    /// Its filters set upper limits, so its numbers count with their signs turned.
+    /// Whether the filters are upper limits. If so, numbers are negated, which turns the filters into lower bounds.
     is_downward: bool,
 }
 
-/// A number on an axis. It has the order of the doubles.
+/// A number on an axis, encoded as an integer that sorts in the same order as the `f64`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Threshold(i64);
 
@@ -22,7 +23,7 @@ impl Threshold {
     pub(super) const MIN: Self = Self(i64::MIN);
     pub(super) const MAX: Self = Self(i64::MAX);
 
-    /// A double's bits are its sign and then its size.
+    /// Encodes a number. An `f64`'s bits are a sign and then a magnitude, and magnitudes sort as integers do.
     fn of(number: f64) -> Self {
         let size = number.abs().to_bits() as i64;
         Self(if number < 0.0 { -size } else { size })
@@ -30,7 +31,7 @@ impl Threshold {
 }
 
 impl Axis {
-    /// The first filter on a number, with the least that an event must reach to meet it.
+    /// Returns the axis of the first numeric filter, and the lowest value on it with which an event could match.
     pub(super) fn of(conditions: &Conditions) -> Option<(Self, Threshold)> {
         let (field, comparison, limits) = conditions.limits().next()?;
         let axis = Self {
@@ -41,7 +42,7 @@ impl Axis {
         Some((axis, least))
     }
 
-    /// How far a payload reaches. `None` if it has no number there.
+    /// Returns the payload's highest value on this axis, or `None` if the field holds no number.
     pub(super) fn reach(&self, payload: &Value) -> Option<Threshold> {
         self.thresholds(&self.field.values(payload)).max()
     }

@@ -1,4 +1,4 @@
-//! What a digest says of its events, in bounded memory however many there are. No IO.
+//! Counts a digest's events and chooses which of them to list, in bounded memory however many there are. No IO.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use crate::store::Digest;
 use crate::time::WallTime;
 use crate::webhook::MAX_BODY;
 
-/// The bytes for listed events. The rest of a webhook takes under 500, with the longest name.
+/// The bytes available for listed events. The rest of a webhook's body takes under 500, even with the longest name.
 const ROOM: usize = MAX_BODY - 512;
 /// The keys and punctuation around each listed event, with its comma.
 const FRAME: usize = r#"{"eventId":"","timestamp":"","data":},"#.len();
@@ -25,7 +25,7 @@ pub(crate) struct Tally {
     count: usize,
     from: WallTime,
     to: WallTime,
-    /// Oldest first.
+    /// The events that the digest will list, oldest first.
     listed: VecDeque<Sighting>,
     is_truncated: bool,
 }
@@ -35,9 +35,10 @@ pub(crate) struct Tally {
 pub(super) struct Sighting {
     pub(super) position: Position,
     stored_at: WallTime,
-    /// Its bytes in the list.
+    /// The bytes that the event takes in the digest's list.
     size: usize,
-    /// A hash of its `latest_by` fields. `None` if it has none of them, and so replaces no other event.
+    /// A hash of the event's `latest_by` fields. The event replaces any listed event with the same hash. `None` if it
+    /// has none of those fields, and so replaces no other event.
     subject: Option<String>,
 }
 
@@ -68,7 +69,7 @@ impl Tally {
         }
     }
 
-    /// Takes the next event that the reader may see.
+    /// Counts and lists the next event that the subscriber may see. If the list is full, its oldest event is dropped.
     pub(super) fn add(&mut self, sighting: Sighting) {
         if self.count == 0 {
             self.from = sighting.stored_at;
@@ -85,7 +86,7 @@ impl Tally {
         }
     }
 
-    /// Counts events that are neither the first nor among the newest.
+    /// Adds to the count the events that were not read, because they are neither the first nor among the newest.
     pub(super) fn add_unlisted(&mut self, count: usize) {
         self.count += count;
     }
@@ -96,7 +97,7 @@ impl Tally {
         }
     }
 
-    /// Leaves out what a webhook has no room for. The newest events get the room first.
+    /// Drops the listed events that do not fit in a webhook's body. The newest events get the room first.
     pub(super) fn fit(&mut self) {
         let mut room = ROOM;
         for sighting in std::mem::take(&mut self.listed).into_iter().rev() {
@@ -117,12 +118,12 @@ impl Tally {
         self.listed.iter().map(|it| it.position).collect()
     }
 
-    /// About the size of its webhook.
+    /// Returns the approximate size of the digest's webhook body, in bytes.
     pub(in crate::delivery) fn size(&self) -> usize {
         self.listed.iter().map(|it| it.size).sum()
     }
 
-    /// The digest as an event. `entries` are those of the listed events, from [`entry`].
+    /// Returns the digest as an event. `entries` are the listed events, each formatted by [`entry`].
     pub(super) fn event(&self, entries: &[String]) -> Event {
         let Digest {
             id,
@@ -151,7 +152,7 @@ impl Tally {
     }
 }
 
-/// An event as a digest lists it. Its `data` stays the publisher's own bytes.
+/// Formats an event for a digest's list. Its `data` is copied as the publisher sent it.
 pub(super) fn entry(event: &Event) -> String {
     let Event {
         id,
@@ -171,7 +172,7 @@ mod tests {
     use crate::protocol::CURSOR_LENGTH;
     use crate::{Access, Catalog, EventType};
 
-    /// The webhook of a digest of these payloads, under the longest name that it can have.
+    /// Returns the webhook body for a digest of these payloads, whose event type has the longest possible name.
     fn webhook(payloads: impl IntoIterator<Item = Value>, latest_by: &[String]) -> String {
         let name = "n".repeat(121);
         let catalog = Catalog::new([EventType::new(&name, Access::Authenticated).digest(true)]);
@@ -196,7 +197,7 @@ mod tests {
         tally.event(&entries).webhook_body(Some(&cursor))
     }
 
-    /// The count, the listed events' positions, and whether it is truncated.
+    /// Returns a digest's count, the positions of its listed events, and whether it is truncated.
     fn summary(webhook: &str) -> (u64, Vec<i64>, bool) {
         let data = &json::parse(webhook)["data"];
         let position = |event: &Value| event["eventId"].as_str().unwrap()[4..].parse().unwrap();

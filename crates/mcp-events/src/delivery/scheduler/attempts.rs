@@ -1,4 +1,4 @@
-//! An attempt as the scheduler sees it: from its ticket to its outcome.
+//! The scheduler's side of an attempt: it hands out a ticket, and later takes the ticket back with the outcome.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,25 +14,27 @@ use crate::protocol::Position;
 use crate::store::{Key, MissKind, MissedDelivery};
 use crate::time::Now;
 
-/// One attempt to make. It must come back to [`Scheduler::settle`].
+/// The right to make one attempt. Every ticket must be returned to [`Scheduler::settle`].
 #[derive(Debug)]
 pub(crate) struct Ticket {
     pub(crate) subscription: Arc<Subscription>,
     pub(crate) picked: PickedDelivery,
     pub(crate) watermark: Position,
-    /// False if the match was made under other filters or access rules, or may have been.
+    /// Whether the event is known to match the current selection. False if it may have been matched under earlier
+    /// filters or access rules, so that it must be checked again.
     pub(crate) is_matched: bool,
-    /// False if nothing could be sent to the subscription when the ticket was made.
+    /// Whether the subscription could be sent to when the ticket was made. See [`Scheduler::live`].
     pub(crate) is_live: bool,
-    /// If the delivery is a digest. The turn's position is then its last.
+    /// Set if the delivery is a digest. `picked.position` is then the last position of the digest's range.
     pub(crate) digest: Option<DigestTicket>,
-    /// `None` once it has been given back.
+    /// `None` once [`Scheduler::wait_for_hook`] has released the slot.
     slot: Option<Slot>,
     queue: QueueId,
 }
 
 impl Ticket {
-    /// If not, [`Scheduler::connected`] changes nothing, and says what [`Scheduler::live`] does.
+    /// Whether the ticket's slot counts against a limit on attempts that are connecting. If it does not,
+    /// [`Scheduler::connected`] changes nothing, and the cheaper [`Scheduler::live`] gives the same answer.
     pub(crate) fn limits_connecting(&self) -> bool {
         self.slot.as_ref().is_some_and(Slot::limits_connecting)
     }
@@ -40,14 +42,15 @@ impl Ticket {
 
 #[derive(Debug)]
 pub(crate) struct DigestTicket {
-    /// If the lane remembers them.
+    /// The positions of the digest's events, if the queue remembers them. Otherwise the sender reads the log.
     pub(crate) matches: Option<Arc<[Position]>>,
-    /// The sender leaves it here, and gets it back with the ticket that follows [`Attempted::Cleared`].
+    /// The digest's counted events. The sender stores the tally here before it reports [`Attempted::Cleared`], and gets
+    /// it back in the next ticket.
     pub(crate) tally: Option<Arc<Tally>>,
 }
 
 impl Scheduler {
-    /// The next attempt that may start.
+    /// Returns the next attempt that may start, if there is one.
     pub(crate) fn next_ticket(&mut self, now: Now) -> Option<Ticket> {
         while let Some(key) = self.queues.pop_due(now.steady) {
             self.wake(key, now);
@@ -62,14 +65,14 @@ impl Scheduler {
         }
     }
 
-    /// Counts the size of a ticket's event against the slots. Call it once.
+    /// Counts the size of a ticket's event against the slots. Call it at most once for each ticket.
     pub(crate) fn weigh(&mut self, ticket: &mut Ticket, bytes: usize) {
         if let Some(slot) = &mut ticket.slot {
             self.slots.weigh(slot, bytes);
         }
     }
 
-    /// The attempt has a connection. True if it may still be sent.
+    /// Records that the attempt has a connection. Returns true if the request may still be sent.
     pub(crate) fn connected(&mut self, ticket: &Ticket, now: Now) -> bool {
         if let Some(slot) = &ticket.slot {
             self.slots.connected(slot);
@@ -77,7 +80,8 @@ impl Scheduler {
         self.live(ticket.queue.key, now).is_some()
     }
 
-    /// Frees a ticket's slot while the hook is asked. Nothing may be sent under that ticket afterwards.
+    /// Frees a ticket's slot while the hook is asked or a digest is counted. Nothing may be sent
+    /// under that ticket afterwards.
     pub(crate) fn wait_for_hook(&mut self, ticket: &mut Ticket, now: Now) {
         let Some(slot) = ticket.slot.take() else {
             return;
@@ -90,7 +94,8 @@ impl Scheduler {
         self.wake(ticket.queue.key, now);
     }
 
-    /// `None` if the subscription ended meanwhile.
+    /// Records an attempt's outcome, frees its slot, and returns what becomes of the delivery. `None` if the
+    /// subscription ended or left this node during the attempt.
     pub(crate) fn settle(&mut self, ticket: Ticket, outcome: &Attempted, now: Now) -> Option<Fate> {
         let Ticket {
             picked,
@@ -150,7 +155,8 @@ impl Scheduler {
         Some(fate)
     }
 
-    /// Gives the slot back if the lane has closed, or now wants another class.
+    /// Uses a granted slot to start a queue's next attempt. Releases the slot and returns `None` if the queue has
+    /// closed, or no longer wants a slot of this class.
     fn start(&mut self, slot: Slot, key: Key, now: Now) -> Option<Ticket> {
         let open = self.queues.called(key, slot.class);
         let open = open.filter(|open| open.queue.wanted_attempt(now.steady) == Some(slot.class));

@@ -1,7 +1,8 @@
-//! The deliveries that a lane has yet to settle, in bounded memory.
+//! The deliveries that a subscription's queue has yet to settle, in bounded memory.
 //!
-//! Untried ones past the bound wait in the log. Retries past the bound wait in the store, on the lane's
-//! shelf. So however many events keep failing, there is room to begin a new one.
+//! Untried deliveries that do not fit stay in the log, and are read again later. Retries that do not fit are spilled:
+//! they move to the store, and are reloaded when they are nearly due. So however many events keep failing, there is
+//! room to begin a new delivery.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
@@ -11,43 +12,48 @@ use crate::protocol::Position;
 use crate::store::{QueueRecord, Retry, Spill, SpillPage};
 use crate::time::{Now, WallTime};
 
-/// Retries that stay in memory, and so in each checkpoint's record, however far off they are.
+/// How many retries stay in memory, and so in the queue's saved record, no matter when they are due.
 const KEPT: usize = 256;
-/// Retries that stay in memory if they are due soon. It is also the most that one read of the shelf brings
-/// back, which at five reads a second is more than one callback takes.
+/// How many retries stay in memory if they are due within [`SOON`]. It is also the most spilled retries that one read
+/// reloads. At five reads a second, that is more than one callback can take.
 const KEPT_IF_SOON: usize = 1024;
-/// Several times the interval between checkpoints, which is when the shelf is read.
+/// A spilled retry is reloaded once it is due within this time. Spilled retries are read only after a checkpoint, so
+/// this is several times the interval between checkpoints.
 const SOON: Duration = Duration::from_secs(1);
-/// Only checkpoints move retries to the shelf. This bounds memory while the store takes none.
+/// No new delivery begins while `begun` holds this many. Only checkpoints spill retries, so this is what bounds memory
+/// while checkpoints are failing.
 const MAX_BEGUN: usize = 8192;
-/// Deliveries begun out of order that are remembered.
+/// The most positions in `ahead`. At this limit, no more deliveries begin out of order.
 const MAX_AHEAD: usize = 1024;
 
 #[derive(Debug, Default)]
 pub(super) struct Backlog {
     pub(super) untried: Matches,
-    /// Deliveries that have been tried or are being tried, less those on the shelf.
+    /// Unsettled deliveries that have been tried or are being tried, except for spilled retries.
     begun: BTreeMap<Position, Begun>,
-    /// Those of `begun` that wait, by when they are due.
+    /// The deliveries in `begun` that wait for a retry, ordered by when they are due.
     retries: BTreeSet<(Instant, Position)>,
-    /// Those of `begun` that the hook has allowed, each with when it did. They wait only for a slot.
+    /// The deliveries in `begun` that wait only for a slot, each with the time at which the hook allowed it
+    /// or its digest was counted.
     cleared: VecDeque<(Position, Instant)>,
-    /// Positions that were begun while earlier ones were untried. A read of the log must pass over them.
+    /// Positions that were begun while earlier positions were still untried. A read of the log must skip them, or they
+    /// would be delivered twice.
     ahead: BTreeSet<Position>,
-    /// With the deadline for its first retry.
+    /// A summary of the spilled retries, if there are any, and when the earliest of them is due.
     spill: Option<(Spill, Instant)>,
-    /// Retention has removed part of the shelf, so what is known of the rest is only a bound.
+    /// Whether `spill` may be inexact, because retention removed some spilled retries or a checkpoint failed. The next
+    /// read of the spilled retries corrects it.
     is_spill_stale: bool,
 }
 
 #[derive(Debug, Default)]
 struct Begun {
     attempts: u32,
-    /// `None` unless it is among the retries.
+    /// When the retry is due. `None` unless the delivery is in `retries`.
     due: Option<Instant>,
 }
 
-/// Where a lane's next delivery comes from.
+/// Where a queue's next delivery comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Pick {
     Cleared,
@@ -56,18 +62,18 @@ pub(super) enum Pick {
     Newest,
 }
 
-/// A delivery that has been put in flight.
+/// A delivery that has been picked for an attempt.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct PickedDelivery {
     pub(crate) position: Position,
     /// Attempts made before this one.
     pub(crate) spent: u32,
-    /// When the hook allowed it, if it has been asked for this attempt.
+    /// When the hook allowed the delivery or its digest was counted, if that has already happened for this attempt.
     pub(crate) cleared_at: Option<Instant>,
 }
 
 impl Backlog {
-    /// `clock` is the moment that the record's waits count from, and `longest` is the longest wait.
+    /// Rebuilds a backlog from its saved record. The retries' waits count from `clock`, and are capped at `longest`.
     pub(super) fn restore(
         record: &QueueRecord,
         routed: Position,
@@ -92,7 +98,7 @@ impl Backlog {
         backlog
     }
 
-    /// Its part of a lane's record. A delivery in flight is due at once.
+    /// Returns a queue record with the backlog's fields filled in. An in-flight attempt is saved as due at once.
     pub(super) fn record(&self, routed: Position, clock: Now) -> QueueRecord {
         let retry = |(&position, begun): (&Position, &Begun)| Retry {
             position,
@@ -109,7 +115,7 @@ impl Backlog {
         }
     }
 
-    /// The position up to which everything is settled, unless nothing at all is unsettled.
+    /// Returns the position through which every delivery is settled, or `None` if nothing is unsettled.
     pub(super) fn watermark(&self) -> Option<Position> {
         let begun = self
             .begun
@@ -166,7 +172,7 @@ impl Backlog {
         })
     }
 
-    /// Takes a delivery that may not be tried until it is given to [`retry`](Self::retry).
+    /// Adds a delivery that counts as unsettled, but is not tried until it is passed to [`retry`](Self::retry).
     pub(super) fn hold(&mut self, position: Position) {
         self.begun.insert(position, Begun::default());
     }
@@ -190,7 +196,8 @@ impl Backlog {
         self.begun.remove(&position);
     }
 
-    /// Begins a delivery that was given up afresh. False if it is waiting already, or there is no room.
+    /// Schedules a delivery that was given up, with its count of attempts reset. Returns false if the delivery is
+    /// already waiting, or there is no room.
     pub(super) fn resend(&mut self, position: Position, due: Instant) -> bool {
         let is_untried = self
             .untried
@@ -221,7 +228,8 @@ impl Backlog {
         self.forget_passed();
     }
 
-    /// Forgets what retention has removed, bar attempts in flight. True if anything may have been lost.
+    /// Drops the positions through `trimmed`, which retention has removed. Deliveries that are in flight or cleared
+    /// stay. Returns true if an undelivered event may have been dropped.
     pub(super) fn drop_through(&mut self, trimmed: Position) -> bool {
         let mut lost = self.untried.drop_through(trimmed);
         for (position, begun) in self
@@ -245,7 +253,7 @@ impl Backlog {
         lost
     }
 
-    /// Moves the retries that are past the bound to the shelf, and returns them for the store.
+    /// Removes the retries that do not fit in memory, latest due first, and returns them for a checkpoint to store.
     pub(super) fn spill_retries(&mut self, clock: Now) -> Vec<Retry> {
         let mut spilled = Vec::new();
         while let Some(&(due, position)) = self.retries.last() {
@@ -283,8 +291,8 @@ impl Backlog {
         spilled
     }
 
-    /// How many retries to bring back from the shelf now, and the latest time at which they may be due.
-    /// With none wanted, the read only finds out what is left.
+    /// Returns how many spilled retries to reload now, and the time by which they must be due. `None` if no read is
+    /// needed. A count of 0 asks for a read that only corrects a stale `spill`.
     pub(super) fn wanted_from_spill(&self, now: Now) -> Option<(usize, WallTime)> {
         let (spill, deadline) = self.spill?;
         let soon = now + SOON;
@@ -295,13 +303,14 @@ impl Backlog {
                 .is_none_or(|&(due, _)| due > soon.steady)
         };
         if deadline <= soon.steady && is_running_low() {
-            // If the clock has been set back, the stored times are all further off than their deadlines.
+            // If the wall clock has been set back, the stored due times look further off than they are. So the query
+            // always reaches past the earliest of them.
             return Some((KEPT_IF_SOON, soon.wall.max(spill.next_due + SOON)));
         }
         self.is_spill_stale.then_some((0, now.wall))
     }
 
-    /// Takes retries back from the shelf. `longest` is the longest that any of them can still have to wait.
+    /// Takes spilled retries back into memory. `longest` caps the wait for the retries that remain in the store.
     pub(super) fn reload_spilled(&mut self, page: &SpillPage, longest: Duration, now: Now) {
         self.take_back(&page.retries, SOON, now);
         self.spill = page
@@ -310,7 +319,7 @@ impl Backlog {
         self.is_spill_stale = false;
     }
 
-    /// Takes back retries that a failed checkpoint may not have put on the shelf.
+    /// Takes back into memory the retries that a failed checkpoint was to spill, since the store may not have them.
     pub(super) fn spilling_failed(&mut self, retries: &[Retry], longest: Duration, clock: Now) {
         self.take_back(retries, longest, clock);
         self.is_spill_stale = true;

@@ -1,7 +1,8 @@
-//! What the next checkpoint has to save, and what comes back from the shelves after it.
+//! Collects what the next checkpoint has to save, and reloads spilled retries after it is saved.
 //!
-//! A delivery moves between a lane, its shelf and an exception in one checkpoint, since one that is in none
-//! of them counts as delivered.
+//! An unsettled or missed delivery is stored in one of three places: its queue's record, the spilled retries, or the
+//! missed deliveries. A move between them must happen within one checkpoint, because a delivery that is in none of
+//! them counts as delivered.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +14,8 @@ use crate::protocol::Position;
 use crate::store::{Checkpoint, Digest, Key, MissedDelivery, Shard, SpillPage, SpillQuery};
 use crate::time::Now;
 
-/// Shelves that are read after one checkpoint. They take turns, and the next checkpoint waits for these.
+/// The most queues whose spilled retries are read after one checkpoint. The next checkpoint waits for these reads,
+/// so the queues take turns.
 const SPILLS_READ: usize = 32;
 
 #[derive(Default)]
@@ -21,14 +23,15 @@ pub(super) struct Unsaved {
     pub(super) missed: Vec<MissedDelivery>,
     pub(super) digests: Vec<(Key, Digest)>,
     resent: HashSet<(Key, Position)>,
-    /// Retries that are back in memory, and still have a row on their shelf.
+    /// Spilled retries that are back in memory, and whose rows the next checkpoint deletes from the store.
     reloaded: Vec<(Key, Position)>,
-    /// The router's, as the store has them.
+    /// The router's position in each shard, as of the last checkpoint.
     saved_positions: Vec<(Shard, Position)>,
 }
 
 impl Unsaved {
-    /// A shard that is taken again starts from the store, so what was unsaved of it must not be saved then.
+    /// Drops the unsaved changes of shards that this node no longer holds. If the node takes such a shard again, it
+    /// starts from what the store has, and these stale changes must not be saved over that.
     pub(super) fn forget_unheld(&mut self, shards: &Shards) {
         let is_held = |key| shards.position(key).is_some();
         self.missed.retain(|miss| is_held(miss.key));
@@ -38,7 +41,7 @@ impl Unsaved {
     }
 }
 
-/// The lanes that may have a shelf, in a ring.
+/// The queues that may have spilled retries. They are read round robin, starting after `last_read`.
 #[derive(Default)]
 pub(super) struct Spills {
     keys: BTreeSet<Key>,
@@ -46,7 +49,8 @@ pub(super) struct Spills {
 }
 
 impl Scheduler {
-    /// What has changed since the last checkpoint, if anything. Lanes that have gone quiet close here.
+    /// Returns what has changed since the last checkpoint, or `None` if nothing has. It also closes the digests that
+    /// are due, and the queues that have become idle.
     pub(crate) fn checkpoint(&mut self, now: Now) -> Option<Checkpoint> {
         self.close_digests(now);
         let mut checkpoint = Checkpoint {
@@ -80,7 +84,8 @@ impl Scheduler {
         (has_moved || !is_quiet).then_some(checkpoint)
     }
 
-    /// Takes back a checkpoint that the store may not have saved, so that the next one covers it.
+    /// Marks a failed checkpoint's contents as unsaved again, so that the next checkpoint includes them. The store may
+    /// or may not have saved the failed one.
     pub(crate) fn checkpoint_failed(&mut self, checkpoint: &Checkpoint, now: Now) {
         let Unsaved {
             missed,
@@ -127,7 +132,8 @@ impl Scheduler {
         self.queues.has_changed(key)
     }
 
-    /// The shelves to read. Ask only after a checkpoint was saved, and answer before the next is taken.
+    /// Returns the queries for spilled retries to run now. Call it only after a checkpoint was saved, and pass the
+    /// results to [`reload_spilled`](Self::reload_spilled) before the next checkpoint is taken.
     pub(crate) fn wanted_from_spills(&mut self, now: Now) -> Vec<(QueueId, SpillQuery)> {
         let Spills { keys, last_read } = &mut self.spills;
         keys.retain(|&key| {
@@ -173,7 +179,8 @@ impl Scheduler {
         self.wake(id.key, now);
     }
 
-    /// Takes up deliveries that were given up, as far as their lanes are here and have room. Returns how many.
+    /// Schedules given-up deliveries again, and returns how many it scheduled. It skips a delivery that is already
+    /// waiting, whose subscription is not on this node, or whose queue has no room.
     pub(crate) fn resend(&mut self, deliveries: &[(Key, Position)], now: Now) -> usize {
         let mut taken = HashSet::default();
         for &(key, position) in deliveries {
@@ -193,7 +200,7 @@ impl Scheduler {
         taken.len()
     }
 
-    /// Notes a lane that may have a shelf.
+    /// Notes that a queue may have spilled retries.
     pub(super) fn watch_spill(&mut self, key: Key) {
         self.spills.keys.insert(key);
     }

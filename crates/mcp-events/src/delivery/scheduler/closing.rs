@@ -1,4 +1,5 @@
-//! How a digest becomes a delivery. A checkpoint closes those that are due, and they may be sent once it is saved.
+//! How a digest becomes a delivery. A checkpoint closes the digests that are due, and they may be sent once
+//! that checkpoint is saved.
 
 use std::time::Instant;
 
@@ -8,11 +9,12 @@ use crate::protocol::Position;
 use crate::store::{Checkpoint, Digest};
 use crate::time::{Now, WallTime};
 
-/// Each is two rows in the checkpoint, which publishers wait behind. This is 5,000 a second.
+/// The most digests that one checkpoint closes, which comes to 5,000 a second. Each digest adds two rows to the
+/// checkpoint, and publishers wait while a checkpoint is written.
 const PER_CHECKPOINT: usize = 1000;
 
 impl Scheduler {
-    /// Lets the digests of a checkpoint go out.
+    /// Makes the digests that a checkpoint closed ready to send, now that the store has them.
     pub(crate) fn checkpoint_saved(&mut self, checkpoint: &Checkpoint, now: Now) {
         for (key, digest) in &checkpoint.digests {
             if let Some(open) = self.queues.get_mut(*key) {
@@ -22,7 +24,7 @@ impl Scheduler {
         }
     }
 
-    /// Has each digest find its events in the log again, since some may have been erased.
+    /// Makes every digest find and count its events in the log again, since some of them may have been erased.
     pub(crate) fn recount_digests(&mut self) {
         for digests in self
             .queues
@@ -44,7 +46,7 @@ impl Scheduler {
             };
             if let Some(first) = queue.close_digest(through, now.steady) {
                 let digest = Digest {
-                    // Time comes first so that the store's index grows at one end.
+                    // The id starts with the time, so that new rows go at the end of the store's index.
                     id: format!(
                         "dig_{:012x}{:020x}",
                         now.wall.0,
@@ -62,9 +64,10 @@ impl Scheduler {
     }
 }
 
-/// These do nothing for a lane of single events.
+/// A queue's methods for digests. They do nothing if the subscription is to single events.
 impl Queue {
-    /// Moves its untried matches into the open digest. The first of them was stored at `stored_at`.
+    /// Moves the queue's untried matches into the open digest, and opens a digest if needed. `stored_at` is when the
+    /// first of those events was stored.
     pub(super) fn gather(&mut self, routed: Position, stored_at: WallTime, now: Now) {
         let (Some(digests), untried) = (&mut self.digests, &mut self.backlog.untried) else {
             return;
@@ -72,14 +75,16 @@ impl Queue {
         while let Some(position) = untried.pop_oldest() {
             digests.add(position, stored_at, now);
         }
-        // Whatever else has been routed belongs to that digest too, so it need not be read now.
+        // Any match in the unread range belongs to the open digest too, so the range need not be read now. The digest
+        // finds its events in the log when it is sent.
         if digests.is_open() && untried.is_behind() {
             digests.forget_matches();
             untried.drop_through(routed);
         }
     }
 
-    /// A digest goes on collecting until it could be sent.
+    /// Returns when the open digest may close. A digest keeps collecting events until it could be sent, so this is
+    /// `None` while the queue is suspended or has an attempt under way.
     pub(super) fn closing_time(&self) -> Option<Instant> {
         let due = self.digests.as_ref()?.closing_time()?;
         if self.endpoint_health.is_suspended() || self.in_flight.under_way() > 0 {
@@ -88,14 +93,15 @@ impl Queue {
         self.concurrency.not_before(false).max(Some(due))
     }
 
-    /// True once for each time that its digest falls due.
+    /// Returns true if the queue should now be added to the scheduler's `closing` list. That happens once each time
+    /// that its digest falls due.
     pub(super) fn joins_closing_line(&mut self, now: Instant) -> bool {
         let may_close = self.may_close(now);
         let digests = self.digests.as_mut().filter(|_| may_close);
         digests.is_some_and(|digests| !std::mem::replace(&mut digests.is_in_line, true))
     }
 
-    /// Returns the digest's first position, if it is still due.
+    /// Closes the open digest at `through` if it is still due, and returns its first position.
     fn close_digest(&mut self, through: Position, now: Instant) -> Option<Position> {
         let may_close = self.may_close(now);
         let digests = self.digests.as_mut()?;

@@ -1,25 +1,27 @@
-//! How hard one callback is pressed: how many attempts at once, and how long to hold off after failures.
+//! The concurrency window of one subscription's queue: how many attempts may be in flight at once, and how long
+//! to back off after failures.
 
 use std::time::{Duration, Instant};
 
 use super::policy::{Fault, Policy};
 
-/// Attempts at once. It starts with room for a slow event beside quick ones, and grows with each success
-/// to what keeps a 50 ms receiver above 1,000 deliveries a second.
+/// The window is how many attempts may be in flight at once. It starts with room for a slow event beside quick ones. It
+/// grows with each success up to [`MAX_WINDOW`], which keeps a 50 ms receiver above 1,000 deliveries a second.
 const FIRST_WINDOW: usize = 4;
 const MAX_WINDOW: usize = 64;
-/// What a success adds to the window until an attempt fails. A lane that opens on a backlog has all of it after
-/// two round trips, even if a crowd leaves it one slot for the first. After a failure, a success adds one.
+/// How much each success adds to the window, until an attempt fails. After that, each success adds one. A
+/// queue that opens with a backlog reaches the full window in two round trips, even if a burst leaves it
+/// only one slot for the first.
 const FIRST_GROWTH: usize = 7;
-/// After this many failures in a row, the lane sends only spaced probes.
+/// After this many failures in a row, the queue sends only probes: single attempts, with a backoff between them.
 const RUN_BEFORE_PROBES: usize = FIRST_WINDOW;
-/// After this many events are rejected in a row, it is no longer believed that the events are at fault.
+/// After this many different events are rejected in a row, further rejections count as the callback's failures.
 const MAX_REJECTIONS: u32 = 1000;
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const MAX_BACKOFF: Duration = Duration::from_secs(60);
-/// How long a new event waits behind a failure that may have been about another event.
+/// During a backoff, the longest that a new event waits after a failure that may have been specific to another event.
 const NEW_EVENT_BACKOFF: Duration = Duration::from_secs(3);
-/// The hook may fail for one event alone, so only a run of postponements slows the lane.
+/// This many postponed attempts in a row pause the queue. Fewer do not, since the hook may fail for just one event.
 const RUN_OF_POSTPONEMENTS: u32 = 3;
 /// The wait after the hook or the store has failed.
 pub(super) const PAUSE: Duration = Duration::from_secs(1);
@@ -32,12 +34,12 @@ pub(super) struct ConcurrencyWindow {
     failures: usize,
     /// Failures in a row that the callback blamed on the event.
     rejections: u32,
-    /// Attempts in a row that the hook or the store put off.
+    /// Attempts in a row that were postponed, usually because the hook or the store failed.
     postponements: u32,
     backoff: Option<Backoff>,
     /// The end of the callback's `Retry-After`.
     asked_until: Option<Instant>,
-    /// The end of a pause for the hook or the store.
+    /// The end of a pause that follows a failure of the hook or the store.
     paused_until: Option<Instant>,
 }
 
@@ -45,9 +47,10 @@ pub(super) struct ConcurrencyWindow {
 struct Backoff {
     /// Probes that have been sent.
     probes: u32,
-    /// `None` while a probe is out.
+    /// When the next probe may start. `None` from the start of a probe until it fails.
     next_probe: Option<Instant>,
-    /// When a new event may be tried ahead of that, if the latest failure left the event in doubt.
+    /// When a new event may be tried without waiting for `next_probe`. `None` if the latest failure was clearly the
+    /// callback's fault, since a new event would then fail too.
     next_for_new_event: Option<Instant>,
 }
 
@@ -65,7 +68,8 @@ impl ConcurrencyWindow {
         }
     }
 
-    /// A lane that was failing begins with a single attempt.
+    /// Returns the window of a queue restored from the store. If its callback was failing, it allows only one attempt
+    /// at first, and one more failure starts the backoff.
     pub(super) fn restored(was_failing: bool, asked_until: Option<Instant>) -> Self {
         Self {
             has_failed: was_failing,
@@ -113,7 +117,8 @@ impl ConcurrencyWindow {
         self.asked_until
     }
 
-    /// Notes that an attempt begins. True if it is ahead of the next probe, and so is for a new event.
+    /// Records that an attempt begins. Returns true if it begins before the next probe is due, which only an
+    /// attempt for a new event may do.
     pub(super) fn begin(&mut self, now: Instant) -> bool {
         let Some(backoff) = &mut self.backoff else {
             return false;
@@ -130,7 +135,7 @@ impl ConcurrencyWindow {
         self.forgive();
     }
 
-    /// Forgets the run of failures. What the callback asked for with `Retry-After` still holds.
+    /// Forgets the run of failures. A wait that the callback asked for with `Retry-After` still applies.
     pub(super) fn forgive(&mut self) {
         self.failures = 0;
         self.rejections = 0;
@@ -165,7 +170,7 @@ impl ConcurrencyWindow {
             next_probe: None,
             next_for_new_event: None,
         });
-        // An operator who chose short waits between attempts does not expect longer ones between probes.
+        // If the operator configured short waits between retries, the waits between probes are no longer than those.
         let longest = MAX_BACKOFF.min(policy.longest_retry());
         let wait = FIRST_BACKOFF
             .saturating_mul(2_u32.saturating_pow(backoff.probes))
@@ -176,7 +181,7 @@ impl ConcurrencyWindow {
         backoff.next_for_new_event = (fault != Fault::Callback).then(|| now + NEW_EVENT_BACKOFF);
     }
 
-    /// The callback said `Retry-After`, which is about the callback and not the event.
+    /// Records the callback's `Retry-After`. It holds back the whole queue, and not only the event that failed.
     pub(super) fn asked_to_wait(&mut self, until: Instant) {
         self.asked_until = self.asked_until.max(Some(until));
     }
@@ -188,7 +193,7 @@ impl ConcurrencyWindow {
         }
     }
 
-    /// The hook gave an answer.
+    /// Ends the run of postponements, because an attempt reached a decision, such as an answer from the hook.
     pub(super) fn judged(&mut self) {
         self.postponements = 0;
     }

@@ -1,7 +1,8 @@
-//! The digests of one lane: when one opens, when it closes, and which are not settled.
+//! The digests of one subscription's queue: when a digest opens, when it closes, and which are unsettled.
 //!
-//! The first match opens a digest. When it closes it takes the whole log up to the router's position, so
-//! the events between change nothing that is saved. From then on the lane's backlog treats it as one delivery.
+//! The first match opens a digest. When the digest closes, it covers the log from that match to the router's
+//! position, so the matches in between change nothing that is saved. From then on, the queue's backlog treats
+//! the digest as one delivery.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,26 +15,27 @@ use crate::protocol::Position;
 use crate::store::{DigestsRecord, OpenDigest};
 use crate::time::{Now, WallTime};
 
-/// Matches that are remembered. A digest with more finds its events by reading the log.
+/// The most matching positions that a digest remembers. A larger digest finds its events by reading the log.
 const REMEMBERED: usize = 1024;
-/// With this many unsettled, the open one goes on collecting.
+/// While this many closed digests are unsettled, the open digest keeps collecting events and does not close.
 const MAX_UNSETTLED: usize = 256;
-/// While a callback is away, the interval doubles up to this. Its agent then comes back to a few digests.
+/// While a callback does not answer, the interval between digests doubles, up to this limit. So after an outage the
+/// subscriber gets a few large digests, and not many small ones.
 const LONGEST_STRETCH: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Debug)]
 pub(super) struct Digests {
     timing: Timing,
     open: Option<Open>,
-    /// The first position of each that has closed and is not settled, by its last.
+    /// The closed digests that are not yet settled. It maps each digest's last position to its first.
     unsettled: BTreeMap<Position, Position>,
     latest: Option<Latest>,
     rests_until: Option<Instant>,
-    /// How many have closed since the callback last answered one.
+    /// How many digests have closed since the callback last accepted or rejected one.
     unanswered: u32,
-    /// Of the one that has been counted, and waits for a slot.
+    /// The tally of the digest that has been counted and is waiting for a slot.
     pub(super) tally: Option<Arc<Tally>>,
-    /// Whether the lane is in the line to have its digest closed.
+    /// Whether the queue is in the scheduler's `closing` list.
     pub(super) is_in_line: bool,
 }
 
@@ -41,11 +43,11 @@ pub(super) struct Digests {
 struct Open {
     first: Position,
     due: Instant,
-    /// `None` unless these are all of them.
+    /// The positions of all the digest's matches so far, or `None` if any of them is not remembered.
     matches: Option<Vec<Position>>,
 }
 
-/// The one that closed last.
+/// The digest that closed most recently.
 #[derive(Debug)]
 struct Latest {
     through: Position,
@@ -81,7 +83,7 @@ impl Digests {
             .map(|until| now.deadline(until, self.timing.interval.max(LONGEST_STRETCH)));
     }
 
-    /// `None` if there is nothing to remember.
+    /// Returns the digests' part of the queue's record, or `None` if there is nothing to save.
     pub(super) fn record(&self, now: Now) -> Option<DigestsRecord> {
         let rests_until = self.rests_until.filter(|&until| until > now.steady);
         if self.watermark().is_none() && rests_until.is_none() {
@@ -112,7 +114,8 @@ impl Digests {
         self.open.is_some()
     }
 
-    /// Takes the next match. `stored_at` matters only if it opens a digest.
+    /// Adds a match to the open digest, and opens a digest if needed. `stored_at` is used only to work out when a
+    /// newly opened digest is due.
     pub(super) fn add(&mut self, position: Position, stored_at: WallTime, now: Now) {
         let open = self.open.get_or_insert_with(|| Open {
             first: position,
@@ -125,7 +128,8 @@ impl Digests {
         }
     }
 
-    /// Some matches were not offered, or were made by other filters.
+    /// Forgets the remembered matches, so that the digests find their events in the log. Call it when the remembered
+    /// positions may be incomplete or wrong, for example after the filters have changed.
     pub(super) fn forget_matches(&mut self) {
         if let Some(open) = &mut self.open {
             open.matches = None;
@@ -135,13 +139,15 @@ impl Digests {
         }
     }
 
-    /// Those of a closed digest, if they are remembered.
+    /// Returns the matches of the closed digest that ends at `through`, if they are remembered. Only
+    /// the latest digest's can be.
     pub(super) fn matches(&self, through: Position) -> Option<Arc<[Position]>> {
         let latest = self.latest.as_ref().filter(|it| it.through == through)?;
         latest.matches.clone()
     }
 
-    /// When the open one may close, as far as the digests before it are concerned.
+    /// Returns the earliest time at which the open digest may close, given its wait and the interval. `None` if no
+    /// digest is open, the previous digest is not yet saved, or too many are unsettled.
     pub(super) fn closing_time(&self) -> Option<Instant> {
         let is_saving = self.latest.as_ref().is_some_and(|it| !it.is_saved);
         if is_saving || self.unsettled.len() >= MAX_UNSETTLED {
@@ -154,7 +160,7 @@ impl Digests {
         self.rests_until
     }
 
-    /// Closes the open one, and returns its first position. `None` if retention has left nothing of it.
+    /// Closes the open digest, and returns its first position. `None` if retention has removed all of its range.
     pub(super) fn close(&mut self, through: Position, now: Instant) -> Option<Position> {
         let Open { first, matches, .. } = self.open.take().filter(|open| open.first <= through)?;
         self.unsettled.insert(through, first);
@@ -170,7 +176,8 @@ impl Digests {
         Some(first)
     }
 
-    /// The store has a digest. True if it was waiting for that.
+    /// Records that the store has the digest that ends at `through`. Returns true if the digest was waiting for
+    /// that, and so may now be sent.
     pub(super) fn saved(&mut self, through: Position) -> bool {
         let latest = self.latest.as_mut().filter(|it| it.through == through);
         latest.is_some_and(|latest| !std::mem::replace(&mut latest.is_saved, true))
@@ -183,13 +190,13 @@ impl Digests {
         fate: Fate,
         now: Instant,
     ) {
-        // One that an operator has sent again has no part in the timing.
+        // A digest that an operator has resent is not in `unsettled`, and does not affect the timing.
         if !self.unsettled.contains_key(&through) {
             return;
         }
         let is_latest = self.latest.as_ref().is_some_and(|it| it.through == through);
         match outcome {
-            // The interval counts from the wake, however long retries have put that off.
+            // The interval counts from when the subscriber got the digest, however long retries delayed that.
             Attempted::Delivered => {
                 self.unanswered = 0;
                 self.rests_until = Some(now + self.timing.interval);
@@ -199,7 +206,8 @@ impl Digests {
                 fault: Fault::Event,
                 ..
             } => self.unanswered = 0,
-            // Events that its reader may not see must not delay those that it may.
+            // Nothing was sent, so skip the interval. Events that the subscriber may not see must not delay
+            // the events that it may see.
             Attempted::Withheld if is_latest => {
                 self.unanswered = self.unanswered.saturating_sub(1);
                 self.rests_until = None;
@@ -212,7 +220,8 @@ impl Digests {
         }
     }
 
-    /// Forgets what retention has removed. True if anything may have been lost.
+    /// Drops the positions through `trimmed`, which retention has removed. Returns true if an undelivered event
+    /// may have been among them.
     pub(super) fn drop_through(&mut self, trimmed: Position) -> bool {
         if self.watermark().is_none_or(|after| after >= trimmed) {
             return false;

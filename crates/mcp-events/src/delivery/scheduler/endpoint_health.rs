@@ -1,4 +1,4 @@
-//! How a callback has fared over hours and days: its health, its suspension and its abandonment.
+//! A callback's health over hours and days, which decides when its subscription is suspended or abandoned.
 
 use std::time::Instant;
 
@@ -18,10 +18,11 @@ pub(super) struct EndpointHealth {
     suspended_at: Option<Now>,
 }
 
-/// The deadlines are on the steady clock, so that a jump of the wall clock suspends and abandons nothing.
+/// The deadlines of a failing callback. They are on the steady clock, so that a jump of the wall clock cannot suspend
+/// or abandon a subscription.
 #[derive(Clone, Copy, Debug)]
 struct Failing {
-    /// When it became failing, or was last refreshed while it was.
+    /// When the callback began to count as failing, or the time of the latest refresh since then.
     since: WallTime,
     suspend_at: Instant,
     abandon_at: Instant,
@@ -67,7 +68,8 @@ impl EndpointHealth {
         record.suspended_at = self.suspended_at.map(|at| at.wall);
     }
 
-    /// Waits stand still during a suspension, so they count from its start.
+    /// Returns the time from which retries' waits are measured. That is usually `now`. During a suspension the waits
+    /// are frozen, so it is the time at which the suspension began.
     pub(super) fn clock(&self, now: Now) -> Now {
         self.suspended_at.unwrap_or(now)
     }
@@ -99,12 +101,12 @@ impl EndpointHealth {
         }
     }
 
-    /// A refresh shows that the subscriber is still there, so both deadlines start again.
+    /// Restarts the deadlines for suspension and abandonment, since a refresh shows that the subscriber is still there.
     pub(super) fn refresh(&mut self, policy: &Policy, now: Now) {
         self.failing = self.failing.map(|_| Failing::new(now.wall, policy, now));
     }
 
-    /// Forgets the run of failures. Returns when its suspension began, if this ends one.
+    /// Forgets the run of failures. If that ends a suspension, returns when the suspension began.
     pub(super) fn recover(&mut self) -> Option<Instant> {
         self.health.failed_since = None;
         self.distinct_failures = 0;

@@ -1,8 +1,8 @@
-//! Telling a subscriber that retention overtook its lane.
+//! Tracks whether a subscriber has been told of a gap, where retention removed events before they were delivered.
 
 #[derive(Debug, Default)]
 pub(super) struct Gap {
-    /// There has been a gap, and no refresh has said so yet.
+    /// Whether there has been a gap that no answer to a refresh has reported yet.
     pub(super) is_untold: bool,
     envelope: Envelope,
 }
@@ -12,7 +12,7 @@ enum Envelope {
     #[default]
     None,
     Out,
-    /// There has been another gap since it was asked for.
+    /// An announcement is under way, and another gap has occurred since it was requested.
     OutAndOutdated,
 }
 
@@ -28,7 +28,8 @@ impl Gap {
         }
     }
 
-    /// Notes a gap. True if it is to be announced now. With no envelopes that is only a line in the log, once.
+    /// Records a gap, and returns true if an announcement should start now. If the callback's dialect has no envelopes,
+    /// the announcement is only a warning in the server's log, and a further gap starts none until after a refresh.
     pub(super) fn note(&mut self, knows_envelopes: bool) -> bool {
         let is_first = !std::mem::replace(&mut self.is_untold, true);
         if self.is_being_announced() {
@@ -41,7 +42,7 @@ impl Gap {
         self.is_being_announced()
     }
 
-    /// An announcement is over. True if another is needed.
+    /// Records that an announcement has finished. Returns true if another is needed, for a gap that occurred meanwhile.
     pub(super) fn announced(&mut self) -> bool {
         self.envelope = if self.envelope == Envelope::OutAndOutdated {
             Envelope::Out

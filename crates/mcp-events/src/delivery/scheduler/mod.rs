@@ -1,8 +1,9 @@
-//! Every decision about webhook delivery, with no IO. Time comes in as an argument.
+//! Makes every decision about webhook delivery. It does no IO, and takes the time as an argument.
 //!
-//! This file keeps the subscriptions. The scheduler's other doors are in four files: positions come in
-//! through [`reads`], attempts go out and come back through [`attempts`], progress leaves through
-//! [`checkpoint`], and digests through [`closing`]. The rest are the small parts that a [`queue`] is made of.
+//! This file adds, refreshes and removes subscriptions. The scheduler's other methods are in four files: [`reads`]
+//! takes in matching positions, [`attempts`] hands out attempts and takes their outcomes, [`checkpoint`] collects the
+//! progress to save, and [`closing`] closes digests. Most of the other files are parts of a [`queue`], which holds one
+//! subscription's deliveries.
 
 mod attempts;
 mod backlog;
@@ -43,23 +44,23 @@ use crate::protocol::Position;
 use crate::store::{EndReason, Health, Key, QueueRecord, Shard};
 use crate::time::Now;
 
-/// How often a lane asks again to be abandoned, in case the store refused.
+/// How often an abandoned subscription's queue repeats its [`Command::End`], in case the store failed to end it.
 const ASK_AGAIN: Duration = Duration::from_secs(1);
 
-/// Work for others than the sender. Each kind names the method that must hear how it went.
+/// IO that the scheduler needs done, other than delivery attempts. Each variant says where to report the result.
 #[derive(Debug)]
 pub(crate) enum Command {
-    /// [`Scheduler::catch_up`] or [`Scheduler::read_failed`]
+    /// Read the log for a queue that is behind. Report to [`Scheduler::catch_up`] or [`Scheduler::read_failed`].
     Read(Read),
-    /// It comes from the sender, and is answered there.
+    /// Read the log for a digest. The sender issues this command, and gets the result on the request's own channel.
     ReadForDigest(DigestRead),
-    /// [`Scheduler::gap_announced`]
+    /// Tell the subscriber that retention removed undelivered events. Report to [`Scheduler::gap_announced`].
     AnnounceGap(Key),
-    /// [`Scheduler::remove`]. It is asked for again until then.
+    /// End the subscription, and then call [`Scheduler::remove`]. The command may be repeated until that call.
     End(Key, EndReason),
 }
 
-/// What a subscribe request is told about delivery.
+/// The state of a subscription's delivery, as reported in the answer to a subscribe request.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Status {
     pub(crate) watermark: Position,
@@ -71,9 +72,11 @@ pub(crate) struct Status {
 pub(crate) struct Stats {
     pub(crate) subscriptions: usize,
     pub(crate) failing: usize,
-    /// Everything through this position is routed, and settled or in a digest. `None` with no shard.
+    /// Every event through this position is routed, and is either settled or in a digest. `None` if
+    /// this node holds no shard.
     pub(crate) watermark: Option<Position>,
-    /// The same, but for what waits only for its callback.
+    /// Like `watermark`, but it ignores retries and the queues that are waiting for their callbacks. So it shows only
+    /// the delay that this node causes.
     pub(crate) own_watermark: Option<Position>,
 }
 
@@ -84,20 +87,21 @@ pub(crate) struct Scheduler {
     queues: Queues,
     slots: Slots,
     commands: VecDeque<Command>,
-    /// Attempts that still hold a slot for subscriptions that have ended.
+    /// For each removed subscription, how many of its attempts still hold a slot.
     draining: HashMap<Key, usize>,
     unsaved: Unsaved,
     spills: Spills,
-    /// The lanes whose digests are due, in the order that they fell due.
+    /// The queues whose open digests are due to close, in the order that they fell due.
     closing: VecDeque<QueueId>,
     random: fastrand::Rng,
 }
 
 struct Entry {
     subscription: Arc<Subscription>,
-    /// As it was when its last lane closed. It is boxed, since over half of the table's places can be empty.
+    /// The callback's health and speed when the subscription's last queue closed. It is boxed to keep entries small,
+    /// since over half of the hash table's buckets can be empty.
     reputation: Option<Box<Reputation>>,
-    /// Positions after this one were matched under its present selection.
+    /// Positions after this one were matched under the subscription's current selection.
     selected_at: Position,
 }
 
@@ -124,8 +128,9 @@ impl Scheduler {
         }
     }
 
-    /// Adds a subscription, with the record of its lane if the store holds one. One that is here already
-    /// gets the new terms and keeps its lane. False if its shard is not held.
+    /// Adds a subscription, and restores its queue from `record` if the store had one. A subscription that
+    /// is already here gets the new parameters and keeps its queue. Returns false if this node does not hold
+    /// the subscription's shard.
     pub(crate) fn upsert(
         &mut self,
         subscription: Arc<Subscription>,
@@ -201,7 +206,8 @@ impl Scheduler {
         removed
     }
 
-    /// Answers a refresh, which also resumes a suspended lane and counts as being told of a gap.
+    /// Handles a refresh, and returns the status from just before it. A refresh resumes a suspended queue. It also
+    /// clears `truncated`, because the returned status tells the subscriber of the gap.
     pub(crate) fn refresh(&mut self, key: Key, now: Now) -> Option<Status> {
         let status = self.status(key)?;
         if let Some(open) = self.queues.get_mut(key) {
@@ -224,7 +230,8 @@ impl Scheduler {
         self.entries.get(&key).map(|entry| &entry.subscription)
     }
 
-    /// The subscription, if anything may be sent to it now.
+    /// Returns the subscription if it may be sent to now: it has not expired, this node's lease is fresh, and its shard
+    /// is not being handed over.
     pub(crate) fn live(&self, key: Key, now: Now) -> Option<&Arc<Subscription>> {
         let subscription = self
             .get(key)
@@ -235,7 +242,8 @@ impl Scheduler {
             .then_some(subscription)
     }
 
-    /// Whether the subscription is here, and waits for this node to be in touch or to hand it on.
+    /// Whether the subscription is here but cannot be sent to, because this node's lease is not fresh or its shard is
+    /// being handed over to another node.
     pub(crate) fn is_on_hold(&self, key: Key, now: Now) -> bool {
         self.entries.contains_key(&key) && !self.shards.may_send(key, now.steady)
     }
@@ -300,7 +308,8 @@ impl Scheduler {
         Some(self.queues.open(&entry.subscription, entry.reputation()))
     }
 
-    /// Follows any change to a lane, and asks for whatever it now wants.
+    /// Issues whatever a queue now needs: closing its digest, a read of the log, ending an abandoned subscription, a
+    /// slot or a timer. Call it after every change to the queue.
     fn wake(&mut self, key: Key, now: Now) {
         let Some(open) = self.queues.get_mut(key) else {
             return;

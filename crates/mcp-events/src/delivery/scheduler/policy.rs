@@ -1,4 +1,4 @@
-//! What an attempt can come to, and how long its delivery then waits.
+//! The possible outcomes of an attempt, and how long a delivery waits before its retry.
 
 use std::time::Duration;
 
@@ -17,10 +17,11 @@ pub(crate) struct Policy {
 }
 
 impl Policy {
-    /// The most that `Retry-After` can ask for.
+    /// The longest `Retry-After` that is honoured. A longer one is cut to this.
     pub(super) const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
-    /// The wait after `earlier` failures and one more, or `None` if that was the last attempt.
+    /// Returns the wait after a failed attempt, or `None` if that was the last attempt. `earlier` is how many
+    /// attempts had failed before it.
     pub(crate) fn wait(
         &self,
         earlier: u32,
@@ -36,12 +37,12 @@ impl Policy {
         )
     }
 
-    /// `jitter` is in `0.0..1.0`, and moves a wait by up to 20% either way.
+    /// Moves a wait by up to 20% either way. `jitter` is a random number in `0.0..1.0`.
     pub(super) fn jittered(wait: Duration, jitter: f64) -> Duration {
         wait.mul_f64(0.8 + 0.4 * jitter)
     }
 
-    /// The longest wait in the schedule. With no retries there is no such bound.
+    /// Returns the longest wait in the retry schedule, or [`Self::MAX_RETRY_AFTER`] if the schedule is empty.
     pub(super) fn longest_retry(&self) -> Duration {
         self.retry
             .iter()
@@ -76,24 +77,25 @@ pub(crate) enum Attempted {
     },
     /// 410 or 413: the callback is alive, and does not want this event.
     Refused(Failure),
-    /// The hook has said yes, or the digest is counted. Nothing is sent until the delivery has a slot again.
+    /// The hook has allowed the event, or the digest has been counted. The attempt gave up its slot for that, so
+    /// nothing is sent until the delivery gets a slot again.
     Cleared,
-    /// The visibility rule said no.
+    /// The visibility rule does not allow the subscriber to see the event.
     Withheld,
-    /// Retention removed the event first.
+    /// Retention removed the event before it could be sent.
     Trimmed,
-    /// Nothing was sent, through no fault of the callback.
+    /// Nothing was sent, through no fault of the callback. The delivery is tried again, and no attempt is counted.
     Postponed,
 }
 
-/// What a failure says about the lane's other events.
+/// What a failure says about the queue's other events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fault {
-    /// The callback found fault with this event, so the others may well be taken.
+    /// The callback rejected this event, so it may well accept the others.
     Event,
-    /// The callback is away or overloaded, so the others would fail too.
+    /// The callback is unreachable or overloaded, so the other events would fail too.
     Callback,
-    /// It could be either.
+    /// The fault could lie with either the event or the callback.
     Unclear,
 }
 

@@ -1,4 +1,4 @@
-//! One subscription's deliveries: which comes next, when, and what each outcome changes.
+//! One subscription's queue of deliveries: which delivery comes next, when, and what each outcome changes.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,10 +18,11 @@ use crate::time::Now;
 
 /// Retries and new events take turns, so that neither can hold up the other.
 const USUAL_ORDER: &[Pick] = &[Pick::Retry, Pick::Oldest];
-/// After a run of failures, the oldest events may all fail for a reason of their own.
+/// The order after a run of failures. It also tries the newest events, because the oldest may all be failing for a
+/// reason that does not apply to newer ones.
 const DEGRADED_ORDER: &[Pick] = &[Pick::Retry, Pick::Newest, Pick::Oldest, Pick::Newest];
 
-/// What is kept of a lane once it has closed.
+/// What is remembered about a callback after its queue closes. The subscription's next queue starts from it.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Reputation {
     pub(super) health: Health,
@@ -35,19 +36,19 @@ pub(super) struct Queue {
     pub(super) in_flight: InFlight,
     pub(super) endpoint_health: EndpointHealth,
     pub(super) gap: Gap,
-    /// If the subscription is to digests. Its backlog's deliveries are then closed digests, and not events.
+    /// Set if the subscription is to digests. Each delivery in the backlog is then a closed digest, not an event.
     pub(super) digests: Option<Box<Digests>>,
     pub(super) concurrency: ConcurrencyWindow,
     round_robin: RoundRobin,
     is_reading: bool,
 }
 
-/// Whose turn it is among the picks of a backlog.
+/// Rotates through [`USUAL_ORDER`] or [`DEGRADED_ORDER`] to choose where the next delivery comes from.
 #[derive(Debug, Default)]
 struct RoundRobin {
     next: usize,
     is_degraded: bool,
-    /// An event has been offered since the newest was last tried.
+    /// Whether the router has offered an event since [`Pick::Newest`] was last picked.
     has_new_event: bool,
 }
 
@@ -95,7 +96,7 @@ impl Queue {
         }
     }
 
-    /// `None` if there is nothing to remember.
+    /// Returns the record that a checkpoint saves for this queue, or `None` if there is nothing to save.
     pub(super) fn record(&self, routed: Position, now: Now) -> Option<QueueRecord> {
         let asked_until = self
             .concurrency
@@ -128,25 +129,27 @@ impl Queue {
         self.subscription = subscription;
     }
 
-    /// The position up to which everything is settled, unless nothing at all is unsettled.
+    /// Returns the position through which every delivery is settled, or `None` if nothing is unsettled.
     pub(super) fn watermark(&self) -> Option<Position> {
         let in_digests = self.digests.as_ref().and_then(|it| it.watermark());
         in_digests.into_iter().chain(self.backlog.watermark()).min()
     }
 
-    /// Forgets what retention has removed. True if anything may have been lost.
+    /// Drops the positions through `trimmed`, which retention has removed. Returns true if an undelivered event
+    /// may have been among them.
     pub(super) fn drop_through(&mut self, trimmed: Position) -> bool {
         let digests = self.digests.as_mut();
         let from_digests = digests.is_some_and(|digests| digests.drop_through(trimmed));
         self.backlog.drop_through(trimmed) || from_digests
     }
 
-    /// Whether some work will report back to it, though it has nothing unsettled.
+    /// Whether a read of the log or a gap announcement has yet to report back. If so, the queue must stay open even
+    /// when it has nothing unsettled.
     pub(super) fn is_awaited(&self) -> bool {
         self.is_reading || self.gap.is_being_announced()
     }
 
-    /// Whether its callback is failing, has asked for a pause, or has attempts to answer.
+    /// Whether the callback is failing, has asked for a pause with `Retry-After`, or has in-flight attempts to answer.
     pub(super) fn waits_for_callback(&self, now: Instant) -> bool {
         self.endpoint_health.health.failed_since.is_some()
             || self
@@ -163,20 +166,20 @@ impl Queue {
         }
     }
 
-    /// Takes the router's next match. True if it will be wanted soon.
+    /// Adds the router's next match. Returns true if the event will be needed soon, and so is worth caching.
     pub(super) fn offer(&mut self, position: Position, now: Instant) -> bool {
         self.in_flight.offered(now);
         self.round_robin.has_new_event = true;
         self.backlog.untried.offer(position)
     }
 
-    /// The class of slot that its next attempt needs, if it can start one now.
+    /// Returns the class of slot that the next attempt needs, or `None` if no attempt can start now.
     pub(super) fn wanted_attempt(&self, now: Instant) -> Option<Class> {
         self.attempt_time(now).filter(|&time| time <= now)?;
         Some(self.in_flight.class(self.backlog.untried.is_behind(), now))
     }
 
-    /// The stretch of the log that it wants read now. It then waits for [`end_read`](Self::end_read).
+    /// Returns the range of the log to read now, if any. No other read begins until [`end_read`](Self::end_read).
     pub(super) fn begin_read(&mut self, now: Instant) -> Option<Unread> {
         let is_paused = self
             .concurrency
@@ -197,7 +200,7 @@ impl Queue {
         }
     }
 
-    /// When time alone will next change what the lane wants.
+    /// Returns the next time at which the queue needs attention even if nothing else happens, such as a retry's.
     pub(super) fn wake_time(&self, now: Instant) -> Option<Instant> {
         let times = [
             self.attempt_time(now),
@@ -209,7 +212,8 @@ impl Queue {
         times.into_iter().flatten().filter(|&time| time > now).min()
     }
 
-    /// With no expiry, nothing else would ever end a subscription whose callback is gone.
+    /// Returns when to end the subscription because its callback keeps failing. This applies only to a subscription
+    /// with no expiry, which nothing else would ever end.
     pub(super) fn abandon_time(&self) -> Option<Instant> {
         self.endpoint_health
             .abandon_at()
@@ -224,7 +228,8 @@ impl Queue {
         Some(picked)
     }
 
-    /// `took` is how long the attempt held its slot.
+    /// Applies an attempt's outcome, and returns what becomes of the delivery. `took` is how long
+    /// the attempt held its slot.
     pub(super) fn settle(
         &mut self,
         picked: PickedDelivery,
@@ -303,7 +308,7 @@ impl Queue {
         fate
     }
 
-    /// A refresh resumes a suspended lane, and counts as being told of a gap.
+    /// Handles a refresh: marks any gap as reported to the subscriber, and resumes the queue if it is suspended.
     pub(super) fn refresh(&mut self, policy: &Policy, now: Now) {
         self.gap.is_untold = false;
         self.endpoint_health.refresh(policy, now);
@@ -321,7 +326,8 @@ impl Queue {
         }
     }
 
-    /// Forgets the run of failures. Time spent suspended is added to each retry's wait.
+    /// Forgets the run of failures. If that ends a suspension, each retry in memory is delayed by the time spent
+    /// suspended. Spilled retries keep their due times.
     fn recover(&mut self, now: Now) {
         self.concurrency.forgive();
         if let Some(suspended_at) = self.endpoint_health.recover() {
@@ -330,7 +336,7 @@ impl Queue {
     }
 
     fn attempt_time(&self, now: Instant) -> Option<Instant> {
-        // A lane makes one digest at a time.
+        // A queue attempts only one digest at a time.
         let limit = match self.digests {
             Some(_) => 1,
             None => self.concurrency.limit(),
@@ -339,7 +345,8 @@ impl Queue {
             return None;
         }
         if self.backlog.has(Pick::Cleared, now) && self.concurrency.is_in_trouble() {
-            // It is the probe itself, back from the hook.
+            // This delivery is the probe, which the hook has now allowed. So it skips the backoff, and waits
+            // only for any `Retry-After`.
             return self.concurrency.asked_until().max(Some(now));
         }
         let has_newest = self.round_robin.is_degraded && self.backlog.has(Pick::Newest, now);

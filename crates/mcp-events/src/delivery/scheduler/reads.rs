@@ -1,4 +1,4 @@
-//! How positions reach the lanes: from the router, and from reads of the log for those that are behind.
+//! How matching positions reach the queues: from the router, or from reads of the log for a queue that is behind.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use crate::protocol::Position;
 use crate::store::Key;
 use crate::time::{Now, WallTime};
 
-/// A lane's request to have the log read for it.
+/// A queue's request to read a range of the log.
 #[derive(Clone, Debug)]
 pub(crate) struct Read {
     pub(crate) subscription: Arc<Subscription>,
@@ -18,8 +18,8 @@ pub(crate) struct Read {
 }
 
 impl Scheduler {
-    /// Takes the event at `position`, and the subscriptions that it matches. Shards that are at another
-    /// position ignore it. Returns how many lanes will want the event soon.
+    /// Offers the event at `position` to the subscriptions that it matched, and advances the shards past it. A shard
+    /// ignores the event unless it is the next one for that shard. Returns how many queues will need the event soon.
     pub(crate) fn route(
         &mut self,
         position: Position,
@@ -43,7 +43,7 @@ impl Scheduler {
                 .queue;
             match &mut queue.digests {
                 None => wanted += usize::from(queue.offer(position, now.steady)),
-                // This changes nothing that is saved, or that the lane waits for.
+                // Adding to an open digest changes neither the queue's record nor its timer, so skip `wake`.
                 Some(digests) if digests.is_open() => {
                     digests.add(position, stored_at, now);
                     continue;
@@ -59,7 +59,7 @@ impl Scheduler {
         wanted
     }
 
-    /// The router will offer this subscription nothing more, so its lane reads the log instead.
+    /// Throttles a subscription: the router offers it no more matches, so its queue reads the log instead.
     pub(crate) fn set_aside(&mut self, key: Key, now: Now) {
         if let Some((routed, open)) = self.routed(key).zip(self.open_queue(key)) {
             open.queue.backlog.untried.set_aside(routed);
@@ -67,13 +67,14 @@ impl Scheduler {
         }
     }
 
-    /// Takes what one page of the log held for a read. True if the read is to go on.
+    /// Gives a queue the matches that its read found in one page of the log. Returns true if the read should
+    /// continue with the next page.
     pub(crate) fn catch_up(&mut self, read: &Read, found: &Found, now: Now) -> bool {
         let key = read.subscription.key;
         let Some((routed, queue)) = self.routed(key).zip(self.queues.find(read.queue)) else {
             return false;
         };
-        // Matches under filters that have been replaced since are of no use.
+        // If the catalog was reloaded during the read, the matches came from the old filters and are discarded.
         let is_current = Arc::ptr_eq(
             &queue.subscription.selection.event_type,
             &read.subscription.selection.event_type,
@@ -96,7 +97,8 @@ impl Scheduler {
         goes_on
     }
 
-    /// Ends a lane's time aside, if it was. The router must then offer the returned subscription every match.
+    /// Stops throttling a queue and returns its subscription, to which the router must again offer every match. `None`
+    /// if the queue was not throttled, or has closed.
     pub(crate) fn rejoin(&mut self, read: &Read) -> Option<Arc<Subscription>> {
         let routed = self.routed(read.queue.key)?;
         let queue = self
@@ -114,7 +116,8 @@ impl Scheduler {
         }
     }
 
-    /// Retention has removed the log through this position.
+    /// Drops the positions through `trimmed`, which retention has removed, and records a gap for each queue
+    /// that may have lost an event.
     pub(crate) fn trim(&mut self, trimmed: Position, now: Now) {
         let queues = self.queues.iter_mut();
         let overtaken: Vec<Key> = queues

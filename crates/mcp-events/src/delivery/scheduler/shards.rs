@@ -7,16 +7,16 @@ use crate::store::{Key, Shard};
 
 pub(crate) struct Shards {
     held: Vec<Option<Held>>,
-    /// From this moment on, another node may have the shards, or a subscription may have ended unheard.
-    /// `None` on a node that is alone.
+    /// When the lease stops being fresh. After that, another node may hold the shards, or a subscription may have ended
+    /// without this node hearing of it. `None` on a node that is not in a cluster.
     fresh_until: Option<Instant>,
 }
 
 #[derive(Clone, Copy)]
 struct Held {
-    /// Every event through this one has been routed.
+    /// Every event through this position has been routed.
     position: Position,
-    /// It is about to be handed on, so nothing new is sent.
+    /// Whether the shard is being handed over to another node. If so, nothing new is sent.
     leaving: bool,
 }
 
@@ -41,7 +41,7 @@ impl Shards {
         }
     }
 
-    /// Lets attempts start until this moment.
+    /// Keeps the lease fresh, and so lets attempts start, until `moment`.
     pub(crate) fn keep_fresh_until(&mut self, moment: Instant) {
         self.fresh_until = Some(moment);
     }
@@ -50,7 +50,7 @@ impl Shards {
         self.fresh_until.is_none_or(|until| now < until)
     }
 
-    /// Where the router has to read on from.
+    /// Returns the lowest position of any held shard. The router has to continue reading after it.
     pub(crate) fn lowest(&self) -> Option<Position> {
         self.held.iter().flatten().map(|held| held.position).min()
     }
@@ -79,7 +79,8 @@ impl Shards {
         self.is_lease_fresh(now) && self.held[self.of(key)].is_some_and(|held| !held.leaving)
     }
 
-    /// Positions have no holes, so a shard that is further behind waits for the router to come back for it.
+    /// Moves each shard that is just before `position` on to it. A shard that is further behind must not skip events,
+    /// so it stays where it is until the router goes back for it.
     pub(super) fn advance(&mut self, position: Position) {
         for held in self
             .held

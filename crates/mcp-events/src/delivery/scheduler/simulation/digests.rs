@@ -1,4 +1,4 @@
-//! Subscriptions to digests, through crashes, refreshes, reloads, failed checkpoints and failed attempts.
+//! Simulates subscriptions to digests through crashes, refreshes, reloads, failed checkpoints and failed attempts.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use crate::store::{Digest, Key, QueueRecord};
 use crate::time::{Now, WallTime};
 use crate::{Access, Caller, Catalog, EventType};
 
-/// The wait and the interval of each subscription, in seconds. Its key is its place here, from 1.
+/// The wait and the interval of each subscription, in seconds. A subscription's key is its index here plus 1.
 const TIMINGS: [(u64, u64); 4] = [(0, 0), (2, 0), (1, 5), (30, 120)];
 
 struct World {
@@ -67,7 +67,8 @@ fn events_that_join_an_open_digest_write_nothing_and_an_idle_subscription_has_no
 
 #[test]
 fn a_callback_that_was_away_for_an_hour_comes_back_to_a_few_digests() {
-    // While a retry is always due, the next digest stays open. Otherwise each new one is tried.
+    // With short retries, a retry is always due, so the next digest stays open. With long retries, each new
+    // digest closes and is tried.
     for (retry_seconds, expected) in [(3, 2), (3600, 8)] {
         let mut world = World::new(0);
         world.scheduler = retrying_after(retry_seconds, Position::START, 0);
@@ -95,7 +96,7 @@ fn timing(subscription: &Subscription) -> Timing {
     subscription.selection.timing().unwrap()
 }
 
-/// Each call compiles a catalog of its own, as a reload does.
+/// Returns a subscription to digests. Each call compiles a new catalog, as a reload does.
 fn subscription(key: Key, start: Position) -> Arc<Subscription> {
     let event_type = EventType::new("t", Access::Authenticated).digest(true);
     let catalog = Catalog::new([event_type]).unwrap();
@@ -192,7 +193,7 @@ impl World {
         }
     }
 
-    /// A new one begins at a cursor. One that exists is moved to a new catalog.
+    /// Adds a subscription that starts at a random position. If it exists already, moves it to a new catalog.
     fn subscribe(&mut self, key: Key) {
         if let Some(present) = self.subscriptions.iter_mut().find(|it| it.key == key) {
             *present = subscription(key, present.start);
@@ -207,7 +208,7 @@ impl World {
         self.subscriptions.push(subscription);
     }
 
-    /// A client that came back with the cursor of a refresh would miss nothing.
+    /// Refreshes a subscription, and checks that a client that resumed from the returned cursor would miss nothing.
     fn refresh(&mut self, key: Key) {
         let Some(status) = self.scheduler.refresh(key, self.now) else {
             return;

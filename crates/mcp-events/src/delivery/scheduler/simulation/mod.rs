@@ -1,8 +1,8 @@
 //! Drives the scheduler through seeded random histories, with a fake clock, log, store and callbacks.
 //!
-//! [`safety`] lets anything happen in any order, and checks that nothing is lost. [`progress`] gives callbacks
-//! habits and lets time run, and checks that a good event does not wait for them. [`digests`] checks that each
-//! event is in exactly one digest, and that they close on time.
+//! [`safety`] lets anything happen in any order, and checks that nothing is lost. [`progress`] gives each callback a
+//! fixed behaviour and lets time run, and checks that misbehaving callbacks do not delay a good event. [`digests`]
+//! checks that each event is in exactly one digest, and that digests close on time.
 
 mod digests;
 mod progress;
@@ -27,7 +27,7 @@ fn catalog() -> Catalog {
     Catalog::new([EventType::new("t", Access::Authenticated)]).unwrap()
 }
 
-/// All callbacks are on one host, as ChatGPT's are.
+/// Returns a subscription to the type `t`. All callbacks are on one host, as ChatGPT's are.
 fn subscription(catalog: &Catalog, key: Key, principal: &str, start: Position) -> Subscription {
     let selection =
         Selection::new(catalog, &Caller::new(principal), "t", Some(&json!({}))).unwrap();

@@ -1,5 +1,5 @@
-//! Callbacks have habits, and time runs in steps. A good event must arrive within a bound, whatever other
-//! events and subscriptions do.
+//! Checks that a good event is delivered within a time limit, whatever other events and subscriptions do. Each callback
+//! has a fixed behaviour, its [`Habit`], and time runs in steps.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -16,19 +16,19 @@ use crate::time::Now;
 
 const STEP: Duration = Duration::from_millis(5);
 const SECOND: Duration = Duration::from_secs(1);
-/// What a process that may open 4,096 files has.
+/// The number of slots in a process that may open 4,096 files.
 const SLOTS: usize = 1536;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Habit {
     Quick,
-    /// It answers 400 to the events that are marked bad.
+    /// Answers 400 to the events that are marked bad.
     Picky,
     Flaky,
     Hanging,
-    /// It is quick for its first 100 events, and then takes 5 s to say yes.
+    /// Is quick for its first 100 attempts, and then takes 5 s to accept each event.
     Tiring,
-    /// It answers 429, with `Retry-After: 30`.
+    /// Answers 429, with `Retry-After: 30`.
     Overloaded,
 }
 
@@ -132,7 +132,7 @@ struct World {
     /// Whether each event is bad.
     log: Vec<bool>,
     callbacks: HashMap<Key, Callback>,
-    /// By when they end.
+    /// The in-flight attempts and their outcomes, keyed by when they end.
     in_flight: BTreeMap<Instant, Vec<(Ticket, Attempted)>>,
 }
 

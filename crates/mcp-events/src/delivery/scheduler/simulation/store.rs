@@ -1,4 +1,4 @@
-//! What checkpoints have saved, and so what a crash goes back to.
+//! A fake store that holds what checkpoints have saved. After a simulated crash, the scheduler restarts from it.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -10,10 +10,10 @@ use crate::store::{Checkpoint, Digest, Key, QueueRecord, Retry, SpillPage, Spill
 use crate::time::Now;
 
 pub(super) struct FakeStore {
-    /// By shard.
+    /// The router's position in each shard.
     pub(super) routed: Vec<Position>,
     pub(super) trimmed: Position,
-    /// In their stored form.
+    /// The queue records, as the JSON that a real store would hold.
     pub(super) queues: HashMap<Key, Value>,
     pub(super) spills: BTreeMap<(Key, Position), Retry>,
     pub(super) missed: HashSet<(Key, Position)>,
@@ -70,7 +70,7 @@ impl FakeStore {
         );
     }
 
-    /// What the checkpointer does after each checkpoint that was saved. Returns how many retries came back.
+    /// Reloads spilled retries, as the checkpointer does after each saved checkpoint. Returns how many it reloaded.
     pub(super) fn serve_spills(&self, scheduler: &mut Scheduler, now: Now) -> usize {
         let mut count = 0;
         for (queue, query) in scheduler.wanted_from_spills(now) {

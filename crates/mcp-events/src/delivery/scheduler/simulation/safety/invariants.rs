@@ -1,4 +1,4 @@
-//! What must hold at every moment of a history: each event that is owed is still accounted for.
+//! What must hold at every moment of a history: each event that a subscriber should get is still accounted for.
 
 use super::super::positions;
 use super::{SHARDS, Subscriber, World};
@@ -6,7 +6,8 @@ use crate::protocol::Position;
 use crate::store::Key;
 
 impl World {
-    /// A subscriber that keeps a cursor relies on this.
+    /// Checks that each matching event through the watermark was delivered, missed, or lost in a reported gap. A
+    /// subscriber that keeps a cursor relies on this.
     pub(super) fn assert_settled_through_the_watermark(&self, key: Key) {
         let (Some(status), subscriber) = (self.scheduler.status(key), &self.subscribers[&key])
         else {
@@ -26,7 +27,8 @@ impl World {
         }
     }
 
-    /// A restart and `explain` rely on this.
+    /// Checks that the store has each undelivered event as untried, pending, spilled or missed. A restart
+    /// and `explain` rely on this.
     pub(super) fn assert_the_store_accounts_for_all(&self, key: Key) {
         let subscriber = &self.subscribers[&key];
         if subscriber.has_ended {
@@ -56,7 +58,8 @@ impl World {
         }
     }
 
-    /// The events that match under either catalog's filters, and that its callback has not accepted.
+    /// Returns the events in a range that match under both catalogs' filters, and that the subscriber's
+    /// callback has not accepted.
     fn undelivered(
         &self,
         subscriber: &Subscriber,

@@ -1,4 +1,5 @@
-//! Anything happens, in any order: crashes, moves of shards, reloads, resends, retention and a jumping clock.
+//! Checks that nothing is lost when anything happens in any order: crashes, moves of shards, reloads, resends,
+//! retention and jumps of the clock.
 
 mod invariants;
 
@@ -60,14 +61,14 @@ struct World {
     seed: u64,
     random: fastrand::Rng,
     now: Now,
-    /// A reload goes from either to the other. The second has the stricter filters.
+    /// Each reload switches to the other catalog. The second has the stricter filters.
     catalogs: [Catalog; 2],
     in_force: usize,
     scheduler: Scheduler,
     is_held: [bool; SHARDS],
-    /// Handed out and not yet answered.
+    /// Attempts and commands that the scheduler has handed out, and whose results it has yet to get.
     work: Vec<Work>,
-    /// The document of each event.
+    /// For each event, the document that it is about. Subscribers filter on this.
     log: Vec<u8>,
     store: FakeStore,
     subscribers: BTreeMap<Key, Subscriber>,
@@ -81,15 +82,15 @@ enum Work {
 
 struct Subscriber {
     subscription: Arc<Subscription>,
-    /// `None` is any.
+    /// The document that the subscriber filters on. `None` matches every document.
     document: Option<u8>,
     has_ended: bool,
     delivered: HashSet<Position>,
-    /// Given up or withheld, and not resent since.
+    /// Missed deliveries: given up or withheld, and not resent since.
     excepted: HashSet<Position>,
-    /// Since its shard was last taken, which may repeat a moment's attempts.
+    /// Attempts at each position since the shard was last taken. Taking a shard may repeat the latest attempts.
     attempts: HashMap<Position, u32>,
-    /// Everything through this was trimmed, and a refresh has said so.
+    /// Retention removed everything through this position, and a refresh has reported the gap.
     excused: Position,
     failures: usize,
 }
@@ -207,7 +208,8 @@ impl World {
         }
     }
 
-    /// As the engine does it: from what a checkpoint has just saved, and with another to follow.
+    /// Resends a given-up delivery as the engine does: it saves a checkpoint, picks a missed delivery from the store,
+    /// resends it, and saves another checkpoint.
     fn resend(&mut self, key: Key) {
         self.save();
         let is_kept =
@@ -243,7 +245,7 @@ impl World {
         self.route();
     }
 
-    /// Enough to make lanes fall behind, and enough rejections to fill their shelves.
+    /// Publishes enough events to make queues fall behind, and rejects enough of them to make queues spill retries.
     fn flood(&mut self) {
         self.publish(1500);
         for _ in 0..self.random.usize(..2000) {
@@ -269,7 +271,7 @@ impl World {
         }
     }
 
-    /// A checkpoint that fails may have been saved all the same.
+    /// Takes a checkpoint, which sometimes fails. A checkpoint that fails may have been saved all the same.
     fn checkpoint(&mut self) {
         if self.random.u8(..4) > 0 {
             self.save();
@@ -299,7 +301,8 @@ impl World {
         (0..SHARDS).for_each(|shard| self.take_shard(shard));
     }
 
-    /// Its attempts stay out, and come back to a scheduler that has lost it, or has taken it again.
+    /// Drops a shard, or takes it back. Its in-flight attempts continue, and so report to a scheduler that has lost the
+    /// shard or has taken it again.
     fn move_shard(&mut self, shard: Shard) {
         if self.is_held[shard] {
             self.scheduler.drop_shard(shard);
@@ -443,7 +446,7 @@ impl World {
             self.seed
         );
         if is_last {
-            // Another attempt at it, short of a crash or a resend, would now pass the bound.
+            // Any further attempt at this delivery now fails the check above, unless a crash or a resend comes first.
             *attempts = ATTEMPTS;
             if !matches!(outcome, Attempted::Delivered) {
                 subscriber.excepted.insert(picked.position);
@@ -492,7 +495,7 @@ impl World {
         }
     }
 
-    /// With callbacks that now work, every subscription that is still live catches up.
+    /// Makes every callback accept, and checks that every subscription that is still live catches up.
     fn finish(&mut self) {
         let keys: Vec<Key> = self.subscribers.keys().copied().collect();
         for &key in &keys {
@@ -505,8 +508,8 @@ impl World {
                 self.take_shard(shard);
             }
         }
-        // Short waits come first, so that failing lanes recover before they are abandoned. What was saved before
-        // the clock was set back needs the long ones.
+        // Short waits come first, so that failing queues recover before they are abandoned. The long waits are for
+        // retries that were saved before the clock was set back.
         for seconds in [[4; 10], [3600; 10]].concat() {
             keys.iter().for_each(|&key| self.refresh(key));
             self.now = self.now + Duration::from_secs(seconds);

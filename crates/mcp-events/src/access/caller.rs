@@ -14,7 +14,7 @@ use crate::protocol::Tenant;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Caller(Arc<CallerData>);
 
-/// It is shared, since every subscription holds its caller.
+/// The fields of a [`Caller`]. They are behind an `Arc`, since every subscription holds a copy of its caller.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct CallerData {
     account: Account,
@@ -24,7 +24,7 @@ struct CallerData {
     max_ttl: Option<Duration>,
 }
 
-/// A principal within its tenant. Limits, shares and the hook's answers go by it.
+/// A principal within its tenant. Limits, fair shares and the hook's cached answers are all kept for each account.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Account {
     pub(crate) principal: Arc<str>,
@@ -52,8 +52,8 @@ impl Caller {
         self
     }
 
-    /// The same principal in this tenant, which makes it another caller. A name that no event could
-    /// have, such as an empty one, leaves it with no tenant.
+    /// The same principal in this tenant, which makes it a different caller. A name that is not valid for a tenant,
+    /// such as an empty one, leaves the caller with no tenant.
     pub fn with_tenant(mut self, tenant: &str) -> Self {
         Arc::make_mut(&mut self.0).account.tenant = Tenant::new(tenant);
         self
@@ -65,7 +65,7 @@ impl Caller {
         self
     }
 
-    /// Says when the credential expires. The caller's streams close then, so that it must sign in again.
+    /// Says when the credential expires. The caller's streams close at that time, so that it must sign in again.
     pub fn with_expiry(mut self, expiry: SystemTime) -> Self {
         Arc::make_mut(&mut self.0).expiry = Some(expiry);
         self
@@ -77,22 +77,23 @@ impl Caller {
         self
     }
 
-    /// Who it is: the name that subscriptions belong to and that audiences list.
+    /// Returns the caller's name. Subscriptions belong to this name, and audiences list it.
     pub fn principal(&self) -> &str {
         &self.0.account.principal
     }
 
-    /// Whose events it sees, among those of a type with a [`tenant`](crate::EventType::tenant).
+    /// Returns the caller's tenant. Of an event type with a [`tenant`](crate::EventType::tenant), the caller sees only
+    /// this tenant's events.
     pub fn tenant(&self) -> Option<&str> {
         self.0.account.tenant.as_deref()
     }
 
-    /// What the credential grants.
+    /// Returns the scopes that the credential grants.
     pub fn scopes(&self) -> &[String] {
         &self.0.scopes
     }
 
-    /// The credential's label.
+    /// Returns the credential's label.
     pub fn credential(&self) -> &str {
         &self.0.credential
     }
@@ -105,7 +106,7 @@ impl Caller {
         self.0.max_ttl
     }
 
-    /// How long a stream that opens now may last, if the credential limits that.
+    /// Returns how long a stream that opens now may last. `None` if the credential sets no limit.
     pub(crate) fn time_left(&self) -> Option<Duration> {
         let until =
             |expiry: SystemTime| expiry.duration_since(SystemTime::now()).unwrap_or_default();
@@ -117,7 +118,8 @@ impl Caller {
             .min()
     }
 
-    /// As it stands now. In another tenant it is another caller, whose subscriptions have other ids.
+    /// Returns the caller as the authenticator sees it now. `None` if the caller has lost access, or has moved to
+    /// another tenant: there it is a different caller, whose subscriptions have different ids.
     pub(crate) fn rechecked(&self, authenticator: &dyn Authenticator) -> Option<Self> {
         authenticator
             .recheck(self)
@@ -128,22 +130,25 @@ impl Caller {
 /// Decides who a bearer token belongs to.
 #[async_trait]
 pub trait Authenticator: Send + Sync + 'static {
-    /// Called for every request.
+    /// Returns the caller that a token belongs to. This is called for every request.
     async fn authenticate(&self, token: &str) -> Result<Caller, Denial>;
 
-    /// The present standing of a caller that subscribed earlier, asked at start and at each
-    /// [`reload`](crate::Events::reload). `None` ends its subscriptions and streams, and so does another tenant.
+    /// Returns the current state of a caller that subscribed earlier. This is called at start and at each
+    /// [`reload`](crate::Events::reload). Returning `None`, or a caller in another tenant, ends the caller's
+    /// subscriptions and streams.
     fn recheck(&self, caller: &Caller) -> Option<Caller> {
         Some(caller.clone())
     }
 
-    /// A text that changes whenever [`recheck`](Self::recheck) would answer differently. Among several
-    /// nodes, it is how one that was started with an old list of credentials is kept from acting on it.
+    /// Returns a text that changes whenever [`recheck`](Self::recheck) would answer differently. A cluster uses it to
+    /// recognise a node that was started with an old list of credentials, and to keep that node from acting on the
+    /// list.
     fn fingerprint(&self) -> String {
         String::new()
     }
 
-    /// Whether any caller can have a tenant. If so, a catalog is refused unless each event type says whose it is.
+    /// Whether any caller can have a tenant. If so, a catalog is refused unless each event type either has a tenant or
+    /// is marked as shared.
     fn has_tenants(&self) -> bool {
         false
     }
@@ -153,28 +158,28 @@ pub trait Authenticator: Send + Sync + 'static {
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Denial {
-    /// It is unknown, forged or expired: 401.
+    /// The token is unknown, forged or expired: 401.
     #[error("the token is not valid")]
     Invalid,
-    /// Like [`Invalid`](Self::Invalid), with a reason. Only the operator is told it.
+    /// Like [`Invalid`](Self::Invalid), with a reason that is shown only to the operator.
     #[error("{0}")]
     Faulty(String),
-    /// It is valid, but its owner may not use this server: 403.
+    /// The token is valid, but its owner may not use this server: 403.
     #[error("its owner is not among those who may sign in")]
     NotAllowed {
-        /// Its owner.
+        /// The token's owner.
         principal: String,
     },
-    /// It is valid, but lacks a scope that every request needs: 403.
+    /// The token is valid, but lacks a scope that every request needs: 403.
     #[error("the token lacks a required scope")]
     InsufficientScope,
-    /// It could not be checked: 503, since a 401 would sign the user out.
+    /// The token could not be checked: 503, since a 401 would sign the user out.
     #[error(transparent)]
     Outage(#[from] Outage),
 }
 
-/// A fixed list of tokens. Taking one out ends the subscriptions that were made with it.
-/// A caller whose credential has no label, such as one that a middleware put in a request, is left alone.
+/// A fixed list of tokens. Removing a token from the list ends the subscriptions that were made with it. A caller whose
+/// credential has no label, such as a caller that a middleware put in a request, is not affected.
 ///
 /// ```
 /// use mcp_events::{Caller, StaticTokens};
@@ -186,7 +191,7 @@ pub enum Denial {
 pub struct StaticTokens(HashMap<String, Caller>);
 
 impl StaticTokens {
-    /// The token's owner. Hashes are compared, so timing tells nothing about a token.
+    /// Returns the token's owner. The lookup compares hashes, so its timing reveals nothing about a token.
     pub fn get(&self, token: &str) -> Option<&Caller> {
         self.0.get(&label(token))
     }

@@ -8,21 +8,23 @@ use super::Caller;
 use crate::catalog::{DIGEST_SUFFIX, Tenancy, digest_entry_start};
 use crate::protocol::{Event, Position, Tenant};
 
-/// Nodes exchange it. It names at least a principal, a tenant or an event.
+/// What to erase. It names at least a principal, a tenant or an event. Nodes send this type to each other.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Erasure {
     pub(crate) principal: Option<String>,
     pub(crate) tenant: Option<Tenant>,
-    /// Its type and its id.
+    /// The type and the id of a single event to erase.
     pub(crate) event: Option<(String, String)>,
-    /// By event type. They tell the tenant of an event that is older than its type's tenants.
+    /// How each event type that has tenants names them. This gives the tenant of an event that was published before its
+    /// type had tenants, and so was stored with none.
     pub(crate) tenancies: BTreeMap<String, Tenancy>,
-    /// What is published after this position is new, and stays.
+    /// The head of the log at the time of the erasure. Events after this position are not erased.
     pub(crate) through: Position,
 }
 
 impl Erasure {
-    /// Whether nothing of the event is to be left. For a principal, that is an event that nobody else may see.
+    /// Whether the event is to be replaced with a tombstone. When a principal is erased, that is so only if the event's
+    /// audience lists nobody else.
     pub(crate) fn tombstones(&self, event: &Event) -> bool {
         let is_meant = match (&self.event, &self.principal) {
             (Some((name, id)), _) => (&event.name, &event.id) == (name, id),
@@ -34,7 +36,8 @@ impl Erasure {
         is_meant && self.reaches(event)
     }
 
-    /// The event's audience without the principal, if it names the principal.
+    /// Returns the event's audience without the erased principal. `None` if the audience does not list that principal,
+    /// or if the event is outside this erasure.
     pub(crate) fn audience_left(&self, event: &Event) -> Option<Vec<String>> {
         let (principal, audience) = self.principal.as_ref().zip(event.audience.as_ref())?;
         if !audience.contains(principal) || !self.reaches(event) {
@@ -45,7 +48,7 @@ impl Erasure {
         ))
     }
 
-    /// Whether a copy in memory, of an event or of a digest, holds something that is erased.
+    /// Whether an in-memory copy of an event or a digest holds erased data, and so must not be used.
     pub(crate) fn invalidates(&self, copy: &Event) -> bool {
         let Some(published_name) = copy.name.strip_suffix(DIGEST_SUFFIX) else {
             return self.tombstones(copy);
@@ -56,13 +59,13 @@ impl Erasure {
             }
             None => self.principal.is_none(),
         };
-        // One from before its type had tenants may list anyone's events.
+        // A digest from before its type had tenants may list the events of any tenant.
         let is_mixed = copy.tenant.is_none() && self.tenancies.contains_key(published_name);
         let is_of_tenant = self.tenant.is_none() || self.tenant == copy.tenant || is_mixed;
         (is_meant && is_of_tenant && copy.position <= self.through) || self.tombstones(copy)
     }
 
-    /// Whether the caller's subscriptions go.
+    /// Whether the erasure deletes this caller's subscriptions.
     pub(crate) fn removes(&self, caller: &Caller) -> bool {
         self.event.is_none() && caller.is_among(self.principal.as_deref(), self.tenant.as_deref())
     }

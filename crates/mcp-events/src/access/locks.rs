@@ -1,7 +1,7 @@
-//! Keeps changes to subscriptions from crossing.
+//! Keeps concurrent changes to subscriptions from racing.
 //!
-//! A subscribe waits for the hook and for its challenge with no lock held, so that a slow answer blocks
-//! nothing. It is listed as pending meanwhile, and an unsubscribe or a revocation cancels it there.
+//! A subscribe request waits for the hook and for its challenge with no lock held, so that a slow answer blocks nothing
+//! else. Meanwhile the request is listed as pending, so that an unsubscribe or a revocation can cancel it.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
@@ -11,7 +11,8 @@ use tokio::sync::{MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::Selection;
 
-/// Enough that concurrent subscribes seldom share a stripe, and so can share an fsync.
+/// How many locks the subscription ids are hashed to. With this many, concurrent subscribe requests seldom wait for the
+/// same lock, so their writes can share an fsync.
 const STRIPES: usize = 512;
 
 pub(crate) struct Locks {
@@ -28,14 +29,14 @@ struct Requests {
 }
 
 struct Request {
-    /// `None` for a stream.
+    /// The subscription's id. `None` if the request is for a stream.
     id: Option<String>,
     selection: Selection,
     is_cancelled: bool,
 }
 
 impl Locks {
-    /// Excludes other changes to the subscription with this id, and changes to all.
+    /// Locks the subscription with this id. The guards also exclude [`all_subscriptions`](Self::all_subscriptions).
     pub(crate) async fn one_subscription(
         &self,
         id: &str,
@@ -43,7 +44,8 @@ impl Locks {
         (self.stripe(id).lock().await, self.steady_catalog().await)
     }
 
-    /// Excludes only [`all_subscriptions`](Self::all_subscriptions), under which the catalog is changed.
+    /// Keeps the catalog from changing. The guard excludes only [`all_subscriptions`](Self::all_subscriptions), which
+    /// is held while the catalog is changed.
     pub(crate) async fn steady_catalog(&self) -> RwLockReadGuard<'_, ()> {
         self.all.read().await
     }
@@ -52,7 +54,7 @@ impl Locks {
         self.all.write().await
     }
 
-    /// Lists a request for the subscription with this id, or for a stream.
+    /// Lists a request as pending until the result is dropped. `id` is the subscription's id, or `None` for a stream.
     pub(crate) fn begin(&self, id: Option<&str>, selection: &Selection) -> Pending<'_> {
         let request = Request {
             id: id.map(Into::into),
@@ -68,8 +70,9 @@ impl Locks {
         }
     }
 
-    /// Cancels the pending requests that `picks` chooses by id and selection, and returns their ids.
-    /// Some may be past cancelling, and about to be granted: see [`settled`](Self::settled).
+    /// Cancels the pending requests for which `picks` returns true, and returns their subscription ids.
+    ///
+    /// For some requests it may be too late, because they are about to be granted: see [`settled`](Self::settled).
     pub(crate) fn cancel(&self, picks: impl Fn(Option<&str>, &Selection) -> bool) -> Vec<String> {
         let mut ids = Vec::new();
         for request in self.pending.lock().by_number.values_mut() {
@@ -81,7 +84,7 @@ impl Locks {
         ids
     }
 
-    /// Waits until each of these cancelled requests is either in the store or never will be.
+    /// Waits until each of these cancelled requests has either been stored, or never will be.
     pub(crate) async fn settled(&self, ids: &[String]) {
         for id in ids {
             drop(self.stripe(id).lock().await);

@@ -17,10 +17,10 @@ pub(crate) use revocation::Revocation;
 use serde_json::Value;
 pub(crate) use visibility::{Guard, Selection, Verdict, left_to_hook};
 
-/// The app's say in event types with [`Access::Hook`](crate::Access::Hook).
+/// The hook through which the app decides access to event types with [`Access::Hook`](crate::Access::Hook).
 ///
-/// Answers are cached for [`Settings::authorization_cache`](crate::Settings::authorization_cache).
-/// During an [`Outage`] requests fail as retryable and deliveries wait.
+/// Answers are cached for [`Settings::authorization_cache`](crate::Settings::authorization_cache). During an
+/// [`Outage`], requests fail as retryable and deliveries wait.
 #[async_trait]
 pub trait Authorizer: Send + Sync + 'static {
     /// May the caller subscribe with these arguments? `false` also ends a live subscription.

@@ -9,17 +9,19 @@ use crate::protocol::{Tenant, json};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Revocation {
-    /// `None` is every principal of the tenant.
+    /// `None` matches every principal of the tenant.
     pub(crate) principal: Option<String>,
-    /// `None` is any tenant, and none.
+    /// `None` matches callers in any tenant, and callers with no tenant.
     pub(crate) tenant: Option<Tenant>,
     pub(crate) name: Option<String>,
     pub(crate) arguments: Option<Map<String, Value>>,
 }
 
 impl Revocation {
-    /// An array argument means any of its items, so one item in common is enough. With the event type's
-    /// listing, they are compared as its filters compare them.
+    /// Whether the revocation applies to the subscription or stream with this caller, event type and arguments.
+    ///
+    /// An array argument means "any of these items", so one item in common is enough. If the compiled event type is
+    /// given, values are compared in the way that its filters compare them.
     pub(crate) fn covers(
         &self,
         caller: &Caller,
@@ -37,7 +39,7 @@ impl Revocation {
             held.iter()
                 .any(|held| revoked.iter().any(|revoked| json::same(held, revoked)))
         };
-        // Whoever loses an event type loses its digest too.
+        // Revoking an event type also revokes its digest.
         let published_name = event_type.map_or(name, CompiledType::published_name);
         caller.is_among(self.principal.as_deref(), self.tenant.as_deref())
             && self

@@ -1,5 +1,7 @@
-//! The visibility rule. Webhooks, polls, streams, replay and the read tools all end in [`Guard::judge`].
-//! A digest has many events, and so takes its two halves apart: [`left_to_hook`] and [`Guard::judge_resource`].
+//! The visibility rule, which decides whether a caller may see an event.
+//!
+//! Webhooks, polls, streams, replay and the read tools all go through [`Guard::judge`]. A digest has many events, so it
+//! calls the two halves of that method separately: [`left_to_hook`] and [`Guard::judge_resource`].
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -16,18 +18,20 @@ use crate::protocol::{Error, Event, Missing, json};
 /// The longest canonical text of a subscription's arguments, in bytes.
 const MAX_ARGUMENTS: usize = 8192;
 
-/// The events of one type that one caller has asked for. It exists only if the caller is listed that type.
+/// The events of one type that one caller has asked for. A selection can be made only if the caller's scopes and tenant
+/// let it list that type.
 #[derive(Clone, Debug)]
 pub(crate) struct Selection {
     pub(crate) caller: Caller,
     pub(crate) event_type: Arc<CompiledType>,
-    /// Canonical JSON. `None` is a read tool's question about the whole type.
+    /// The arguments, as canonical JSON. `None` when a read tool asks about the whole type.
     pub(crate) arguments: Option<Box<str>>,
     pub(crate) conditions: Conditions,
 }
 
 impl Selection {
-    /// A hidden event type gets the same error as one that does not exist.
+    /// Makes the selection for a request, and validates its arguments. An event type that is hidden from the caller
+    /// gives the same error as a type that does not exist.
     pub(crate) fn new(
         catalog: &Catalog,
         caller: &Caller,
@@ -37,7 +41,7 @@ impl Selection {
         Self::with_validation(catalog, caller, name, arguments, Validation::Request)
     }
 
-    /// For the arguments of a subscription that has been granted.
+    /// Makes the selection for a subscription that has already been granted, whose arguments need only fit the schema.
     pub(crate) fn granted(
         catalog: &Catalog,
         caller: &Caller,
@@ -80,7 +84,7 @@ impl Selection {
         self.arguments.as_deref().unwrap_or("{}")
     }
 
-    /// `None` unless it is of a digest.
+    /// Returns the digest timing that the arguments ask for. `None` unless the selection is of a digest.
     pub(crate) fn timing(&self) -> Option<Timing> {
         if !self.event_type.is_digest() {
             return None;
@@ -88,13 +92,13 @@ impl Selection {
         Timing::of(&json::parse(self.arguments_text())).ok()
     }
 
-    /// The part of the rule that needs no IO: type, tenant, audience and filters.
+    /// Applies the part of the visibility rule that needs no IO: type, tenant, audience and filters.
     pub(crate) fn matches(&self, event: &Event, payload: &Value) -> bool {
         let addressed = match &event.audience {
             Some(audience) => audience
                 .iter()
                 .any(|principal| principal == self.caller.principal()),
-            // It was published before its type came to need an audience, so nobody was chosen.
+            // If the type needs an audience, this event was published before it did. Nobody may see such an event.
             None => self.event_type.access != Access::Audience,
         };
         addressed
@@ -103,15 +107,17 @@ impl Selection {
             && self.conditions.hold_for(payload)
     }
 
-    /// An event keeps the tenant that it was published in, whatever its type says later. One from before its
-    /// type had tenants is judged by its payload alone.
+    /// Whether the caller's tenant may see the event.
+    ///
+    /// An event keeps the tenant that it was published in, even if its type changes later. An event that was published
+    /// before its type had tenants has none, so it is judged by its payload alone.
     pub(crate) fn is_of_tenant(&self, event: &Event, payload: &Value) -> bool {
         let own = self.caller.tenant();
         let is_named = || own.is_some() && self.event_type.tenant_in(payload).as_deref() == own;
         !self.is_foreign(event) && (self.event_type.tenant.is_none() || is_named())
     }
 
-    /// Whether the event is another tenant's, as far as that shows without its payload.
+    /// Whether the event was published in a tenant other than the caller's. This check does not need the payload.
     pub(crate) fn is_foreign(&self, event: &Event) -> bool {
         event.tenant.is_some() && event.tenant.as_deref() != self.caller.tenant()
     }
@@ -131,7 +137,7 @@ impl Caller {
         has_scopes && has_tenant
     }
 
-    /// Whether an operator who names this principal and tenant means this caller. `None` is any.
+    /// Whether this caller matches a principal and a tenant that an operator has named. `None` matches all.
     pub(crate) fn is_among(&self, principal: Option<&str>, tenant: Option<&str>) -> bool {
         principal.is_none_or(|principal| principal == self.principal())
             && tenant.is_none_or(|tenant| Some(tenant) == self.tenant())
@@ -172,7 +178,7 @@ impl Guard {
         }
     }
 
-    /// Whether an event may reach a caller now. It may be cancelled.
+    /// Decides whether an event may reach a caller now, asking the hook if necessary. The future is safe to cancel.
     pub(crate) async fn judge(
         &self,
         selection: &Selection,
@@ -189,7 +195,7 @@ impl Guard {
         self.judge_resource(selection, &resource, requester).await
     }
 
-    /// The hook's say on an event that was [left to it](left_to_hook). It may be cancelled.
+    /// Asks the hook about an event for which [`left_to_hook`] returned a resource. The future is safe to cancel.
     pub(crate) async fn judge_resource(
         &self,
         selection: &Selection,
@@ -205,8 +211,10 @@ impl Guard {
         ))
     }
 
-    /// What [`judge`](Self::judge) would say, if that needs no question to the hook. `is_matched` says that
-    /// the event is known to match this very selection, which spares a second parse of its payload.
+    /// Returns what [`judge`](Self::judge) would return, or `None` if that needs a new question to the hook.
+    ///
+    /// Pass `is_matched` if the event is already known to match this very selection. That can save parsing the payload
+    /// again.
     pub(crate) fn known_verdict(
         &self,
         selection: &Selection,
@@ -232,7 +240,7 @@ impl Guard {
             .map(Verdict::of)
     }
 
-    /// Asks afresh whether a request's arguments are allowed.
+    /// Checks that the hook allows a new request's arguments. A cached answer is not used.
     pub(crate) async fn admit(&self, selection: &Selection) -> Result<(), Error> {
         if self.allows(selection, Requester::Applicant).await? {
             Ok(())
@@ -247,14 +255,15 @@ impl Guard {
         self.allows(selection, Requester::Reader).await
     }
 
-    /// `None` is every principal.
+    /// Invalidates the hook's cached answers about a principal, or about every principal if `None`.
     pub(crate) fn forget(&self, principal: Option<&str>) {
         if let Some(answers) = &self.answers {
             answers.forget(principal);
         }
     }
 
-    /// Finds an event type for which the rule would have no answer.
+    /// Fails if the catalog has an event type whose visibility cannot be decided. That is a type that needs a hook when
+    /// there is none, or a type that has no tenant and is not shared when callers have tenants.
     pub(crate) fn can_decide(
         &self,
         catalog: &Catalog,
@@ -300,7 +309,8 @@ impl Guard {
     }
 }
 
-/// The verdict, if the hook has no say in it. Otherwise the canonical resource to ask the hook about.
+/// Applies the part of the visibility rule that comes before the hook. Returns `Break` with the verdict if the hook is
+/// not needed, and otherwise `Continue` with the resource to ask the hook about, as canonical JSON.
 pub(crate) fn left_to_hook(
     selection: &Selection,
     event: &Event,

@@ -1,4 +1,4 @@
-//! Describing a server, and checking the description before anything is opened.
+//! The builder of a server. It checks the configuration before it opens the store.
 
 use std::fmt;
 use std::sync::Arc;
@@ -44,7 +44,7 @@ impl Builder {
         Self { settings, ..self }
     }
 
-    /// Decides the event types with [`Access::Hook`](crate::Access::Hook).
+    /// Sets the hook that decides access to the event types with [`Access::Hook`](crate::Access::Hook).
     pub fn authorizer(self, authorizer: impl Authorizer) -> Self {
         Self {
             authorizer: Some(Arc::new(authorizer)),
@@ -52,8 +52,10 @@ impl Builder {
         }
     }
 
-    /// The base64 of 32 bytes, which encrypts subscribers' secrets. Without it, a key is generated and
-    /// kept in a file beside a SQLite store. PostgreSQL needs it, the same on every node.
+    /// Sets the key that encrypts subscribers' secrets, as the base64 of 32 bytes.
+    ///
+    /// With SQLite the key is optional: without it, a key is generated and kept in a file beside the store. PostgreSQL
+    /// requires a key, and it must be the same on every node.
     pub fn secret_key(self, key: impl Into<String>) -> Self {
         Self {
             secret_key: Some(key.into()),
@@ -61,8 +63,9 @@ impl Builder {
         }
     }
 
-    /// The key that the store has now, to move it to a new [`secret_key`](Self::secret_key). Subscriptions,
-    /// cursors and `webhook-id`s stay valid. After one start with both, this one is not needed again.
+    /// Gives the key that the store has now, in order to move the store to a new [`secret_key`](Self::secret_key).
+    /// Subscriptions, cursors and `webhook-id`s stay valid. After one start with both keys, the previous key is no
+    /// longer needed.
     pub fn previous_secret_key(self, key: impl Into<String>) -> Self {
         Self {
             previous_secret_key: Some(key.into()),

@@ -1,6 +1,6 @@
-//! What a new catalog and new credentials do to a subscription. No IO.
+//! Decides what a new catalog and new credentials do to a subscription. No IO.
 //!
-//! A reload acts on these verdicts and a plan only counts them, so the two cannot disagree.
+//! A reload acts on these verdicts, and a plan only counts the same verdicts, so the two cannot disagree.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -17,32 +17,34 @@ use crate::store::EndReason;
 /// A catalog about to come into force.
 pub(super) struct Incoming {
     pub(super) catalog: Arc<Catalog>,
-    /// By the name of each event type whose payload it breaks.
+    /// The breaking changes to payloads, by the name of the event type.
     broken: HashMap<String, Breakage>,
 }
 
 #[derive(Clone)]
 enum Breakage {
-    /// How its schema has changed.
+    /// The payload schema has changed, in the way that the text describes.
     Reshaped(String),
-    /// The name was a digest's and is an event type's own, or the other way round.
+    /// The name belonged to a digest and now belongs to a published event type, or the other way round.
     Replaced,
 }
 
-/// What a subscription or a stream rests on.
+/// The facts about a subscription or a stream that decide whether it survives a change.
 pub(super) struct Basis<'a> {
     pub(super) caller: &'a Caller,
     pub(super) name: &'a str,
     pub(super) arguments: &'a str,
-    /// Whether its client can be told of a new payload.
+    /// Whether a breaking change to the payload always ends it. That is so if its client can be told, and subscribe
+    /// again.
     pub(super) ends_on_a_new_payload: bool,
 }
 
 impl Incoming {
-    /// `old` has the payload schemas of the event types that were published, and so none of a digest.
+    /// Compares a catalog with the payload schemas that were in force. `old` has those schemas by event type, and has
+    /// no entries for digests.
     pub(super) fn new(catalog: Arc<Catalog>, old: &HashMap<String, Value>) -> Self {
         let mut broken = HashMap::new();
-        // An event type comes before its digest.
+        // The catalog lists each event type before its digest, so a digest can copy its type's entry in `broken`.
         for event_type in catalog.iter() {
             let breakage = match old.get(&event_type.name) {
                 Some(_) if event_type.is_digest() => Some(Breakage::Replaced),
@@ -50,7 +52,7 @@ impl Incoming {
                     change::payload_break(old, &event_type.payload_schema).map(Breakage::Reshaped)
                 }
                 None if event_type.is_digest() => broken.get(event_type.published_name()).cloned(),
-                // If it has subscriptions, they were made while it was a digest.
+                // A new type that is named like a digest can have subscriptions only from when the name was a digest's.
                 None => event_type
                     .name
                     .ends_with(DIGEST_SUFFIX)
@@ -66,8 +68,10 @@ impl Incoming {
         Self::new(catalog, &old.published().map(schema).collect())
     }
 
-    /// The caller as it is now, unless it has lost the event type, or that type's payload has changed too much.
-    /// Whether the arguments still fit is left to whoever selects with them.
+    /// Rechecks a subscription or a stream against the new catalog, and returns its caller as it is now.
+    ///
+    /// Fails with the end reason if the caller has lost access to the event type, or if the type's payload has changed
+    /// too much. Success does not mean that the arguments still fit: use [`select`] to check that.
     pub(super) fn recheck(
         &self,
         authenticator: &dyn Authenticator,
@@ -110,7 +114,7 @@ impl Incoming {
         })
     }
 
-    /// Why a subscription would end, with a sentence about it.
+    /// Returns why a subscription would end, with a sentence for the operator. `None` if it would survive.
     fn loss(
         &self,
         authenticator: &dyn Authenticator,
@@ -145,9 +149,11 @@ impl Incoming {
 const GONE: &str = "The event type is gone.";
 
 impl Catalog {
-    /// Says which of these live subscriptions would end, if this catalog took the place of the event types in
-    /// force and their callers were [rechecked](Authenticator::recheck) by `authenticator`, and which event types more
-    /// callers could see. It changes nothing.
+    /// Predicts the effect of a reload, without changing anything.
+    ///
+    /// Returns which of these live subscriptions would end if this catalog replaced the event types in force, and
+    /// `authenticator` [rechecked](Authenticator::recheck) their callers. The result also lists the event types that
+    /// more callers could see.
     pub fn plan(
         &self,
         authenticator: &dyn Authenticator,
@@ -187,8 +193,8 @@ impl Catalog {
         losses
     }
 
-    /// Says what could end if this catalog took the place of `old`, whoever has subscribed, and which event types
-    /// more callers could see.
+    /// Predicts the effect of replacing `old` with this catalog, without knowing who has subscribed. Returns the kinds
+    /// of subscription that could end, and the event types that more callers could see.
     pub fn plan_against(&self, old: &Catalog) -> Vec<Loss> {
         let (incoming, mut losses) = (Incoming::after(old, Arc::new(self.clone())), Vec::new());
         for was in old.iter() {
@@ -231,7 +237,8 @@ impl Catalog {
         losses
     }
 
-    /// A digest has the access of its event type, so only that is named.
+    /// Returns the ways in which this catalog lets more callers see an event type. Digests are not reported, since a
+    /// digest has the same access as its event type.
     fn widenings(&self, was: &report::EventType) -> Vec<Loss> {
         let Some(is) = self.get(&was.name).filter(|_| was.digest_of.is_none()) else {
             return Vec::new();

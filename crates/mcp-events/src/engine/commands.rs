@@ -1,4 +1,5 @@
-//! Hands the scheduler's errands to the parts that run them, so that delivery need not know those parts.
+//! Passes the scheduler's commands to the components that run them, so that delivery does not depend on those
+//! components.
 
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use crate::delivery::{Command, Envelopes};
 use crate::routing::Routing;
 use crate::task::Tasks;
 
-/// The endings among this many errands share one write.
+/// The most commands that are taken at once. All the subscriptions that a batch ends are ended in one write.
 const BATCH: usize = 1000;
 
 pub(super) struct CommandRunner {
@@ -35,7 +36,7 @@ impl CommandRunner {
             if !to_end.is_empty() {
                 let endings = self.terminator.clone();
                 self.tasks.spawn("an ending", async move {
-                    // Each lane finds the same reason again, and asks again.
+                    // No retry is needed here: each queue will find the same end reason again, and repeat its command.
                     if let Err(cause) = endings.end(to_end).await {
                         tracing::error!(%cause, "cannot end a subscription");
                     }

@@ -1,5 +1,5 @@
-//! The chores of one node among several: agreeing on a config, and bringing events that were published in
-//! SQL into the log. They may wait on the engine's locks, and so are apart from the task that keeps the leases.
+//! Two background jobs of a node in a cluster: agreeing on a config, and moving events that were published in SQL into
+//! the log. Both may wait for the engine's locks, so they do not run in the task that renews the leases.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -17,17 +17,17 @@ pub(super) struct ConfigFollower {
     shared: Arc<dyn Shared>,
     reconciler: Arc<Reconciler>,
     publisher: Arc<Publisher>,
-    /// Of the cluster's config, as this node last saw it.
+    /// The version of the cluster's config, as this node last saw it.
     version: i64,
-    /// The catalog that it was started with, if that was an earlier config of the cluster's. It is a
-    /// rollback, and so comes into force, once no node runs the version that it found.
+    /// The catalog that this node was started with, if the cluster had already moved on from that config. If no node
+    /// runs the cluster's config for a while, the start is taken for a rollback and this catalog comes into force.
     superseded: Option<Arc<Catalog>>,
-    /// Since when every look has found no node that runs the cluster's config.
+    /// Since when every check has found that no node runs the cluster's config.
     deserted_since: Option<Instant>,
 }
 
 impl ConfigFollower {
-    /// Offers the cluster this node's config, and takes up whichever is then in force.
+    /// Proposes this node's config to the cluster, and then adopts whichever config is in force.
     pub(super) async fn join(
         shared: Arc<dyn Shared>,
         reconciler: Arc<Reconciler>,
@@ -55,7 +55,8 @@ impl ConfigFollower {
         Ok(follower)
     }
 
-    /// `is_sequencer` says whether this node is the one to bring SQL's events into the log.
+    /// Runs both jobs for ever. `is_sequencer` says whether this node is the one that moves events from SQL into the
+    /// log.
     pub(super) async fn run(mut self, is_sequencer: watch::Receiver<bool>) {
         loop {
             let is_sequencer = *is_sequencer.borrow();
@@ -70,9 +71,10 @@ impl ConfigFollower {
         }
     }
 
-    /// True if there is more to do at once.
+    /// Follows the cluster's config, and moves one batch of events from SQL. Returns true if more may be waiting.
     async fn step(&mut self, is_sequencer: bool) -> Result<bool, OperationError> {
-        // Read first, so that no event is judged by a catalog older than the one that let it in.
+        // Read the events before the config, so that no event is checked against an older catalog than the one that
+        // accepted it.
         let staged = if is_sequencer {
             self.shared.staged().await
         } else {
@@ -83,7 +85,8 @@ impl ConfigFollower {
         if events.is_empty() {
             return Ok(false);
         }
-        // Each has an id, so one that is appended again after a crash here is a duplicate.
+        // Each staged event has an id. So if the node crashes before `unstage`, appending it again is a harmless
+        // duplicate.
         let reasons = self.publisher.publish_each(&events).await?;
         for reason in reasons.iter().flatten() {
             tracing::warn!(
@@ -98,7 +101,8 @@ impl ConfigFollower {
     }
 
     async fn keep_config(&mut self) -> Result<(), OperationError> {
-        // Taken out first, so that a failure starts the count again: after an outage, every lease has lapsed.
+        // Take the time out first, so that an error below restarts the wait. After an outage of the store every lease
+        // has lapsed, which must not look as if the other nodes had gone.
         let deserted_since = self.deserted_since.take().unwrap_or_else(Instant::now);
         self.follow().await?;
         let Some(own) = self.superseded.clone() else {
@@ -116,12 +120,12 @@ impl ConfigFollower {
         Ok(())
     }
 
-    /// Every node serves the cluster's catalog, whichever it was started with.
+    /// Adopts the cluster's catalog if it has changed. Every node serves that catalog, whichever it was started with.
     async fn follow(&mut self) -> Result<(), OperationError> {
         if self.shared.config(self.version).await?.0 == self.version {
             return Ok(());
         }
-        // Asked again under the lock, in case this node's own reload has moved it on.
+        // Read the config again under the lock, in case a reload on this node has changed it meanwhile.
         let _alone = self.reconciler.locks.all_subscriptions().await;
         let (version, catalog) = latest_catalog(&*self.shared).await?;
         if catalog.to_json() != self.reconciler.in_force().to_json() {

@@ -1,6 +1,6 @@
 //! Erasing a principal, a tenant or one event: from the store, then from each node's memory, then from the files.
 //!
-//! Each step can be repeated, so an erasure that was cut short is finished by asking for it again.
+//! Each step can safely be repeated. So to finish an erasure that was interrupted, ask for it again.
 
 use serde_json::Value;
 
@@ -15,16 +15,17 @@ use crate::store::{AccountFilter, EventQuery, Scan, Scope, StoreError};
 use crate::task::to_completion;
 use crate::time::WallTime;
 
-/// Events that one write changes: a few milliseconds of the writer's time.
+/// The most events that one write changes. That takes a few milliseconds of the writer's time.
 const PAGE: usize = 250;
-/// Positions that one read looks at.
+/// The most positions that one read covers.
 const WINDOW: usize = 10_000;
 
 impl Events {
-    /// Erases a principal, a tenant or one event. Once it returns, no node sends or shows what it removed.
-    /// Positions stay, so every cursor still works.
+    /// Erases a principal, a tenant or one event. Once this returns, no node sends or shows the erased data. Erased
+    /// events keep their positions, so every cursor still works.
     ///
-    /// It is not a ban: stop publishing and withdraw the access first. After an error, ask again.
+    /// An erasure is not a ban: first stop publishing the data, and withdraw the access. After an error, call this
+    /// again.
     pub async fn erase(&self, erasure: &report::Erasure) -> Result<Erased, OperationError> {
         let (engine, is_vague) = (
             self.0.clone(),
@@ -36,7 +37,7 @@ impl Events {
         }
         let name = erasure.event.as_ref().map(|(name, _)| name.clone());
         let erased = to_completion(async move { engine.erase(erasure).await }).await?;
-        // An event can outlive its type, so a name is doubted only when nothing had it.
+        // Events can outlive their type, so an unknown type name is an error only if no event was found.
         if erased.events == 0 {
             self.0.check_spelling(name.as_deref(), [])?;
         }
@@ -155,7 +156,7 @@ impl Engine {
             arguments: None,
         })
         .await?;
-        // Or the next checkpoint would bring rows of theirs back.
+        // Save what is pending first. Otherwise the next save would write rows for the deleted subscriptions.
         self.delivery.checkpointer.save().await?;
         self.diagnostics.save().await?;
         let mut count = 0;
@@ -203,7 +204,7 @@ impl Engine {
             let (events, reached) = self
                 .next_page(&scope, (after, erasure.through), erasure)
                 .await?;
-            // What the store has left for another step is found again.
+            // If the store did only part of the page, read the same range again.
             if self.erase_page(events, erasure, erased).await? {
                 after = reached;
             }
@@ -211,7 +212,7 @@ impl Engine {
         Ok(())
     }
 
-    /// The next events that an erasure may concern, and the position that the read has reached.
+    /// Returns the next events that an erasure may concern, and the position that the read has reached.
     async fn next_page(
         &self,
         scope: &Scope,
@@ -228,7 +229,7 @@ impl Engine {
         Ok((page.events, reached))
     }
 
-    /// False if some are left.
+    /// Erases what the erasure covers among these events. Returns false if the store left some of them unchanged.
     async fn erase_page(
         &self,
         events: Vec<Event>,
@@ -257,7 +258,8 @@ impl Engine {
     }
 }
 
-/// What is to be kept of an event that was published in SQL and set aside.
+/// Applies an erasure to the JSON of an event that was published in SQL and rejected. Returns the JSON to keep, or
+/// `None` to delete the event.
 fn revised(text: &str, erasure: &Erasure, erased: &mut Erased) -> Option<String> {
     type Members = std::collections::BTreeMap<String, Box<serde_json::value::RawValue>>;
     let mut members: Members = serde_json::from_str(text).unwrap_or_default();

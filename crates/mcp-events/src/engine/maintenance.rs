@@ -1,4 +1,4 @@
-//! Chores that come round with time: expiry, retention and idle connections.
+//! Periodic maintenance: expiring subscriptions, applying retention and closing idle connections.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,9 +9,10 @@ use crate::delivery::{Dispatcher, WebhookClient};
 use crate::store::{EndReason, Store, StoreError};
 use crate::time::{CLOCK_JUMP, Now, WallTime};
 
-/// Expiry is exact whatever this is, because each attempt checks it. This only frees the record.
+/// How often maintenance runs. This does not delay an expiry, because each attempt checks the expiry itself.
+/// Maintenance only cleans up afterwards.
 const INTERVAL: Duration = Duration::from_millis(500);
-/// How long the clock must stay ahead after a jump before anything is removed on its word.
+/// How long the clock must stay ahead after a jump before expiry and retention trust it.
 const DOUBT: Duration = Duration::from_secs(60);
 
 pub(super) struct Maintenance {
@@ -37,11 +38,12 @@ impl Maintenance {
         }
     }
 
-    /// True if there is more to do at once.
+    /// Does one step of expiry and retention. Returns true if there is more to do at once.
     async fn step(&self, now: WallTime) -> Result<bool, StoreError> {
         let expired = self.store.expire(now).await?;
         if !expired.is_empty() {
-            // A subscription that was granted a moment ago may not have reached the scheduler yet.
+            // Wait for the grants that are under way. A subscription that was granted a moment ago may not have reached
+            // the scheduler yet.
             drop(self.locks.all_subscriptions().await);
             self.terminator.stop_delivering(&expired);
             self.terminator.count(EndReason::Expired, expired.len());
@@ -53,7 +55,8 @@ impl Maintenance {
     }
 }
 
-/// The wall clock, less a jump ahead that has yet to last. What is removed cannot be brought back.
+/// The wall clock, except that a jump ahead is ignored until it has lasted for [`DOUBT`]. A clock that is briefly wrong
+/// would otherwise delete events and subscriptions for good.
 struct TrustedClock {
     trusted: Now,
     ahead_since: Option<Instant>,

@@ -14,9 +14,10 @@ use crate::time::{self, WallTime};
 use crate::webhook::MAX_BODY;
 
 const MAX_RECORD: usize = 4 << 20;
-/// Well inside what JSON parsers take, even once `data` is wrapped in a notification or a tool result.
+/// The deepest nesting of `data`. This is well within what JSON parsers accept, even once `data` is wrapped in a
+/// notification or a tool result.
 const MAX_DEPTH: usize = 64;
-/// The total length of an audience's principals, in bytes.
+/// The limit on the total length of an audience's principals, in bytes.
 const MAX_AUDIENCE: usize = 256 << 10;
 
 /// An event to publish. It deserializes from the JSON that `POST /v1/events` takes.
@@ -63,7 +64,8 @@ impl NewEvent {
         })
     }
 
-    /// Your own id for it. The same type and id again, within its tenant and retention, is a duplicate.
+    /// Sets your own id for the event. Another event with the same type, tenant and id is a duplicate, for as long as
+    /// retention keeps the first.
     pub fn id(self, id: impl Into<String>) -> Self {
         Self {
             event_id: Some(id.into()),
@@ -71,8 +73,11 @@ impl NewEvent {
         }
     }
 
-    /// Names the thing that happened, for a sender that can tell of it under several ids. The same type
-    /// and identity again, within retention, is a duplicate of the first, and is answered with its id.
+    /// Sets the event's identity, which is a deduplication key. Use it when a sender can report one occurrence under
+    /// several ids.
+    ///
+    /// Within retention, another event with the same type, tenant and identity is a duplicate. Publishing that
+    /// duplicate returns the first event's id.
     pub fn identity(self, identity: impl Into<String>) -> Self {
         Self {
             identity: Some(identity.into()),
@@ -80,7 +85,7 @@ impl NewEvent {
         }
     }
 
-    /// When it happened, in RFC 3339 with a zone. The default is when it is published.
+    /// Sets when the event happened, in RFC 3339 with a zone. The default is the time of publishing.
     pub fn timestamp(self, timestamp: impl Into<String>) -> Self {
         Self {
             timestamp: Some(timestamp.into()),
@@ -88,7 +93,7 @@ impl NewEvent {
         }
     }
 
-    /// Limits it to these principals.
+    /// Limits the event to these principals.
     pub fn audience(self, principals: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self {
             audience: Some(principals.into_iter().map(Into::into).collect()),
@@ -96,7 +101,8 @@ impl NewEvent {
         }
     }
 
-    /// The full thing behind it, up to 4 MiB. It is never delivered; the `get_event` tool reads it.
+    /// Attaches the full record behind the event, up to 4 MiB. The record is never delivered; the `get_event` tool
+    /// reads it.
     pub fn record(self, record: &(impl Serialize + ?Sized)) -> serde_json::Result<Self> {
         Ok(Self {
             record: Some(serde_json::value::to_raw_value(record)?),
@@ -241,7 +247,7 @@ impl NewEvent {
 }
 
 fn event_id(given: Option<String>, now: WallTime) -> String {
-    // An empty id is how some languages leave a field unset. As an id, it would make every event a duplicate.
+    // Treat an empty id as no id. Some languages send it for an unset field, and it would make every event a duplicate.
     match given.filter(|id| !id.is_empty()) {
         Some(id) => safe_event_id(id),
         // Time comes first so that the store's index grows at one end.

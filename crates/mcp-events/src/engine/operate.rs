@@ -10,7 +10,7 @@ use crate::report::{
 };
 use crate::store::{GivenUp, Key, Order};
 
-/// Deliveries that one request sends again.
+/// The most deliveries that one request sends again.
 const MAX_RESENT: usize = 10_000;
 
 impl Events {
@@ -19,21 +19,22 @@ impl Events {
         self.0.inspector.event_types()
     }
 
-    /// Lists the stored events. A search by text has a budget, and says if it ran out.
+    /// Lists the stored events. A search by text has a limit on its work, and the page says if the search reached it.
     pub async fn events(
         &self,
         filter: &EventFilter,
         paging: &Paging,
     ) -> Result<EventPage, OperationError> {
         let page = self.0.inspector.events(filter, paging).await?;
-        // An event can outlive its type, so a name is doubted only when nothing had it.
+        // Events can outlive their type, so an unknown type name is an error only if no event was found.
         if page.items.is_empty() && paging.after.is_none() {
             self.0.check_spelling(filter.name.as_deref(), [])?;
         }
         Ok(page)
     }
 
-    /// Lists what never became an event or a subscription. Refusals that are alike share a row.
+    /// Lists the requests and items that were refused, and so never became an event or a subscription. Similar refusals
+    /// share a row.
     pub async fn refusals(
         &self,
         filter: &RefusalFilter,
@@ -51,8 +52,8 @@ impl Events {
         self.0.inspector.subscriptions(filter, paging).await
     }
 
-    /// Lists the latest attempts, or the deliveries that were given up. Failures are stored, and successes are
-    /// only in each node's bounded memory.
+    /// Lists the latest attempts, or the deliveries that were given up. Failed attempts are stored. Successful attempts
+    /// are only in each node's memory, which holds a limited number.
     pub async fn deliveries(
         &self,
         filter: &DeliveryFilter,
@@ -108,7 +109,8 @@ impl Events {
         })
     }
 
-    /// Counts what [`resend`](Self::resend) would find, and sends nothing.
+    /// Counts the given-up deliveries that match a filter, by whether [`resend`](Self::resend) could send them. It
+    /// sends nothing.
     pub async fn resendable(&self, filter: &DeliveryFilter) -> Result<Resendable, OperationError> {
         let all = Order::NewestFirst(Position::MAX, Key(i64::MAX));
         let found = self.given_up(filter, all).await?;

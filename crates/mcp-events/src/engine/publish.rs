@@ -42,9 +42,9 @@ impl Published {
 #[error("{detail}")]
 #[non_exhaustive]
 pub struct PublishError {
-    /// Who is at fault.
+    /// What went wrong.
     pub kind: PublishErrorKind,
-    /// The place in the batch, from 0, of the event at fault.
+    /// The index in the batch, from 0, of the event at fault.
     pub index: Option<usize>,
     detail: String,
 }
@@ -69,7 +69,7 @@ pub enum PublishErrorKind {
     TooLarge,
     /// The catalog has no such event type, or the event does not fit it.
     Mismatch,
-    /// The store cannot take it now. Publish it again, with the same id.
+    /// The store cannot take the event now. Publish it again, with the same id.
     Unavailable,
 }
 
@@ -82,7 +82,8 @@ pub(crate) struct Publisher {
 }
 
 impl Publisher {
-    /// Publishes the events of a batch of JSON that are good, and gives the reason for each that is not.
+    /// Publishes the valid events in a batch of JSON from SQL. Returns, for each event in order, `None` if it was
+    /// accepted, or else the reason why it was rejected.
     pub(super) async fn publish_each(
         &self,
         batch: &[String],
@@ -119,8 +120,10 @@ impl Publisher {
         })
     }
 
-    /// Stores those of a source's events that are good, with the change to what it has seen if it is polled.
-    /// Each of the others is noted as a refusal. `None` if that change is out of date, and so nothing was stored.
+    /// Publishes a source's events. For a polled source, `seen` is saved in the same transaction.
+    ///
+    /// An event that is malformed or too large is skipped, and recorded as a refusal. An event that does not fit the
+    /// catalog fails the whole call. Returns `None`, and stores nothing, if `seen` is based on an outdated version.
     pub(crate) async fn publish_from_source(
         &self,
         source: &str,
@@ -131,7 +134,7 @@ impl Publisher {
         let published = self
             .check_and_append_from_source(source, events, seen)
             .await;
-        // A poller notes each poll that fails, whatever the cause.
+        // Do not record a failed poll here, because the poller records each one itself.
         if let Err(error) = &published
             && !is_polled
         {
@@ -152,7 +155,7 @@ impl Publisher {
         for event in events {
             match event.check(&catalog, now) {
                 Ok(event) => good.push(event),
-                // Among several nodes, the catalog may be another's for now. The event must then come again.
+                // In a cluster, another node's catalog may be in force for now. Fail, so that the event is sent again.
                 Err((PublishErrorKind::Mismatch, cause)) => {
                     return Err(OperationError::Invalid(cause));
                 }
@@ -220,7 +223,7 @@ impl Publisher {
         Ok(appended)
     }
 
-    /// Adds those that were not duplicates to the metric, and returns how many they are.
+    /// Counts the events that were not duplicates, adds them to the metric, and returns the count.
     fn count_new(&self, appended: &[Appended]) -> usize {
         let new = appended.iter().filter(|it| !it.is_duplicate).count();
         self.metrics.published.inc_by(new as u64);

@@ -1,7 +1,8 @@
-//! Bringing a catalog and credentials into force, at a start and at a reload, and ending what they break.
+//! Bringing a catalog and credentials into force, at a start and at a reload, and ending the subscriptions that they
+//! break.
 //!
-//! A review reads every subscription before it changes one. So a failure either leaves all as it was, or
-//! comes so late that the new catalog stays, and the rest is done as soon as the store allows.
+//! A reconciliation reads every subscription before it changes any. So an early failure leaves everything as it was.
+//! After a later failure the new catalog stays in force, and the remaining work is done as soon as the store allows.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -24,9 +25,9 @@ use crate::store::{
 };
 use crate::time::WallTime;
 
-/// Subscriptions that are read or written at once, so that a million are never in memory twice.
+/// How many subscriptions are read or written at once, so that a large store is never in memory twice.
 const PAGE: usize = 2000;
-/// How often it looks whether another review is due.
+/// How often the reconciler checks whether another reconciliation is due.
 const INTERVAL: Duration = Duration::from_millis(100);
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
@@ -39,26 +40,27 @@ pub(super) struct Reconciler {
     pub(super) routing: Arc<Routing>,
     pub(super) peers: Arc<Peers>,
     pub(super) terminator: Arc<Terminator>,
-    /// When to review again: to finish a review that the store interrupted, or for what other nodes have
-    /// granted before they heard of the last one.
+    /// When to reconcile again. That is needed to finish a reconciliation that a store failure interrupted, and to
+    /// catch the subscriptions that other nodes granted before they heard of the new catalog.
     pub(super) due: Mutex<Option<Instant>>,
-    /// Endings that the store has yet to take. Delivery to them has stopped, so they stand even if a later
-    /// reload undoes their cause.
+    /// The subscriptions that must end, but that the store has failed to end so far. Delivery to them has stopped, so
+    /// they end even if a later reload removes the reason.
     pub(super) owed: Mutex<HashMap<Key, EndReason>>,
 }
 
-/// What a review has found to do.
+/// The changes that a reconciliation has to make.
 struct Reconciliation {
     incoming: Incoming,
     endings: Vec<(Key, EndReason)>,
-    /// With their new scopes.
+    /// The subscriptions whose callers' scopes have changed, with the new scopes.
     rescoped: Vec<Stored>,
     /// How many of `endings` are done.
     ended: usize,
 }
 
 impl Reconciler {
-    /// Starts a node that is alone: each subscription that is fit is loaded, with its lane.
+    /// Starts a node that is not in a cluster. Each subscription that still fits the catalog is loaded with its queue,
+    /// and the others are ended.
     pub(super) async fn restore(
         &self,
         mut queues: HashMap<Key, QueueRecord>,
@@ -75,7 +77,7 @@ impl Reconciler {
             .await?)
     }
 
-    /// Starts a node among several, whose config has just become the cluster's.
+    /// Starts a node in a cluster, when that node's config has just become the cluster's.
     pub(super) async fn lead(&self) -> Result<(), OperationError> {
         self.reconcile_again(ANSWER_LIMIT);
         self.enforce(self.reconciliation(self.in_force(), fits).await?)
@@ -83,7 +85,7 @@ impl Reconciler {
             .map(drop)
     }
 
-    /// Returns how many subscriptions and streams it ended.
+    /// Brings a new catalog into force, and returns how many subscriptions and streams that ended.
     pub(super) async fn reload(&self, catalog: Catalog) -> Result<usize, OperationError> {
         let _alone = self.locks.all_subscriptions().await;
         let reconciliation = self.reconciliation(Arc::new(catalog), fits).await?;
@@ -99,12 +101,12 @@ impl Reconciler {
         Ok(ended)
     }
 
-    /// Takes the catalog that another node has brought into force. Hold the lock on all subscriptions.
+    /// Adopts the catalog that another node has brought into force. The caller must hold the lock on all subscriptions.
     pub(super) fn follow(&self, catalog: Arc<Catalog>) {
         self.install(&Incoming::after(&self.in_force(), catalog));
     }
 
-    /// Offers the cluster this catalog with this node's credentials. True if they are in force.
+    /// Proposes this catalog to the cluster, with this node's credentials. Returns true if they are now in force.
     pub(super) async fn propose(&self, catalog: &Catalog, force: bool) -> Result<bool, StoreError> {
         let Some(shared) = &self.shared else {
             return Ok(true);
@@ -150,8 +152,10 @@ impl Reconciler {
         Ok(self.remember(&self.in_force(), true).await?)
     }
 
-    /// Judges every stored subscription, and changes none. `place` is given those whose caller and payload
-    /// schema are fine, and says whether the catalog has a place for their arguments.
+    /// Judges every subscription that has not ended, and returns the changes to make. It writes nothing to the store.
+    ///
+    /// `place` is called for each subscription whose caller and payload schema are still fine. It returns an end reason
+    /// if the subscription's arguments no longer fit the catalog.
     async fn reconciliation(
         &self,
         catalog: Arc<Catalog>,
@@ -205,17 +209,19 @@ impl Reconciler {
         }
     }
 
-    /// The catalog is in force when this returns, whatever it returns.
+    /// Carries out a reconciliation, and returns how many subscriptions and streams ended. The new catalog is in force
+    /// afterwards, even if this fails.
     async fn enforce(&self, mut reconciliation: Reconciliation) -> Result<usize, OperationError> {
         let outcome = self.carry_out(&mut reconciliation).await;
-        // What the store has yet to end must get nothing more meanwhile.
+        // If the store failed to end some subscriptions, stop delivering to them anyway.
         let owed = &reconciliation.endings[reconciliation.ended..];
         *self.owed.lock() = owed.iter().copied().collect();
         let unended: Vec<Key> = owed.iter().map(|&(key, _)| key).collect();
         self.terminator.stop_delivering(&unended);
         let ended = reconciliation.ended + self.install(&reconciliation.incoming);
         for page in unended.chunks(PAGE) {
-            // A store that cannot carry this either is tried again with the endings.
+            // If the other nodes cannot be told either, the next reconciliation tells them when it ends these
+            // subscriptions.
             if self.peers.ended(page.to_vec()).await.is_err() {
                 break;
             }
@@ -229,7 +235,8 @@ impl Reconciler {
         })
     }
 
-    /// The new schemas are saved last, so a crash on the way makes the next start finish the job.
+    /// Writes a reconciliation's changes to the store. The new schemas are saved last, so that after a crash the next
+    /// start finds the same changes and finishes the job.
     async fn carry_out(&self, reconciliation: &mut Reconciliation) -> Result<(), StoreError> {
         let catalog = &reconciliation.incoming.catalog;
         for page in reconciliation.endings.chunks(PAGE) {
@@ -257,7 +264,7 @@ impl Reconciler {
         self.remember(catalog, false).await
     }
 
-    /// Changes what is in this node's memory. Returns how many streams that ended.
+    /// Switches this node's memory to the new catalog. Returns how many streams that ended.
     fn install(&self, incoming: &Incoming) -> usize {
         let ended = self.routing.table.reconcile_streams(|old: &Selection| {
             let (name, arguments) = (&old.event_type.name, old.arguments_text());
@@ -275,7 +282,8 @@ impl Reconciler {
         ended
     }
 
-    /// `settled` says that no node still routes events by an earlier catalog.
+    /// Saves the catalog's event types in the store. `settled` says that no node still routes events by an earlier
+    /// catalog.
     async fn remember(&self, catalog: &Catalog, settled: bool) -> Result<(), StoreError> {
         self.store
             .set_event_types(InForce::all_of(catalog), settled)

@@ -1,13 +1,14 @@
-//! Moving the store to a new key: waiting until every node has it, and then sealing each secret again.
+//! Moving the store to a new key: waiting until every node has the key, and then resealing each secret under it.
 //!
-//! Any secret opens under any key of the ring, so it can stop at any point, and the next start goes on.
+//! A secret can be opened whichever key of the keyring sealed it. So the work can stop at any point, and the next start
+//! continues it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::store::{AccountFilter, Key, KeyState, Keys, LEASE, Store, StoreError, Stored};
 
-/// A few milliseconds of the writer's time.
+/// The most secrets that one write reseals. That takes a few milliseconds of the writer's time.
 const PAGE: usize = 250;
 const INTERVAL: Duration = Duration::from_millis(500);
 
@@ -39,7 +40,7 @@ impl Rekeyer {
             return Ok(state);
         }
         if self.is_shared {
-            // By then every node has heard, and seals under the new key, or has lost its leases.
+            // After one lease, every node has either switched to the new key or lost its leases.
             tokio::time::sleep(LEASE).await;
         }
         while self.reseal().await? > 0 {}
@@ -50,7 +51,8 @@ impl Rekeyer {
         Ok(KeyState::Settled)
     }
 
-    /// Returns how many it found under an earlier key.
+    /// Goes through the subscriptions once, and reseals the secrets that are under an earlier key. Returns how many
+    /// subscriptions had such a secret.
     async fn reseal(&self) -> Result<usize, StoreError> {
         let (mut after, mut found) = (Key::BEFORE_ALL, 0);
         loop {

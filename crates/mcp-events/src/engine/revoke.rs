@@ -12,18 +12,18 @@ use crate::store::{AccountFilter, EndReason, Key, StoreError, Stored};
 use crate::task::to_completion;
 use crate::time::WallTime;
 
-/// Subscriptions that are ended in one write.
+/// The most subscriptions that are ended in one write.
 const PAGE: usize = 1000;
 
 impl Events {
-    /// Ends a principal's subscriptions and streams, and forgets the authorizer's answers about it.
-    /// Returns how many ended. No attempt for them starts after that.
+    /// Ends a principal's subscriptions and streams, and forgets the authorizer's answers about that principal. Returns
+    /// how many ended. No delivery attempt for them starts after this returns.
     ///
-    /// `name` narrows it to one event type, and `arguments` to subscriptions that have each given
-    /// argument. It is not a ban: withdraw the access first, or the client can subscribe again.
+    /// `name` limits the revocation to one event type, and `arguments` to the subscriptions that have each given
+    /// argument. A revocation is not a ban: withdraw the access first, or the client can subscribe again.
     ///
-    /// If several tenants have a principal of that name, it fails and ends nothing: use
-    /// [`revoke_matching`](Self::revoke_matching).
+    /// If several tenants have a principal of that name, this fails and ends nothing. Use
+    /// [`revoke_matching`](Self::revoke_matching) to name the tenant.
     pub async fn revoke(
         &self,
         principal: &str,
@@ -39,7 +39,8 @@ impl Events {
         .await
     }
 
-    /// Like [`revoke`](Self::revoke), and also for a whole tenant, a principal within one, or one subscription.
+    /// Like [`revoke`](Self::revoke), but can also select a whole tenant, a principal within a tenant, or one
+    /// subscription.
     pub async fn revoke_matching(
         &self,
         revocation: &report::Revocation,
@@ -88,8 +89,8 @@ impl Events {
 
 impl Engine {
     pub(super) async fn revoke(&self, revocation: Revocation) -> Result<usize, StoreError> {
-        // The nodes go first, so that the store then has every subscription that will ever be granted on an
-        // answer from before.
+        // Tell the nodes first. After that, no node can grant a subscription on an answer that the hook gave before the
+        // revocation, so the scan below misses none.
         let mut ended = self.peers.revoke(&revocation).await?;
         let accounts = AccountFilter {
             principal: revocation.principal.clone(),

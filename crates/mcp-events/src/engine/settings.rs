@@ -23,7 +23,7 @@ pub struct Settings {
     pub retention: Duration,
     /// How long a callback has to answer. 10 seconds.
     pub timeout: Duration,
-    /// The wait after each failed attempt. Seven waits, from 5 seconds to 6 hours.
+    /// The wait after each failed attempt. The default is seven waits, from 5 seconds to 6 hours.
     pub retry: Vec<Duration>,
     /// A subscription's lifetime when the client suggests none. 24 hours.
     pub default_ttl: Duration,
@@ -33,9 +33,9 @@ pub struct Settings {
     pub max_ttl: Option<Duration>,
     /// How long a replaced secret goes on signing beside the new one. 10 minutes.
     pub rotation_grace: Duration,
-    /// How long a callback fails without a break before delivery waits for a refresh. 12 hours.
+    /// How long a callback must fail without a break before delivery is suspended until a refresh. 12 hours.
     pub suspend_after: Duration,
-    /// How long the callback of a subscription with no expiry fails before it is ended. 7 days.
+    /// How long the callback of a subscription with no expiry must fail before the subscription is ended. 7 days.
     pub abandon_after: Duration,
     /// Exact origins that are exempt from the HTTPS and address rules. Dangerous outside development.
     pub trusted_origins: Vec<String>,
@@ -43,19 +43,19 @@ pub struct Settings {
     pub allowed_networks: Vec<IpNet>,
     /// PEM certificates to trust beside the system's roots.
     pub extra_ca: Option<Vec<u8>>,
-    /// An HTTP proxy for callbacks. Their names are still looked up and checked here.
+    /// An HTTP proxy for callbacks. This server still resolves and checks their host names itself.
     pub proxy: Option<Proxy>,
-    /// Lets a receiver's well-known document stand in for the challenge, in the SEP-3415 dialect. Off.
+    /// Accepts a receiver's well-known document in place of the challenge, in the SEP-3415 dialect. Off.
     pub receiver_documents: bool,
     /// Logs every attempt with its URL, signed headers and body. For development. Off.
     pub log_attempts: bool,
-    /// How long the [`Authorizer`](crate::Authorizer)'s answers are used. 60 seconds.
+    /// How long the [`Authorizer`](crate::Authorizer)'s answers are cached. 60 seconds.
     pub authorization_cache: Duration,
-    /// Live subscriptions for each principal. 1,000.
+    /// The most live subscriptions that a principal may have. 1,000.
     pub subscriptions_per_principal: usize,
-    /// Open streams for each principal. 100.
+    /// The most streams that a principal may have open. 100.
     pub streams_per_principal: usize,
-    /// Challenges a minute for each principal. 60.
+    /// The most challenges that a principal may cause in a minute. 60.
     pub challenges_per_minute: usize,
 }
 
@@ -88,7 +88,7 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// Finds a setting that could not work, without opening anything.
+    /// Fails if a setting could not work. It opens no store or connection.
     pub fn check(&self) -> Result<(), SettingsError> {
         self.dialer().map(drop)
     }
@@ -143,7 +143,8 @@ impl Settings {
         }
     }
 
-    /// The lifetime to grant. The outer `None` is no suggestion, and the inner one is no expiry.
+    /// Returns the lifetime to grant, or `None` for no expiry. `suggested` is `None` if the client suggested nothing,
+    /// and `Some(None)` if it asked for no expiry.
     pub(super) fn lifetime(&self, suggested: Option<Option<Duration>>) -> Option<Duration> {
         let Some(wanted) = suggested.unwrap_or(Some(self.default_ttl)) else {
             return self.max_ttl;

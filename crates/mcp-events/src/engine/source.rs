@@ -1,4 +1,4 @@
-//! What a source of events needs beyond publishing: a record of what it sent, and a memory for polls.
+//! The API for sources of events: publishing, recording what a source sent, and remembering what its polls have seen.
 
 use super::{Events, NewEvent, Published};
 use crate::diagnostics::{NewRefusal, keepable};
@@ -9,7 +9,7 @@ use crate::time::WallTime;
 
 /// Publishes another service's events under a source's name, and records what the operator should know of them.
 ///
-/// The `mcp-events-sources` crate uses it for the providers that it knows.
+/// The `mcp-events-sources` crate uses this type for the providers that it supports.
 #[derive(Clone, Debug)]
 pub struct SourceHandle<'a> {
     events: &'a Events,
@@ -17,12 +17,12 @@ pub struct SourceHandle<'a> {
 }
 
 impl Events {
-    /// A handle for the source of this name. Any name will do: a source exists by being used.
+    /// Returns a handle for the source with this name. Any name will do, since a source need not be declared first.
     pub fn source<'a>(&'a self, name: &'a str) -> SourceHandle<'a> {
         SourceHandle { events: self, name }
     }
 
-    /// What each source has sent, on all nodes.
+    /// Returns what each source has sent, over all nodes.
     pub async fn source_stats(&self) -> Result<Vec<SourceStats>, OperationError> {
         let records = self.0.inspector.source_records().await?;
         let stats = records.into_iter().map(|record| SourceStats {
@@ -50,7 +50,8 @@ impl Events {
 }
 
 impl SourceHandle<'_> {
-    /// Stores the events that fit the catalog, and records each of the others as a refusal.
+    /// Stores the events. An event that is malformed or too large is skipped, and recorded as a refusal. If an event
+    /// does not fit the catalog, the call fails and no event is stored.
     pub async fn publish(&self, events: Vec<NewEvent>) -> Result<Vec<Published>, OperationError> {
         let publisher = &self.events.0.publisher;
         let published = publisher.publish_from_source(self.name, events, None);
@@ -71,7 +72,7 @@ impl SourceHandle<'_> {
             .await
     }
 
-    /// What earlier polls have seen. Returns `None` if that is still the version `known`.
+    /// Returns what earlier polls have seen, or `None` if the stored version is still `known`.
     pub async fn seen(&self, known: Option<i64>) -> Result<Option<Seen>, OperationError> {
         Ok(self.events.0.store.seen(self.name, known).await?)
     }
@@ -105,7 +106,7 @@ impl SourceHandle<'_> {
         diagnostics.source_refused(self.name, RefusalKind::Ignored, cause);
     }
 
-    /// Records that a stranger's item was kept from agents. Erasing `tenant` erases the record.
+    /// Records that an item from an untrusted author was held back from agents. Erasing `tenant` erases the record.
     pub fn record_held_back(&self, tenant: Option<&str>, cause: &str) {
         self.events.0.diagnostics.refused(&NewRefusal {
             source: Some(self.name),

@@ -28,7 +28,7 @@ pub(crate) struct Subscribe {
     pub(crate) url: String,
     pub(crate) secret: String,
     pub(crate) resume: Resume,
-    /// The outer `None` is no suggestion, and the inner one asks for no expiry.
+    /// The lifetime that the client suggests. `None` is no suggestion, and `Some(None)` asks for no expiry.
     pub(crate) ttl: Option<Option<Duration>>,
     pub(crate) dialect: Dialect,
 }
@@ -39,7 +39,7 @@ pub(crate) struct Subscribed {
     pub(crate) expires_at: Option<WallTime>,
     pub(crate) cursor: Option<String>,
     pub(crate) truncated: bool,
-    /// Only on a refresh.
+    /// The status of delivery. Only a refresh has one.
     pub(crate) status: Option<Status>,
 }
 
@@ -65,12 +65,12 @@ impl Subscribed {
 struct Approved {
     number: RequestNumber,
     target: Target,
-    /// Whether the callback passed a challenge for it, and not an earlier one.
+    /// True if the callback was verified for this request, and false if an earlier verification was still valid.
     verified: bool,
 }
 
 impl Engine {
-    /// It may be cancelled; the subscription is then made all the same.
+    /// Makes or refreshes a subscription. If the future is dropped, the request still runs to its end.
     pub(crate) async fn subscribe(
         self: &Arc<Self>,
         caller: Caller,
@@ -80,14 +80,14 @@ impl Engine {
         to_completion(async move { engine.verify_and_grant(&caller, &request).await }).await
     }
 
-    /// It may be cancelled; the subscription then ends all the same.
+    /// Ends a subscription. If the future is dropped, the subscription still ends.
     pub(crate) async fn unsubscribe(
         self: &Arc<Self>,
         caller: Caller,
         (name, arguments, url): (&str, &Value, &str),
         dialect: Dialect,
     ) -> Result<(), Error> {
-        // The catalog is not consulted: a caller who has lost sight of an event type can still leave it.
+        // The catalog is not consulted, so that a caller who can no longer see an event type can still unsubscribe.
         let (engine, id) = (self.clone(), subscription_id(&caller, url, name, arguments));
         match to_completion(async move { engine.end_by_id(&id, EndReason::Unsubscribed).await })
             .await?
@@ -116,7 +116,7 @@ impl Engine {
                 .map(|()| (selection, pending, number))
         };
         let admitted = admitted.await;
-        // A refresh by someone who has lost the scope or the hook's consent ends what they had.
+        // If the caller has lost the scope or the hook's consent, a refresh ends its existing subscription.
         if matches!(admitted, Err(Error::Forbidden(_) | Error::NotFound(_))) {
             self.end_by_id(&id, EndReason::Revoked).await?;
         }
@@ -160,7 +160,8 @@ impl Engine {
         .await
     }
 
-    /// A refresh may repeat arguments that a new subscription could no longer have.
+    /// Makes the selection for a subscribe request. A refresh is checked less strictly, so it may repeat arguments that
+    /// would be refused for a new subscription.
     async fn select_for(
         &self,
         id: &str,
@@ -178,7 +179,7 @@ impl Engine {
         selected
     }
 
-    /// A digest that outwaited its events would never wake anyone.
+    /// Refuses a digest whose wait or interval is as long as retention. Its events would be removed before it was sent.
     fn within_retention(&self, selection: Selection) -> Result<Selection, Error> {
         let retention = self.settings.retention;
         match selection.timing() {
@@ -215,7 +216,8 @@ impl Engine {
         })
     }
 
-    /// The selection as it stands after any reload that came while the request was waiting.
+    /// Rechecks a selection against the present catalog and credentials, since a reload may have come while the request
+    /// was waiting.
     pub(super) fn renewed(
         &self,
         selection: &Selection,
@@ -237,7 +239,7 @@ impl Engine {
         Selection::granted(&catalog, &caller, &selection.event_type.name, arguments)
     }
 
-    /// Hold the lock on this subscription.
+    /// Stores the subscription, and starts or resumes its delivery. The caller must hold the lock on this subscription.
     async fn grant(
         &self,
         selection: &Selection,
@@ -276,7 +278,7 @@ impl Engine {
                 self.peers.carry(&saved(&stored, None), &self.catalog());
                 self.refreshed(selection, stored).await
             }
-            // It is answered as if it had come first, and the later request had then replaced its terms.
+            // Answer as if this request had been stored first, and the later request had then replaced its parameters.
             Granted::Superseded => {
                 let stored = self
                     .store
@@ -355,7 +357,7 @@ impl Engine {
         ))
     }
 
-    /// True if there was a subscription to end, or a request for one to cancel.
+    /// Ends the subscription with this id, and cancels pending requests for it. Returns true if there was either.
     async fn end_by_id(&self, id: &str, end_reason: EndReason) -> Result<bool, Error> {
         let cancelled_elsewhere =
             end_reason == EndReason::Unsubscribed && self.peers.cancel_elsewhere(id).await?;
@@ -380,7 +382,7 @@ impl Engine {
     }
 }
 
-/// Stored subscriptions are found by it, so it must never change.
+/// Derives a subscription's id. Stored subscriptions are found by this id, so the derivation must never change.
 fn subscription_id(caller: &Caller, url: &str, name: &str, arguments: &Value) -> String {
     let arguments = json::canonical(arguments);
     let mut parts = vec![caller.principal(), url, name, &arguments];

@@ -15,7 +15,7 @@ const MAX_NAMED: usize = 20;
 /// The most events with one id that are looked at.
 const MAX_EVENTS: usize = 250;
 
-/// How a request can say what it means, as the end of a sentence.
+/// The end of the error message, which tells the operator how to make the request unambiguous.
 pub(super) const SAY_WHICH: &str = "say which, with tenant";
 pub(super) const SAY_WHICH_OR_ALL: &str =
     "say which, with tenant, or ask for all with allTenants (--all-tenants)";
@@ -40,8 +40,8 @@ pub(super) fn at_most_one(
 }
 
 impl Engine {
-    /// The tenants in which a principal has a subscription or a stream. Subscriptions that have ended count only
-    /// `with_ended`.
+    /// Returns the tenants in which a principal has a subscription or a stream. Ended subscriptions count only if
+    /// `with_ended` is true.
     pub(super) async fn tenants_of_principal(
         &self,
         principal: &str,
@@ -53,7 +53,7 @@ impl Engine {
         Ok(tenants)
     }
 
-    /// The tenants that have an event with this id.
+    /// Returns the tenants that have an event with this id.
     pub(super) async fn tenants_of_event(
         &self,
         name: Option<&str>,
@@ -72,7 +72,8 @@ impl Engine {
             .collect())
     }
 
-    /// A redacted explanation is shown to one caller, so a principal with no tenant counts as a caller too.
+    /// Fails if the principal's name belongs to more than one caller, because a redacted explanation is shown to a
+    /// single caller. The principal with no tenant counts as a caller of its own.
     pub(super) async fn check_one_caller(&self, principal: &str) -> Result<(), OperationError> {
         let tenants = self.store.tenants_of(principal, true).await?.into_iter();
         let tenants = tenants.map(|tenant| tenant.map_or_else(|| "(none)".into(), String::from));

@@ -23,13 +23,13 @@ pub(super) struct Terminator {
 }
 
 impl Terminator {
-    /// Once it returns, no attempt starts for any of them.
+    /// Ends these subscriptions. Once this returns, no attempt starts for any of them, on any node.
     pub(super) async fn end(&self, endings: Vec<(Key, EndReason)>) -> Result<(), StoreError> {
         if endings.is_empty() {
             return Ok(());
         }
         let keys: Vec<Key> = endings.iter().map(|&(key, _)| key).collect();
-        // An ending keeps the lane as it was last saved, for `explain`.
+        // An ended subscription keeps its queue as last saved, for `explain`. So save any newer progress first.
         if self
             .dispatcher
             .read(|scheduler| keys.iter().any(|&key| scheduler.has_unsaved(key)))
@@ -54,7 +54,7 @@ impl Terminator {
         counter.inc_by(count as u64);
     }
 
-    /// Only the part in this node's memory.
+    /// Stops this node's delivery to these subscriptions. It does not change the store, or tell other nodes.
     pub(super) fn stop_delivering(&self, keys: &[Key]) {
         let catalog = self.catalog.borrow().clone();
         for &key in keys {

@@ -1,4 +1,4 @@
-//! Proving that a callback wants deliveries, before it gets any.
+//! Verifying that a callback wants deliveries, before it gets any.
 
 use std::hash::Hash;
 use std::num::NonZeroUsize;
@@ -20,10 +20,11 @@ use crate::protocol::{CallbackUrl, Error, Reason};
 use crate::report::RefusalKind;
 use crate::time::WallTime;
 
-/// How long a pass is remembered. Use does not extend it.
+/// How long a successful verification stays valid. Using the callback does not extend that time.
 pub(super) const VERIFICATION_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 const MINUTE: Duration = Duration::from_secs(60);
-/// Failed challenges a minute before a host is closed to those who have been failing.
+/// Once a host has failed this many challenges in a minute, it gets no more from principals whose challenges are
+/// failing.
 const FAILURES_PER_HOST: usize = 30;
 const TRACKED: NonZeroUsize = NonZeroUsize::new(50_000).unwrap();
 
@@ -56,7 +57,7 @@ impl Engine {
         })
     }
 
-    /// Notes that a request to subscribe, stream or poll was refused, unless its caller has been erased meanwhile.
+    /// Records that a request to subscribe, stream or poll was refused, unless its caller has been erased meanwhile.
     pub(crate) fn record_refused_request(
         &self,
         caller: &Caller,
@@ -100,7 +101,7 @@ impl Engine {
         )
     }
 
-    /// Whether the callback's origin has published that this path takes deliveries.
+    /// Whether the well-known document at the callback's origin declares that the callback's path takes deliveries.
     async fn is_declared(&self, callback: &CallbackUrl) -> bool {
         let target = http::uri::PathAndQuery::from_static("/.well-known/mcp-webhook-receiver.json");
         let url = &CallbackUrl {
@@ -125,7 +126,8 @@ impl Engine {
     }
 }
 
-/// A path that the receiver might resolve to somewhere else is never covered. It gets a challenge.
+/// Whether a declared prefix covers a path. A path with `..`, `%` or `\` is never covered, because the receiver might
+/// resolve it to somewhere else. Such a callback gets a challenge.
 fn covers(prefix: &str, path: &str) -> bool {
     let at_boundary =
         |rest: &str| prefix.ends_with('/') || rest.is_empty() || rest.starts_with('/');
@@ -133,10 +135,10 @@ fn covers(prefix: &str, path: &str) -> bool {
     prefix.starts_with('/') && is_plain && path.strip_prefix(prefix).is_some_and(at_boundary)
 }
 
-/// Keeps the server from being used to flood a stranger with challenges.
+/// Rate limits that keep the server from being used to flood a third party with challenges.
 ///
-/// All ChatGPT users share one host. So a host's limit counts only failures, and binds only the principals
-/// that have had one of their own.
+/// All ChatGPT users share one callback host. So the limit for a host counts only failed challenges, and applies only
+/// to principals that have recently had a failure of their own.
 #[derive(Default)]
 pub(super) struct ChallengeLimits(Mutex<Counts>);
 
@@ -182,11 +184,11 @@ impl ChallengeLimits {
     }
 }
 
-/// Counts in windows of a minute, each beginning at its first count.
+/// A counter for each key, in fixed windows of a minute. A key's window begins when the key is first counted.
 struct PerMinute<K>(LruCache<K, (Instant, usize)>);
 
 impl<K: Hash + Eq + Clone> PerMinute<K> {
-    /// How long until the count is below `limit`, if it is not now.
+    /// Returns how long to wait until the key's count is below `limit`. `None` if it is below already.
     fn wait(&self, key: &K, limit: usize, now: Instant) -> Option<Duration> {
         let (end, count) = self
             .0

@@ -1,4 +1,4 @@
-//! The list of attempts: what the nodes remember, with the failures that the store has.
+//! The list of delivery attempts. It merges the attempts in the nodes' memory with the failures in the store.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -15,7 +15,8 @@ use crate::store::{
 };
 use crate::time::WallTime;
 
-/// Until then, another node may not have saved that it gave a delivery up, which would look like a resend.
+/// How long a node may take to save that it gave a delivery up. Until then the store has no missed delivery for it,
+/// which would look as if the delivery had been resent.
 const SAVED_AFTER: Duration = Duration::from_secs(1);
 
 impl Inspector {
@@ -53,7 +54,8 @@ impl Inspector {
         Ok(page(attempts, limit, |last| last.id.clone()))
     }
 
-    /// Newest first. Whatever this node has of them is in the store when it returns.
+    /// Returns the matching attempts from the nodes' memory and from the store, newest first. It also saves this node's
+    /// progress and diagnostics.
     async fn attempts_before(
         &self,
         recall: AttemptQuery,
@@ -113,7 +115,7 @@ impl DeliveryFilter {
     }
 }
 
-/// Of a delivery that was given up, and no longer has an exception for that.
+/// Returns what became of a delivery that was given up and then resent, so that it is no longer recorded as missed.
 fn later_outcome(delivery_status: DeliveryStatus) -> Option<Outcome> {
     let ((_, position), queue) = (
         delivery_status.delivery,
@@ -174,7 +176,7 @@ fn last_attempt(
     }
 }
 
-/// One of which nothing is known but that it gave its delivery up.
+/// Describes an attempt of which little is known except that the delivery was given up after it.
 fn bare_attempt(id: String, delivery: KeptDelivery, cause: String, at: WallTime) -> Attempt {
     Attempt {
         id,

@@ -1,5 +1,5 @@
-//! The list of events. Times, types and tenants are found by index. A text is searched for, in short reads that
-//! the writer never waits for.
+//! The list of events. Filters on time, type and tenant narrow the read through the store's indexes. A filter on text
+//! scans the events, in short reads that never hold up the writer.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,17 +14,17 @@ use crate::report::{self, EventFilter, EventPage, Paging};
 use crate::store::{Scan, Scope, StoreError};
 use crate::time::WallTime;
 
-/// One request's budget.
+/// The limits on the work of one request: how many reads it makes, and for how long.
 const MAX_READS: usize = 100;
 const MAX_TIME: Duration = Duration::from_secs(2);
-/// The events in one read of a search for a text.
+/// How many events each read takes during a search for a text.
 const READ: usize = 2000;
 /// A page ends once it has this much data.
 const MAX_BYTES: usize = 8 << 20;
 
-/// What the store cannot judge.
+/// The filters that are applied in memory, because the store cannot apply them.
 struct Wanted {
-    /// Folded.
+    /// The text to search for, with its case folded.
     text: Option<String>,
     tenant: Option<Tenant>,
     catalog: Arc<Catalog>,
@@ -44,7 +44,7 @@ impl Inspector {
             catalog: self.catalog.borrow().clone(),
         });
         let mut period = filters::period(&filter.since, &filter.until)?;
-        // What has outstayed retention is left out.
+        // Leave out events that are past retention but have not been removed yet.
         let oldest = WallTime::now() - self.retention;
         period.since = Some(period.since.unwrap_or_default().max(oldest));
         let head = self.store.latest().await?;
@@ -54,7 +54,7 @@ impl Inspector {
             .as_ref()
             .map(|name| match wanted.catalog.get(name) {
                 Some(event_type) => event_type.published_name().to_owned(),
-                // An event can outlive its type.
+                // The type may have been removed from the catalog while its events are still kept.
                 None => name.clone(),
             });
         let scope = match &wanted.tenant {
@@ -100,7 +100,8 @@ impl Inspector {
         Ok(page)
     }
 
-    /// Leaves in `rest` what is still to be looked at. True if it was the budget that stopped it.
+    /// Finds up to `limit` wanted events, and shrinks `rest` to the range that has not been searched. The flag is true
+    /// if the search reached its limit on work before it filled the page.
     async fn search_log(
         &self,
         rest: &mut Scan,
@@ -145,7 +146,7 @@ fn newer_than(filter: &EventFilter, paging: &Paging) -> Result<Option<Position>,
     }
 }
 
-/// Takes this position, and all that came before it, off a scan.
+/// Shrinks a scan so that it continues past `position`, in the scan's direction.
 fn pass(rest: &mut Scan, position: Position) {
     if rest.newest_first {
         rest.through = position.previous();
@@ -155,7 +156,8 @@ fn pass(rest: &mut Scan, position: Position) {
 }
 
 impl Wanted {
-    /// Reading a megabyte of JSON would hold up every task that shares the thread.
+    /// Returns the events that pass the filters. The work runs on a blocking thread, because reading a megabyte of JSON
+    /// would hold up every task that shares an async thread.
     async fn among(self: &Arc<Self>, mut events: Vec<Event>) -> Vec<Event> {
         if self.text.is_none() && self.tenant.is_none() {
             return events;
@@ -168,12 +170,14 @@ impl Wanted {
         judged.await.unwrap_or_default()
     }
 
-    /// The store has judged all but the events from before their type had tenants.
+    /// Whether the event belongs to the wanted tenant. The store has checked that already, except for events that were
+    /// published before their type had tenants.
     fn is_of_tenant(&self, event: &Event) -> bool {
         self.tenant.is_none() || self.catalog.tenant_of(event) == self.tenant
     }
 
-    /// JSON's own quotes and brackets are not text, and its escapes are undone.
+    /// Whether a key or a value in the event's data contains the wanted text. JSON's own quotes and brackets do not
+    /// match, and its escapes are decoded first.
     fn has_text(&self, event: &Event) -> bool {
         let Some(text) = &self.text else {
             return true;
@@ -188,8 +192,8 @@ impl Wanted {
     }
 }
 
-/// Looks at each key and value in turn. The JSON is not parsed as a whole, because that would change how a
-/// number is written: `19.90` would become `19.9`.
+/// Whether any key or value in `json` contains `text`. The JSON is not parsed as a whole, because that would change how
+/// a number is written: `19.90` would become `19.9`.
 fn has_text(json: &str, text: &str) -> bool {
     let mut rest = json;
     while let Some((word, after)) = next_word(rest) {
@@ -201,7 +205,8 @@ fn has_text(json: &str, text: &str) -> bool {
     false
 }
 
-/// The next string with its escapes undone, or the next other value as it is written, and what follows it.
+/// Returns the next key or value in `json`, and the text after it. A string has its escapes decoded, and any other
+/// value is returned as it is written.
 fn next_word(json: &str) -> Option<(String, &str)> {
     let is_between = |it: char| it.is_ascii_whitespace() || "{}[]:,".contains(it);
     let json = json.trim_start_matches(is_between);

@@ -4,7 +4,7 @@ use crate::error::OperationError;
 use crate::protocol::{Tenant, tenant};
 use crate::time::{Period, WallTime};
 
-/// In characters.
+/// The longest text that can be searched for, in characters.
 const MAX_TEXT: usize = 1000;
 
 pub(super) fn period(
@@ -25,7 +25,7 @@ pub(super) fn period(
     }
 }
 
-/// A text to search for. An empty one is in everything.
+/// Checks a text to search for. An empty text would match everything, so it becomes `None`.
 pub(super) fn text(name: &str, text: &Option<String>) -> Result<Option<String>, OperationError> {
     if text.iter().any(|text| text.chars().count() > MAX_TEXT) {
         let problem = format!("{name} is longer than {MAX_TEXT} characters");

@@ -1,5 +1,5 @@
-//! What an operator asks: which events, subscriptions, attempts and refusals there are, what became of an
-//! event, and the metrics. It changes nothing.
+//! Answers an operator's questions: which events, subscriptions, attempts and refusals there are, what became of an
+//! event, and the metrics. Its only write is to save this node's pending progress before it reads.
 
 mod deliveries;
 mod events;
@@ -24,7 +24,7 @@ use crate::routing::Routing;
 use crate::store::{Scan, Scope, Store};
 use crate::time::WallTime;
 
-/// A scrape is most wanted when the store is in trouble, so it does not wait long for it.
+/// How long a scrape waits for the store. Metrics matter most when the store is in trouble, so the wait is short.
 const SCRAPE_LIMIT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Inspector {
@@ -62,7 +62,8 @@ impl Inspector {
         metrics.render()
     }
 
-    /// In seconds, of the first event after a watermark.
+    /// Returns the age in seconds of the first event after a watermark: 0 if there is none, and NaN if the store does
+    /// not answer.
     async fn age_after(&self, watermark: Option<Position>) -> f64 {
         let age = match watermark {
             Some(watermark) => self.age_of_first_after(watermark).await,
@@ -71,7 +72,7 @@ impl Inspector {
         age.map_or(f64::NAN, |age| age.as_secs_f64())
     }
 
-    /// `None` if the store does not say in time.
+    /// Returns the age of the first event after a position. `None` if the store fails, or does not answer in time.
     async fn age_of_first_after(&self, position: Position) -> Option<Duration> {
         let read = self
             .store
@@ -82,8 +83,8 @@ impl Inspector {
         }))
     }
 
-    /// Brings the store up to date with this node. With a full disk the operator needs answers most, so they
-    /// then come from the last checkpoint.
+    /// Saves this node's checkpoint and diagnostics, so that the store is up to date. Errors are ignored: with a full
+    /// disk the operator needs answers most, and they then come from the last checkpoint.
     async fn save_progress(&self) {
         drop(tokio::join!(
             self.checkpointer.save(),

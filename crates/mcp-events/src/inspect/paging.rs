@@ -1,4 +1,4 @@
-//! Pages of a list. `after` is the numbers that the list is sorted by, with dots between.
+//! Paging through a list. The `after` token holds the numbers that the list is sorted by, joined with dots.
 
 use std::str::FromStr;
 
@@ -34,7 +34,8 @@ impl Paging {
     }
 }
 
-/// `items` has one more than `limit` if the list goes on.
+/// Cuts `items` to one page. Pass one more item than `limit` if the list goes on. `place` then makes the `next` token
+/// from the page's last item.
 pub(super) fn page<T>(
     mut items: Vec<T>,
     limit: usize,

@@ -1,5 +1,5 @@
-//! What is kept only so that an operator can look back: failed attempts, each subscription's latest delivery,
-//! refusals, and what each source has sent. Nothing waits for these to be written.
+//! Diagnostics, which are stored so that an operator can see what happened: failed attempts, each subscription's latest
+//! delivery, refusals, and what each source has sent. No request or delivery waits for them to be written.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,12 +14,16 @@ use crate::time::{Period, WallTime};
 
 #[async_trait]
 pub(crate) trait DiagnosticsStore: Send + Sync + 'static {
-    /// Adds these, and removes what they push past a bound. Those of a subscription that is gone are dropped.
+    /// Saves a batch, and deletes the oldest failures and refusals that are then over their limits. Failures and
+    /// delivery times are dropped if their subscription has been deleted.
     async fn save_diagnostics(&self, diagnostics: Arc<DiagnosticsBatch>) -> Result<()>;
+    /// Returns the saved time of a subscription's latest successful delivery.
     async fn last_delivery(&self, key: Key) -> Result<Option<WallTime>>;
-    /// The latest first.
+    /// Returns the refusals that match the query, newest first.
     async fn refusals(&self, query: RefusalQuery) -> Result<Vec<RefusalRow>>;
+    /// Deletes the refusals of a principal or a tenant, as part of an erasure.
     async fn delete_refusals(&self, accounts: &AccountFilter) -> Result<()>;
+    /// Returns the totals of every source.
     async fn source_records(&self) -> Result<Vec<SourceRecord>>;
 }
 
@@ -27,9 +31,9 @@ pub(crate) trait DiagnosticsStore: Send + Sync + 'static {
 pub(crate) struct DiagnosticsBatch {
     pub(crate) failures: Vec<FailedAttempt>,
     pub(crate) last_deliveries: Vec<(Key, WallTime)>,
-    /// Each is added to the row with its id.
+    /// Each refusal is merged into the stored row that has its id, or else starts a new row.
     pub(crate) refusals: Vec<RefusalRow>,
-    /// Each is added to its source's row.
+    /// Each record is merged into the stored row of its source.
     pub(crate) sources: Vec<SourceRecord>,
     /// The subscriptions whose `terminated` envelope needs no further attempt.
     pub(crate) settled_envelopes: Vec<Key>,
@@ -45,8 +49,10 @@ impl DiagnosticsBatch {
     }
 }
 
-/// Sorts the attempts of all nodes by time. From the high bits down it is the millisecond, ten bits that
-/// count attempts within it, and ten bits that stand for the node.
+/// The id of a delivery attempt. Ids sort the attempts of all nodes by time.
+///
+/// From the high bits down, an id holds the time in milliseconds, ten bits that count the attempts within that
+/// millisecond, and ten random bits that stand for the node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct AttemptId(pub(crate) i64);
 
@@ -55,17 +61,17 @@ impl AttemptId {
     const NODES: i64 = 1 << 10;
     const PER_MILLISECOND: i64 = 1 << 10;
 
-    /// What comes before the first id of a node that has just started.
+    /// Picks the bits that stand for a node that has just started. Call [`next`](Self::next) for its first real id.
     pub(crate) fn of_new_node() -> Self {
         Self(fastrand::i64(0..Self::NODES))
     }
 
-    /// No attempt from this time on has a lower id.
+    /// Returns the lowest id that an attempt at or after `time` can have.
     pub(crate) fn first_at(time: WallTime) -> Self {
         Self(time.0.saturating_mul(Self::PER_MILLISECOND * Self::NODES))
     }
 
-    /// The same node's next id. It is higher even if the clock has been set back.
+    /// Returns the same node's next id. The new id is higher even if the clock has been set back.
     pub(crate) fn next(self, at: WallTime) -> Self {
         let first_of_millisecond = Self(Self::first_at(at).0 + self.0 % Self::NODES);
         let next_in_count = Self(self.0 + Self::NODES);
@@ -83,21 +89,22 @@ pub(crate) struct FailedAttempt {
     pub(crate) took: Duration,
     pub(crate) http_status: Option<u16>,
     pub(crate) cause: String,
-    /// `None` if it was the last.
+    /// When the next attempt is due. `None` if this was the last attempt, and the delivery was given up.
     pub(crate) retry_at: Option<WallTime>,
 }
 
 impl FailedAttempt {
-    /// The latest that are kept of each subscription.
+    /// How many of each subscription's latest failed attempts are kept.
     pub(crate) const KEPT: usize = 100;
 }
 
-/// Refusals that are alike.
+/// A group of similar refusals, stored as one row with a count.
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct RefusalRow {
-    /// A hash of what makes them alike.
+    /// A hash of what the refusals have in common: their owner, their event type and the gist of their cause.
     pub(crate) id: i64,
-    /// A hash of their kind and their source or principal. Rows push out only those of the same owner.
+    /// A hash of the kind, source, principal and tenant. Each owner has its own limit on rows, so that one noisy owner
+    /// does not evict the rows of the others.
     pub(crate) owner: i64,
     pub(crate) kind: RefusalKind,
     pub(crate) source: Option<String>,
@@ -112,7 +119,8 @@ pub(crate) struct RefusalRow {
 
 impl RefusalRow {
     pub(crate) const KEPT_OF_OWNER: usize = 50;
-    /// Of each kind. Anyone may have a great many accounts at a public issuer.
+    /// How many rows of each kind are kept for all principals together. The limit for each owner is not enough, because
+    /// one person can make a great many accounts at a public OAuth issuer.
     pub(crate) const KEPT_OF_PRINCIPALS: usize = 1000;
 }
 
@@ -124,7 +132,7 @@ pub(crate) struct RefusalQuery {
     pub(crate) principal_contains: Option<String>,
     pub(crate) tenant: Option<Tenant>,
     pub(crate) period: Period,
-    /// Only rows before this time and id.
+    /// Where the page starts: only rows whose time and id sort before this pair are returned.
     pub(crate) before: (WallTime, i64),
     pub(crate) limit: usize,
 }
@@ -133,15 +141,15 @@ pub(crate) struct RefusalQuery {
 #[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct SourceRecord {
     pub(crate) name: String,
-    /// The latest request that had the source's secret.
+    /// The time of the latest request that had the source's secret, or of the latest successful poll.
     pub(crate) heard_at: Option<WallTime>,
     pub(crate) stored_at: Option<WallTime>,
-    /// Events, less duplicates.
+    /// How many events were stored, not counting duplicates.
     pub(crate) stored: i64,
     pub(crate) ignored: i64,
     pub(crate) refused: i64,
     pub(crate) polled_at: Option<WallTime>,
-    /// Why that poll failed.
+    /// Why the poll at `polled_at` failed, if it did.
     pub(crate) poll_error: Option<String>,
 }
 

@@ -1,4 +1,5 @@
-//! How the store fails: at the start, with advice, and later, with a cause.
+//! The store's errors. [`OpenError`] stops the start and tells the operator what to do. [`StoreError`] is a later
+//! failure.
 
 use std::path::PathBuf;
 
@@ -17,7 +18,7 @@ pub enum OpenError {
         "the secret key is not this store's; restore the original key, or to change keys, give that as previous_secret_key"
     )]
     WrongKey,
-    /// The key to move from is not the store's.
+    /// `previous_secret_key` is not the key that the store is moving from.
     #[error(
         "previous_secret_key is not the key that this store is moving from; give the one that it has now"
     )]
@@ -36,7 +37,7 @@ pub enum OpenError {
     Newer {
         /// The store's version.
         found: usize,
-        /// The latest that this release can open.
+        /// The latest version that this release can open.
         known: usize,
     },
     /// The store needs a migration, and a node of an earlier release is using it.
@@ -44,7 +45,7 @@ pub enum OpenError {
         "a node of an earlier release is still running on this store; stop every node, and then start the new ones"
     )]
     OlderNode,
-    /// The store is damaged, or is something else.
+    /// The store is damaged, or is not an mcp-events store.
     #[error(
         "the store is damaged or is not one of ours ({0}); restore a backup, or move it away to start empty"
     )]
@@ -54,7 +55,7 @@ pub enum OpenError {
     Unavailable(String),
 }
 
-/// The cause is for the log. Clients are told only to try again.
+/// A read or a write failed. The cause goes to the server's log, and clients are told only to try again.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct StoreError(pub(crate) String);

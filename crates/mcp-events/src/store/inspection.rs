@@ -1,4 +1,4 @@
-//! An operator's reads. They may scan a whole table, so delivery never waits behind them.
+//! The reads that answer an operator's questions. They may scan a whole table, so delivery must not depend on them.
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -13,14 +13,20 @@ use crate::time::{Period, WallTime};
 
 #[async_trait]
 pub(crate) trait Inspection: Send + Sync + 'static {
+    /// Returns the events that have an id. There can be several, because an id is unique only within a type and a
+    /// tenant.
     async fn with_id(&self, sought: EventQuery) -> Result<Vec<EventWithRules>>;
-    /// Reads the log, and skips erased events. With a `principal`, it also skips most events whose audience lacks that
-    /// principal. No index serves that, so keep such a scan short.
+    /// Reads a page of the log, skipping erased events.
+    ///
+    /// With a `principal`, it also skips most events whose audience does not list that principal. This is only a search
+    /// of the audience's text, so check the results. No index serves it, so keep such a scan short.
     async fn search_log(&self, scan: Scan, principal: Option<String>) -> Result<LogPage>;
-    /// The types of the events that a tenant has in the log.
+    /// Returns the names of the event types of which a tenant has events in the log.
     async fn event_names(&self, tenant: &Tenant) -> Result<Vec<String>>;
-    /// Where all of a tenant's events are. `tenant_types` are the types that have tenants now, whose older events
-    /// may have been published in none.
+    /// Returns every partition that can hold a tenant's events.
+    ///
+    /// `tenant_types` names the event types that have tenants now. Their partitions with no tenant are included,
+    /// because an event has no tenant if it was published before its type had tenants.
     async fn partitions_of(
         &self,
         tenant: &Tenant,
@@ -34,21 +40,25 @@ pub(crate) trait Inspection: Send + Sync + 'static {
             .map(|(tenant, name)| Partition { tenant, name });
         Ok(partitions.collect())
     }
-    /// The subscription that has a digest with this id, and that digest's first position.
+    /// Finds a digest by its id. Returns the key of its subscription, and the position of its first event.
     async fn find_digest(&self, id: &str) -> Result<Option<(Key, Position)>>;
-    /// The tenants in which a principal has subscriptions, and `None` if it has some in no tenant.
+    /// Returns the tenants in which a principal has subscriptions. The list includes `None` if the principal has a
+    /// subscription with no tenant. Ended subscriptions count only if `with_ended` is true.
     async fn tenants_of(&self, principal: &str, with_ended: bool) -> Result<Vec<Option<Tenant>>>;
-    /// Newest first.
+    /// Returns the subscriptions that match a search, newest first.
     async fn search(&self, search: Search) -> Result<Vec<Listed>>;
-    /// The given-up deliveries whose events are kept.
+    /// Returns the given-up deliveries that match a filter, leaving out those whose events are no longer in the log.
     async fn given_up(
         &self,
         filter: Deliveries,
         order: Order,
         limit: usize,
     ) -> Result<Vec<GivenUp>>;
-    /// The saved attempts that failed and whose events are kept, newest first. `were_last` narrows them to those
-    /// that gave their delivery up, or to the others.
+    /// Returns the saved failed attempts that match a filter, newest first, leaving out those whose events are no
+    /// longer in the log.
+    ///
+    /// If `were_last` is `Some(true)`, only the attempts after which the delivery was given up are returned. If it is
+    /// `Some(false)`, only the others are.
     async fn failures(
         &self,
         filter: Deliveries,
@@ -56,25 +66,29 @@ pub(crate) trait Inspection: Send + Sync + 'static {
         before: AttemptId,
         limit: usize,
     ) -> Result<Vec<(KeptDelivery, FailedAttempt)>>;
-    /// Of those of these deliveries whose events are kept, and that have no exception.
+    /// Returns the status of each of these deliveries, as of the last checkpoint. A delivery is left out if retention
+    /// has removed its event, or if it is recorded as missed (given up or withheld).
     async fn delivery_statuses(
         &self,
         deliveries: Vec<(Key, Position)>,
     ) -> Result<Vec<DeliveryStatus>>;
 }
 
-/// Events by their id.
+/// A search for events by id.
 #[derive(Clone, Debug)]
 pub(crate) struct EventQuery {
     pub(crate) id: String,
     pub(crate) name: Option<String>,
-    /// Only this tenant's, and those that were published in none.
+    /// Limits the search to this tenant's events, and to events that have no tenant.
     pub(crate) tenant: Option<Tenant>,
     pub(crate) limit: usize,
 }
 
-/// SQL for both stores: the position of the event with this id that concerns the subscription `s`. That is the event
-/// of its own tenant if there is one, else the event of no tenant, and else another tenant's.
+/// Returns an SQL expression, valid in both stores, for the position of the event with this id that concerns the
+/// subscription `s`.
+///
+/// Several tenants may use the same id. The expression prefers the event of the subscription's own tenant, then an
+/// event with no tenant, and then another tenant's event.
 pub(super) fn event_concerning_subscription(events: &str, id: &str) -> String {
     let choices = ["e.tenant = s.tenant", "e.tenant = ''", "true"].map(|of_tenant| {
         format!(
@@ -85,7 +99,8 @@ pub(super) fn event_concerning_subscription(events: &str, id: &str) -> String {
     format!("coalesce({})", choices.join(", "))
 }
 
-/// SQL for both stores, for [`Inspection::event_names`]. It jumps through the index from one name to the next.
+/// Returns the SQL of [`Inspection::event_names`], valid in both stores. The query jumps through the index from one
+/// name to the next, so it does not read every event.
 pub(super) fn event_names(events: &str) -> String {
     format!(
         "WITH RECURSIVE names (name) AS (
@@ -96,7 +111,7 @@ pub(super) fn event_names(events: &str) -> String {
     )
 }
 
-/// A principal as a stored audience spells it.
+/// Returns a principal as it is written in a stored audience: as a quoted JSON string.
 pub(super) fn in_audience(principal: String) -> String {
     serde_json::Value::from(principal).to_string()
 }
@@ -104,10 +119,12 @@ pub(super) fn in_audience(principal: String) -> String {
 #[derive(Debug)]
 pub(crate) struct EventWithRules {
     pub(crate) event: Event,
-    /// The hash of the rules that it was judged by, if the store still has them.
+    /// The hash of the filters and access that the event was routed by. `None` if they have changed since then, or if
+    /// the event type is gone.
     pub(crate) rules: Option<String>,
 }
 
+/// A search for subscriptions. A field that is `None` matches every subscription.
 #[derive(Clone, Debug)]
 pub(crate) struct Search {
     pub(crate) principal: Option<String>,
@@ -115,14 +132,14 @@ pub(crate) struct Search {
     pub(crate) tenant: Option<Tenant>,
     pub(crate) name: Option<String>,
     pub(crate) state: StateFilter,
-    /// Only subscriptions to a type that has an event with this id, or to its digest.
-    /// `name` then takes in a type's digest too.
+    /// Limits the search to subscriptions to a type that has an event with this id, or to that type's digest. When this
+    /// is set, `name` matches the type's digest too.
     pub(crate) event_id: Option<String>,
     pub(crate) before: Key,
     pub(crate) limit: usize,
 }
 
-/// A subscription, live or ended, with how far its delivery had come at one checkpoint.
+/// A subscription, live or ended, with the progress of its delivery at the last checkpoint.
 #[derive(Debug)]
 pub(crate) struct Listed {
     pub(crate) stored: Stored,
@@ -131,15 +148,18 @@ pub(crate) struct Listed {
     pub(crate) queue: Option<QueueRecord>,
     pub(crate) end: Option<End>,
     pub(crate) delivered_at: Option<WallTime>,
-    /// Of the event that was searched by. Where several tenants have one with that id, it is this one's own.
+    /// The position of the event that [`Search::event_id`] names. If several tenants have an event with that id, the
+    /// event of the subscription's own tenant is preferred.
     pub(crate) sought: Option<Position>,
-    /// The closed digest whose stretch of the log has that event.
+    /// The closed digest whose range of the log contains the sought event.
     pub(crate) digest: Option<Digest>,
-    /// For that digest, or else for that event, as are `last_cause` and `spilled`.
+    /// The missed delivery of `digest` if there is a digest, and otherwise of the sought event. `last_cause` and
+    /// `spilled` refer to the same delivery.
     pub(crate) miss: Option<SavedMiss>,
-    /// Of the latest failed attempt that is kept.
+    /// The cause of the latest failed attempt that is still stored.
     pub(crate) last_cause: Option<String>,
-    /// It counts only if the lane has a shelf. A checkpoint can add rows after the subscription has ended.
+    /// The delivery's spilled retry. Ignore it unless `queue` has a `spill`, because a checkpoint can add such rows
+    /// after the subscription has ended.
     pub(crate) spilled: Option<Retry>,
 }
 
@@ -154,18 +174,18 @@ pub(crate) struct SavedMiss {
 pub(crate) struct End {
     pub(crate) at: WallTime,
     pub(crate) end_reason: EndReason,
-    /// The head of the log at the time.
+    /// The head of the log when the subscription ended.
     pub(crate) position: Position,
 }
 
-/// Which deliveries are meant. `None` is any. Nodes exchange it.
+/// A filter on deliveries. A field that is `None` matches every delivery. Nodes send this type to each other.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Deliveries {
     pub(crate) subscription: Option<String>,
     pub(crate) principal: Option<String>,
     pub(crate) tenant: Option<Tenant>,
     pub(crate) name: Option<String>,
-    /// In the store, a digest is found by its own id or by that of an event in its stretch of the log.
+    /// The id of an event or a digest. In the store, a digest also matches the id of any event in its range of the log.
     pub(crate) event_id: Option<String>,
     pub(crate) principal_contains: Option<String>,
     #[serde(default)]
@@ -173,7 +193,7 @@ pub(crate) struct Deliveries {
 }
 
 impl Deliveries {
-    /// Applies `principal_contains` as the stores do.
+    /// Whether a principal passes the `principal_contains` filter. The result is the same as in the stores' SQL.
     pub(crate) fn is_part_of_principal(&self, principal: &str) -> bool {
         let part = self.principal_contains.as_deref();
         part.is_none_or(|part| pattern::contains(principal, part))
@@ -182,13 +202,14 @@ impl Deliveries {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Order {
-    /// The latest events first, from before this position and key.
+    /// The latest events come first, starting before this position and key.
     NewestFirst(Position, Key),
-    /// Only live subscriptions', and what was given up longest ago first, so that each gets its turn.
+    /// Only the deliveries of live subscriptions. Those that were given up longest ago come first, so that repeated
+    /// resends reach every delivery.
     Resending,
 }
 
-/// A delivery, with the names that people know it by.
+/// A delivery whose event is still in the log, with the ids and names that an operator knows it by.
 #[derive(Debug)]
 pub(crate) struct KeptDelivery {
     pub(crate) key: Key,
@@ -207,18 +228,18 @@ pub(crate) struct GivenUp {
     pub(crate) delivery: KeptDelivery,
     pub(crate) cause: String,
     pub(crate) at: WallTime,
-    /// Of its subscription.
+    /// Whether the subscription has ended.
     pub(crate) has_ended: bool,
     pub(crate) is_suspended: bool,
 }
 
-/// How far a delivery's subscription had come at the last checkpoint.
+/// The progress of a delivery's subscription at the last checkpoint.
 #[derive(Debug)]
 pub(crate) struct DeliveryStatus {
     pub(crate) delivery: (Key, Position),
     pub(crate) queue: Option<QueueRecord>,
     pub(crate) routed: Position,
-    /// It counts only if the lane has a shelf.
+    /// Whether the delivery has a row among the spilled retries. Ignore this unless `queue` has a `spill`.
     pub(crate) is_spilled: bool,
     pub(crate) has_ended: bool,
 }

@@ -1,8 +1,8 @@
-//! The keys that a store has had, and moving it from one to the next.
+//! Key rotation: the secret keys that a store has had, and moving the store from one key to the next.
 //!
-//! The earlier keys stay in the store, sealed under the present one. So that one is all that a node must be
-//! given, from the first start with both: secrets that have yet to be sealed again still open, and cursors and
-//! `webhook-id`s go on being made with the oldest key.
+//! The earlier keys stay in the store, sealed under the present key. So after one start with both the old and the new
+//! key, a node needs only the new key. It can still open secrets that have not been resealed yet. Cursors and
+//! `webhook-id`s are always made with the oldest key, so a rotation does not change them.
 
 use async_trait::async_trait;
 
@@ -13,30 +13,33 @@ const PURPOSE: &str = "earlier keys";
 
 #[async_trait]
 pub(crate) trait Rekeying: Send + Sync + 'static {
-    /// Brings this node's key into force, once every live node has it.
+    /// Brings this node's key into force if every live node has it, and returns how far the rotation has come.
     async fn take_up_key(&self) -> Result<KeyState>;
-    /// Each comes with the sealed secret that it replaces, and is left out if a refresh has changed that.
+    /// Saves secrets that have been resealed under the new key. Each item has the subscription's key, the sealed secret
+    /// to replace, and parameters that hold the resealed secrets. A subscription is skipped if a refresh has changed
+    /// its secret meanwhile.
     async fn replace_secrets(
         &self,
         resealed: Vec<(Key, Vec<u8>, SubscriptionParams)>,
     ) -> Result<()>;
+    /// Records that every secret is now sealed under this node's key.
     async fn finish_resealing(&self) -> Result<()>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum KeyState {
-    /// Some node has only an earlier key, so that is still used.
+    /// Some node has only an earlier key, so secrets are still sealed under that key.
     #[cfg_attr(
         not(feature = "postgres"),
         allow(dead_code, reason = "only PostgreSQL has nodes")
     )]
     Waiting,
-    /// It is in force, and some secrets may be sealed under an earlier one.
+    /// The new key is in force, but some secrets may still be sealed under an earlier key.
     Resealing,
     Settled,
 }
 
-/// The keys of the settings.
+/// The keys that the operator gave as `secret_key` and `previous_secret_key`.
 #[derive(Default)]
 pub(crate) struct GivenKeys {
     pub(super) own: Option<MasterKey>,
@@ -65,12 +68,12 @@ impl GivenKeys {
     }
 }
 
-/// What a store says of its keys.
+/// What a store has recorded about its keys.
 #[derive(Default)]
 pub(super) struct KeyRecords {
-    /// The fingerprint of the key that seals. `None` for a new store.
+    /// The fingerprint of the key that seals new secrets. `None` for a new store.
     pub(super) in_force: Option<Vec<u8>>,
-    /// A key's fingerprint, with the keys before it sealed under it.
+    /// Pairs of a key's fingerprint and the keys that came before that key, sealed under it.
     pub(super) keyrings: Vec<(Vec<u8>, Vec<u8>)>,
 }
 
@@ -81,7 +84,8 @@ pub(crate) struct Keyring {
 }
 
 impl Keyring {
-    /// Fails unless the key in force is `own`, one before it, or `previous`.
+    /// Builds the keyring from the given keys and the store's records. Fails unless the key in force is `own`, a key
+    /// that came before `own`, or `previous`.
     pub(super) fn open(
         own: MasterKey,
         previous: Option<MasterKey>,
@@ -109,7 +113,7 @@ impl Keyring {
         Ok(Self { own, earlier })
     }
 
-    /// The earlier keys as the store keeps them. `None` if there are none.
+    /// Returns the earlier keys sealed under `own`, as the store keeps them. `None` if there are no earlier keys.
     pub(super) fn sealed(&self) -> Option<Vec<u8>> {
         let keys: Vec<u8> = self.earlier.iter().flat_map(|key| key.0).collect();
         (!keys.is_empty()).then(|| seal(&self.own.sealer(PURPOSE), "", &keys))
@@ -136,7 +140,7 @@ mod tests {
         MasterKey([number; 32])
     }
 
-    /// The numbers of the earlier keys.
+    /// Opens and saves the keyring as a starting node would. Returns the numbers of the earlier keys.
     fn open(records: &mut KeyRecords, own: u8, previous: Option<u8>) -> Option<Vec<u8>> {
         let ring = Keyring::open(key(own), previous.map(key), records).ok()?;
         let row = ring.sealed().map(|sealed| (ring.own.fingerprint(), sealed));

@@ -28,7 +28,8 @@ impl MasterKey {
         BASE64.encode(self.0)
     }
 
-    /// Kept in the store, to recognise a wrong key before anything is written with it.
+    /// Returns a value that identifies the key without revealing it. The store keeps the fingerprint, to recognise a
+    /// wrong key before anything is written with that key.
     pub(super) fn fingerprint(&self) -> Vec<u8> {
         self.derive("fingerprint").as_ref().to_vec()
     }
@@ -60,21 +61,24 @@ impl FromStr for MasterKey {
     }
 }
 
-/// The runs of a store, each with a random id. A cursor names the run that made it.
+/// The store's epochs. An epoch is a part of the log's history that has a random id, and each cursor names the epoch in
+/// which it was made. SQLite begins a new epoch at each start. On PostgreSQL all nodes share one.
 ///
-/// A restored backup does not know the runs that came after it, and ends the run that it interrupted at
-/// its own head. So a cursor into the lost history is recognised even once the log has grown past it.
+/// Epochs expose a cursor into history that was lost by restoring a backup. The restored store does not know the epochs
+/// that began after the backup, and it ends the backup's last epoch at its own head. So such a cursor is recognised
+/// even after the log has grown past its position.
 #[derive(Debug)]
 pub(super) struct Epochs {
     pub(super) current: i64,
-    /// The last position of each earlier run.
+    /// The last position of each earlier epoch, by the epoch's id.
     pub(super) ended: HashMap<i64, Position>,
 }
 
 pub(crate) struct Keys {
-    /// With the fingerprint of each one's master key. This node's own comes first, and the oldest last.
+    /// The keys for sealing secrets, each with the fingerprint of its master key. This node's own key comes first, and
+    /// the oldest key last.
     secrets: Vec<(Vec<u8>, aead::LessSafeKey)>,
-    /// The place of the one that seals.
+    /// The index in `secrets` of the key that seals new secrets.
     in_force: AtomicUsize,
     webhook_ids: hmac::Key,
     cursor_sealer: cipher::EncryptingKey,
@@ -83,7 +87,8 @@ pub(crate) struct Keys {
 }
 
 impl Keys {
-    /// This node's own key seals, until it is told to [`adopt`](Self::adopt) another.
+    /// Derives the keys from a keyring. This node's own key seals new secrets, until [`adopt`](Self::adopt) chooses
+    /// another.
     pub(super) fn new(ring: &Keyring, epochs: Epochs) -> Self {
         let master = ring.earlier.first().unwrap_or(&ring.own);
         let cursors =
@@ -115,7 +120,7 @@ impl Keys {
         )
     }
 
-    /// Seals with the key of this fingerprint from now on. False if this node does not have it.
+    /// Seals with the key that has this fingerprint from now on. Returns false if this node does not have that key.
     #[cfg(feature = "postgres")]
     pub(super) fn adopt(&self, fingerprint: &[u8]) -> bool {
         let place = self.secrets.iter().position(|(it, _)| it == fingerprint);
@@ -124,7 +129,7 @@ impl Keys {
             .is_some()
     }
 
-    /// Of this node's own key.
+    /// Returns the fingerprint of this node's own key.
     #[cfg(feature = "postgres")]
     pub(super) fn fingerprint(&self) -> &[u8] {
         &self.secrets[0].0
@@ -134,7 +139,7 @@ impl Keys {
         self.secrets.len() > 1
     }
 
-    /// The bytes can be decrypted only in the same `context`.
+    /// Encrypts bytes with the key in force. They can be decrypted only with the same `context`.
     pub(crate) fn encrypt(&self, context: &str, bytes: &[u8]) -> Vec<u8> {
         let (_, key) = &self.secrets[self.in_force.load(Ordering::Relaxed)];
         seal(key, context, bytes)
@@ -145,7 +150,8 @@ impl Keys {
         keys.find_map(|(_, key)| open_sealed(key, context, sealed))
     }
 
-    /// Bound to the subscription's id, so a sealed secret is no use in another row.
+    /// Encrypts a subscription's secret. The result is bound to the subscription's id, so it is of no use if it is
+    /// copied to another row.
     pub(crate) fn seal(&self, subscription: &str, secret: &Secret) -> Vec<u8> {
         self.encrypt(subscription, secret.key())
     }
@@ -154,7 +160,8 @@ impl Keys {
         Secret::from_key(self.decrypt(subscription, sealed)?).ok()
     }
 
-    /// The terms with their secrets sealed again. `None` if they are under this node's own key, or are damaged.
+    /// Returns the subscription parameters with their secrets resealed under the key in force. `None` if the secret is
+    /// already under this node's own key, or if a secret cannot be opened.
     pub(crate) fn resealed(&self, mut params: SubscriptionParams) -> Option<SubscriptionParams> {
         if open_sealed(&self.secrets[0].1, &params.id, &params.secret).is_some() {
             return None;
@@ -166,8 +173,9 @@ impl Keys {
         Some(params)
     }
 
-    /// The same on every retry and after a crash, with nothing stored. The time of receipt keeps it
-    /// unique when a restored backup uses a position a second time.
+    /// Returns the `webhook-id` of a delivery. The id is derived and not stored, so it is the same on every retry and
+    /// after a crash. The event's time of receipt keeps the id unique when a restored backup uses a position a second
+    /// time.
     pub(crate) fn webhook_id(&self, subscription: &str, event: &Event) -> String {
         let message = [
             subscription.as_bytes(),
@@ -178,8 +186,10 @@ impl Keys {
         format!("msg_{}", URL_SAFE_NO_PAD.encode(&tag.as_ref()[..18]))
     }
 
-    /// One AES block of the run and the position. It hides how busy other tenants are, and any change
-    /// to it gives an unknown run rather than another position.
+    /// Returns the cursor for a position: the epoch and the position, encrypted as one AES block.
+    ///
+    /// The encryption hides how busy other tenants are. It also means that an altered cursor decrypts to an unknown
+    /// epoch, and not to another valid position.
     pub(crate) fn cursor(&self, position: Position) -> String {
         let mut block = [self.epochs.current.to_be_bytes(), position.0.to_be_bytes()];
         self.cursor_sealer
@@ -188,7 +198,8 @@ impl Keys {
         URL_SAFE_NO_PAD.encode(block.as_flattened())
     }
 
-    /// `None` for a cursor that is garbled, from another store, or from history that was lost.
+    /// Returns the position that a cursor stands for. `None` if the cursor is garbled, is from another store, or points
+    /// into history that was lost.
     pub(crate) fn position(&self, cursor: &str) -> Option<Position> {
         let mut block: [u8; 16] = URL_SAFE_NO_PAD.decode(cursor).ok()?.try_into().ok()?;
         self.cursor_opener
@@ -206,7 +217,8 @@ impl Keys {
     }
 }
 
-/// A nonce, and then the bytes under AES-256-GCM. They open only in the same `context`.
+/// Encrypts bytes with AES-256-GCM, and returns a random nonce followed by the ciphertext. The result opens only with
+/// the same `context`.
 pub(super) fn seal(key: &aead::LessSafeKey, context: &str, bytes: &[u8]) -> Vec<u8> {
     let nonce = crypto::random::<{ aead::NONCE_LEN }>();
     let mut sealed = bytes.to_vec();

@@ -11,31 +11,39 @@ use crate::time::{Period, WallTime};
 
 #[async_trait]
 pub(crate) trait Log: Send + Sync + 'static {
-    /// Appends the events that are new, and says of each whether it was a duplicate.
+    /// Appends the events that are new. Returns one result for each given event, in order, which says whether the event
+    /// was a duplicate.
     async fn append(&self, events: Vec<Unstored>) -> Result<Vec<Appended>>;
-    /// For the router alone: the next committed events, if the store still has them in memory.
+    /// Takes the committed events after `after`, up to `through`, if the store still has them in memory. Otherwise it
+    /// returns nothing, and the caller must [`read`](Self::read) them. Only the router may call this, because each
+    /// event is handed out once.
     fn take_fresh(&self, _after: Position, _through: Position) -> Vec<Event> {
         Vec::new()
     }
-    /// The latest committed position that this node has heard of.
+    /// Returns a watch on the latest committed position that this node has heard of.
     fn head(&self) -> watch::Receiver<Position>;
-    /// The latest committed position.
+    /// Returns the latest committed position, whichever node committed it.
     async fn latest(&self) -> Result<Position>;
+    /// Reads one page of a scan, including any tombstones of erased events that are in its scope.
     async fn read(&self, scan: Scan) -> Result<LogPage>;
-    /// The events that are still kept at these positions, which must ascend.
+    /// Returns the events at these positions, leaving out those that retention has removed. The positions must be in
+    /// ascending order.
     async fn pick(&self, positions: Vec<Position>) -> Result<LogPage>;
-    /// An event by its type and id, with its record: the tenant's, or else one of no tenant.
+    /// Finds an event by its type and id, and returns it with its record. The tenant's own event is preferred to an
+    /// event that has no tenant. Another tenant's event is never returned.
     async fn find(
         &self,
         name: &str,
         id: &str,
         tenant: Option<&Tenant>,
     ) -> Result<Option<(Event, Option<String>)>>;
-    /// The position through which everything was received before `time`, or else the last that was trimmed.
+    /// Returns the last position through which every event was received before `time`. If no event is that old, it
+    /// returns the last position that retention has removed.
     ///
-    /// An event that was stamped by a clock that ran ahead counts as no younger than the next one.
+    /// An event whose time of receipt came from a clock that ran ahead counts as no younger than the event after it.
     async fn position_before(&self, time: WallTime) -> Result<Position>;
-    /// The position after which a period begins, and its last, which is at most `head`.
+    /// Converts a period of time to a range of the log. Returns the position before the period's first event, and the
+    /// period's last position, which is at most `head`.
     async fn range_of(&self, period: Period, head: Position) -> Result<(Position, Position)> {
         let after = match period.since {
             Some(since) => self.position_before(since).await?,
@@ -50,7 +58,8 @@ pub(crate) trait Log: Send + Sync + 'static {
         };
         Ok((after, through.min(head)))
     }
-    /// One small step of retention.
+    /// Does one small step of retention, which removes the events and other rows that are older than `before`. It never
+    /// removes an event that is past the router's checkpoint.
     async fn trim(&self, before: WallTime) -> Result<Trimmed>;
 }
 
@@ -58,19 +67,20 @@ pub(crate) trait Log: Send + Sync + 'static {
 pub(crate) struct Unstored {
     pub(crate) event: Event,
     pub(crate) record: Option<String>,
-    /// A hash. The event takes the id of the first that came with it, which makes it a duplicate.
+    /// The event's identity, which is a hash of its deduplication key. If an earlier event had the same identity, this
+    /// event takes that event's id, and so counts as a duplicate.
     pub(crate) identity: Option<String>,
 }
 
 #[derive(Debug)]
 pub(crate) struct Appended {
     pub(crate) is_duplicate: bool,
-    /// The id that it took in place of its own, for its identity.
+    /// The id of the earlier event with the same identity, which this event took in place of its own.
     pub(crate) earlier_id: Option<String>,
 }
 
 impl Unstored {
-    /// In bytes, with the record.
+    /// Returns the size of the event and its record, in bytes.
     pub(crate) fn size(&self) -> usize {
         self.event.size() + self.record.as_ref().map_or(0, String::len)
     }
@@ -86,7 +96,7 @@ pub(crate) struct Scan {
     pub(crate) newest_first: bool,
 }
 
-/// Which events a scan reads. An index serves each kind, so other events cost nothing.
+/// Which events a scan reads. An index serves each kind of scope, so events outside the scope cost nothing.
 #[derive(Clone, Debug)]
 pub(crate) enum Scope {
     All,
@@ -95,7 +105,7 @@ pub(crate) enum Scope {
     Partitions(Vec<Partition>),
 }
 
-/// The events of one type that were published in one tenant, or in none.
+/// The events of one type that were published in one tenant, or with no tenant.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Partition {
     pub(crate) tenant: Option<Tenant>,
@@ -103,8 +113,11 @@ pub(crate) struct Partition {
 }
 
 impl Partition {
-    /// Where a caller's events of one type can be. An event that has no tenant is shared, or else was published
-    /// before its type had tenants. The visibility rule still judges each.
+    /// Returns the partitions that can hold a caller's events of one type: the partition with no tenant, and that of
+    /// the caller's tenant.
+    ///
+    /// An event with no tenant is either shared, or was published before its type had tenants. So the visibility rule
+    /// must still judge each event.
     pub(crate) fn visible_to(tenant: Option<Tenant>, name: &str) -> impl Iterator<Item = Self> {
         let tenants = std::iter::once(None).chain(tenant.map(Some));
         tenants.map(move |tenant| Self {
@@ -129,17 +142,17 @@ impl Scan {
 #[derive(Debug)]
 pub(crate) struct LogPage {
     pub(crate) events: Vec<Event>,
-    /// Whether it may have stopped short of what was asked for.
+    /// Whether the read stopped at its limit on events or bytes, so that more events may follow.
     pub(crate) cut: bool,
-    /// Retention had removed everything through this position when it was read.
+    /// When the page was read, retention had removed every event through this position.
     pub(crate) trimmed: Position,
 }
 
 impl LogPage {
-    /// An excerpt stops once it holds this much data.
+    /// A page ends once it holds this much data.
     pub(crate) const MAX_BYTES: usize = 1 << 20;
 
-    /// Where a forward scan to `through` goes on from.
+    /// Returns the position after which a forward scan to `through` continues.
     pub(crate) fn reached(&self, through: Position) -> Position {
         match self.events.last() {
             Some(last) if self.cut => last.position,
@@ -156,6 +169,6 @@ pub(crate) struct Trimmed {
 }
 
 impl Trimmed {
-    /// Rows that one step removes from a table: a few milliseconds of the writer's time.
+    /// How many rows one step removes from a large table. That takes a few milliseconds of the writer's time.
     pub(super) const STEP: usize = 1000;
 }

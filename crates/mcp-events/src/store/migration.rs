@@ -2,14 +2,15 @@
 
 use crate::protocol::Position;
 
-/// The events in one batch of a backfill.
+/// How many events are in one batch of a backfill.
 const BATCH: usize = 5000;
 /// Progress is logged after this many batches.
 const BATCHES_PER_LINE: usize = 20;
 
-/// Brings a store from the version before to `version`. Once released, a migration never changes.
+/// Brings a store from the previous schema version to `version`. Once released, a migration never changes.
 ///
-/// All the migrations that a store needs run in one transaction. So one that fails or is killed changes nothing.
+/// All the migrations that a store needs run in one transaction. So if a migration fails or the process is killed, the
+/// store is unchanged.
 pub(super) struct Migration {
     pub(super) version: usize,
     pub(super) steps: &'static [Step],
@@ -17,15 +18,15 @@ pub(super) struct Migration {
 
 pub(super) enum Step {
     Script(&'static str),
-    /// Statements that run for each batch of the events in `table`, so that the log can show progress.
-    /// A batch is the positions after `$1`, through `$2`.
+    /// Statements that run once for each batch of the events in `table`, so that progress can be logged. A batch is the
+    /// positions after `$1`, through `$2`.
     Backfill {
         table: &'static str,
         statements: &'static [&'static str],
     },
 }
 
-/// The bounds of each batch from `first` through `last`. It logs progress as they are taken.
+/// Returns the bounds of each batch from `first` through `last`. The iterator logs progress as it is consumed.
 pub(super) fn batches(
     first: Option<Position>,
     last: Option<Position>,

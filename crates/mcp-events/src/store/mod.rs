@@ -1,11 +1,14 @@
-//! What is kept, behind a trait for each job: the [`Log`], the [`Subscriptions`], the [`Progress`] of
-//! delivery, an operator's [`Inspection`] and [`Erasing`] of all three, [`DiagnosticsStore`] for looking back,
-//! [`Polling`] and [`Rekeying`]. A store for several nodes is also [`Shared`].
+//! The storage layer, with one trait for each job.
 //!
-//! Each write is one transaction, durable before it returns. If its future is dropped, it may or may not
-//! happen. A type in these files that derives `Serialize` is a stored format.
+//! [`Log`] holds the events, [`Subscriptions`] the webhook subscriptions, and [`Progress`] how far delivery has come.
+//! [`Inspection`] reads all three for an operator, and [`Erasing`] removes data from them. [`DiagnosticsStore`] holds
+//! failures and refusals, [`Polling`] what polled sources have seen, and [`Rekeying`] rotates the secret key. A store
+//! that several nodes can use also implements [`Shared`].
 //!
-//! The tests in `contract/` hold every store to these traits.
+//! Each write is one transaction, and is durable before the method returns. If the method's future is dropped, the
+//! write may or may not happen. A type in these files that derives `Serialize` is a stored format.
+//!
+//! The tests in `contract/` check every store against these traits.
 
 #[cfg(test)]
 mod contract;
@@ -71,7 +74,7 @@ pub(crate) use self::subscriptions::{
 };
 use crate::protocol::Tenant;
 
-/// A tenant as the tables hold it, where the empty text is no tenant. [`Tenant::new`] reads it back.
+/// Returns the value of a `tenant` column, in which the empty text means no tenant. [`Tenant::new`] reads it back.
 fn tenant_column(tenant: Option<&Tenant>) -> &str {
     tenant.map_or("", |tenant| tenant)
 }
@@ -84,7 +87,7 @@ pub(crate) trait Store:
 {
     /// Fails while the store cannot take writes.
     async fn check(&self) -> Result<()>;
-    /// Finishes the writes under way and lets go of the store.
+    /// Finishes the writes that are under way, and closes the store.
     async fn close(&self);
 }
 

@@ -1,9 +1,9 @@
-//! Finding a text in any case, with one result in memory and in either store. Neither store's own `lower` knows
-//! more than ASCII everywhere.
+//! Case-insensitive substring search that gives the same result in memory, in SQLite and in PostgreSQL. The databases'
+//! own `lower` is not used, because it cannot be relied on beyond ASCII.
 //!
-//! A letter stands for exactly one letter, since `GLOB` can say no more than that. So `ss` does not find `ß`.
+//! One letter matches exactly one letter, since `GLOB` can express no more than that. So `ss` does not match `ß`.
 
-/// For what is in memory.
+/// Whether `text` contains `part`, ignoring case.
 pub(super) fn contains(text: &str, part: &str) -> bool {
     let mut rests = text.char_indices().map(|(start, _)| &text[start..]);
     part.is_empty() || rests.any(|rest| starts_with(rest, part))
@@ -18,7 +18,7 @@ fn starts_with(text: &str, part: &str) -> bool {
     })
 }
 
-/// For SQLite's `GLOB`.
+/// Returns a pattern for SQLite's `GLOB` that matches whatever contains `text`, ignoring case.
 pub(super) fn glob(text: &str) -> String {
     let letters: String = text
         .chars()
@@ -31,7 +31,7 @@ pub(super) fn glob(text: &str) -> String {
     format!("*{letters}*")
 }
 
-/// For PostgreSQL's `~`.
+/// Returns a pattern for PostgreSQL's `~` that matches whatever contains `text`, ignoring case.
 #[cfg(feature = "postgres")]
 pub(super) fn regex(text: &str) -> String {
     text.chars()
@@ -43,7 +43,7 @@ pub(super) fn regex(text: &str) -> String {
         .collect()
 }
 
-/// A class such as `[aA]`, if the letter has other cases.
+/// Returns a character class such as `[aA]`, if the letter has other cases.
 fn class(letter: char) -> Option<String> {
     let mut cases = cases(letter).to_vec();
     cases.sort_unstable();
@@ -51,7 +51,7 @@ fn class(letter: char) -> Option<String> {
     (cases.len() > 1).then(|| format!("[{}]", String::from_iter(cases)))
 }
 
-/// The letters that this one finds, itself among them. Some may be the same.
+/// Returns the letters that `letter` matches, including itself. The array may have repeats.
 fn cases(letter: char) -> [char; 3] {
     // Sigma has a second lower case, for the end of a word.
     const SIGMAS: [char; 3] = ['Σ', 'σ', 'ς'];
@@ -67,7 +67,7 @@ fn cases(letter: char) -> [char; 3] {
     [letter, lower, upper]
 }
 
-/// To SQLite a NUL ends the pattern, and to PostgreSQL it is an error.
+/// Replaces NUL, which would end the pattern in SQLite and is an error in PostgreSQL.
 fn storable(letter: char) -> char {
     if letter == '\0' {
         char::REPLACEMENT_CHARACTER

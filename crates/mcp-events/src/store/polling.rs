@@ -1,4 +1,5 @@
-//! What a polled source has seen. It changes with the events that the change makes, and retention leaves it.
+//! What each polled source has seen. This state is saved in the same transaction as the events that a poll produces,
+//! and retention never removes it.
 
 use async_trait::async_trait;
 
@@ -6,9 +7,10 @@ use super::{Appended, Result, Unstored};
 
 #[async_trait]
 pub(crate) trait Polling: Send + Sync + 'static {
-    /// `None` if its version is `known`.
+    /// Returns what a source has seen. `None` if the stored version is `known`, so that the caller's copy is current.
     async fn seen(&self, source: &str, known: Option<i64>) -> Result<Option<Seen>>;
-    /// Saves the change and appends the events, or does neither. `None` if the source's version has moved on.
+    /// Saves the change and appends the events, in one transaction. Returns `None`, and does neither, if the stored
+    /// version is no longer the version that the change was based on.
     async fn append_seen(
         &self,
         change: SeenChange,
@@ -16,15 +18,15 @@ pub(crate) trait Polling: Send + Sync + 'static {
     ) -> Result<Option<Vec<Appended>>>;
 }
 
-/// What a polled source has seen. The default is that of a source that has never been polled.
+/// What a polled source has seen. The default value describes a source that has never been polled.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Seen {
-    /// Each change adds one.
+    /// Goes up by one with each saved change.
     pub version: i64,
     /// Whatever else the poller remembers.
     pub note: String,
-    /// A hash of each item's id, with a hash of the item.
+    /// For each item, a hash of its id and a hash of its content.
     pub items: Vec<(i64, i64)>,
 }
 
@@ -38,7 +40,8 @@ pub struct SeenChange {
 }
 
 impl SeenChange {
-    /// A change to `version` of what was [`Seen`]. The note replaces the old one, and an item with no hash is forgotten.
+    /// Describes a change to the [`Seen`] that has this `version`. `note` replaces the stored note. Each item is a hash
+    /// of its id with a hash of its content, or with `None` to forget the item.
     pub fn new(version: i64, note: String, items: Vec<(i64, Option<i64>)>) -> Self {
         Self {
             source: String::new(),

@@ -1,4 +1,4 @@
-//! How far delivery has come. A delivery that succeeds writes nothing of its own.
+//! How far delivery has come. Progress is saved in checkpoints, so a successful delivery writes no row of its own.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,34 +12,39 @@ use crate::time::WallTime;
 
 #[async_trait]
 pub(crate) trait Progress: Send + Sync + 'static {
-    /// The router's position at the last checkpoint, and the lanes that were behind it. A node among several
-    /// starts with no shard, and so gets the head of the log and no lanes.
+    /// Returns the router's position at the last checkpoint, and the queues that were behind that position.
+    ///
+    /// A node in a cluster starts with no shard, so it gets the head of the log and no queues.
     async fn at_start(&self) -> Result<(Position, HashMap<Key, QueueRecord>)>;
+    /// Saves a checkpoint. A shared store skips the parts that concern shards which this node no longer holds.
     async fn checkpoint(&self, checkpoint: Arc<Checkpoint>) -> Result<()>;
-    /// Reads a lane's shelf. The rows stay until a checkpoint has them as `reloaded`.
+    /// Reads a page of a queue's spilled retries. The rows stay in the store until a checkpoint lists them as
+    /// `reloaded`.
     async fn spill(&self, query: SpillQuery) -> Result<SpillPage>;
-    /// A subscription's digest, by its last position. `None` once retention has removed that.
+    /// Returns the subscription's digest that ends at `through`. `None` once retention has removed that position.
     async fn digest(&self, key: Key, through: Position) -> Result<Option<Digest>>;
 }
 
-/// All of it is saved together or not at all.
+/// The progress of delivery since the last checkpoint. All of it is saved in one transaction.
 #[derive(Debug, Default)]
 pub(crate) struct Checkpoint {
     /// The router's position in each shard that this node holds.
     pub(crate) positions: Vec<(Shard, Position)>,
-    /// The lanes that changed. `None` is a lane that has caught up.
+    /// The queues that changed. `None` means that the queue has caught up, and its record is deleted.
     pub(crate) queues: Vec<(Key, Option<QueueRecord>)>,
-    /// Retries that have left their shelves. Their rows go, before the new ones are saved.
+    /// Spilled retries that their queues have loaded back into memory. Their rows are deleted before `spilled` is
+    /// saved.
     pub(crate) reloaded: Vec<(Key, Position)>,
     pub(crate) spilled: Vec<(Key, Vec<Retry>)>,
-    /// Given-up deliveries that are waiting again. Their exceptions go, before the new ones are saved.
+    /// Given-up deliveries that are being sent again. Their missed-delivery rows are deleted before `missed` is saved.
     pub(crate) resent: Vec<(Key, Position)>,
     pub(crate) missed: Vec<MissedDelivery>,
-    /// Those that have closed, and those that were delivered with events withheld.
+    /// The digests that have closed, and the digests that were delivered with some events withheld.
     pub(crate) digests: Vec<(Key, Digest)>,
 }
 
-/// A matching event that a subscription did not get. Any other up to its watermark was delivered.
+/// A matching event that a subscription did not get, because the delivery was given up or withheld. Every other
+/// matching event up to the subscription's watermark was delivered.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct MissedDelivery {
     pub(crate) key: Key,
@@ -56,7 +61,7 @@ pub(crate) enum MissKind {
     Withheld,
 }
 
-/// Up to `limit` of a lane's shelved retries that are due by a time, soonest first.
+/// Asks for up to `limit` of a queue's spilled retries that are due by `due_by`, soonest first.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct SpillQuery {
     pub(crate) key: Key,
@@ -67,19 +72,19 @@ pub(crate) struct SpillQuery {
 #[derive(Debug)]
 pub(crate) struct SpillPage {
     pub(crate) retries: Vec<Retry>,
-    /// What is left without them.
+    /// A summary of the spilled retries that are not in this page. `None` if there are no others.
     pub(crate) rest: Option<Spill>,
-    /// Retention had removed the log through this position. Retries of those events are not counted.
+    /// Retention had removed the log through this position. Retries of the removed events are left out.
     pub(crate) trimmed: Position,
 }
 
 impl SpillQuery {
-    /// How many rows [`page`](Self::page) needs in each order.
+    /// Returns how many rows [`page`](Self::page) needs in each of its two lists.
     pub(crate) fn rows(self) -> usize {
         self.limit + 1
     }
 
-    /// The answer, from the shelf's first rows by due time and its first by position.
+    /// Builds the page from the queue's first spilled retries by due time (`soonest`) and by position (`lowest`).
     pub(crate) fn page(
         self,
         mut soonest: Vec<Retry>,

@@ -1,4 +1,4 @@
-//! The record of a lane, which is stored as JSON.
+//! The saved state of a subscription's queue, which is stored as JSON.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,14 +6,15 @@ use super::DigestsRecord;
 use crate::protocol::{Position, Reason};
 use crate::time::WallTime;
 
-/// A lane that is not level with the router. A subscription without one has nothing unsettled.
+/// The state of a queue that is behind the router. A subscription with no record has no unsettled deliveries.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct QueueRecord {
-    /// No event after this position has been tried, bar those in `ahead`. `None` is the router's position.
+    /// No event after this position has been tried, except those in `ahead`. `None` means the router's position.
     pub(crate) resume_after: Option<Position>,
-    /// The deliveries that are begun and not settled, less those on the shelf, by position.
+    /// The deliveries that have begun and are not settled, in order of position. Spilled retries are not included.
     pub(crate) pending: Vec<Retry>,
+    /// The events after `resume_after` whose delivery was begun out of order.
     pub(crate) ahead: Vec<Position>,
     pub(crate) spill: Option<Spill>,
     pub(crate) health: Health,
@@ -22,9 +23,9 @@ pub(crate) struct QueueRecord {
     pub(crate) suspended_at: Option<WallTime>,
     /// The callback has asked for no request before this time.
     pub(crate) paused_until: Option<WallTime>,
-    /// Retention overtook the lane, and no refresh has said so yet.
+    /// Retention removed events that the queue had not delivered, and no refresh has told the subscriber yet.
     pub(crate) truncated: bool,
-    /// The `gap` envelope for that has yet to be settled.
+    /// The `gap` envelope that announces such a loss has yet to be settled.
     pub(crate) gap_unsent: bool,
     pub(crate) digests: Option<DigestsRecord>,
 }
@@ -37,7 +38,7 @@ impl QueueRecord {
         }
     }
 
-    /// The position through which everything is settled. `None` is the router's position.
+    /// Returns the position through which every delivery is settled. `None` means the router's position.
     pub(crate) fn watermark(&self) -> Option<Position> {
         let pending = self.pending.first().map(|retry| retry.position.previous());
         let spilled = self.spill.map(|spill| spill.lowest.previous());
@@ -49,12 +50,12 @@ impl QueueRecord {
     }
 }
 
-/// A delivery that is begun and not settled.
+/// A delivery that has begun and is not settled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "(Position, u32, WallTime)", into = "(Position, u32, WallTime)")]
 pub(crate) struct Retry {
     pub(crate) position: Position,
-    /// How many have been spent.
+    /// How many attempts have been used up.
     pub(crate) attempts: u32,
     pub(crate) due: WallTime,
 }
@@ -75,7 +76,7 @@ impl From<Retry> for (Position, u32, WallTime) {
     }
 }
 
-/// What a lane knows of its retries that wait in the store, each in a row of its own.
+/// A summary of a queue's spilled retries. These did not fit in memory, so each waits in a row of the store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Spill {
     pub(crate) lowest: Position,

@@ -1,5 +1,5 @@
-//! What a store that several nodes share adds: leases on shards, messages between nodes, one catalog
-//! for all, and events that were published in SQL.
+//! What a store must add so that several nodes can share it: leases on shards, messages between nodes, one catalog for
+//! the whole cluster, and events that were published in SQL.
 
 use std::time::Duration;
 
@@ -14,39 +14,49 @@ pub(crate) const LEASE: Duration = Duration::from_secs(5);
 
 #[async_trait]
 pub(crate) trait Shared: Send + Sync + 'static {
+    /// Returns how many shards the subscriptions are divided into.
     fn shard_count(&self) -> usize;
     /// Renews this node's leases, and takes some free shards if it holds less than its share.
     async fn renew(&self) -> Result<Leases>;
+    /// Gives up this node's lease on a shard, so that another node can take it.
     async fn release(&self, shard: Shard) -> Result<()>;
-    /// A shard's live subscriptions.
+    /// Returns a shard's live subscriptions, with their queues.
     async fn load(&self, shard: Shard) -> Result<Vec<Saved>>;
-    /// A subscription's lane and its shard's position, as of the last checkpoint.
+    /// Returns the router's position in a subscription's shard, and the subscription's queue, as of the last
+    /// checkpoint.
     async fn saved_progress(&self, key: Key) -> Result<(Position, Option<QueueRecord>)>;
 
-    /// The oldest messages for this node and these shards. It also brings the store's `head` up to date.
+    /// Returns the oldest messages for this node and for these shards. It also brings the store's `head` up to date.
     async fn inbox(&self, shards: &[Shard]) -> Result<Inbox>;
-    /// Takes changes out of the inbox, or withdraws queries.
+    /// Deletes messages: changes that this node has applied, or queries that it no longer wants answered.
     async fn dismiss(&self, ids: &[MessageId]) -> Result<()>;
-    /// Leaves a copy of a query for each addressee.
+    /// Leaves a copy of a query for each addressee, and returns the ids of the copies.
     async fn ask(&self, addressees: Addressees<'_>, query: &Value) -> Result<Vec<MessageId>>;
+    /// Saves this node's answer to a query, where the node that asked will find it.
     async fn answer(&self, id: MessageId, answer: &Value) -> Result<()>;
-    /// Takes the answers that have come to these queries.
+    /// Returns the answers that have come to these queries, and deletes the answered queries.
     async fn take_answers(&self, ids: &[MessageId]) -> Result<Vec<Value>>;
 
-    /// Makes a config the cluster's, unless it is an earlier one and a live node runs the present one.
-    /// With `force` it always does. True if it is the cluster's now.
+    /// Makes a config the cluster's config, and returns whether it is in force now.
+    ///
+    /// Without `force`, the proposal is declined if the cluster has had this config before and a live node runs the
+    /// present config. So a node that restarts with an old config does not undo a newer one.
     async fn propose(&self, fingerprint: &str, catalog: &Value, force: bool) -> Result<bool>;
+    /// Returns whether this node, and whether any live node, runs the cluster's config.
     async fn config_use(&self) -> Result<ConfigUse>;
-    /// The version of the cluster's config, with its catalog unless that version is `known`.
+    /// Returns the version of the cluster's config, with its catalog unless that version is `known`.
     async fn config(&self, known: i64) -> Result<(i64, Option<Value>)>;
 
-    /// The oldest events that were published in SQL and have committed, as `POST /v1/events` takes them.
+    /// Returns the oldest committed events that were published in SQL and are not in the log yet. Each comes as its row
+    /// id and the JSON that `POST /v1/events` takes.
     async fn staged(&self) -> Result<Vec<(i64, String)>>;
-    /// Removes staged events. Those with a reason are set aside for the operator.
+    /// Removes staged events by row id. An event that comes with a reason is kept as rejected, for the operator to see.
     async fn unstage(&self, events: Vec<(i64, Option<String>)>) -> Result<()>;
-    /// Returns once all that has committed so far is in the log, or has been set aside.
+    /// Waits until every event that SQL has committed so far is in the log or has been rejected. Fails if that takes
+    /// too long.
     async fn flush_staged(&self) -> Result<()>;
-    /// Gives each event that was set aside to `revise`, and keeps what that returns in its place.
+    /// Passes each rejected event to `revise`, and stores the result in its place. A result of `None` deletes the
+    /// event.
     async fn revise_rejected(
         &self,
         revise: &mut (dyn for<'a> FnMut(&'a str) -> Option<String> + Send),
@@ -58,18 +68,18 @@ pub(crate) struct MessageId(pub(super) i64);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Addressees<'a> {
-    /// Whichever nodes hold the shards of these, this one included. A shard that nobody holds is not asked,
-    /// since whoever takes it next reads the store first.
+    /// The nodes that hold the shards of these subscriptions, this node included. A shard that no node holds is not
+    /// asked, because the node that takes it next reads the store first.
     HoldersOf(&'a [Key]),
     OtherNodes,
 }
 
-/// Who has the cluster's config.
+/// Whether the cluster's config is in use.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ConfigUse {
-    /// It is the one that this node last proposed.
+    /// Whether the cluster's config is the config that this node last proposed.
     pub(crate) is_ours: bool,
-    /// Some live node proposed it.
+    /// Whether some live node proposed the cluster's config.
     pub(crate) is_run: bool,
 }
 
@@ -83,7 +93,7 @@ pub(crate) struct Leases {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Lease {
     pub(crate) shard: Shard,
-    /// Grows each time the shard is taken. A checkpoint under an older one is not saved.
+    /// The fencing token, which grows each time a node takes the shard. A checkpoint with an older token is not saved.
     pub(crate) fence: i64,
     pub(crate) routed: Position,
 }

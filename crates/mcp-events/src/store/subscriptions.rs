@@ -1,4 +1,4 @@
-//! Webhook subscriptions, from their grant to their ending.
+//! Storing webhook subscriptions, from when they are granted until they end.
 
 use std::collections::HashMap;
 
@@ -13,45 +13,55 @@ use crate::time::WallTime;
 
 #[async_trait]
 pub(crate) trait Subscriptions: Send + Sync + 'static {
-    /// A number that is higher than that of every subscribe request that has begun, on any node.
+    /// Returns a number for a new subscribe request. It is higher than the number of every earlier request, on any
+    /// node.
     async fn number_request(&self) -> Result<RequestNumber>;
+    /// Returns the subscription with this id, unless it has ended or expired.
     async fn live(&self, id: &str, now: WallTime) -> Result<Option<Stored>>;
+    /// Returns how many live subscriptions a principal has in a tenant, and when it last verified the callback `url`.
     async fn allowance(
         &self,
         principal: &str,
         tenant: Option<&Tenant>,
         url: &str,
     ) -> Result<Allowance>;
-    /// Refreshes the live subscription with this id, or else starts one if the principal has fewer than `cap`
-    /// in its tenant.
+    /// Refreshes the live subscription with this id. If there is none, it starts a new subscription, provided that the
+    /// principal has fewer than `cap` in its tenant.
     async fn grant(&self, grant: Grant, cap: usize, now: WallTime) -> Result<Granted>;
-    /// A page of the subscriptions that have not ended, by key.
+    /// Returns a page of these accounts' subscriptions that have not ended, in order of key. The page can include
+    /// expired subscriptions that [`expire`](Self::expire) has not reached yet.
     async fn unended(
         &self,
         accounts: &AccountFilter,
         after: Key,
         limit: usize,
     ) -> Result<Vec<Stored>>;
+    /// Replaces the scopes that are stored with these subscriptions.
     async fn set_scopes(&self, changes: Vec<(Key, Vec<String>)>) -> Result<()>;
-    /// Returns those that had not ended before, as they were. Those that are to get a `terminated` envelope keep
-    /// their secrets until it is settled.
+    /// Ends these subscriptions. Returns those that had not already ended, as they were just before.
+    ///
+    /// Ending a subscription deletes its secrets. But if it is to get a `terminated` envelope, a copy of the secrets is
+    /// kept until that envelope is settled.
     async fn end(
         &self,
         endings: Vec<(Key, EndReason)>,
         now: WallTime,
     ) -> Result<Vec<(Stored, EndReason)>>;
-    /// Takes over some of the ended subscriptions whose envelope was left unsettled by a node that is gone.
+    /// Takes over a batch of the `terminated` envelopes that a stopped node left unsettled. Returns their
+    /// subscriptions, so that this node can send the envelopes.
     async fn adopt_envelopes(&self) -> Result<Vec<(Stored, EndReason)>>;
-    /// Ends some of the subscriptions whose time is up.
+    /// Ends a batch of the subscriptions that have expired, and returns their keys.
     async fn expire(&self, now: WallTime) -> Result<Vec<Key>>;
 
-    /// The payload schemas that the live subscriptions were made under, by event type.
+    /// Returns the payload schemas that the live subscriptions were made under, by event type.
     async fn payload_schemas(&self) -> Result<HashMap<String, Value>>;
-    /// The rules of a type that is known already change only once they are `settled`: in force on every node.
+    /// Replaces the stored event types. A type that is already stored keeps its old `rules` unless `settled` is true,
+    /// which means that the new rules are in force on every node.
     async fn set_event_types(&self, event_types: Vec<InForce>, settled: bool) -> Result<()>;
 }
 
-/// One life of a subscription. The same id gets a new key if it ends and is made again. The first is 1.
+/// The store's number for a subscription, counting from 1. A subscription that ends and is made again has the same id,
+/// but gets a new key.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -60,27 +70,28 @@ pub(crate) struct Key(pub(crate) i64);
 impl Key {
     pub(crate) const BEFORE_ALL: Self = Self(0);
 
-    /// Which of `count` shards it is in.
+    /// Returns the shard, out of `count`, that the subscription belongs to.
     pub(crate) fn shard(self, count: usize) -> Shard {
         self.0 as usize % count
     }
 }
 
-/// A part of the subscriptions, by key, that one node delivers. SQLite has a single one.
+/// A group of subscriptions, chosen by key, that one node delivers. SQLite has a single shard.
 pub(crate) type Shard = usize;
 
-/// Orders subscribe requests by when they began, since their challenges can end in any order.
+/// Orders subscribe requests by when they began. Their challenges can finish in any order, and an earlier request must
+/// not overwrite a later one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct RequestNumber(pub(super) i64);
 
-/// Whose subscriptions are meant. `None` is any.
+/// A filter on a principal and a tenant. A field that is `None` matches all.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct AccountFilter {
     pub(crate) principal: Option<String>,
     pub(crate) tenant: Option<Tenant>,
 }
 
-/// What a subscribe request settles.
+/// The parameters of a subscription, as a subscribe request sets them.
 #[derive(Clone, Debug)]
 pub(crate) struct SubscriptionParams {
     pub(crate) id: String,
@@ -92,9 +103,9 @@ pub(crate) struct SubscriptionParams {
     pub(crate) arguments: String,
     pub(crate) url: String,
     pub(crate) dialect: Dialect,
-    /// Sealed, as is the previous one.
+    /// The signing secret. It is sealed, and so is `previous_secret`.
     pub(crate) secret: Vec<u8>,
-    /// The secret that was replaced, and until when it signs too.
+    /// The secret that was replaced, and the time until which it still signs beside the new secret.
     pub(crate) previous_secret: Option<(Vec<u8>, WallTime)>,
     pub(crate) expires_at: Option<WallTime>,
 }
@@ -113,27 +124,27 @@ pub(crate) struct Stored {
     pub(crate) params: SubscriptionParams,
 }
 
-/// A live subscription, with its lane unless that is level with the router.
+/// A live subscription, with its queue if that is behind the router.
 #[derive(Debug)]
 pub(crate) struct Saved {
     pub(crate) stored: Stored,
-    /// A node that delivers to it already knows better, and does not look at this.
+    /// The queue as last saved. A node that already delivers the subscription has newer state, and ignores this.
     pub(crate) queue: Option<QueueRecord>,
 }
 
-/// What has happened to a subscription in the store, and must now happen in the node that delivers to it.
+/// A change to a subscription that the store has made, and that the node which delivers it must now apply.
 #[derive(Debug)]
 #[expect(
     clippy::large_enum_variant,
     reason = "each is applied and dropped at once"
 )]
 pub(crate) enum Change {
-    /// It began, or has new terms.
+    /// The subscription began, or has new parameters.
     Saved(Saved),
     Ended(Key),
 }
 
-/// What a subscribe request needs to know before it troubles the callback.
+/// What a subscribe request needs to know before it sends the callback a challenge.
 #[derive(Debug)]
 pub(crate) struct Allowance {
     /// How many live subscriptions the principal has in this tenant.
@@ -146,7 +157,7 @@ pub(crate) struct Allowance {
 pub(crate) struct Grant {
     pub(crate) request: RequestNumber,
     pub(crate) params: SubscriptionParams,
-    /// Where a new subscription starts.
+    /// The position after which a new subscription starts. A refresh ignores it.
     pub(crate) start: Position,
     /// Whether the callback has just passed verification.
     pub(crate) verified: bool,
@@ -157,10 +168,10 @@ pub(crate) enum Granted {
     Refreshed(Stored),
     Started {
         stored: Stored,
-        /// The expired subscription with the same id that this ended, if nothing else had yet.
+        /// The key of an expired subscription with the same id, if this grant was what ended it.
         replaced: Option<Key>,
     },
-    /// A request that began later has set the terms, and they stay.
+    /// A request that began later has already set the subscription's parameters, so they are left unchanged.
     Superseded,
     OverCap,
 }
@@ -175,17 +186,18 @@ pub(crate) enum EndReason {
     EventTypeRemoved,
     InputSchemaChanged,
     PayloadSchemaChanged,
-    /// It had no expiry, and its callback stayed dead.
+    /// The subscription had no expiry, and its callback kept failing for too long.
     Abandoned,
 }
 
 impl EndReason {
-    /// Whether a subscriber that knows envelopes gets one. It knows of the others by itself.
+    /// Whether the subscriber is sent a `terminated` envelope, if its dialect has envelopes. A subscriber needs none
+    /// when it has unsubscribed or let the subscription expire.
     pub(crate) fn is_announced(self) -> bool {
         self.error().is_some()
     }
 
-    /// What the subscriber is told, unless the ending was its own doing.
+    /// Returns the error that tells the subscriber why. `None` if it unsubscribed or let the subscription expire.
     pub(crate) fn error(self) -> Option<Error> {
         match self {
             Self::Unsubscribed | Self::Expired => None,
@@ -198,15 +210,15 @@ impl EndReason {
     }
 }
 
-/// What is remembered of an event type, to tell what a later catalog changes.
+/// What the store remembers of an event type, so that a later catalog can be compared with it.
 #[derive(Debug)]
 pub(crate) struct InForce {
     pub(crate) name: String,
     /// JSON text.
     pub(crate) payload_schema: String,
-    /// A hash of its filters and access.
+    /// A hash of the type's filters and access.
     pub(crate) rules: String,
-    /// For `mcp_events.publish`, which refuses an event without this field.
+    /// The payload field that names the tenant. `mcp_events.publish` refuses an event that lacks this field.
     #[cfg_attr(
         not(feature = "postgres"),
         allow(dead_code, reason = "only PostgreSQL has that")

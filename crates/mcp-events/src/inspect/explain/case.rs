@@ -1,7 +1,7 @@
-//! What became of one event for one subscription. No IO.
+//! Works out what became of one event for one subscription. No IO.
 //!
-//! A delivery that succeeds writes nothing, so "delivered" is inferred: the event matches, lies between the
-//! subscription's start and its watermark, and has no exception.
+//! A successful delivery writes nothing, so "delivered" is inferred: the event matches, lies between the subscription's
+//! start and its watermark, and is not recorded as a missed delivery (given up or withheld).
 
 use serde_json::Value;
 
@@ -18,16 +18,17 @@ const OTHER_TENANT: &str = "The event is not of this principal's tenant.";
 pub(super) struct Case<'a> {
     pub(super) event: &'a Event,
     pub(super) payload: &'a Value,
-    /// The type's filters and access are those that the event was routed by.
+    /// Whether the type's filters and access are still those that the event was routed by.
     pub(super) same_rules: bool,
     pub(super) listed: &'a Listed,
-    /// At the event, or at its digest.
+    /// The latest attempt that a node remembers at delivering the event, or its digest.
     pub(super) latest: Option<&'a Attempt>,
     pub(super) catalog: &'a Catalog,
     pub(super) now: WallTime,
 }
 
-/// The position that attempts at an event are known by: its digest's, or else its own.
+/// Returns the position that identifies an event's delivery: the end of its digest if it is in one, and otherwise the
+/// event's own position.
 pub(super) fn delivery(event: &Event, listed: &Listed) -> Position {
     let digest = listed.digest.as_ref();
     digest.map_or(event.position, |digest| digest.through)
@@ -69,7 +70,8 @@ impl Case<'_> {
             );
             return Some(self.found(Outcome::SubscribedLater, detail));
         }
-        // The store learns of an expiry a moment late. The event's time may be from a clock that ran ahead.
+        // Check the expiry too, because the store records it a moment late. The event's time is capped at now, in case
+        // it came from a clock that ran ahead.
         let expiry = stored
             .params
             .expires_at
@@ -140,7 +142,7 @@ impl Case<'_> {
                 "The event's audience does not name this principal.",
             ));
         }
-        // What a live subscription has yet to reach will be judged by the present rules.
+        // The present rules also apply to an event that a live subscription has not reached yet.
         let rules_apply = self.same_rules || self.listed.end.is_none() && self.is_untried();
         let selection = select_granted(
             self.catalog,
@@ -192,7 +194,8 @@ impl Case<'_> {
         }
     }
 
-    /// `state` is a sentence on where the last checkpoint found the delivery, and `due` is its next attempt then.
+    /// Returns the finding for a delivery that was not settled at the last checkpoint. `state` is a sentence that
+    /// describes the delivery at that checkpoint, and `due` is when its next attempt was due.
     fn unsettled(&self, state: String, due: Option<WallTime>) -> Finding {
         let is_suspended = self
             .queue()
@@ -215,7 +218,7 @@ impl Case<'_> {
                     end,
                     format!("{state} Then the subscription {}.", self.ended(end)),
                 ),
-            // An attempt may have succeeded between the last checkpoint and the ending.
+            // An attempt may have succeeded between the last checkpoint and the end of the subscription.
             (Some(end), _) => {
                 let detail = format!(
                     "{state} Then the subscription {}, before any outcome was saved.",

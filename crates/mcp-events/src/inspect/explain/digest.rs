@@ -1,4 +1,4 @@
-//! What became of an event that a subscription to digests matched. No IO.
+//! Works out what became of an event that matched a subscription to digests. No IO.
 
 use super::case::Case;
 use crate::report::{Finding, Outcome};
@@ -25,7 +25,7 @@ impl Case<'_> {
         self.of_digest(digest)
     }
 
-    /// What became of a closed digest as a whole.
+    /// Returns the finding for a closed digest as a whole.
     pub(super) fn of_digest(&self, digest: &Digest) -> Finding {
         let id = &digest.id;
         let mut finding = self.on_record().unwrap_or_else(|| {
@@ -41,7 +41,7 @@ impl Case<'_> {
         finding
     }
 
-    /// The digest that is still collecting, if the event is in its stretch of the log.
+    /// Returns the digest that is still collecting, if the event is in that digest's range of the log.
     pub(super) fn open_digest(&self) -> Option<OpenDigest> {
         let open = self.queue()?.digests.as_ref()?.open?;
         (open.first <= self.event.position).then_some(open)

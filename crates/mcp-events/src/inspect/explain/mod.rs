@@ -1,4 +1,4 @@
-//! Why an event did or did not reach each subscription. This file gathers what is known, and [`case`] judges it.
+//! Explains why an event did or did not reach each subscription. This file gathers the facts, and [`case`] judges them.
 
 mod case;
 mod digest;
@@ -25,9 +25,9 @@ use crate::store::{
 };
 use crate::time::WallTime;
 
-/// Events with one id that an explanation covers. More than that are those of many tenants.
+/// The most events with one id that an explanation covers. There can be more only if many tenants use that id.
 const MAX_EVENTS: usize = 100;
-/// Subscriptions that one request judges.
+/// The most subscriptions that one request judges.
 const WINDOW: usize = 10_000;
 
 impl Inspector {
@@ -61,7 +61,7 @@ impl Inspector {
             let Some((first, found)) = self.judge_digest(&event_id, search, filter).await? else {
                 return Ok(None);
             };
-            // That the digest was delivered does not mean that its first event was in it.
+            // A redacted explanation omits the digest's first event, which may have been withheld from the digest.
             events.extend(Some(first).filter(|_| !is_redacted));
             (found, None)
         } else {
@@ -100,7 +100,10 @@ impl Inspector {
         Ok(events)
     }
 
-    /// The subscriptions to judge, and where they go on. Other tenants' must not crowd out the event's own.
+    /// Returns the next window of subscriptions to judge, and the key at which the window after it starts.
+    ///
+    /// If the subscriptions do not fit in one window and the event has a tenant, only that tenant's are returned.
+    /// Otherwise those of other tenants could push them out.
     async fn window(
         &self,
         mut search: Search,
@@ -119,7 +122,8 @@ impl Inspector {
         Ok((found, next))
     }
 
-    /// A digest is one subscription's. Its first event stands for it.
+    /// Explains the digest with this id, for the one subscription that it belongs to. The digest's first event stands
+    /// in for the digest, and is returned too.
     async fn judge_digest(
         &self,
         id: &str,
@@ -158,7 +162,8 @@ impl Inspector {
         Ok(Some((first, found)))
     }
 
-    /// An event can outstay retention for a moment, and its exceptions may have gone before it.
+    /// Returns the events with this id that are within retention. An older event can stay in the log for a moment, but
+    /// its missed deliveries may already have been removed, so it would look delivered.
     async fn kept(
         &self,
         event_id: &str,
@@ -178,7 +183,8 @@ impl Inspector {
         Ok(events)
     }
 
-    /// Whether the filter's tenant could have seen the event. One of a type without tenants is everyone's.
+    /// Whether the filter's tenant could have seen the event. An event of a type without tenants passes for every
+    /// tenant.
     fn is_within(&self, event: &Event, filter: &ExplanationFilter) -> bool {
         let Some(wanted) = &filter.tenant else {
             return true;
@@ -193,7 +199,7 @@ impl Inspector {
         }
     }
 
-    /// One finding for each subscription. The events all have one id.
+    /// Returns one finding for each subscription. All of `events` have the same id.
     async fn judge(
         &self,
         events: &[EventWithRules],
@@ -231,7 +237,7 @@ impl Inspector {
         Ok(findings)
     }
 
-    /// What the nodes remember of attempts at these events, and at digests that may have them.
+    /// Returns the attempts that the nodes remember at delivering these events, or digests that may contain them.
     async fn attempts(
         &self,
         events: &[EventWithRules],
@@ -271,14 +277,14 @@ impl Inspector {
     }
 }
 
-/// Whether `name` is that of the event's type, or of its digest.
+/// Whether `name` is the name of the event's type, or of that type's digest.
 fn is_of(name: &str, event_name: &str, catalog: &Catalog) -> bool {
     if name == event_name {
         return true;
     }
     match catalog.get(name) {
         Some(event_type) => event_type.published_name() == event_name,
-        // A subscription's record can outlive the digest that it was to.
+        // The digest may have been removed from the catalog while a subscription to it is still on record.
         None => name.strip_suffix(DIGEST_SUFFIX) == Some(event_name),
     }
 }

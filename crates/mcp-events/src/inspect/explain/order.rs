@@ -9,7 +9,8 @@ use crate::protocol::json;
 use crate::report::{Explanation, ExplanationFilter, Finding, Outcome};
 use crate::store::Key;
 
-/// A subscription that lapsed hours ago may be the very reason that an agent slept. One that ended days ago is not.
+/// By default, a subscription that ended more than this long before the event is left out. A subscription that lapsed
+/// hours earlier may be the very reason why an agent missed the event, but one that ended days earlier is not.
 const LONG_BEFORE: Duration = Duration::from_secs(24 * 3600);
 
 pub(super) struct Ranked {
@@ -47,17 +48,18 @@ impl Ranked {
     }
 }
 
-/// The subscriptions are judged in windows, by key. This is a place in one of them.
+/// Where a page of an explanation starts. Subscriptions are judged in windows, by key, and this is a place in one
+/// window.
 #[derive(Clone, Copy)]
 pub(super) struct Place {
-    /// The window has the keys before this one.
+    /// The window holds the subscriptions whose keys are below this key.
     pub(super) window: Key,
     /// The rank and key of the last finding that was shown, if any was.
     shown: Option<(i64, Reverse<Key>)>,
 }
 
 impl Place {
-    /// From the numbers of `after`. A rank that no finding has is the start of a window.
+    /// Makes a place from the three numbers in `after`. A rank of `i64::MAX` means the start of the window.
     pub(super) fn new([window, rank, key]: [i64; 3]) -> Self {
         Self {
             window: Key(window),
@@ -66,7 +68,8 @@ impl Place {
     }
 }
 
-/// One page of a window's findings, with no events. `next_window` is where the subscriptions go on.
+/// Builds one page from a window's findings, and leaves its `events` empty. `next_window` is the key at which the next
+/// window starts, if there is one.
 pub(super) fn arrange(
     mut found: Vec<Ranked>,
     filter: &ExplanationFilter,
@@ -74,7 +77,8 @@ pub(super) fn arrange(
     next_window: Option<Key>,
 ) -> Explanation {
     let whole = found.len();
-    // Someone who asks about a person whose every subscription has lapsed has found their answer.
+    // If the operator asks about a principal and all of its subscriptions ended long ago, that is the answer, so show
+    // them.
     let names_someone = filter.principal.is_some() || filter.principal_contains.is_some();
     let is_the_answer = names_someone && found.iter().all(|it| it.had_long_ended);
     if filter.state.is_none() && !is_the_answer {

@@ -1,7 +1,7 @@
-//! An explanation that an app can show to its own user. No IO.
+//! Redacts an explanation, so that an app can show it to its own user. No IO.
 //!
-//! Each sentence is written anew from the outcome, so that nothing gets through by being in an operator's one.
-//! Those quote the event's data, and tell more of a failure than a subscriber is told.
+//! The operator's sentences quote the event's data, and say more about a failure than a subscriber may be told. So each
+//! sentence is written anew from the outcome, and nothing in the original can leak.
 
 use serde_json::value::RawValue;
 
@@ -9,12 +9,13 @@ use super::is_of;
 use crate::catalog::Catalog;
 use crate::report::{Event, Explanation, Finding, Outcome};
 
-/// The findings are all of one principal.
+/// Redacts an explanation in place. All of its findings must be about one principal.
 pub(super) fn redact(explanation: &mut Explanation, catalog: &Catalog) {
     let Explanation { events, items, .. } = explanation;
     events
         .retain(|event| event.tenant.is_none() || items.iter().any(|it| it.tenant == event.tenant));
-    // Where an event from before its type had tenants has the id of a tenant's, a finding is about the latter.
+    // A tenant's event can have the same id as an event from before the type had tenants. The findings are then about
+    // the tenant's event, so drop the other.
     let of_tenants = Vec::from_iter(
         events
             .iter()

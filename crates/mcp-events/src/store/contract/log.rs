@@ -1,4 +1,4 @@
-//! The log, and what polled sources have seen.
+//! Tests of the log, and of what polled sources have seen.
 
 use std::time::Duration;
 
@@ -123,7 +123,7 @@ async fn a_scan_reads_exactly_its_scope_in_either_direction(store: Fixture) {
                 expected[..scan.limit.min(expected.len())],
                 "{scan:?}"
             );
-            // A page that is exactly full may say either.
+            // A page that is exactly full may or may not be marked as cut.
             assert!(
                 expected.len() == scan.limit || log_page.cut == (expected.len() > scan.limit),
                 "{scan:?}"
@@ -187,7 +187,7 @@ async fn retention_never_passes_the_checkpoint(store: Fixture) {
             (Vec::from_iter(routed + 1..=5), routed)
         );
     }
-    // Positions go on after the log has been emptied, and its ids are forgotten.
+    // After the log has been emptied, its event ids are forgotten, but positions do not start again.
     assert_eq!(store.publish([event("", "t", 0)]).await, [false]);
     assert_eq!(store.latest().await.unwrap(), Position(6));
 }

@@ -1,6 +1,6 @@
 //! The contract of a store: one set of tests that runs against each back end.
 //!
-//! To add a store, give it a way to open in [`Fixture`], and a line in `contract!`.
+//! To add a back end, give [`Fixture`] a constructor for it, and add a module to `contract!`.
 
 /// Runs each of these functions against every store.
 macro_rules! contract {
@@ -100,7 +100,7 @@ impl Fixture {
         self.checkpoint(checkpoint).await.unwrap();
     }
 
-    /// Says of each event whether it was a duplicate.
+    /// Appends the events, and returns for each whether it was a duplicate.
     async fn publish(&self, events: impl IntoIterator<Item = Unstored>) -> Vec<bool> {
         let appended = self.append(events.into_iter().collect()).await.unwrap();
         appended.iter().map(|it| it.is_duplicate).collect()
@@ -130,7 +130,7 @@ impl Fixture {
     }
 }
 
-/// An empty `tenant` is none.
+/// Makes an event. An empty `tenant` means no tenant.
 fn event(tenant: &str, name: &str, id: impl ToString) -> Unstored {
     let event = Event {
         id: id.to_string(),

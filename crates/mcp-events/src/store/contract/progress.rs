@@ -1,4 +1,4 @@
-//! Checkpoints, and what an operator reads of them.
+//! Tests of checkpoints, and of what an operator reads from them.
 
 use super::*;
 use crate::report::StateFilter;

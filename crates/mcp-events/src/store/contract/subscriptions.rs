@@ -1,4 +1,4 @@
-//! Subscriptions, from their grant to their erasure.
+//! Tests of subscriptions, from their grant to their erasure.
 
 use super::*;
 
@@ -10,7 +10,7 @@ contract!(
     erasing_a_tenant_leaves_the_others,
 );
 
-/// How many live subscriptions ann has, and whether her callback is verified.
+/// Returns how many live subscriptions ann has, and whether her callback is verified.
 async fn allowance(store: &Fixture, tenant: &str) -> (usize, bool) {
     let SubscriptionParams { tenant, url, .. } = params(tenant, "");
     let found = store.allowance("ann", tenant.as_ref(), &url).await.unwrap();

@@ -1,4 +1,4 @@
-//! This node's one writer of the log. Publishes that queue while it waits share the next commit.
+//! This node's writer of the log, which does group commit: the publishes that arrive during one commit share the next.
 
 use std::collections::{HashMap, HashSet};
 
@@ -11,7 +11,7 @@ use crate::store::{Appended, Result, SeenChange, StoreError, Unstored, tenant_co
 use crate::time::WallTime;
 
 const QUEUE: usize = 1024;
-/// A group stops growing here, well inside PostgreSQL's limit on a message.
+/// A group takes no more publishes once it has this many bytes, which is well inside PostgreSQL's limit on a message.
 const GROUP_BYTES: usize = 8 << 20;
 
 type Job = (Vec<Unstored>, oneshot::Sender<Result<Vec<Appended>>>);
@@ -61,7 +61,8 @@ impl Appender {
     }
 }
 
-/// `None` if the change is not of its source's version, and so nothing was done.
+/// Appends events, and saves a polled source's change in the same statement if `seen` is given. Returns `None`, and
+/// stores neither, if that change is based on an outdated version.
 pub(super) async fn append(
     pool: &Pool,
     mut events: Vec<Unstored>,
@@ -124,9 +125,11 @@ pub(super) async fn append(
     ))
 }
 
-/// For each event, the other id that its identity already has, if any.
+/// Claims each event's identity (its deduplication key) for the event's id. Returns, for each event, the different id
+/// that had already claimed its identity, if any.
 ///
-/// A claim commits before its event. If that is never stored, a repeat is, under the first id.
+/// A claim commits before its event does. If the event is then never stored, a repeat of it is stored under the first
+/// id.
 async fn claim(pool: &Pool, events: &[Unstored]) -> Result<Vec<Option<String>>> {
     let mut ids = HashMap::<&str, &str>::new();
     for Unstored {
@@ -139,7 +142,8 @@ async fn claim(pool: &Pool, events: &[Unstored]) -> Result<Vec<Option<String>>> 
     }
     let mut claimed = HashMap::<String, String>::new();
     if !ids.is_empty() {
-        // Nodes lock the rows in one order. The update changes nothing, and has a taken row returned.
+        // `ORDER BY` makes all nodes lock the rows in the same order, so they cannot deadlock. The update changes
+        // nothing: it is there so that `RETURNING` also gives the rows that already existed.
         let statement =
             "INSERT INTO mcp_events.identities AS taken SELECT *, $3 FROM unnest($1, $2) ORDER BY 1
                          ON CONFLICT (identity) DO UPDATE SET id = taken.id RETURNING identity, id";

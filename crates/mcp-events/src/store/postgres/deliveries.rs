@@ -98,8 +98,8 @@ pub(super) fn read_delivery_status(row: &Row) -> Result<DeliveryStatus> {
     })
 }
 
-/// From a table `x` whose rows each have a subscription, a position and a time. `rest` is further conditions and
-/// the order, whose parameters are `$10` and later.
+/// Builds a query on a table whose rows each have a subscription, a position and a time. The SQL calls that table `x`.
+/// `rest` has further conditions and the `ORDER BY` clause, and its parameters start at `$10`.
 fn select(table: &str, columns: &str, rest: &str, filter: &Deliveries, limit: usize) -> Statement {
     let mut statement = query(format!(
         "SELECT key, position, s.id, principal, s.tenant, s.name, arguments, url, coalesce(d.id, e.id) AS event_id, {columns}

@@ -1,4 +1,4 @@
-//! The statements on what is kept for looking back.
+//! The statements that save and read diagnostics.
 
 use std::sync::Arc;
 

@@ -16,7 +16,8 @@ impl Erasing for Postgres {
         let Some((first, last)) = events.first().zip(events.last()) else {
             return Ok(0);
         };
-        // An identity names only an id, which another tenant's event may have too.
+        // An identity (a deduplication key) maps only to an event id, and another tenant's event may have the same id.
+        // So the identity is deleted only if no other event has that id.
         let statement = "WITH records AS (
                              DELETE FROM mcp_events.records WHERE position = ANY ($1)
                          ), identities AS (
@@ -58,7 +59,7 @@ impl Erasing for Postgres {
         Ok(self.pool.one(statement).await?.try_get::<_, i64>(0)? as usize)
     }
 
-    /// Only its operator can vacuum.
+    /// Does nothing, because vacuuming is left to the database's operator.
     async fn scrub(&self) -> Result<()> {
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The head of the log as this node knows it, and noticing if the database has gone back behind it.
+//! Tracks the head of the log as this node knows it, and detects a database that has lost commits.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,8 +8,11 @@ use tokio::sync::watch;
 use crate::protocol::Position;
 use crate::store::{Result, StoreError};
 
-/// After a restore or a failover to a copy that lagged, new events would take positions that this node's
-/// router has passed. So the node refuses to work until it is restarted.
+/// The latest position that this node has seen.
+///
+/// After a restore, or a failover to a replica that lagged, the database's head can be behind this position. New events
+/// would then take positions that this node's router has passed. So once the node sees the head go back, it refuses to
+/// work until it is restarted.
 #[derive(Clone, Default)]
 pub(super) struct Head {
     pub(super) latest: watch::Sender<Position>,
@@ -26,13 +29,14 @@ impl Head {
         Ok(*self.latest.borrow())
     }
 
-    /// Answers can arrive out of order, so it only ever moves forward.
+    /// Moves the head forward to `latest`. A lower position is ignored, because answers can arrive out of order.
     pub(super) fn advance(&self, latest: Position) {
         self.latest
             .send_if_modified(|known| latest > std::mem::replace(known, latest.max(*known)));
     }
 
-    /// Takes what a query found, given what was known before that query was sent.
+    /// Records the head that a query found (`latest`), and returns it. `known` is the head from before that query was
+    /// sent. Fails, now and from then on, if `latest` is behind `known`.
     pub(super) fn observe(&self, known: Position, latest: Position) -> Result<Position> {
         self.went_back.fetch_or(latest < known, Ordering::Relaxed);
         self.advance(latest);

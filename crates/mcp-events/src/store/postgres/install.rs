@@ -1,13 +1,15 @@
-//! The schema and the event types without a server, for an app's test database.
+//! Installing the schema and the event types without running a server, for an app's test database.
 
 use super::dial::Dialer;
 use super::open::{prepare, scalar};
 use crate::catalog::Catalog;
 use crate::store::{InForce, OpenError};
 
-/// Installs the schema in a PostgreSQL database, with these event types, so that `mcp_events.publish` works
-/// there with no server. It can be run again. The first server to open the store sets its key, and from then on
-/// this only adds event types that the store lacks.
+/// Installs the schema in a PostgreSQL database, with these event types, so that `mcp_events.publish` works there with
+/// no server.
+///
+/// Running it again replaces the event types. But once a server has opened the store, it only adds the event types that
+/// the store lacks.
 pub async fn install_schema(url: &str, catalog: &Catalog) -> Result<(), OpenError> {
     let (_, mut connection) = Dialer::start(url).await?;
     let transaction = prepare(&mut connection.client).await?;

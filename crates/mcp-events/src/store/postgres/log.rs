@@ -93,7 +93,8 @@ impl Postgres {
     }
 }
 
-/// Reads those events of a scan that meet a condition, whose parameters are `$6` and later.
+/// Builds the statement that reads a scan's events that meet an SQL condition. The condition's parameters start at
+/// `$6`.
 pub(super) fn scanning(scan: &Scan, condition: &str) -> Statement {
     let direction = if scan.newest_first { "DESC" } else { "ASC" };
     let order = format!("ORDER BY position {direction}");
@@ -112,8 +113,9 @@ pub(super) fn scanning(scan: &Scan, condition: &str) -> Statement {
                     .iter()
                     .map(|it| tenant_column(it.tenant.as_ref())),
             );
-            // Only `events_by_tenant` gives this order. With a plain `=` the planner would ignore the tenant in it, and
-            // where one tenant has most events, it would walk the primary key through them all.
+            // This is written to make the planner use `events_by_tenant`, the only index that gives this order. With a
+            // plain `tenant =`, the planner would drop the tenant from the `ORDER BY`. Then, where one tenant has most
+            // of the events, it would walk the primary key through them all.
             format!(
                 "position = ANY (ARRAY(
                      SELECT position FROM unnest($4, $5) p (name, tenant), LATERAL (
@@ -133,7 +135,8 @@ pub(super) fn scanning(scan: &Scan, condition: &str) -> Statement {
         .bind(tenants)
 }
 
-/// Selects the `chosen` events in an order, until they fill an excerpt. With none, it gives one row of nulls.
+/// Returns SQL that selects the events that meet the condition `chosen`, in `order`, until they fill a page. If there
+/// is no such event, the query gives one row in which all but `trimmed` is null.
 fn bounded(chosen: &str, order: &str) -> String {
     format!(
         "SELECT trimmed, page.* FROM mcp_events.store LEFT JOIN (
@@ -146,7 +149,7 @@ fn bounded(chosen: &str, order: &str) -> String {
     )
 }
 
-/// Its events ascend.
+/// Builds a page from the rows of a [`bounded`] query, with the events in ascending order of position.
 fn log_page(found: &[Row]) -> Result<LogPage> {
     let trimmed = found
         .first()

@@ -71,7 +71,8 @@ async fn create_tables(transaction: &Transaction<'_>) -> Result<(), OpenError> {
     Ok(())
 }
 
-/// A node that was killed looks alive until its lease runs out, so this waits that long before it refuses.
+/// Waits until no node is running, and fails if one still is after a lease's length. The wait is needed because a node
+/// that was killed looks alive until its lease runs out.
 async fn wait_for_nodes_to_stop(transaction: &Transaction<'_>) -> Result<(), OpenError> {
     let is_any_alive = "SELECT EXISTS (SELECT FROM nodes WHERE expires_at > clock_timestamp())";
     let deadline = Instant::now() + LEASE + Duration::from_secs(1);

@@ -39,23 +39,23 @@ use self::statement::query;
 use super::{GivenKeys, Keys, OpenError, Opened, Shard, Store, StoreError};
 use crate::crypto;
 
-/// For the router, the node's chores and several requests at once.
+/// The size of the general pool: enough for the router, the node's background tasks and several requests at once.
 const GENERAL_CONNECTIONS: usize = 7;
-/// One each for the appender, the checkpointer and the member of the cluster.
+/// The size of the reserved pool: one connection each for the appender, the checkpointer and cluster membership.
 const RESERVED_CONNECTIONS: usize = 3;
 
 pub(super) struct Postgres {
     pool: Pool,
-    /// No flood of requests can keep the node from its leases, its checkpoints or its publishes.
+    /// A separate pool for leases, checkpoints and publishes, so that a flood of requests cannot hold them up.
     reserved: Pool,
     appender: Appender,
     head: Head,
     keys: Arc<Keys>,
-    /// Numbers the checkpoints, so that one that timed out cannot land after its successor.
+    /// Numbers the checkpoints, so that a checkpoint that timed out cannot be applied after a later one.
     checkpoints: AtomicI64,
     /// The id of this process among the nodes.
     node: String,
-    /// The fingerprint of the config that it was given.
+    /// The fingerprint of the config that this node last proposed.
     config: Mutex<String>,
     fences: Mutex<HashMap<Shard, i64>>,
 }

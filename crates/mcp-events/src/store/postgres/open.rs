@@ -27,7 +27,7 @@ pub(super) async fn open(
         let id: i64 = row.try_get(0)?;
         match row.try_get::<_, Option<Position>>(1)? {
             Some(end) => ended.push((id, end)),
-            // All nodes share one run, so that each takes the others' cursors.
+            // All nodes share one epoch, so that each node accepts the cursors of the others.
             None => current = Some(id),
         }
     }
@@ -40,7 +40,9 @@ pub(super) async fn open(
     Ok((dialer, keys))
 }
 
-/// It leaves its transaction open, so that a refusal changes nothing. Nodes that start together take turns.
+/// Checks the database's settings, and creates or migrates the schema. Nodes that start together take turns.
+///
+/// The transaction is returned uncommitted, so nothing changes if a later check refuses the start.
 pub(super) async fn prepare(client: &mut Client) -> Result<Transaction<'_>, OpenError> {
     let transaction = client.transaction().await?;
     let begin = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
@@ -68,7 +70,7 @@ pub(super) async fn prepare(client: &mut Client) -> Result<Transaction<'_>, Open
     Ok(transaction)
 }
 
-/// Checks the keys against the store's. One that has no key yet takes `own`.
+/// Checks the given keys against the store's records, and returns the keyring. A store that has no key yet takes `own`.
 pub(super) async fn claim(
     transaction: &Transaction<'_>,
     own: MasterKey,

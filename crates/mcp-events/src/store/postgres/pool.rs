@@ -1,7 +1,7 @@
-//! Connections to the database, with a limit on every wait.
+//! A pool of connections to the database, with a timeout on every wait.
 //!
-//! When the network has gone silent, a statement waits for ever. Its connection is then closed, or the pool
-//! would run dry.
+//! When the network goes silent, a statement would wait for ever. So a statement that times out has its connection
+//! closed. Otherwise the pool would run out of connections.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,14 +17,15 @@ use super::statement::Statement;
 use crate::store::{Result, StoreError};
 use crate::task::to_completion;
 
-/// For a free place in the pool, and for a ping.
+/// How long to wait for a free connection, for a ping, or for a connection to close.
 const WAIT: Duration = Duration::from_secs(2);
-/// A database that has gone silent must come to look like one that has refused.
+/// How long a statement may take. A database that has gone silent then gives an error, like one that refuses.
 const STATEMENT_LIMIT: Duration = Duration::from_secs(10);
-/// So that connections follow a change of address, and the database's memory for each stays small.
+/// How long a connection is reused. Reconnecting follows a change of address, and keeps down the memory that the
+/// database holds for each connection.
 const LIFETIME: Duration = Duration::from_secs(30 * 60);
 
-/// Clones share it.
+/// A pool of connections. Clones share the same connections.
 #[derive(Clone)]
 pub(super) struct Pool {
     dialer: Arc<Dialer>,
@@ -46,7 +47,10 @@ impl Pool {
         }
     }
 
-    /// It may be cancelled. A statement that has a place then runs to its end, so its connection is not lost.
+    /// Runs a statement and returns all of its rows.
+    ///
+    /// The future is safe to cancel. A statement that already has its place in the pool then runs to its end, so that
+    /// its connection is not lost.
     pub(super) async fn all(&self, statement: Statement) -> Result<Vec<Row>> {
         let place = timeout(WAIT, self.places.clone().acquire_owned()).await;
         let place =
@@ -119,7 +123,7 @@ impl Pool {
         })
     }
 
-    /// What broke one connection has most likely broken them all.
+    /// Drops the idle connections, because whatever broke one connection has most likely broken them all.
     fn forget_idle(&self) {
         self.idle.lock().clear();
     }

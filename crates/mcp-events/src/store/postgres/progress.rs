@@ -1,4 +1,4 @@
-//! The statements on lanes, their shelves and their exceptions.
+//! The statements on the progress of delivery: queues, spilled retries, missed deliveries and digests.
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! The statements that move the store to a new key, while nodes that have only the old one go on working.
+//! The statements that move the store to a new key. Nodes that have only the old key go on working meanwhile.
 
 use async_trait::async_trait;
 
@@ -61,7 +61,8 @@ impl Rekeying for Postgres {
 }
 
 impl Postgres {
-    /// A node that was away while the others moved to a new key could open none of their secrets.
+    /// Switches to the key that is in force in the store, and fails if this node does not have it. That happens if the
+    /// node was away while the others moved to a new key, and it could then open none of their secrets.
     pub(super) async fn check_key(&self) -> Result<()> {
         let statement = query("SELECT key_fingerprint FROM mcp_events.store");
         self.adopt(self.reserved.one(statement).await?.try_get(0)?)

@@ -1,4 +1,4 @@
-//! Rust values in PostgreSQL's rows.
+//! Conversions between Rust values and PostgreSQL rows.
 
 use std::error::Error;
 
@@ -96,7 +96,7 @@ pub(super) fn tenant(row: &Row) -> Result<Option<Tenant>> {
 pub(super) const DIGEST: &str =
     "d.id AS digest_id, first, d.position AS through, closed_at, withheld";
 
-/// `None` for a row that an outer join has found no digest for.
+/// Reads the [`DIGEST`] columns of a row. `None` if they are null, because an outer join found no digest.
 pub(super) fn digest(row: &Row) -> Result<Option<Digest>> {
     let Some(id) = row.try_get("digest_id")? else {
         return Ok(None);
@@ -110,33 +110,34 @@ pub(super) fn digest(row: &Row) -> Result<Option<Digest>> {
     }))
 }
 
-/// A column of JSON text. SQL's null reads as JSON's.
+/// Reads a column of JSON text. An SQL null is read as a JSON null.
 pub(super) fn json<T: DeserializeOwned>(row: &Row, column: &str) -> Result<T> {
     Ok(serde_json::from_str(
         row.try_get::<_, Option<&str>>(column)?.unwrap_or("null"),
     )?)
 }
 
-/// A column that holds the name of an enum's variant.
+/// Reads a column that holds the name of an enum's variant.
 pub(super) fn word<T: DeserializeOwned>(row: &Row, column: &str) -> Result<T> {
     Ok(serde_json::from_value(
         row.try_get::<_, &str>(column)?.into(),
     )?)
 }
 
-/// Rows as `json_populate_recordset` reads them.
+/// Encodes rows as the JSON array that `json_populate_recordset` reads.
 pub(super) fn array(rows: impl Iterator<Item = Value>) -> String {
     rows.collect::<Value>().to_string()
 }
 
-/// Bytes as `json_populate_record` reads them into a `bytea`.
+/// Encodes bytes as the text that `json_populate_record` reads into a `bytea`.
 pub(super) fn bytea(bytes: &[u8]) -> String {
     bytes
         .iter()
         .fold(r"\x".to_owned(), |text, byte| text + &format!("{byte:02x}"))
 }
 
-/// PostgreSQL's text cannot hold NUL, so nothing stored has one. This looks for what is not there, without an error.
+/// Makes a text safe to search for. PostgreSQL's text cannot hold NUL, so a search for a text with one would be an
+/// error. Such a text is replaced by the empty text, so that the search just finds nothing.
 pub(super) fn searchable(text: &str) -> String {
     if text.contains('\0') {
         String::new()
@@ -149,7 +150,8 @@ pub(super) fn missing() -> StoreError {
     StoreError("a row that the store always has is missing".into())
 }
 
-/// The driver's own message is only the kind of error. The database's details are left out, since they quote rows.
+/// Describes an error with its cause, since the driver's own message gives only the kind of error. The database's
+/// `DETAIL` is left out, because it can quote rows.
 pub(super) fn describe(error: &tokio_postgres::Error) -> String {
     match (error.as_db_error(), error.source()) {
         (Some(refusal), _) => format!("the database said: {}", refusal.message()),

@@ -17,10 +17,11 @@ use crate::store::{
     StoreError,
 };
 
-/// As in `schema.sql`. It is also the most nodes that can share delivery.
+/// The number of shards, which must match the SQL. It is also the most nodes that can share delivery.
 const SHARDS: usize = 32;
 const INBOX_SIZE: usize = 2000;
-/// Longer than the shard of the node that moves them can be without a holder.
+/// How long `flush_staged` waits. The holder of shard 0 moves staged events to the log, and this is longer than that
+/// shard can be without a holder.
 const STAGED_WAIT: Duration = Duration::from_secs(20);
 
 #[async_trait]

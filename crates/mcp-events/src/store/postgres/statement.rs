@@ -23,7 +23,7 @@ pub(super) fn query(sql: impl Into<Cow<'static, str>>) -> Statement {
 }
 
 impl Statement {
-    /// Gives the next parameter. It is encoded at once, so the statement borrows nothing.
+    /// Binds the next parameter. The value is encoded at once, so the statement borrows nothing.
     pub(super) fn bind<T: Parameter>(mut self, value: T) -> Self {
         let mut bytes = BytesMut::new();
         self.values.push(match value.to_sql(&T::TYPE, &mut bytes) {
@@ -60,10 +60,10 @@ impl ToSql for Encoded {
     to_sql_checked!();
 }
 
-/// A value whose SQL type follows from its own, so that no statement leaves PostgreSQL to guess.
+/// A value whose SQL type follows from its Rust type, so that PostgreSQL never has to guess a parameter's type.
 pub(super) trait Parameter: ToSql {
     const TYPE: Type;
-    /// The type of a list of these.
+    /// The SQL type of an array of these values.
     const LIST: Type;
 }
 

@@ -225,7 +225,7 @@ impl Subscriptions for Postgres {
     }
 
     async fn set_event_types(&self, mut event_types: Vec<InForce>, settled: bool) -> Result<()> {
-        // Nodes that start together then lock the rows in one order.
+        // Sort, so that nodes that start together lock the rows in the same order and cannot deadlock.
         event_types.sort_by(|a, b| a.name.cmp(&b.name));
         let (names, schemas, rules, tenants): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) = event_types
             .into_iter()

@@ -1,4 +1,4 @@
-//! Copying the file while a server is writing to it.
+//! Backing up a SQLite store, even while a server is writing to it.
 
 use std::fs;
 use std::io;
@@ -6,10 +6,10 @@ use std::path::Path;
 
 use super::open;
 
-/// Copies a SQLite store as it stands at one moment, whether or not a server is running on it. It blocks.
+/// Copies a consistent snapshot of a SQLite store, whether or not a server is running on it. This function blocks.
 ///
-/// `to` must not exist. It appears only once the copy is whole and on the disk. The copy opens only with the
-/// store's secret key, which is not in it.
+/// `to` must not exist. That file appears only once the copy is complete and synced to disk. The copy does not contain
+/// the store's secret key, and cannot be opened without it.
 pub fn backup(from: &Path, to: &Path) -> io::Result<()> {
     if !from.is_file() {
         return Err(io::Error::new(

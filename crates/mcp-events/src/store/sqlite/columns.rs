@@ -1,4 +1,4 @@
-//! Rust values in columns.
+//! Conversions between Rust values and SQLite columns.
 
 use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSqlOutput, ValueRef};
 use rusqlite::{Row, ToSql};

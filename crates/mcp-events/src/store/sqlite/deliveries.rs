@@ -104,11 +104,11 @@ pub(super) fn delivery_statuses(
     Ok(found)
 }
 
-/// Of a table `x` whose rows each have a subscription, a position and a time.
+/// A query on a table whose rows each have a subscription, a position and a time. The SQL calls that table `x`.
 struct Query {
     table: &'static str,
     columns: &'static str,
-    /// Further conditions, and the order.
+    /// Further conditions, followed by the `ORDER BY` clause.
     rest: String,
     limit: usize,
 }

@@ -48,7 +48,8 @@ fn seen(connection: &Connection, source: &str, known: Option<i64>) -> Result<Opt
     }))
 }
 
-/// False if the version has moved on.
+/// Saves a change. Returns false, and saves nothing, if the stored version is not the version that the change is based
+/// on.
 fn save(connection: &Connection, change: &SeenChange) -> Result<bool> {
     let mut advance = connection.prepare_cached(
         "INSERT INTO polls VALUES (?1, ?2 + 1, ?3)

@@ -1,4 +1,4 @@
-//! The statements on lanes, their shelves and their exceptions.
+//! The statements on the progress of delivery: queues, spilled retries, missed deliveries and digests.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,7 +14,8 @@ use crate::store::{
     SpillQuery,
 };
 
-/// A checkpoint can arrive after its subscription has ended. It must then leave that lane as it was.
+/// An SQL condition that the subscription `?1` has not ended. A checkpoint can arrive after a subscription has ended,
+/// and must then not delete that subscription's spilled retries or missed deliveries.
 const IS_LIVE: &str = "EXISTS (SELECT 1 FROM subscriptions WHERE key = ?1 AND ended_at IS NULL)";
 
 /// The columns of `digests d` that [`digest`] reads.
@@ -114,7 +115,7 @@ fn save(connection: &Connection, checkpoint: &Checkpoint) -> Result<()> {
     Ok(())
 }
 
-/// `None` for a row that an outer join has found no digest for.
+/// Reads the [`DIGEST`] columns of a row. `None` if they are null, because an outer join found no digest.
 pub(super) fn digest(row: &Row<'_>) -> Result<Option<Digest>> {
     let Some(id) = row.get("digest_id")? else {
         return Ok(None);

@@ -1,4 +1,5 @@
-//! The statements that move the store to a new key. With one server, that key is in force from its start.
+//! The statements that move the store to a new key. SQLite has only one server, so the new key is in force as soon as
+//! that server starts.
 
 use async_trait::async_trait;
 use rusqlite::{Connection, Result, params};

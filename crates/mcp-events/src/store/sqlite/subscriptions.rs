@@ -196,7 +196,8 @@ fn grant(connection: &Connection, grant: Grant, cap: usize, now: WallTime) -> Re
     ];
     let key = Key(insert.insert(&[renewable, fixed].concat()[..])?);
     adjust_count(connection, key, 1)?;
-    // The router may pass `start`, and be checkpointed, before it hears of this subscription.
+    // Save a queue that begins at `start`. The router may pass `start` and be checkpointed before it hears of this
+    // subscription, and a crash would then skip the events in between.
     save_queue(connection, key, Some(&QueueRecord::starting_after(start)))?;
     Ok(Granted::Started {
         stored: Stored { key, start, params },
@@ -220,7 +221,8 @@ fn page(
         .collect()
 }
 
-/// A condition that takes the principal as `?1` and the tenant as `?2`, and can use their indexes.
+/// Returns an SQL condition for the filter, written so that it can use an index. Bind the principal as `?1` and the
+/// tenant as `?2`.
 pub(super) fn is_of_accounts(accounts: &AccountFilter) -> &'static str {
     match (&accounts.principal, &accounts.tenant) {
         (Some(_), _) => "principal = ?1 AND (?2 IS NULL OR tenant = ?2)",
@@ -281,7 +283,8 @@ fn adopt_envelopes(connection: &Connection, node: &str) -> Result<Vec<(Stored, E
 }
 
 fn end(connection: &Connection, key: Key, end_reason: EndReason, now: WallTime) -> Result<()> {
-    // What was unsettled is the lane as last saved, and everything after the router's saved position.
+    // `end_queue` records what was unsettled at the end: the queue as last saved, and every event after the router's
+    // saved position.
     let mut update = connection.prepare_cached(
         "UPDATE subscriptions SET ended_at = ?2, ending = ?3, end_position = ?4, secret = NULL, previous_secret = NULL,
          end_queue = (SELECT json_set(queue, '$.resume_after', coalesce(queue ->> 'resume_after', routed))

@@ -1,4 +1,5 @@
-//! From a store's URL to a connection. Each setting means what it does to libpq, or is refused.
+//! Connecting to the database that a store's URL names. Each setting either means what it means to libpq, or is
+//! refused.
 
 pub(super) mod settings;
 mod tls;
@@ -18,29 +19,30 @@ use super::rows::describe;
 use super::statement::Statement;
 use crate::store::OpenError;
 
-/// For each host, unless the URL has `connect_timeout`. A request may be waiting.
+/// The time allowed for each host, unless the URL has `connect_timeout`. It is short because a request may be waiting.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-/// At a start, a database that scales to zero may have to wake first.
+/// The least time allowed for the first connection, since a database that scales to zero may have to wake first.
 const FIRST_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub(super) struct Dialer {
     config: Config,
     tls: MakeRustlsConnect,
-    /// For all of the hosts.
+    /// The time allowed for one connection, over all of the hosts together.
     patience: Duration,
 }
 
-/// Dropping it closes the socket, even while a statement waits for an answer.
+/// A connection to the database. Dropping it closes the socket, even while a statement waits for an answer.
 pub(super) struct Connection {
     pub(super) client: Client,
-    /// By text. There are only as many as the code has statements.
+    /// Prepared statements, by their SQL. The cache needs no bound, since the code has only so many statements.
     prepared: HashMap<Cow<'static, str>, tokio_postgres::Statement>,
     driver: AbortOnDropHandle<()>,
 }
 
 impl Dialer {
-    /// Makes a first connection, in the first way that both satisfies the URL and works.
+    /// Reads the URL and makes a first connection. It tries each way of securing the connection that the URL allows,
+    /// and the dialer keeps the first way that works.
     pub(super) async fn start(url: &str) -> Result<(Self, Connection), OpenError> {
         let wrong = |problem| {
             let problem = settings::without_password(url, problem);
@@ -61,7 +63,7 @@ impl Dialer {
         Err(OpenError::Unavailable(causes.join("; and ")))
     }
 
-    /// It may be cancelled.
+    /// Opens another connection. The future is safe to cancel.
     pub(super) async fn connect(&self) -> Result<Connection, String> {
         self.connect_within(self.patience).await
     }
@@ -92,7 +94,7 @@ impl Dialer {
         let connected = connected.map_err(|_| "the database did not answer")?;
         let (client, driver) = connected.map_err(|error| describe(&error))?;
         let driver = tokio::spawn(async move {
-            // Its statements fail too, and say only that the connection has closed.
+            // Log the real cause here. The connection's statements fail too, but say only that it has closed.
             if let Err(error) = driver.await {
                 tracing::debug!("a connection to the database broke: {}", describe(&error));
             }
@@ -123,7 +125,7 @@ impl Connection {
         futures_util::TryStreamExt::try_collect(rows).await
     }
 
-    /// Says goodbye, which spares the database's log a complaint.
+    /// Closes the connection cleanly, so that the database does not log a lost connection.
     pub(super) async fn close(self) {
         drop(self.client);
         drop(self.driver.await);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio_postgres::Config;
 
-/// Those that the driver reads as libpq does.
+/// The settings that are passed on to the driver, because it reads them as libpq does.
 const FOR_THE_DRIVER: &[&str] = &[
     "application_name",
     "connect_timeout",
@@ -39,7 +39,8 @@ const READ_HERE: &[&str] = &[
     "target_session_attrs",
     "tcp_user_timeout",
 ];
-/// Hosts print these for Prisma and other drivers. None is about security, or changes what a store does.
+/// Settings that are accepted and ignored. Hosting providers put them in URLs for Prisma and other drivers. None of
+/// them concerns security, or changes what a store does.
 const FOR_OTHERS: &[&str] = &[
     "client_encoding",
     "connection_limit",
@@ -51,7 +52,8 @@ const FOR_OTHERS: &[&str] = &[
     "supa",
     "uselibpqcompat",
 ];
-/// What libpq can be asked to check, and this client cannot. A service's file may ask for any check.
+/// Security settings that libpq supports and this client does not, so they are refused. `service` is among them because
+/// a service file may ask for any security check.
 const UNMET_DEMANDS: &[&str] = &[
     "require_auth",
     "requirepeer",
@@ -61,7 +63,7 @@ const UNMET_DEMANDS: &[&str] = &[
     "sslcrldir",
     "sslpassword",
 ];
-/// Each stands in for a setting that the URL does not have.
+/// Environment variables, each with the setting that it supplies when the URL does not have that setting.
 const VARIABLES: &[(&str, &str)] = &[
     ("PGAPPNAME", "application_name"),
     ("PGCHANNELBINDING", "channel_binding"),
@@ -93,7 +95,9 @@ const VARIABLES: &[(&str, &str)] = &[
     ("PGUSER", "user"),
 ];
 
-/// It has no `Debug`, because it holds the password. Errors are the rest of a sentence about the URL.
+/// Connection settings, by their libpq names. The type has no `Debug`, because it holds the password.
+///
+/// Each error is a text that completes a sentence beginning "the store's URL".
 pub(super) struct Settings {
     values: BTreeMap<String, String>,
     home: Option<PathBuf>,
@@ -108,7 +112,7 @@ impl Settings {
             values: BTreeMap::new(),
             home: variable("HOME").map(Into::into),
         };
-        // libpq's older spelling, which any other way to give sslmode overrides.
+        // `PGREQUIRESSL` is libpq's deprecated form of sslmode. It is read first, so that any other form overrides it.
         if variable("PGREQUIRESSL").is_some_and(|value| value.starts_with('1')) {
             settings.set("sslmode", "require");
         }
@@ -127,7 +131,7 @@ impl Settings {
                 ("ssl", "true" | "1") => settings.set("sslmode", "require"),
                 ("ssl", "false" | "0") => settings.set("sslmode", "disable"),
                 ("ssl", mode) => settings.set("sslmode", mode),
-                // A misspelt sslmode would turn certificate checks off.
+                // Refuse unknown names, because ignoring a misspelt sslmode would turn certificate checks off.
                 _ if !is_known(name) => return Err(unknown(name)),
                 _ => settings.set(name, value),
             }
@@ -147,12 +151,12 @@ impl Settings {
         self.values.get(name).map(String::as_str)
     }
 
-    /// One of libpq's files in the user's home, if it is there.
+    /// Returns the path of one of libpq's files in the user's home directory, if the file exists.
     pub(super) fn file_at_home(&self, path: &str) -> Option<PathBuf> {
         Some(self.home.as_ref()?.join(path)).filter(|path| path.exists())
     }
 
-    /// All but TLS.
+    /// Returns the driver's config, with every setting except those for TLS.
     pub(super) fn driver_config(&self) -> Result<Config, String> {
         let quoted = |name: &&str| {
             let value = self.get(name)?.replace('\\', r"\\").replace('\'', r"\'");
@@ -199,14 +203,14 @@ impl Settings {
         Ok(config)
     }
 
-    /// An empty value counts as none.
+    /// Sets a value. An empty value is ignored.
     fn set(&mut self, name: &str, value: &str) {
         if !value.is_empty() {
             self.values.insert(name.into(), value.into());
         }
     }
 
-    /// `url::Url` cannot read it, because it may list several hosts.
+    /// Reads the part of the URL before the `?`. `url::Url` cannot parse that part, because it may list several hosts.
     fn read_address(&mut self, address: &str) -> Option<()> {
         let decoded = |text| {
             percent_encoding::percent_decode_str(text)
@@ -221,7 +225,7 @@ impl Settings {
         for server in servers.split(',') {
             let with_port = server.rsplit_once(':').filter(|_| !server.ends_with(']'));
             let (host, port) = with_port.unwrap_or((server, ""));
-            // Most likely it is a password with a `/` or `?` that is not percent-encoded.
+            // A bad port is most likely part of a password that has a `/` or `?` which is not percent-encoded.
             if !port.is_empty() && port.parse::<u16>().is_err() {
                 return None;
             }
@@ -247,7 +251,7 @@ impl Settings {
             .unwrap_or("5432")
     }
 
-    /// The folder of a local server's socket, or else loopback.
+    /// Returns the default host: the folder of a local server's socket if there is one, and otherwise `localhost`.
     fn local_host(&self) -> &'static str {
         let has_socket = |folder: &&str| {
             Path::new(folder)
@@ -260,7 +264,7 @@ impl Settings {
             .unwrap_or("localhost")
     }
 
-    /// From the password file, whose lines are `host:port:database:user:password`.
+    /// Looks the password up in the password file, whose lines are `host:port:database:user:password`.
     fn saved_password(&self) -> Option<String> {
         let path = self
             .get("passfile")
@@ -286,7 +290,8 @@ impl Settings {
     }
 }
 
-/// A problem with the URL, or a vaguer one if it could quote a part of a password.
+/// Returns the description of a problem with the URL, or a vaguer text if the description could quote part of a
+/// password.
 pub(super) fn without_password(url: &str, problem: String) -> String {
     if !may_have_split_password(url) {
         return problem;
@@ -296,7 +301,8 @@ pub(super) fn without_password(url: &str, problem: String) -> String {
         .into()
 }
 
-/// A `/`, `?` or `&` that is not percent-encoded ends a password early, and its rest is read as something else.
+/// Whether part of a password may have been parsed as something else. That happens when the password has a `/`, `?` or
+/// `&` that is not percent-encoded.
 fn may_have_split_password(url: &str) -> bool {
     let (_, rest) = url.split_once("://").unwrap_or(("", url));
     let (_, after_hosts) = rest.split_once(['/', '?']).unwrap_or_default();
@@ -333,11 +339,11 @@ fn escaped_fields(line: &str) -> Vec<String> {
     fields
 }
 
-/// A store's URL, or a line of a password file.
+/// Parses the input both as a store's URL and as a line of a password file.
 #[cfg(fuzzing)]
 pub(crate) fn fuzz(text: &str) {
     escaped_fields(text);
-    // It would read the file that the input names.
+    // Skip `driver_config` if the input names a password file, because it would read that file.
     match Settings::read(text, |_| None) {
         Ok(settings) if settings.get("passfile").is_none() => drop(settings.driver_config()),
         Ok(_) => {}
@@ -435,7 +441,7 @@ mod tests {
             "postgres://u:123?target_session_attrs=hunter2@h/d",
             "postgres://u@h/d?password=a&hunter2",
         ] {
-            // Each is refused before anything is dialled.
+            // Each URL is refused before any connection is tried.
             assert!(config(url).is_err(), "{url}");
             let refusal = Dialer::start(url).await.err().unwrap().to_string();
             assert!(

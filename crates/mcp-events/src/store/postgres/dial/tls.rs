@@ -1,4 +1,4 @@
-//! What `sslmode` and its companions ask of a connection.
+//! TLS for connections to the database, as `sslmode` and the related settings ask for it.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -23,16 +23,16 @@ use super::settings::Settings;
 pub(super) struct Security {
     pub(super) mode: SslMode,
     pub(super) binding: ChannelBinding,
-    /// `None` takes any certificate.
+    /// Which certificate authorities are trusted. `None` accepts any certificate.
     trust: Option<Trust>,
     checks_name: bool,
-    /// To follow the cause, if this way fails.
+    /// A text to append to the error if connecting in this way fails.
     pub(super) note: &'static str,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 enum Trust {
-    /// These authorities, and no others.
+    /// Only the authorities in this file.
     File(PathBuf),
     System,
     /// The public authorities that are built in.
@@ -40,7 +40,8 @@ enum Trust {
 }
 
 impl Security {
-    /// The ways that give what the settings ask for. An error is the rest of a sentence about the URL.
+    /// Returns the ways to secure a connection that satisfy the settings, in the order to try them. An error completes
+    /// a sentence beginning "the store's URL".
     pub(super) fn choices(settings: &Settings) -> Result<Vec<Self>, String> {
         if settings
             .get("gssencmode")
@@ -61,7 +62,8 @@ impl Security {
             Some("require") if asked.mode == SslMode::Disable => Err(
                 "asks for channel_binding=require, which needs TLS, and for sslmode=disable".into(),
             ),
-            // Poolers and some ways to sign in cannot bind. A certificate for the host's name proves as much.
+            // Poolers and some authentication methods cannot do channel binding. A verified certificate for the host's
+            // name proves as much, so that is tried first.
             Some("require") => {
                 let verified = Self {
                     mode: SslMode::Require,
@@ -102,7 +104,7 @@ impl Security {
             (Some("require" | "verify-ca"), file @ Some(Trust::File(_))) => {
                 (SslMode::Require, file, false)
             }
-            // Anyone can have a certificate from a public authority, so without the name it proves nothing.
+            // Anyone can get a certificate from a public authority, so it proves nothing unless the name is checked.
             (None | Some("allow" | "prefer" | "require" | "verify-ca" | "verify-full"), named) => {
                 (SslMode::Require, named.or(Some(Trust::Public)), true)
             }
@@ -189,7 +191,7 @@ fn certificates(setting: &str, path: &Path) -> Result<Vec<CertificateDer<'static
 #[derive(Debug)]
 struct Authorities {
     roots: RootCertStore,
-    /// Those of a file, which may be the server's own.
+    /// The certificates in the `sslrootcert` file, which may include the server's own.
     listed: Vec<CertificateDer<'static>>,
 }
 
@@ -237,8 +239,9 @@ impl ServerCertVerifier for Verifier {
             now,
             self.algorithms.all,
         ) {
-            // The recipe in PostgreSQL's manual makes a self-signed certificate that is marked as an authority.
-            // rustls refuses that of a server, after it has checked the dates.
+            // The recipe in PostgreSQL's manual makes a self-signed certificate that is marked as an authority, and
+            // rustls refuses such a certificate from a server. Accept it if the file lists that very certificate.
+            // rustls has already checked the dates by the time it gives this error.
             Err(Error::InvalidCertificate(CertificateError::Other(_)))
                 if listed.contains(certificate) => {}
             verdict => verdict?,

@@ -1,4 +1,4 @@
-//! A strict callback: the library's receiver behind a listener.
+//! An HTTP endpoint that receives webhooks, and checks each request with the library's strict [`Receiver`].
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -17,13 +17,15 @@ pub const DEFAULT_LISTEN: &str = "127.0.0.1:8787";
 
 pub struct Callback {
     pub secret: Secret,
-    /// Answers every challenge wrongly.
+    /// Whether to answer every challenge wrongly, to test how a server handles a failed verification.
     pub wrong_echo: bool,
 }
 
 impl Callback {
-    /// `handle` sees each accepted request, with its body on one line, before it is answered. It returns
-    /// false if it could not pass a message on, which is then refused so that it comes again.
+    /// Builds the router that receives webhooks at any path.
+    ///
+    /// `handle` is called for each accepted request before the request is answered, and is given the body on one line.
+    /// If `handle` returns false, the request is answered with 503, so that the server sends the message again.
     pub fn router(
         self,
         handle: impl Fn(&Received, String) -> bool + Clone + Send + Sync + 'static,
@@ -40,7 +42,7 @@ impl Callback {
                     Ok(handling) => handling,
                     Err(refusal) => return refuse(&refusal),
                 };
-                // Not parsed and written again, which could round a number.
+                // The body is kept as text, because parsing and serializing it again could round a number.
                 let line = plain(&one_line(&String::from_utf8_lossy(&body)));
                 if !handle(handling.received(), line) {
                     return StatusCode::SERVICE_UNAVAILABLE.into_response();

@@ -1,4 +1,4 @@
-//! Whom `watch` and `check server` call, and where they are called back.
+//! The flags that `watch` and `check server` share: which server to call, and where to receive its webhooks.
 
 use mcp_events_util::exit::{Failure, Result};
 use mcp_events_util::mask::Mask;
@@ -31,7 +31,8 @@ impl ServerFlags {
         http_url(&self.url, "the server's URL")
     }
 
-    /// CI systems pass a secret that is not set as an empty variable.
+    /// Returns the trimmed token. An empty token counts as none, since CI systems pass an unset secret as an empty
+    /// variable.
     pub fn token(&self) -> Option<String> {
         self.token
             .as_deref()
@@ -69,7 +70,7 @@ impl CallbackFlags {
         self.secret.as_deref().filter(|secret| !secret.is_empty())
     }
 
-    /// The listener, and the URL at which the server reaches it.
+    /// Binds the listener, and returns it with the URL at which the server can reach it.
     pub async fn bind(&self) -> Result<(Listener, Url)> {
         let listener = Listener::bind(&self.listen, "--listen").await?;
         let tunnel = self.callback_url.clone().filter(|url| !url.is_empty());
@@ -78,7 +79,7 @@ impl CallbackFlags {
     }
 }
 
-/// clap's own error would print the value, whose path can be a token.
+/// Parses an HTTP or HTTPS URL. This is not left to clap, whose error would print the URL, and its path can be a token.
 pub fn http_url(text: &str, what: &str) -> Result<Url> {
     mcp_events_util::web_url(text).ok_or_else(|| {
         Failure::usage(format!(

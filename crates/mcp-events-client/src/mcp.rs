@@ -27,7 +27,7 @@ use url::Url;
 pub const VERSION: &str = "2026-07-28";
 pub(crate) const EXTENSION: &str = "io.modelcontextprotocol/events";
 pub const HANDSHAKE_VERSION: &str = "2025-11-25";
-/// Longer than a server's usual ten seconds for a challenge.
+/// The default timeout. It is longer than the ten seconds for which a server usually waits on a challenge.
 pub const TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_REPLY: usize = 16 << 20;
 const TOKEN_FLAG: &str = "--token or MCP_TOKEN";
@@ -71,14 +71,14 @@ pub struct Client {
     http: reqwest::Client,
     url: Url,
     token: Option<String>,
-    /// Where the user gives a token, for the advice after a 401.
+    /// The flag or setting in which the user gives a token. The error message for a 401 names it.
     pub token_setting: &'static str,
     pub dialect: Dialect,
-    /// The version and session, if the server speaks only the `initialize` era.
+    /// The protocol version and session id from `initialize`. `None` if the server supports `server/discover`.
     handshake: Option<(String, Option<String>)>,
-    /// As `events/list` last gave them.
+    /// The event types that `events/list` last returned.
     pub event_types: Vec<Value>,
-    /// For the head of each reply, and again for its body.
+    /// How long to wait for the head of each reply, and then again for its body.
     pub timeout: Duration,
     last_id: Arc<AtomicU64>,
 }
@@ -89,7 +89,7 @@ pub struct Exchange {
     pub request: Value,
     pub status: StatusCode,
     pub answer: Value,
-    /// The answer as it came.
+    /// The answer's JSON text, before parsing.
     pub text: String,
     token_setting: &'static str,
 }
@@ -97,7 +97,7 @@ pub struct Exchange {
 /// Why a call got no answer.
 #[derive(Debug)]
 pub(crate) enum CallError {
-    /// Asking for less may help.
+    /// The reply was over the size limit. Asking for a smaller page may help.
     TooLarge(Failure),
     Other(Failure),
 }
@@ -161,7 +161,7 @@ impl Client {
         }
     }
 
-    /// Tries `server/discover`, and falls back to `initialize` as ChatGPT does. Returns the one that succeeded.
+    /// Tries `server/discover`, and falls back to `initialize` as ChatGPT does. Returns the exchange that succeeded.
     pub async fn connect(&mut self) -> Result<Exchange> {
         self.handshake = None;
         let discovery = self.call("server/discover", json!({})).await?;
@@ -227,12 +227,13 @@ impl Client {
             })
     }
 
-    /// Fails only if no MCP answer comes. An error or a refused token is an exchange like any other.
+    /// Calls a method. Fails only if no MCP answer comes: a JSON-RPC error or a refused token is returned as `Ok`.
     pub async fn call(&self, method: &str, params: Value) -> Result<Exchange> {
         self.call_with(method, params, |_| {}).await
     }
 
-    /// Like [`call`](Self::call), for a caller that can ask for a smaller page.
+    /// Like [`call`](Self::call), but the error says whether the reply was too large, so that the caller can ask for a
+    /// smaller page.
     pub(crate) async fn call_for_page(
         &self,
         method: &str,
@@ -243,7 +244,7 @@ impl Client {
         self.finish(request, reply).await
     }
 
-    /// A call whose headers `edit` may spoil.
+    /// Like [`call`](Self::call), but `edit` may change the request's headers first, for example to make them invalid.
     pub(crate) async fn call_with(
         &self,
         method: &str,
@@ -255,7 +256,7 @@ impl Client {
         Ok(self.finish(request, reply).await?)
     }
 
-    /// Opens a stream. If the server answers plainly instead, that exchange is the error.
+    /// Opens a stream. If the server answers without opening one, the inner `Err` holds that exchange.
     pub async fn stream(
         &self,
         method: &str,
@@ -282,7 +283,7 @@ impl Client {
         json!({ "jsonrpc": "2.0", "id": self.last_id.fetch_add(1, Ordering::Relaxed) + 1, "method": method, "params": params })
     }
 
-    /// Servers recognise ChatGPT by the start of its name.
+    /// Returns the `clientInfo` to send. Servers recognise ChatGPT by a name that starts with `openai-mcp`.
     fn identity(&self) -> Value {
         let name = if self.dialect == Dialect::ChatGpt {
             "openai-mcp (played by mcp-events)"
@@ -386,7 +387,7 @@ impl Client {
             }
             Err(_) => return Err(CallError::Other(self.too_slow())),
         };
-        // A server of the handshake era may refuse `server/discover` in any words.
+        // A server that knows only `initialize` may refuse `server/discover` with a 400 whose body is not JSON-RPC.
         let may_be_older =
             request["method"] == "server/discover" && status == StatusCode::BAD_REQUEST;
         let is_denied = matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
@@ -409,7 +410,7 @@ impl Client {
         ))
     }
 
-    /// Names only the origin, since the path can be a link token.
+    /// Returns a failure that names the server. It shows only the URL's origin, since the path can be a link token.
     fn failure(&self, what: impl std::fmt::Display) -> Failure {
         Failure::failed(format!(
             "{} {what}",
@@ -418,7 +419,8 @@ impl Client {
     }
 }
 
-/// The body, or of a stream the first message that is an answer. It is empty if there is none.
+/// Reads the answer from a reply: the whole body, or the first JSON-RPC response if the reply is a stream. Returns an
+/// empty string if the stream ends without a response.
 async fn read_answer(reply: reqwest::Response) -> std::result::Result<String, ReplyError> {
     if !is_stream(&reply) {
         let body = net::read_reply(reply, MAX_REPLY).await?;
@@ -433,7 +435,7 @@ async fn read_answer(reply: reqwest::Response) -> std::result::Result<String, Re
     Ok(String::new())
 }
 
-/// The messages of a stream. Dropping it hangs up.
+/// The messages of a server-sent event stream. Dropping this value closes the stream.
 pub struct Frames {
     pub request: Value,
     frames: SseStream<StreamBody<Chunks>>,
@@ -462,12 +464,12 @@ impl Frames {
         }
     }
 
-    /// `None` once the stream has ended. It may be cancelled.
+    /// Returns the next JSON message, or `None` once the stream has ended. It is safe to cancel.
     pub async fn next(&mut self) -> std::result::Result<Option<Value>, ReplyError> {
         self.next_as().await
     }
 
-    /// Like [`next`](Self::next), with each value as it was written.
+    /// Like [`next`](Self::next), but keeps each member's value as the JSON text that the server wrote.
     pub(crate) async fn next_members(
         &mut self,
     ) -> std::result::Result<Option<Members>, ReplyError> {
@@ -503,7 +505,7 @@ fn is_stream(reply: &reqwest::Response) -> bool {
         .is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"))
 }
 
-/// A value as a routing header carries it.
+/// Encodes a value for a routing header such as `Mcp-Name`. Text that is not safe in a header becomes `=?base64?...?=`.
 fn header_value(value: &Value) -> String {
     let text = value
         .as_str()

@@ -8,12 +8,13 @@ pub(crate) fn random<const N: usize>() -> [u8; N] {
     bytes
 }
 
-/// 128 random bits, in hex.
+/// Returns 128 random bits, in hex.
 pub(crate) fn random_id() -> String {
     format!("{:032x}", u128::from_be_bytes(random()))
 }
 
-/// 128 bits of SHA-256, in hex. Each part is framed by its length, so no two lists collide.
+/// Hashes `parts` to the first 128 bits of SHA-256, in hex. Each part is prefixed with its length, so that
+/// `["ab", "c"]` and `["a", "bc"]` get different ids.
 pub(crate) fn derived_id(parts: &[&str]) -> String {
     let mut context = digest::Context::new(&digest::SHA256);
     for part in parts {

@@ -12,15 +12,15 @@ pub enum OperationError {
     /// The store failed. The same request may work later.
     #[error("the store is unavailable: {0}")]
     Unavailable(String),
-    /// A reload is in force, but the store failed before every subscription that it breaks was ended.
-    /// The server keeps trying by itself.
+    /// A reload has taken effect, but the store failed before all the subscriptions that the reload breaks were ended.
+    /// The server retries the reconciliation by itself.
     #[error(
         "the new event types and credentials are in force, and {ended} subscriptions and streams have ended; \
          the others that they break will end once the store works: {cause}"
     )]
     #[non_exhaustive]
     Unfinished {
-        /// How many have ended so far.
+        /// How many subscriptions and streams have ended so far.
         ended: usize,
         /// How the store failed.
         cause: String,

@@ -17,7 +17,7 @@ pub(crate) struct Metrics {
     registry: Registry,
     pub(crate) published: IntCounter,
     pub(crate) failed_challenges: IntCounter,
-    /// By `Status as usize`.
+    /// Delivery attempts, indexed by `Status as usize`.
     pub(crate) attempts: [IntCounter; 3],
     pub(crate) attempt_duration: Histogram,
     pub(crate) delivery_latency: Histogram,
@@ -29,9 +29,9 @@ pub(crate) struct Metrics {
     pub(crate) store_up: Gauge,
     pub(crate) rejected_sql_events: IntCounter,
     pub(crate) hook: HookMetrics,
-    /// By `accepted`, `refused` or `outage`.
+    /// Token checks, labelled `accepted`, `refused` or `outage`.
     pub(crate) sign_ins: IntCounterVec,
-    /// By the name of the ending.
+    /// Subscriptions that have ended, labelled with the `EndReason`.
     pub(crate) endings: IntCounterVec,
 }
 
@@ -39,7 +39,7 @@ pub(crate) struct Metrics {
 pub(crate) struct HookMetrics(IntCounterVec);
 
 impl HookMetrics {
-    /// `None` is no answer.
+    /// Counts one question to the authorization hook. `None` means that the hook gave no answer.
     pub(crate) fn count(&self, answer: Option<bool>) {
         let result = match answer {
             Some(true) => "allowed",
@@ -69,7 +69,7 @@ impl Metrics {
             &["status"],
         );
         let attempts = register(&registry, attempts);
-        // Each series starts at zero, so that an alert on its increase sees the first one.
+        // Each series is created at zero, so that an alert on its increase sees the first increment.
         let counters = |name, help, label, values: &[&str]| {
             let counters = register(&registry, IntCounterVec::new(named(name, help), &[label]));
             for value in values {

@@ -16,7 +16,8 @@ pub(crate) struct Tasks {
 }
 
 impl Tasks {
-    /// Runs a loop that the server cannot do without, until the shutdown. Its end before then is a failure.
+    /// Spawns a loop that the server cannot do without, and cancels it at shutdown. If the loop ends before then, the
+    /// server has failed.
     pub(crate) fn spawn_vital(
         &self,
         name: &'static str,
@@ -30,7 +31,8 @@ impl Tasks {
         });
     }
 
-    /// Runs work that a shutdown waits for. A panic in it is a failure, since what it held is never given back.
+    /// Spawns work that a shutdown waits for. If the task panics, the server has failed, because whatever the task held
+    /// is never given back.
     pub(crate) fn spawn(
         &self,
         name: &'static str,
@@ -46,7 +48,7 @@ impl Tasks {
         });
     }
 
-    /// [`to_completion`], for a change that a shutdown waits for.
+    /// Runs a change like [`to_completion`], and also makes a shutdown wait for the change.
     pub(crate) async fn finish<T: Send + 'static>(
         &self,
         change: impl Future<Output = T> + Send + 'static,
@@ -54,7 +56,7 @@ impl Tasks {
         to_completion(self.tracker.track_future(change)).await
     }
 
-    /// `None` if the shutdown began first.
+    /// Awaits `wait` and returns its output, or returns `None` if the shutdown begins first.
     pub(crate) async fn unless_stopping<T>(&self, wait: impl Future<Output = T>) -> Option<T> {
         self.stop.run_until_cancelled(wait).await
     }
@@ -75,7 +77,7 @@ impl Tasks {
         self.stop.clone().drop_guard()
     }
 
-    /// False if some task is still running after `limit`.
+    /// Begins the shutdown and waits for all tasks. Returns false if some task is still running after `limit`.
     pub(crate) async fn stop(&self, limit: Duration) -> bool {
         self.begin_stopping();
         self.tracker.close();
@@ -124,7 +126,7 @@ pub(crate) async fn to_completion<T: Send + 'static>(
     {
         Ok(result) => result,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // Only a runtime that is shutting down cancels the task, and it is about to drop this one too.
+        // Only a runtime that is shutting down cancels the spawned task, and it is about to drop the calling task too.
         Err(Err(_)) => std::future::pending().await,
     }
 }

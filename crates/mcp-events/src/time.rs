@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 /// Longer spans count as this long, so that no sum of a time and a span can overflow.
 const LONGEST_SPAN: Duration = Duration::from_secs(200 * 365 * 24 * 3600);
 
-/// A difference between two readings of the wall clock that drift or a slow request cannot explain.
+/// The difference between two readings of the wall clock above which the clock is taken to have jumped. Drift or a slow
+/// request cannot explain so much.
 pub(crate) const CLOCK_JUMP: Duration = Duration::from_secs(60);
 
 /// A reading of the wall clock, in milliseconds since the Unix epoch. That clock can jump either way.
@@ -25,13 +26,13 @@ impl WallTime {
         Self(Timestamp::now().as_millisecond())
     }
 
-    /// Reads a time as programs print it. `None` if it has no zone.
+    /// Parses a time in any form that [`to_rfc3339`] takes. Returns `None` if the text is not a time, or has no zone.
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let time: Timestamp = to_rfc3339(text)?.parse().ok()?;
         Some(Self(time.as_millisecond()))
     }
 
-    /// Zero if `earlier` is not earlier.
+    /// Returns the time from `earlier` to `self`, or zero if `earlier` is not earlier.
     pub(crate) fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())
     }
@@ -64,7 +65,7 @@ impl Sub<Duration> for WallTime {
     }
 }
 
-/// A stretch of time. Both ends count, and `None` is no end.
+/// A range of time that includes both its ends. An end that is `None` is unbounded.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Period {
     pub(crate) since: Option<WallTime>,
@@ -92,13 +93,14 @@ impl Now {
         }
     }
 
-    /// What the wall clock will read at a deadline, or read then if it has passed.
+    /// Converts a deadline on the steady clock to a wall-clock time. The deadline may be in the past.
     pub(crate) fn wall_at(self, deadline: Instant) -> WallTime {
         self.wall + deadline.saturating_duration_since(self.steady)
             - self.steady.saturating_duration_since(deadline)
     }
 
-    /// The deadline for a stored time. It is at most `longest` away, in case the clock has been set back.
+    /// Converts a stored wall-clock time to a deadline on the steady clock. The deadline is at most `longest` away, in
+    /// case the wall clock has been set back since the time was stored.
     pub(crate) fn deadline(self, stored: WallTime, longest: Duration) -> Instant {
         self.steady + stored.since(self.wall).min(longest)
     }
@@ -115,7 +117,7 @@ impl Add<Duration> for Now {
     }
 }
 
-/// A span from the settings, made safe to add to an [`Instant`].
+/// Caps a span, such as one from the settings, so that adding it to an [`Instant`] cannot overflow.
 pub(crate) fn bounded(span: Duration) -> Duration {
     span.min(LONGEST_SPAN)
 }
@@ -140,7 +142,8 @@ pub fn to_rfc3339(text: &str) -> Option<String> {
     Some(time.ok()?.to_string()).filter(|text| is_rfc3339(text))
 }
 
-/// jiff reads a superset of RFC 3339 that not every subscriber's parser does, so the shape is checked too.
+/// Whether a text is strictly RFC 3339. jiff accepts more forms than some subscribers' parsers do, so the text's shape
+/// is checked too.
 fn is_rfc3339(text: &str) -> bool {
     let shape: String = text
         .chars()

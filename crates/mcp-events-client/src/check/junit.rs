@@ -42,7 +42,7 @@ fn case(subject: &str, row: &Row) -> String {
     )
 }
 
-/// A row holds no character that XML forbids, so only markup is left to escape.
+/// Escapes XML markup. A row's text has already been cleaned of the characters that XML forbids.
 fn escape(text: &str) -> String {
     text.replace('&', "&amp;")
         .replace('<', "&lt;")

@@ -23,14 +23,14 @@ const TIMESTAMP: &str = "webhook-timestamp";
 const SIGNATURE: &str = "webhook-signature";
 const SUBSCRIPTION: &str = "x-mcp-subscription-id";
 
-/// Sixteen random characters that are safe in a header and in a path.
+/// Returns sixteen random characters that are safe in a header and in a path.
 fn nonce() -> String {
     let mut bytes = [0; 12];
     aws_lc_rs::rand::fill(&mut bytes).expect("the system has a source of randomness");
     URL_SAFE_NO_PAD.encode(bytes)
 }
 
-/// A message's headers and the start of its body, on one line.
+/// Formats a message's content type, webhook headers and body for a report.
 fn describe(headers: &http::HeaderMap, body: &[u8]) -> String {
     let shown = ["content-type", ID, TIMESTAMP, SIGNATURE, SUBSCRIPTION]
         .into_iter()

@@ -1,6 +1,7 @@
-//! `check receiver`: plays a server, and sends true deliveries and false ones.
+//! `check receiver`: plays a server, and sends both valid and faulty deliveries to the receiver under test.
 //!
-//! Each false one follows a control that differs only in the fault, so that refusing everything earns nothing.
+//! Each faulty delivery follows a control: a valid delivery that differs only in the fault. So a receiver that refuses
+//! everything does not pass.
 
 use std::time::Duration;
 
@@ -20,12 +21,12 @@ use super::signature::{TOLERANCE, ascii};
 use super::{About, Evidence, ID, Report, SIGNATURE, SUBSCRIPTION, Stop, TIMESTAMP, Verdict};
 use super::{describe, nonce};
 
-/// What servers commonly allow a receiver.
+/// How long to wait for the receiver's reply. Servers commonly allow this long.
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY: usize = 1 << 20;
 /// Timestamps stay this many seconds away from the limit, since two clocks never agree.
 const MARGIN: i64 = 60;
-/// The texts name no status for a message that is not authentic; these are the ones that mean it.
+/// The statuses that count as refusing a message that is not authentic. Neither SEP-3415 nor OpenAI's guide names one.
 const REFUSALS: [u16; 3] = [400, 401, 403];
 
 type Check = (About, fn(&Sender) -> LocalBoxFuture<'_, Verdict>);
@@ -217,7 +218,8 @@ async fn tampering(sender: &Sender) -> Verdict {
     Ok("a changed body, id, timestamp or signature is refused".into())
 }
 
-/// `direction` is -1 for the past and 1 for the future.
+/// Checks that a timestamp one minute off is accepted, and that a timestamp six minutes off is refused. `direction` is
+/// -1 for the past and 1 for the future.
 async fn timestamp(sender: &Sender, direction: i64) -> Verdict {
     let shifted = |seconds: i64| {
         let mut message = sender.event();

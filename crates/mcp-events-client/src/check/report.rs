@@ -1,4 +1,4 @@
-//! Shows verdicts as they come: a table with live progress, or JSON, and JUnit beside either.
+//! Shows the checks' verdicts, as a table with live progress or as JSON. A JUnit file can be written beside either.
 
 use std::fs::File;
 use std::io::Write;
@@ -45,7 +45,8 @@ pub struct Report {
 }
 
 impl Report {
-    /// Creates the JUnit file now, so that a bad path is known before the run and no earlier report outlives it.
+    /// Starts a report. The JUnit file is created now, so that a bad path fails before the run, and so that an earlier
+    /// run's report cannot be mistaken for this run's.
     pub fn new(subject: &'static str, flags: ReportFlags, mask: Mask) -> Result<Self> {
         let create = |path: &PathBuf| {
             File::create(path).map_err(|error| {
@@ -65,7 +66,8 @@ impl Report {
         })
     }
 
-    /// Returns the bar, for each check to move when it ends.
+    /// Prints the heading and returns the progress bar, which the caller advances as each check ends. With `--json`,
+    /// nothing is printed and the bar is hidden.
     pub(super) fn begin(&mut self, heading: &str, checks: usize) -> ProgressBar {
         if !self.flags.json {
             say(format_args!("{}\n", style(self.mask.clean(heading)).bold()));
@@ -93,7 +95,8 @@ impl Report {
         self.rows.push(row);
     }
 
-    /// Ends a run that could not start. People get one line, and programs a report with one failure.
+    /// Ends a run that could not start, and returns the cause as the error. The JSON and JUnit reports, if asked for,
+    /// show a single failed check named `connection`.
     pub(super) fn abort(mut self, cause: impl ToString) -> Result {
         let failure = self.mask.failure(cause);
         self.rows.push(self.row(

@@ -1,4 +1,4 @@
-//! One line of a report, as each way of showing it reads it.
+//! One row of a report. The table, JSON and JUnit outputs are all made from rows.
 
 use serde::Serialize;
 
@@ -10,7 +10,7 @@ pub(super) struct Row {
     pub(super) detail: String,
     #[serde(flatten)]
     pub(super) finding: Option<Finding>,
-    /// A failure, or a skip that `--strict` does not accept.
+    /// True for a failure, and for a skip that `--strict` does not accept.
     #[serde(skip)]
     pub(super) fails_the_run: bool,
 }

@@ -1,4 +1,4 @@
-//! Verifies a Standard Webhooks signature, and finds out what went wrong by repeating the usual mistakes.
+//! Verifies a Standard Webhooks signature. If it is wrong, finds the likely cause by trying the usual mistakes.
 
 use aws_lc_rs::hmac;
 use base64::Engine;
@@ -19,7 +19,7 @@ pub struct Signed<'a> {
 }
 
 impl Signed<'_> {
-    /// `now` is in Unix seconds. The error is the likely cause.
+    /// Verifies the signature and the timestamp. `now` is in Unix seconds. The error describes the likely cause.
     pub fn verify(&self, secret: &Secret, now: i64) -> Result<(), String> {
         if !secret.verify(self.id, self.timestamp, self.body, self.signatures) {
             return Err(format!("no signature matches: {}", self.mistake(secret)));
@@ -87,7 +87,7 @@ impl Signed<'_> {
     }
 }
 
-/// The ways in which common JSON libraries would write this body.
+/// Returns the texts that common JSON libraries would produce from this body by parsing and serializing it.
 fn spellings(body: &[u8]) -> Vec<String> {
     let Ok(value) = serde_json::from_slice::<Value>(body) else {
         return Vec::new();
@@ -95,7 +95,7 @@ fn spellings(body: &[u8]) -> Vec<String> {
     let mut sorted = value.clone();
     sorted.sort_all_objects();
     let layouts = [value, sorted].into_iter().flat_map(|value| {
-        // A newline inside a string is escaped, so every one that is left is layout.
+        // JSON escapes a newline inside a string, so every literal newline here is only layout.
         let pretty = format!("{value:#}");
         let spaced: String = pretty
             .replace(",\n", ", \n")
@@ -111,7 +111,7 @@ fn spellings(body: &[u8]) -> Vec<String> {
     layouts.flat_map(|text| [ascii(&text), text]).collect()
 }
 
-/// JSON with everything outside ASCII escaped, as Python writes it.
+/// Escapes every character outside ASCII as `\uXXXX`, as Python's `json.dumps` does.
 pub(super) fn ascii(json: &str) -> String {
     let escape = |unit: u16| match u8::try_from(unit) {
         Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),

@@ -7,10 +7,10 @@ use serde_json::Value;
 
 use crate::Exchange;
 
-/// A pass carries a few words on what was seen.
+/// The outcome of a check, or of a step in one. A check that passes returns a few words on what it saw.
 pub(super) type Verdict<T = String> = Result<T, Stop>;
 
-/// What a report says about a check, however it ends.
+/// The fixed texts of a check, which do not depend on its outcome.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct About {
     pub(super) name: &'static str,
@@ -25,17 +25,17 @@ pub(super) enum Stop {
         problem: String,
         sent: String,
         received: String,
-        /// In place of the check's own, which is for its likeliest fault.
+        /// Advice that replaces the check's default remedy, which is written for the check's likeliest fault.
         remedy: Option<&'static str>,
     },
-    /// It could not run. The text names the flag that would let it.
+    /// The check could not run. The text says what it needs, such as a flag or another check to pass.
     Skip(String),
     /// A skip that `--strict` accepts: the check is slow, or is about a feature that the server may leave out.
     Excused(String),
 }
 
 impl Stop {
-    /// A request that got no usable answer.
+    /// Returns the failure for a request that got no usable answer.
     pub(super) fn unanswered(sent: impl Display, cause: impl Display) -> Self {
         Self::Fail {
             problem: cause.to_string(),
@@ -52,7 +52,7 @@ impl Stop {
         self
     }
 
-    /// Turns the failure of something that a check only depends on into a skip.
+    /// Turns the failure of a prerequisite into a skip that says "needs `need`". A skip is returned unchanged.
     pub(super) fn blocking(self, need: impl Display) -> Self {
         match self {
             Self::Fail { .. } => Self::Skip(format!("needs {need}")),
@@ -83,13 +83,13 @@ pub(super) trait Evidence {
         }
     }
 
-    /// Like [`require`](Self::require), for a fault that the check's own remedy would not mend.
+    /// Like [`require`](Self::require), for a fault that the check's default remedy would not fix.
     fn require_or(&self, holds: bool, problem: impl Display, remedy: &'static str) -> Verdict<()> {
         self.require(holds, problem)
             .map_err(|stop| stop.with_remedy(remedy))
     }
 
-    /// A member that must be a time.
+    /// Parses `message[member]` as a time with a zone, and fails the check if it is not one.
     fn time(&self, message: &Value, member: &str) -> Verdict<Timestamp> {
         let text = message[member].as_str().unwrap_or_default();
         if let Ok(time) = text.parse() {

@@ -1,4 +1,4 @@
-//! The handler of `channel`: an MCP server on stdio, which passes events to Claude Code as its channels do.
+//! The handler for the `channel` command: an MCP server on stdio that sends events to Claude Code as channel messages.
 
 use std::time::Duration;
 
@@ -16,8 +16,9 @@ use crate::HANDSHAKE_VERSION;
 
 const VERSIONS: [&str; 4] = [HANDSHAKE_VERSION, "2025-06-18", "2025-03-26", "2024-11-05"];
 const MAX_LINE: usize = 1 << 20;
-/// Claude Code is reported to drop what comes before it has registered the channel, which it does some time after
-/// `notifications/initialized` and does not announce. This is a guess with room to spare.
+/// How long to wait after `notifications/initialized` before sending events. Claude Code registers the channel some
+/// time after that notification, without announcing it, and is reported to drop messages that come earlier. The value
+/// is a generous guess.
 const REGISTRATION: Duration = Duration::from_secs(3);
 const INSTRUCTIONS: &str = "\
 Events that the user chose to watch arrive as <channel> messages, each event as one line of JSON with its name, eventId, \
@@ -28,7 +29,7 @@ restart an event may come again, with the same eventId.";
 
 type Output = Mutex<tokio::io::Stdout>;
 
-/// It ends when its client does.
+/// Serves the channel on stdin and stdout, until the client disconnects or the watch ends.
 pub async fn serve(inbox: Inbox) -> Result {
     let (output, is_ready) = (Mutex::new(tokio::io::stdout()), Notify::new());
     tokio::select! {
@@ -112,7 +113,7 @@ async fn pass_on(mut inbox: Inbox, output: &Output, is_ready: &Notify) -> Result
     }
 }
 
-/// Nobody sees a channel's stderr, so this is how its user hears of one.
+/// Builds the channel message that reports a gap. A logged warning is not enough, since nobody sees a channel's stderr.
 fn gap(queued: &Queued) -> Value {
     let name = attribute(&queued.name);
     let content =
@@ -133,18 +134,19 @@ fn events(batch: &[Queued]) -> Option<Value> {
         }
         _ => json!({ "count": events.len().to_string() }),
     };
-    // The client puts this between tags. So escaped, it is the same JSON, and cannot close them.
+    // The client puts the content between `<channel>` tags. With `<` escaped, the JSON means the same but cannot close
+    // the tag.
     let content = lines(batch).trim_end().replace('<', "\\u003c");
     Some(json!({ "content": content, "meta": meta }))
 }
 
-/// The client makes an attribute of a tag from it.
+/// Reduces a text to at most 128 harmless characters, because the client uses it as an attribute of a tag.
 fn attribute(text: &str) -> String {
     let is_plain = |c: &char| c.is_ascii_alphanumeric() || "._-:/".contains(*c);
     text.chars().filter(is_plain).take(128).collect()
 }
 
-/// False if the client has gone.
+/// Writes one message to stdout. Returns false if the client has gone.
 async fn send(output: &Output, message: &str) -> bool {
     let mut output = output.lock().await;
     output

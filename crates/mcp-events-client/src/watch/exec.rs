@@ -1,4 +1,4 @@
-//! The handlers of `watch`: one prints events, and one runs a command for them.
+//! The two handlers for the `watch` command: [`print()`] prints events, and [`run`] passes them to a shell command.
 
 use std::io::ErrorKind;
 use std::process::{ExitStatus, Stdio};
@@ -15,11 +15,12 @@ use tokio_util::sync::CancellationToken;
 use super::inbox::{Inbox, lines};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
-/// A run may be a paid call of a model.
+/// The longest pause before a failed command runs again. It is long because each run may be a paid call to a model.
 const MAX_PAUSE: Duration = Duration::from_secs(300);
-/// For the last events to be printed after Ctrl-C, if their reader has stopped reading.
+/// How long to keep trying to print after Ctrl-C, if the reader of stdout has stopped reading.
 const FAREWELL: Duration = Duration::from_secs(1);
-/// The command is in the background of any terminal. With this, a question that it asks there fails, and does not stop it for good.
+/// Shell code that runs before the user's command. The command is in a background process group, so prompting on the
+/// terminal would suspend it for ever. With these signals ignored, the prompt fails instead.
 const PRELUDE: &str = if cfg!(unix) {
     "trap '' TTIN TTOU; "
 } else {
@@ -28,11 +29,11 @@ const PRELUDE: &str = if cfg!(unix) {
 
 pub struct Script {
     pub text: String,
-    /// Variables that it does not get, since an event's text could talk an agent into showing them.
+    /// Environment variables to hide from the command, since an event's text could talk an agent into revealing them.
     pub withheld: Vec<String>,
 }
 
-/// It ends when its reader has gone.
+/// Prints events to stdout as JSON Lines, until the watch ends or the reader closes stdout.
 pub async fn print(mut inbox: Inbox, stop: &CancellationToken) -> Result {
     let mut stdout = tokio::io::stdout();
     loop {
@@ -61,7 +62,9 @@ pub async fn print(mut inbox: Inbox, stop: &CancellationToken) -> Result {
     }
 }
 
-/// `stop` ends the run under way. If the watch ends for another reason, that run may finish.
+/// Runs the script for each batch of events, which it gets on stdin. If the script fails, it runs again after a pause.
+///
+/// `stop` terminates a script that is running. If the watch ends for any other reason, that script is left to finish.
 pub async fn run(mut inbox: Inbox, script: &Script, stop: &CancellationToken) -> Result {
     let ended = inbox.ended.clone();
     let mut backoff = Backoff::new(FIRST_PAUSE, MAX_PAUSE);
@@ -102,7 +105,7 @@ pub async fn run(mut inbox: Inbox, script: &Script, stop: &CancellationToken) ->
     }
 }
 
-/// `None` if it was stopped.
+/// Runs the script once, with `input` on stdin. Returns its exit status, or `None` if `stop` terminated it.
 async fn run_once(
     script: &Script,
     input: String,
@@ -122,7 +125,7 @@ async fn run_once(
     }
     let mut running = Running::start(command).await?;
     let stdin = running.child.stdin.take();
-    // Only its exit counts: it may read little or nothing.
+    // Write errors are ignored: the command need not read its input, and only its exit status counts.
     let feed = async {
         if let Some(mut stdin) = stdin {
             stdin.write_all(input.as_bytes()).await.unwrap_or_default();

@@ -27,16 +27,17 @@ use crate::{CallError, Client, Exchange, TIMEOUT};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const MAX_PAUSE: Duration = Duration::from_secs(15);
-/// The floor that SEP-3415 asks of clients, so that a server cannot cause a tight loop.
+/// The shortest pause between polls. SEP-3415 asks clients for this floor, so that a server cannot cause a tight loop.
 const MIN_POLL: Duration = Duration::from_secs(1);
-/// A server that keeps subscriptions in memory forgets them on a restart, and only a refresh mends that.
+/// The longest pause between refreshes. A server that keeps subscriptions in memory forgets them on a restart, and only
+/// a refresh restores them.
 const MAX_REFRESH: Duration = Duration::from_secs(60);
 const DEFAULT_HEARTBEAT_MS: u64 = 30_000;
-/// What servers tend to give in one poll, at most.
+/// The most events that servers usually return in one poll.
 const USUAL_PAGE: usize = 1000;
-/// Replay repeats only recent events.
+/// How many event ids to remember for dropping duplicates. A replay repeats only recent events.
 const REMEMBERED_IDS: NonZeroUsize = NonZeroUsize::new(10_000).unwrap();
-/// InternalError, and ResourceExhausted in both dialects.
+/// The codes of temporary errors, which are worth a retry: InternalError, and ResourceExhausted in both dialects.
 const PASSING_ERRORS: [i64; 3] = [rpc::INTERNAL_ERROR, -32013, -32025];
 
 pub(super) struct Follower {
@@ -51,7 +52,7 @@ pub(super) struct Follower {
     page_size: Option<usize>,
 }
 
-/// What has arrived so far of one event type. The callback writes to it too.
+/// What has been received so far for one event type. The follower and the webhook callback share it.
 pub(super) struct Progress {
     name: Arc<str>,
     cursor: Mutex<Option<String>>,
@@ -70,7 +71,7 @@ pub(super) enum Break {
 
 type Step<T = ()> = std::result::Result<T, Break>;
 
-/// For reaching the server again.
+/// Returns the backoff between attempts to reconnect to the server.
 pub(super) fn backoff() -> Backoff {
     Backoff::new(FIRST_PAUSE, MAX_PAUSE)
 }
@@ -90,7 +91,8 @@ impl Follower {
             state,
             has_connected: false,
             backoff: backoff(),
-            // Only the end of a page has a cursor, so a run should not end before it.
+            // In a poll, only the end of a page has a cursor. So ask for no more events than the handler takes in one
+            // batch, or a handled batch could leave no cursor to save.
             page_size: (max_events < USUAL_PAGE).then_some(max_events),
         }
     }
@@ -136,7 +138,8 @@ impl Follower {
         result
     }
 
-    /// Repeats `step` until told to stop, connecting again after each loss.
+    /// Repeats `step` until the watch stops, and reconnects after each lost connection. A refusal ends the follower. So
+    /// does a loss, if the follower has never connected and has no saved cursor.
     async fn persist(&mut self, mut step: impl AsyncFnMut(&mut Self) -> Step) -> Result {
         let progress = self.progress.clone();
         while !progress.stop.is_cancelled() {
@@ -153,7 +156,8 @@ impl Follower {
                     );
                     let reconnect = async {
                         sleep(self.backoff.next_pause_with_jitter()).await;
-                        // A session of the handshake era dies with its server. If this fails, so does the next step.
+                        // A session from `initialize` does not survive a server restart, so connect again. An error is
+                        // ignored here, because the next step then fails too.
                         drop(self.client.connect().await);
                     };
                     progress.stop.run_until_cancelled(reconnect).await;
@@ -211,7 +215,7 @@ impl Follower {
         if answer.get("truncated") == Some(true) {
             page.push((progress.gap(), None));
         }
-        // Only the answer's own cursor is a place to poll from.
+        // An event's own cursor is ignored: only the cursor of the whole answer is valid for the next poll.
         for event in events {
             match Members::parse(event.get()) {
                 Some(event) => page.push((progress.event(event), None)),
@@ -280,7 +284,7 @@ impl Follower {
                     if params.get("truncated") == Some(true) {
                         progress.gap()
                     } else if progress.cursor.lock().is_some() {
-                        // A server may give its latest cursor here, and replay after it.
+                        // Keep our own cursor. A server may send its latest cursor here and then replay earlier events.
                         continue;
                     } else {
                         News::Nothing
@@ -302,7 +306,10 @@ impl Follower {
         }
     }
 
-    /// The call is not cancelled, since a subscribe that lands after the unsubscribe would be left behind.
+    /// Subscribes, or refreshes the subscription, and sleeps until the next refresh is due.
+    ///
+    /// Stopping the watch does not cancel the request. A cancelled subscribe could reach the server after the final
+    /// unsubscribe, and leave a subscription behind.
     async fn refresh(&mut self, delivery: &Value) -> Step {
         let mut params = self.params();
         params["delivery"] = delivery.clone();
@@ -335,7 +342,10 @@ impl Follower {
         json!({ "name": &*self.progress.name, "arguments": self.arguments, "cursor": *self.progress.cursor.lock() })
     }
 
-    /// `is_start` if no event comes before that cursor. It is then kept at once, whatever waits in the inbox.
+    /// Records that the server has accepted the subscription, and resets the backoff.
+    ///
+    /// `is_start` says that the answer has no event before `cursor`. On the first connection, such a cursor is saved at
+    /// once if the event type has none saved yet, even while other event types' events wait in the inbox.
     fn connected(&mut self, mode: &str, cursor: Option<&str>, is_start: bool) -> Step {
         let name = plain(&format!("{:?}", self.progress.name));
         if self.backoff.failures() > 0 && self.has_connected {
@@ -381,7 +391,8 @@ impl Progress {
         }
     }
 
-    /// False if there is no room for it, and so it must come again.
+    /// Takes in a message from the webhook callback. Returns false if the inbox cannot take it now, in which case the
+    /// server must send it again.
     pub(super) fn take_webhook(&self, message: &Value, line: String) -> bool {
         let id = message["eventId"].as_str();
         let news = match message["type"].as_str() {
@@ -429,7 +440,7 @@ impl Progress {
         }
     }
 
-    /// Whether it has moved.
+    /// Sets the cursor, if one is given. Returns whether the cursor changed.
     fn move_to(&self, cursor: Option<&String>) -> bool {
         cursor.is_some_and(|cursor| {
             self.cursor.lock().replace(cursor.clone()).as_ref() != Some(cursor)
@@ -446,7 +457,8 @@ impl Progress {
     }
 }
 
-/// The result, with its values as they were written.
+/// Returns the result of an exchange, with each value kept as JSON text. An error answer becomes [`Break::Lost`] if a
+/// retry may help, and [`Break::Refused`] otherwise.
 pub(super) fn accepted(exchange: &Exchange) -> Step<Members> {
     if let Some(result) = Members::parse(&exchange.text).and_then(|answer| answer.get("result")) {
         return Ok(result);

@@ -1,4 +1,5 @@
-//! The queue between the followers and the handler. When it is full the followers wait, and the server keeps the rest.
+//! The queue between the followers and the handler. When the queue is full the followers wait, and further events stay
+//! on the server.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,12 +12,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Gathering, State};
 
-/// In bytes. While one batch is being handled, there is room for the next.
+/// The queue's capacity in bytes. While one batch is being handled, there is room for the next.
 const ROOM: usize = 2 * MAX_BATCH;
 const MAX_BATCH: usize = 4 << 20;
-/// About what a queued item takes beside its text.
+/// Roughly how many bytes a queued item takes beside its text.
 const OVERHEAD: usize = 200;
-/// How often a batch that is being gathered is looked at, to see whether it is full.
+/// How often to check whether the batch that is being gathered is full.
 const GLANCE: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
@@ -33,13 +34,13 @@ pub(super) struct Queued {
     /// The event type.
     pub(super) name: Arc<str>,
     pub(super) news: News,
-    /// Where to start again, once this and all before it have been handled.
+    /// The cursor to resume from, once this item and all earlier items have been handled.
     cursor: Option<String>,
     at: Instant,
     _room: Arc<OwnedSemaphorePermit>,
 }
 
-/// Each is one piece of news, and the cursor after it.
+/// Items that are queued together. Each is a piece of news, with the cursor after it if there is one.
 pub(super) type Page = Vec<(News, Option<String>)>;
 
 #[derive(Clone)]
@@ -53,7 +54,7 @@ pub struct Inbox {
     waiting: VecDeque<Queued>,
     pub(super) gathering: Gathering,
     state: State,
-    /// No more will arrive.
+    /// Cancelled when the watch ends, after which no more news arrives.
     pub(super) ended: CancellationToken,
 }
 
@@ -76,14 +77,15 @@ pub(super) fn new(gathering: Gathering, state: State, ended: CancellationToken) 
 }
 
 impl Outbox {
-    /// It waits its turn for room, so one busy type keeps no other out. It may be cancelled.
+    /// Queues a page, waiting for room if necessary. Waiters are served in order, so a busy event type cannot starve
+    /// another. It is safe to cancel.
     pub(super) async fn put(&self, name: &Arc<str>, page: Page) {
         if let Ok(room) = self.room.clone().acquire_many_owned(cost(&page)).await {
             self.send(name, page, room);
         }
     }
 
-    /// False if there is no room now, or no handler.
+    /// Queues a page without waiting. Returns false if there is no room now, or if the handler has gone.
     pub(super) fn try_put(&self, name: &Arc<str>, page: Page) -> bool {
         let room = self.room.clone().try_acquire_many_owned(cost(&page));
         room.is_ok_and(|room| self.send(name, page, room))
@@ -105,8 +107,8 @@ impl Outbox {
 }
 
 impl Inbox {
-    /// Waits for news, and returns the oldest, which stay until [`done`](Self::done). It is empty once the watch has
-    /// ended and nothing is left. It may be cancelled.
+    /// Waits for the next batch and returns it. The items stay queued until [`done`](Self::done) is called. The batch
+    /// is empty once the watch has ended and nothing is left. It is safe to cancel.
     pub(super) async fn next(&mut self) -> Result<&[Queued]> {
         loop {
             while let Ok(page) = self.pages.try_recv() {
@@ -137,7 +139,7 @@ impl Inbox {
         }
     }
 
-    /// The oldest `count` have been handled.
+    /// Marks the oldest `count` items as handled: saves their cursors, and removes them from the queue.
     pub(super) fn done(&mut self, count: usize) -> Result {
         let cursors = self
             .waiting
@@ -149,7 +151,7 @@ impl Inbox {
         Ok(())
     }
 
-    /// How many of those waiting make the next batch, and whether it can take no more.
+    /// Returns how many of the waiting items make up the next batch, and whether that batch is full.
     fn batch(&self) -> (usize, bool) {
         let (mut events, mut bytes) = (0, 0);
         for (index, queued) in self.waiting.iter().enumerate() {
@@ -167,7 +169,7 @@ impl Inbox {
     }
 }
 
-/// The events among these, as JSON Lines.
+/// Returns the events of a batch as JSON Lines.
 pub(super) fn lines(batch: &[Queued]) -> String {
     let mut lines = String::new();
     for queued in batch {

@@ -1,7 +1,7 @@
 //! Following event types on any MCP Events server, for `watch` and `channel`.
 //!
-//! One [`follower`] for each type puts what arrives in the [`inbox`]. A handler takes events from there, and only
-//! when it is done with them does their cursor reach the [`state`] file.
+//! One [`follower`] for each event type puts what arrives in the [`inbox`]. A handler takes events from the inbox. An
+//! event's cursor is saved in the [`state`] file only after the handler is done with the event.
 
 pub mod channel;
 pub mod exec;
@@ -32,12 +32,12 @@ use crate::{CallbackFlags, Client, EXTENSION, Mode};
 /// What to follow, and how.
 pub struct Watch {
     pub client: Client,
-    /// Names and patterns.
+    /// The event types to follow, as names or as patterns with `*`.
     pub names: Vec<String>,
     pub arguments: Value,
     pub mode: Option<Mode>,
     pub cursor: Option<String>,
-    /// Whether the dialect is the user's choice, and not the server's.
+    /// Whether the user chose the dialect. If not, the server's capabilities decide it.
     pub has_dialect: bool,
     pub callback: CallbackFlags,
     pub secret: Secret,
@@ -45,7 +45,7 @@ pub struct Watch {
     pub mask: Mask,
 }
 
-/// How events are gathered for their handler.
+/// How events are batched for the handler: a batch is ready `wait` after its first event, or when it is full.
 #[derive(Clone, Copy)]
 pub struct Gathering {
     pub wait: Duration,
@@ -84,7 +84,8 @@ impl Watch {
             return Ok(());
         };
         listed?;
-        // A webhook is acknowledged when it arrives, so the server's cursor would pass an event that is not yet handled.
+        // With a state file, webhooks are not chosen by default. A webhook is acknowledged when it arrives, so the
+        // server's cursor would pass an event that is not yet handled.
         let modes = match (&self.mode, self.state.is_kept()) {
             (Some(mode), _) => std::slice::from_ref(mode),
             (None, true) => &[Mode::Push, Mode::Poll],
@@ -157,7 +158,8 @@ impl Watch {
             .collect()
     }
 
-    /// A watch that has a place has worked before, so it waits for a server that is away. Any other fails at once.
+    /// Connects and lists the event types. A watch with a saved cursor has worked before, so it keeps retrying while
+    /// the server is unreachable. A watch without one fails at once.
     async fn list(&mut self) -> Result {
         let mut backoff = follower::backoff();
         loop {
@@ -177,7 +179,7 @@ impl Watch {
     async fn try_to_list(&mut self) -> std::result::Result<(), Break> {
         let greeting = match self.client.connect().await {
             Ok(greeting) => greeting,
-            // It does not say whether the token was refused.
+            // The error from `connect` does not say whether the token was refused, so ask again to see the status.
             Err(failure) => match self
                 .client
                 .call("server/discover", serde_json::json!({}))

@@ -1,4 +1,4 @@
-//! Which of a server's event types the names and patterns mean.
+//! Resolves the user's names and patterns to the event types that a server lists.
 
 use mcp_events_util::exit::{Failure, Result};
 use mcp_events_util::terminal::plain;
@@ -6,7 +6,10 @@ use serde_json::Value;
 
 use crate::Mode;
 
-/// Each with the first of `modes` that it offers. A pattern passes over the types that cannot be watched as asked.
+/// Returns the event types that `wanted` matches, each with the first of `modes` that it offers.
+///
+/// A pattern skips, with a warning, the types that offer none of `modes` or do not fit `arguments`. A name or pattern
+/// that is left with no event type is an error.
 pub(super) fn choose(
     listed: &[Value],
     wanted: &[String],
@@ -67,7 +70,7 @@ pub(super) fn choose(
     Ok(chosen)
 }
 
-/// `*` stands for any text.
+/// Whether `name` matches `pattern`, in which `*` stands for any text.
 fn matches(pattern: &str, name: &str) -> bool {
     let Some((first, rest)) = pattern.split_once('*') else {
         return pattern == name;
@@ -84,7 +87,10 @@ fn matches(pattern: &str, name: &str) -> bool {
     between.and_then(after_each).is_some()
 }
 
-/// Leaving out an argument for the types that lack it would let through what the user meant to keep out.
+/// Returns why `arguments` do not fit an input schema: one is not declared, or a required one is missing.
+///
+/// An undeclared argument is not simply dropped, because that would let through events that the user meant to filter
+/// out.
 fn misfit(schema: &Value, arguments: &Value) -> Option<String> {
     let mut given = arguments
         .as_object()

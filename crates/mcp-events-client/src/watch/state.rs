@@ -12,21 +12,22 @@ use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;
 
-/// The default keeps nothing.
+/// A handle on the state file. The default value has no file, and saves nothing.
 #[derive(Clone, Default)]
 pub struct State(Option<Arc<Kept>>);
 
 struct Kept {
     path: PathBuf,
     contents: Mutex<Contents>,
-    /// On a file of its own, since each save replaces the state's. The system frees it however we end.
+    /// The lock that keeps other watchers out. It is on a separate file, because each save replaces the state file. The
+    /// operating system releases the lock however this process ends.
     _lock: File,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Contents {
     version: u32,
-    /// A type that is not watched now keeps its place.
+    /// The cursors by event type. A type that this run does not watch keeps its cursor.
     cursors: BTreeMap<String, String>,
 }
 
@@ -36,7 +37,7 @@ impl State {
         let cannot = |error: io::Error| {
             Failure::usage(format!("cannot use the state file {shown}: {error}"))
         };
-        // Through a link, so that two names for one file share its lock.
+        // Resolve symbolic links, so that two names for one file share one lock.
         let path = fs::canonicalize(given)
             .or_else(|_| std::path::absolute(given))
             .map_err(cannot)?;
@@ -89,7 +90,7 @@ impl State {
         self.0.as_ref()?.contents.lock().cursors.get(name).cloned()
     }
 
-    /// Gives a type its first place, if it has none.
+    /// Saves `cursor` for an event type, unless the type already has a saved cursor.
     pub(super) fn begin(&self, name: &str, cursor: &str) -> Result {
         match self.cursor(name) {
             Some(_) => Ok(()),
@@ -134,7 +135,7 @@ fn parse(bytes: &[u8]) -> std::result::Result<Contents, String> {
     }
 }
 
-/// After a crash or a power cut the file is whole: the old one, or the new.
+/// Replaces the state file atomically. After a crash or a power cut, the file has either its old or its new contents.
 fn write(path: &Path, contents: &Contents) -> io::Result<()> {
     let temporary = path.with_added_extension("tmp");
     let mut file = File::create(&temporary)?;

@@ -13,7 +13,8 @@ use url::Url;
 use super::follower::Progress;
 use crate::{Callback, CallbackFlags};
 
-/// Returns each event type's URL. A `gap` or a `terminated` does not name its event type, so each has a path of its own.
+/// Starts the listener, and returns each event type's callback URL. Each type gets its own path, because a `gap` or
+/// `terminated` envelope does not name its event type.
 pub(super) async fn serve(
     flags: &CallbackFlags,
     secret: &Secret,

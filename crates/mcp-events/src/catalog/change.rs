@@ -1,4 +1,4 @@
-//! What a change to an event type means for those who have subscribed to it.
+//! Decides whether a change to an event type's schemas can break existing subscriptions.
 
 use std::collections::BTreeSet;
 
@@ -7,8 +7,10 @@ use serde_json::Value;
 use super::schema::{follow, keywords, kinds, properties, requires};
 use super::{CompiledType, items};
 
-/// How a payload schema removes, retypes or narrows the enum of a field that the old one declared, if it does.
-/// These are the changes that SEP-3415 calls breaking.
+/// Describes a breaking change from the `old` payload schema to the `new` one, or returns `None` if there is none.
+///
+/// As in SEP-3415, a change is breaking if it removes a declared field, changes the field's type, or narrows its
+/// `enum`.
 pub(crate) fn payload_break<'a>(old: &'a Value, new: &'a Value) -> Option<String> {
     let mut pending = vec![(String::new(), old, new)];
     let mut compared = BTreeSet::new();
@@ -47,7 +49,8 @@ pub(crate) fn payload_break<'a>(old: &'a Value, new: &'a Value) -> Option<String
             ));
         }
         for (place, (was, is)) in inner {
-            // Where several branches of a union speak of one thing, there is no telling which to compare.
+            // Compare only if each side has exactly one schema for this place. When several branches of a union
+            // describe the place, there is no telling which old branch goes with which new one.
             if let (&[was], &[is]) = (&was[..], &is[..]) {
                 pending.push((place, was, is));
             }
@@ -56,8 +59,9 @@ pub(crate) fn payload_break<'a>(old: &'a Value, new: &'a Value) -> Option<String
     None
 }
 
-/// How arguments that fitted the old type may fail to fit the new one. Unless it can tell that they all fit, it
-/// says that some may not.
+/// Describes why arguments that were valid for `old` may be invalid for `new`, or returns `None` if all stay valid.
+///
+/// The check is conservative: a change that it cannot show to be safe is reported as a break.
 pub(crate) fn input_break(old: &CompiledType, new: &CompiledType) -> Option<String> {
     let (was, is) = (&old.input_schema, &new.input_schema);
     let (before, after) = (properties(was, was), properties(is, is));
@@ -80,8 +84,8 @@ pub(crate) fn input_break(old: &CompiledType, new: &CompiledType) -> Option<Stri
     (!is_no_stricter(was, is, &judged)).then(|| "input_schema has a new condition".into())
 }
 
-/// Whether a payload that fits the schema could have this value at a pointer, alone or in a list.
-/// With `is_exact` an `enum` must have the very value. Otherwise its kind is enough.
+/// Whether a payload that fits the schema `root` could have `value` at `pointer`, alone or as an item of a list. With
+/// `is_exact`, any `enum` there must include `value`. Otherwise only the JSON type has to match.
 pub(super) fn could_hold(root: &Value, pointer: &str, value: &Value, is_exact: bool) -> bool {
     let Some(schema) = follow(root, pointer) else {
         return false;
@@ -103,7 +107,8 @@ pub(super) fn could_hold(root: &Value, pointer: &str, value: &Value, is_exact: b
     fits(schema) || is_list && (of_items.is_empty() || of_items.into_iter().any(fits))
 }
 
-/// Whether each keyword of `new`, bar those `judged` elsewhere, is only a note or asks no more than in `old`.
+/// Whether the schema `new` is no stricter than `old`, keyword by keyword. Annotations such as `description` are
+/// ignored, and so are the keywords in `judged`, which the caller checks itself.
 fn is_no_stricter(old: &Value, new: &Value, judged: &[&str]) -> bool {
     const NOTES: [&str; 7] = [
         "$schema",

@@ -1,4 +1,4 @@
-//! An event type that has been checked, and can judge arguments and payloads.
+//! A compiled event type: one whose definition has been checked, and which can validate arguments and payloads.
 
 use std::borrow::Cow;
 use std::ops::Deref;
@@ -14,27 +14,29 @@ use super::{Access, Conditions, EventType, Filter, Match, Tenancy, items};
 use crate::crypto;
 use crate::protocol::{Error, Mode, Tenant, json, tenant};
 
-/// The part of an event type that is at fault, and the rest of a sentence about it.
+/// A fault in an event type's definition: the part at fault, and the rest of a sentence that starts with that part. An
+/// example is `("name", "is used twice")`.
 pub(super) type Problem = (&'static str, String);
 
 #[derive(Debug)]
 pub(crate) struct CompiledType {
     definition: EventType,
-    /// For a digest, the name of the event type that it sums up. It has that type's validators and rules.
+    /// For a digest, the name of the event type that it summarises. A digest shares that type's validators and rules.
     digest_of: Option<String>,
     input: Arc<Validator>,
     payload: Arc<Validator>,
-    /// One for each declared argument.
+    /// One rule for each declared argument.
     rules: Vec<Arc<Rule>>,
     pub(crate) routing_headers: Vec<RoutingHeader>,
 }
 
-/// How closely arguments are looked at.
+/// How strictly arguments are validated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Validation {
-    /// They come with a request, whose sender can still mend them.
+    /// The arguments come with a request, whose sender can still correct them. All checks apply.
     Request,
-    /// They are a live subscription's. Nobody would hear of a refusal, so they need only fit the schema.
+    /// The arguments belong to a live subscription, whose owner would not hear of a refusal. So the checks for a blank
+    /// required value and for a filter's `accepts` are skipped.
     Granted,
 }
 
@@ -106,7 +108,7 @@ impl CompiledType {
         })
     }
 
-    /// The listing of its digest, if it has one.
+    /// Compiles the `<name>.digest` event type for this type. Returns `None` if this type has no digest.
     pub(super) fn compile_digest(&self) -> Result<Option<Self>, Problem> {
         if self.definition.digest.is_none() {
             return Ok(None);
@@ -125,17 +127,17 @@ impl CompiledType {
         self.digest_of.is_some()
     }
 
-    /// The name of the events in the log that it selects from.
+    /// Returns the name that this type's events have in the log. For a digest, that is the summarised type's name.
     pub(crate) fn published_name(&self) -> &str {
         self.digest_of.as_ref().unwrap_or(&self.name)
     }
 
-    /// The tenant of an event with this payload, if this type has tenants.
+    /// Returns the tenant of an event with this payload. `None` if this type has no tenants, or the payload names none.
     pub(crate) fn tenant_in<'a>(&'a self, payload: &'a Value) -> Option<Cow<'a, str>> {
         self.tenant.as_ref()?.of(payload)
     }
 
-    /// Turns a subscriber's arguments into what events must satisfy.
+    /// Validates a subscriber's arguments, and turns them into the conditions that an event must satisfy.
     pub(crate) fn conditions(
         &self,
         arguments: &Value,
@@ -169,7 +171,8 @@ impl CompiledType {
         Conditions::new(&self.rules, given).map_err(invalid)
     }
 
-    /// The arguments that select events. A digest's times do not, nor does an optional one that is blank.
+    /// Returns only the arguments that filter events. It drops blank optional arguments, and a digest's `wait_seconds`
+    /// and `interval_seconds`.
     pub(crate) fn filters_in(&self, arguments: &Value) -> Value {
         let Some(given) = arguments.as_object() else {
             return arguments.clone();
@@ -190,13 +193,14 @@ impl CompiledType {
         self.rule(argument).is_some()
     }
 
-    /// Whether an argument's filter takes only text, or only numbers, where that of `old` did not.
+    /// Whether this type's filter for `argument` requires text, or requires a number, where the filter of `old` did
+    /// not.
     pub(super) fn needs_more_of(&self, argument: &str, old: &Self) -> bool {
         let needs = |event_type: &Self| event_type.rule(argument)?.lacks(&Value::Null);
         needs(self).is_some() && needs(self) != needs(old)
     }
 
-    /// An argument's values, in the form in which its filter compares them.
+    /// Returns an argument's values in the form that its filter compares, with any trimming and case folding applied.
     pub(crate) fn compared(&self, argument: &str, value: &Value) -> Vec<Value> {
         match self.rule(argument) {
             Some(rule) => items(&rule.field.normalized(value)).to_vec(),
@@ -204,7 +208,8 @@ impl CompiledType {
         }
     }
 
-    /// Changes whenever the same arguments might select other events.
+    /// Returns a hash of the filters, the tenancy, and whether access is by audience. The hash changes whenever the
+    /// same arguments might select other events.
     pub(crate) fn rules_hash(&self) -> String {
         let rules = self.rules.iter().map(|rule| {
             json!([
@@ -232,7 +237,8 @@ impl CompiledType {
         schema::validate(&self.payload, data)
     }
 
-    /// Without a cursor a poll could never return an event, so polling needs replay.
+    /// Returns the delivery modes that this type offers. Polling needs replay, because without a cursor a poll could
+    /// never return an event.
     pub(crate) fn modes(&self) -> &'static [Mode] {
         if self.is_digest() {
             &[Mode::Webhook]
@@ -243,7 +249,7 @@ impl CompiledType {
         }
     }
 
-    /// The entry in `events/list`, showing the modes that `offered` lets through.
+    /// Returns this type's entry in `events/list`, with only the delivery modes for which `offered` is true.
     pub(crate) fn describe(&self, offered: impl Fn(Mode) -> bool) -> Value {
         let mut input_schema = self.input_schema.clone();
         self.rules
@@ -267,7 +273,8 @@ impl Deref for CompiledType {
     }
 }
 
-/// A payload schema that declares nothing takes any field.
+/// Checks that a fixed tenant has a valid name, or that the tenant field is a top-level property of the payload schema.
+/// If the schema declares no properties, any top-level field name is accepted.
 fn check_tenancy(tenancy: &Tenancy, payload_schema: &Value) -> Result<(), String> {
     let field = match tenancy {
         Tenancy::Field(field) => field.as_str(),
@@ -287,7 +294,8 @@ fn check_tenancy(tenancy: &Tenancy, payload_schema: &Value) -> Result<(), String
     Ok(())
 }
 
-/// Gives each declared argument its rule, so that no filter can be silently ignored.
+/// Builds a rule for each declared argument. An argument or filter that maps to no payload field is an error, so that
+/// no filter is silently ignored.
 fn rules(definition: &EventType) -> Result<Vec<Arc<Rule>>, Problem> {
     let EventType {
         input_schema,

@@ -9,24 +9,25 @@ use super::change::could_hold;
 use super::field::Field;
 use super::rule::Rule;
 
-/// Each item of an array argument can cost a comparison for every event.
+/// The most items in an array argument. Each item can cost one comparison for every event.
 const MAX_ITEMS: usize = 100;
 
-/// Arguments joined to their rules. All must hold; the default holds for every payload.
+/// A subscription's arguments, each paired with its rule. A payload must satisfy all of them. The default value has no
+/// conditions, and so matches every payload.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Conditions(Box<[Condition]>);
 
 #[derive(Clone, Debug)]
 struct Condition {
     rule: Arc<Rule>,
-    /// In the form that the rule's field compares.
+    /// The argument's value, already normalised by the rule's field.
     wanted: Value,
 }
 
 #[derive(Debug)]
 pub(crate) struct Unmet {
     pub(crate) argument: String,
-    /// The rest of a sentence about it.
+    /// Why the payload fails, as the rest of a sentence that starts with the argument.
     pub(crate) reason: String,
 }
 
@@ -56,7 +57,7 @@ impl Conditions {
         self.0.iter().all(|it| it.rule.holds(&it.wanted, payload))
     }
 
-    /// Whether each argument is still something that its field could be, under this payload schema.
+    /// Whether each argument still has a value that its field could hold under this payload schema.
     pub(crate) fn make_sense_for(&self, payload_schema: &Value) -> bool {
         self.0.iter().all(|Condition { rule, wanted }| {
             let is_exact = rule.filter.comparison == Match::Equals && rule.field.is_exact();
@@ -69,7 +70,7 @@ impl Conditions {
         })
     }
 
-    /// The first argument that a payload does not satisfy.
+    /// Returns the first argument that a payload does not satisfy, with the reason.
     pub(crate) fn unmet(&self, payload: &Value) -> Option<Unmet> {
         let Condition { rule, wanted } = self
             .0
@@ -111,28 +112,30 @@ impl Conditions {
         })
     }
 
-    /// Each field that must equal something, with the values that will do.
+    /// Returns the field and the accepted values of each `equals` condition.
     pub(crate) fn equalities(&self) -> impl Iterator<Item = (&Field, &[Value])> {
         self.comparing(&[Match::Equals])
     }
 
-    /// Each field that must have some text in it, with the texts that will do.
+    /// Returns the field and the accepted texts of each `prefix` or `contains` condition.
     pub(crate) fn substrings(&self) -> impl Iterator<Item = (&Field, &[Value])> {
         self.comparing(&[Match::Prefix, Match::Contains])
     }
 
-    /// Each field that must be a number beyond a limit, with the limits that will do.
+    /// Returns the field, the comparison and the thresholds of each numeric condition. Meeting one threshold is enough.
     pub(crate) fn limits(&self) -> impl Iterator<Item = (&Field, Match, &[Value])> {
         let conditions = self.0.iter();
         let on_numbers = conditions.filter(|it| it.rule.filter.comparison.is_on_numbers());
         on_numbers.map(|it| (&it.rule.field, it.rule.filter.comparison, items(&it.wanted)))
     }
 
-    /// The most that trying them on an event of this size is likely to take, in comparisons of two short values.
+    /// Estimates the worst likely cost of testing these conditions on an event of this size. The unit is one comparison
+    /// of two short values.
     pub(crate) fn cost(&self, event_bytes: usize) -> usize {
-        /// A search reads this much in the time of one comparison.
+        /// How many bytes a substring search reads in the time of one comparison.
         const SEARCHED: usize = 64;
-        /// A large event may hold a long list, each item of which is compared.
+        /// How many bytes of event to assume per list item. A large event may hold a long list, whose every item is
+        /// compared.
         const LISTED: usize = 4096;
         let cost = |Condition { rule, wanted }: &Condition| {
             let bytes_each = if rule.filter.comparison == Match::Contains {
@@ -140,7 +143,7 @@ impl Conditions {
             } else {
                 LISTED
             };
-            // Changing the field's text costs about as much as a few more items.
+            // Trimming or case-folding the field's text costs about as much as three more items.
             let passes = items(wanted).len() + if rule.field.is_exact() { 0 } else { 3 };
             passes * (1 + event_bytes / bytes_each)
         };
@@ -156,7 +159,7 @@ impl Conditions {
     }
 }
 
-/// An array's items, or else the value alone.
+/// Returns an array's items. Any other value is returned as a slice of one item.
 pub(crate) fn items(value: &Value) -> &[Value] {
     value
         .as_array()

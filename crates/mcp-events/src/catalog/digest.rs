@@ -1,4 +1,5 @@
-//! The digest of an event type: a second type, each of whose events stands for many of the first.
+//! Derives an event type's digest: a second type, `<name>.digest`, whose events each summarise many of the first
+//! type's.
 
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use super::compiled::Problem;
 use super::rule::is_blank;
 use super::{EventType, schema};
 
-/// It follows the name of the event type that is summed up.
+/// A digest's name is the name of the summarised event type, followed by this suffix.
 pub(crate) const DIGEST_SUFFIX: &str = ".digest";
 /// The most events that one digest lists.
 pub(crate) const MAX_LISTED: usize = 50;
@@ -18,7 +19,7 @@ const MAX_SECONDS: u64 = 86_400;
 /// Where the payload of each listed event is, in a digest's payload schema.
 const LISTED_DATA: &str = "#/properties/events/items/properties/data";
 
-/// An argument that a digest takes beside those of its event type.
+/// A timing argument, in seconds, that a digest takes in addition to the arguments of its event type.
 struct Time {
     argument: &'static str,
     default: u64,
@@ -30,7 +31,7 @@ const WAIT: Time = Time {
     default: 30,
     description: "How long to collect events, from the first one, before sending them together.",
 };
-/// The default makes at most 30 wakes in an hour.
+/// The default of 120 seconds wakes a subscriber at most 30 times an hour.
 const INTERVAL: Time = Time {
     argument: "interval_seconds",
     default: 120,
@@ -40,9 +41,9 @@ const INTERVAL: Time = Time {
 /// When a subscription's digests close.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Timing {
-    /// After its first event was stored.
+    /// How long a digest stays open after its first event was stored.
     pub(crate) wait: Duration,
-    /// After the digest before it.
+    /// The least time between one digest and the next.
     pub(crate) interval: Duration,
 }
 
@@ -90,12 +91,13 @@ pub(super) fn is_time(argument: &str) -> bool {
     argument == WAIT.argument || argument == INTERVAL.argument
 }
 
-/// How an event's entry in a digest begins, up to the value of its timestamp. An erasure knows it by this.
+/// Returns the text with which an event's entry in a digest begins, up to the value of its timestamp. An erasure
+/// searches for this text to recognise a digest that lists the event.
 pub(crate) fn digest_entry_start(event_id: &str) -> String {
     format!(r#"{{"eventId":"{event_id}","timestamp":"#)
 }
 
-/// The digest of an event type that has been checked.
+/// Builds the definition of the digest for `published`, which must already have been checked.
 pub(super) fn digest_of(published: &EventType) -> Result<EventType, Problem> {
     let name = format!("{}{DIGEST_SUFFIX}", published.name);
     if name.len() > MAX_NAME {
@@ -150,7 +152,8 @@ fn description(published: &EventType) -> String {
     text.trim_end().to_owned()
 }
 
-/// Each branch of a union may refuse the properties that it does not declare, so those get them too.
+/// Adds `wait_seconds` and `interval_seconds` to an input schema. They are also added to each branch of a union,
+/// because a branch may refuse properties that it does not declare.
 fn add_times(schema: &mut Value) {
     let Some(members) = schema.as_object_mut() else {
         return;
@@ -169,7 +172,7 @@ fn add_times(schema: &mut Value) {
 fn payload_schema(of_each: &Value) -> Value {
     let mut of_each = of_each.clone();
     move_references(&mut of_each);
-    // Clients look for these at the root.
+    // Move `$schema` and the definitions to the root of the digest's schema, where clients look for them.
     let mut root = Map::new();
     if let Some(members) = of_each.as_object_mut() {
         members.shift_remove("$id");
@@ -211,7 +214,8 @@ fn payload_schema(of_each: &Value) -> Value {
     schema
 }
 
-/// Points a payload schema's references to itself at its new place. Its definitions stay where they were.
+/// Rewrites a payload schema's local `$ref`s for its new place inside a digest's schema. References to `$defs` and
+/// `definitions` are left alone, because the definitions stay at the root.
 fn move_references(schema: &mut Value) {
     match schema {
         Value::Array(items) => items.iter_mut().for_each(move_references),

@@ -33,12 +33,13 @@ pub struct EventType {
     pub(crate) input_schema: Value,
     pub(crate) payload_schema: Value,
     pub(crate) filters: Vec<(String, Filter)>,
-    /// The `latest_by` of its digest, if it has one.
+    /// The fields that the digest groups by (see `latest_by`), which may be none. `None` if the type has no digest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) digest: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) tenant: Option<Tenancy>,
-    /// Whether it is said to be every tenant's. With neither this nor `tenant`, no tenant's caller is listed it.
+    /// Whether all tenants share the type's events. If this is false and `tenant` is `None`, the type is hidden from
+    /// every caller who has a tenant.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_shared: bool,
 }
@@ -47,9 +48,9 @@ pub struct EventType {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub(crate) enum Tenancy {
-    /// The one that this top-level payload field names.
+    /// Each event belongs to the tenant that this top-level payload field names.
     Field(String),
-    /// Always the same. Other tenants are not listed the type.
+    /// Every event belongs to this one tenant. The type is hidden from all other callers.
     Only { tenant: String },
 }
 
@@ -61,7 +62,8 @@ impl Tenancy {
         }
     }
 
-    /// The same for a payload's JSON. A rejected event's may not parse as a whole, so only one member is read.
+    /// Like [`of`](Self::of), for a payload that is still JSON text. Only the tenant's field is parsed, because the
+    /// payload of a rejected event may not parse as a whole.
     pub(crate) fn of_text(&self, payload: &str) -> Option<Tenant> {
         match self {
             Self::Field(field) => Tenant::new(&tenant::named_by(&json::member(payload, field)?)?),
@@ -71,8 +73,8 @@ impl Tenancy {
 }
 
 impl EventType {
-    /// An event type that takes no arguments and whose payload is any object.
-    /// The name is 1 to 128 of `A-Z a-z 0-9 . _ - : /`.
+    /// Creates an event type that takes no arguments and whose payload is any object. The name is 1 to 128 characters
+    /// from `A-Z a-z 0-9 . _ - : /`.
     pub fn new(name: impl Into<String>, access: Access) -> Self {
         Self {
             name: name.into(),
@@ -89,7 +91,7 @@ impl EventType {
         }
     }
 
-    /// An event type whose schemas come from two Rust types.
+    /// Creates an event type whose input and payload schemas are derived from two Rust types.
     pub fn typed<Arguments: JsonSchema, Payload: JsonSchema>(
         name: impl Into<String>,
         access: Access,
@@ -101,7 +103,8 @@ impl EventType {
             .into_generator()
             .into_root_schema_for::<Arguments>()
             .to_value();
-        // An `Option` means that the argument may be left out. Offered a null, models send one.
+        // An `Option` means that the argument may be left out, so remove `null` from its type. If the schema allows
+        // null, models send null.
         for property in input["properties"]
             .as_object_mut()
             .into_iter()
@@ -129,7 +132,7 @@ impl EventType {
             .payload_schema(payload)
     }
 
-    /// What the event means, written for a model to choose from.
+    /// Sets the description, which a model reads when it chooses an event type.
     pub fn description(self, description: impl Into<String>) -> Self {
         Self {
             description: description.into(),
@@ -137,7 +140,7 @@ impl EventType {
         }
     }
 
-    /// The JSON Schema of a subscription's arguments. Each of its `properties` is a filter.
+    /// Sets the JSON Schema of a subscription's arguments. Each of the schema's `properties` is a filter.
     pub fn input_schema(self, input_schema: Value) -> Self {
         Self {
             input_schema,
@@ -145,7 +148,7 @@ impl EventType {
         }
     }
 
-    /// The JSON Schema of an event's `data`.
+    /// Sets the JSON Schema of an event's `data`.
     pub fn payload_schema(self, payload_schema: Value) -> Self {
         Self {
             payload_schema,
@@ -153,7 +156,7 @@ impl EventType {
         }
     }
 
-    /// The scopes that a caller needs, all of them, to see that this event type exists.
+    /// Sets the scopes that a caller needs, all of them, to see that this event type exists.
     pub fn scopes(self, scopes: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self {
             scopes: scopes.into_iter().map(Into::into).collect(),
@@ -161,8 +164,8 @@ impl EventType {
         }
     }
 
-    /// Names the top-level payload field that says whose each event is, such as `org_id`. Only callers of
-    /// that [tenant](crate::Caller::with_tenant) see the event, and one without the field is refused.
+    /// Names the top-level payload field that holds each event's tenant, such as `org_id`. Only callers of that
+    /// [tenant](crate::Caller::with_tenant) see the event. An event without the field is refused.
     pub fn tenant(self, field: impl Into<String>) -> Self {
         Self {
             tenant: Some(Tenancy::Field(field.into())),
@@ -171,7 +174,7 @@ impl EventType {
         }
     }
 
-    /// Gives the event type and all its events to this one tenant. No other caller is listed it.
+    /// Gives the event type and all its events to this one tenant. The type is hidden from all other callers.
     pub fn only_tenant(self, tenant: impl Into<String>) -> Self {
         Self {
             tenant: Some(Tenancy::Only {
@@ -182,8 +185,8 @@ impl EventType {
         }
     }
 
-    /// Shares its events among all tenants. Once callers have tenants, each event type needs this,
-    /// [`tenant`](Self::tenant) or [`only_tenant`](Self::only_tenant).
+    /// Shares this type's events among all tenants. Once callers have tenants, each event type needs one of `shared`,
+    /// [`tenant`](Self::tenant) and [`only_tenant`](Self::only_tenant).
     pub fn shared(self) -> Self {
         Self {
             tenant: None,
@@ -192,19 +195,19 @@ impl EventType {
         }
     }
 
-    /// Whether clients get cursors to catch up from. On by default; polling needs it.
+    /// Sets whether clients get cursors to catch up from. Replay is on by default, and polling needs it.
     pub fn replay(self, replay: bool) -> Self {
         Self { replay, ..self }
     }
 
-    /// Says how an argument filters. Without this, it must equal the payload field of its name.
+    /// Sets how an argument filters events. By default, the payload field of the same name must equal the argument.
     pub fn filter(mut self, argument: impl Into<String>, filter: Filter) -> Self {
         self.filters.push((argument.into(), filter));
         self
     }
 
-    /// Whether a second type, `<name>.digest`, is listed. It sends many of these events in one webhook,
-    /// as often as its subscriber says. Off by default.
+    /// Sets whether a second event type, `<name>.digest`, is offered. A digest sends many of these events in one
+    /// webhook, as often as its subscriber asks. Off by default.
     pub fn digest(self, digest: bool) -> Self {
         Self {
             digest: digest.then(|| self.digest.unwrap_or_default()),
@@ -273,7 +276,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// `field` is a JSON Pointer into the event's `data`.
+    /// Creates a filter that compares an argument with `field`, which is a JSON Pointer into the event's `data`.
     pub fn new(field: impl Into<String>, comparison: Match) -> Self {
         Self {
             field: field.into(),
@@ -285,7 +288,7 @@ impl Filter {
         }
     }
 
-    /// The value to use when the argument is absent.
+    /// Sets the value to use when the argument is absent.
     pub fn default(self, value: impl Into<Value>) -> Self {
         Self {
             default: Some(value.into()),
@@ -293,7 +296,7 @@ impl Filter {
         }
     }
 
-    /// Whether text is compared without case, in any script.
+    /// Sets whether text is compared without regard to case, in any script.
     pub fn ignore_case(self, ignore_case: bool) -> Self {
         Self {
             ignore_case,
@@ -301,7 +304,7 @@ impl Filter {
         }
     }
 
-    /// Texts that do not count at the start or end of the argument or the field, such as the `@` of a login.
+    /// Sets texts to strip from the start and end of both the argument and the field, such as the `@` of a login.
     pub fn trim(self, texts: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self {
             trim: texts.into_iter().map(Into::into).collect(),
@@ -309,8 +312,9 @@ impl Filter {
         }
     }
 
-    /// A JSON Schema that each value of the argument must fit, such as an `enum`. Its `description`, if it
-    /// has one, is what a refusal says. Unlike a change to the input schema, it ends no live subscription.
+    /// Sets a JSON Schema that each value of the argument must fit, such as an `enum`. If the schema has a
+    /// `description`, a refusal quotes it. Unlike a change to the input schema, a change to this schema ends no live
+    /// subscription.
     pub fn accepts(self, schema: Value) -> Self {
         Self {
             accepts: Some(schema),

@@ -7,7 +7,8 @@ use serde_json::Value;
 use super::{Filter, items};
 use crate::protocol::json;
 
-/// Filters with equal fields see the same values in a payload, so the index looks those up once.
+/// A JSON Pointer into a payload, with the trimming and case folding to apply there. Filters with equal fields see the
+/// same values in a payload, so the router's index looks up each distinct field only once.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Field {
     pub(super) pointer: String,
@@ -28,7 +29,7 @@ impl Field {
         }
     }
 
-    /// What a payload has there, in the form that is compared. An array gives its items.
+    /// Returns the payload's normalised values at this field: one value, an array's items, or nothing if it is missing.
     pub(crate) fn values<'a>(&self, payload: &'a Value) -> Cow<'a, [Value]> {
         let found = json::at(payload, &self.pointer)
             .map(items)
@@ -44,7 +45,7 @@ impl Field {
         !self.ignores_case && self.trim.is_empty()
     }
 
-    /// An argument or a payload's value, in the form that is compared.
+    /// Applies this field's case folding and trimming to an argument or to a payload's value.
     pub(super) fn normalized(&self, value: &Value) -> Value {
         match value {
             Value::String(text) if self.ignores_case => self.trimmed(&fold(text)).into(),
@@ -54,7 +55,8 @@ impl Field {
         }
     }
 
-    /// It never leaves a text empty, which `contains` would find everywhere.
+    /// Strips each `trim` text from both ends of `text`. A strip that would leave the text empty is skipped, because
+    /// `contains` would find an empty text everywhere.
     fn trimmed<'a>(&self, mut text: &'a str) -> &'a str {
         for decoration in &self.trim {
             text = text
@@ -70,9 +72,10 @@ impl Field {
     }
 }
 
-/// One spelling for all cases of a text.
+/// Folds a text's case, so that texts which differ only in case become equal.
 ///
-/// It goes by way of upper case, because some letters have several lower ones: `ς` and `σ`, `ß` and `ss`.
+/// The text is converted by way of upper case, because some letters have several lower-case forms: `ς` and `σ`, `ß` and
+/// `ss`.
 pub(crate) fn fold(text: &str) -> String {
     if text.is_ascii() {
         return text.to_ascii_lowercase();
@@ -82,7 +85,7 @@ pub(crate) fn fold(text: &str) -> String {
         .flat_map(char::to_lowercase)
         .flat_map(char::to_uppercase);
     let folded: String = letters.flat_map(char::to_lowercase).collect();
-    // The Turkish `İ` leaves its dot behind as a mark of its own.
+    // Lower-casing the Turkish `İ` gives `i` and a combining dot. Drop the dot.
     folded.replace("i\u{307}", "i")
 }
 

@@ -1,4 +1,4 @@
-//! Saying why a value does not fit a schema, so that a person or a model can mend it.
+//! Explains why a value does not fit a schema, so that a person or a model can correct the value.
 
 use std::collections::BTreeMap;
 
@@ -6,21 +6,22 @@ use jsonschema::ValidationError;
 use jsonschema::error::ValidationErrorKind as Kind;
 use serde_json::Value;
 
-/// The most allowed values that are listed.
+/// The most allowed values that a message lists.
 const MAX_VALUES: usize = 100;
-/// The most ways out of a union that are given.
+/// The most alternatives that a message offers, when a value fits no branch of a union.
 const MAX_ALTERNATIVES: usize = 5;
 
-/// What is wrong at one place.
+/// What is wrong at one place in the value.
 #[derive(Default)]
 struct Faults {
     allowed: Vec<Value>,
     others: Vec<String>,
 }
 
-/// It leaves the value out, which can be large or private.
+/// Describes a validation error. The message leaves out the offending value, which can be large or private.
 ///
-/// Of a union's branches, those that got furthest into the value are most likely the ones that were meant.
+/// For a union, only the faults that lie deepest in the value are reported. The branches that matched furthest are most
+/// likely the ones that the sender meant.
 pub(super) fn describe(error: &ValidationError<'_>) -> String {
     let mut by_place = BTreeMap::new();
     gather(error, &mut by_place);

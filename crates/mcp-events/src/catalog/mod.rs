@@ -51,7 +51,7 @@ impl Catalog {
         Ok(catalog)
     }
 
-    /// Every scope that some event type needs, sorted.
+    /// Returns every scope that some event type needs, sorted.
     pub fn scopes(&self) -> Vec<String> {
         let scopes = self
             .iter()
@@ -62,19 +62,20 @@ impl Catalog {
             .collect()
     }
 
-    /// By the name of each event type that has tenants, how they are told.
+    /// Returns the tenancy of each published event type that has one, by the type's name.
     pub(crate) fn tenancies(&self) -> BTreeMap<String, Tenancy> {
         let field = |it: &Arc<CompiledType>| Some((it.name.clone(), it.tenant.clone()?));
         self.published().filter_map(field).collect()
     }
 
-    /// An event from before its type had tenants has none of its own, and is told by its type.
+    /// Returns an event's tenant. Usually that is stored with the event. If the event was published before its type had
+    /// tenants, the type's current tenancy is applied to the payload.
     pub(crate) fn tenant_of(&self, event: &Event) -> Option<Tenant> {
         let by_its_type = || self.get(&event.name)?.tenant.as_ref()?.of_text(&event.data);
         event.tenant.clone().or_else(by_its_type)
     }
 
-    /// The form that nodes share.
+    /// Returns the catalog as the JSON that nodes share. Digests are left out, since `from_json` derives them again.
     pub(crate) fn to_json(&self) -> serde_json::Value {
         self.published()
             .map(|event_type| serde_json::json!(EventType::clone(event_type)))
@@ -95,7 +96,7 @@ impl Catalog {
         self.compiled.iter()
     }
 
-    /// The event types that are published, which is all but the digests.
+    /// Returns the event types that can be published, which is all but the digests.
     pub(crate) fn published(&self) -> impl Iterator<Item = &Arc<CompiledType>> {
         self.iter().filter(|event_type| !event_type.is_digest())
     }
@@ -132,11 +133,12 @@ impl Catalog {
 #[error("event type {name:?}: {part} {problem}")]
 #[non_exhaustive]
 pub struct CatalogError {
-    /// Its place among those given, from 0.
+    /// The event type's index among those given to [`Catalog::new`], from 0.
     pub index: usize,
-    /// Its name.
+    /// The event type's name.
     pub name: String,
-    /// The part at fault: `name`, `scopes`, `input_schema`, `payload_schema`, `filters`, `resource`, `tenant` or `digest`.
+    /// The part at fault: `name`, `scopes`, `input_schema`, `payload_schema`, `filters`, `resource`, `tenant` or
+    /// `digest`.
     pub part: &'static str,
     problem: String,
 }

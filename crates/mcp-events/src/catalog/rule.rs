@@ -1,4 +1,4 @@
-//! One argument of an event type: what a subscriber may give for it, and how that is compared.
+//! The rule for one argument of an event type: which values a subscriber may give, and how they are compared.
 
 use std::cmp::Ordering;
 
@@ -19,7 +19,7 @@ pub(super) struct Rule {
 }
 
 impl Rule {
-    /// The error is the rest of a sentence about the event type's filters.
+    /// Compiles an argument's filter. The error is the rest of a sentence that starts with "filters".
     pub(super) fn new(argument: &str, filter: Filter, is_required: bool) -> Result<Self, String> {
         let accepts = filter.accepts.as_ref().map(schema::compile).transpose();
         let accepts =
@@ -40,7 +40,8 @@ impl Rule {
         Ok(rule)
     }
 
-    /// Refuses a value that the input schema allows, but that cannot be what a subscriber meant.
+    /// Refuses a value that the input schema may allow, but that cannot be what a subscriber meant: a blank value for a
+    /// required argument, or a value that does not fit the filter's `accepts`.
     pub(super) fn vet(&self, given: &Value) -> Result<(), String> {
         let argument = &self.argument;
         if is_blank(given) {
@@ -65,7 +66,7 @@ impl Rule {
         Ok(())
     }
 
-    /// Adds what it accepts to its argument's schema, for a model to read.
+    /// Adds the filter's `accepts` schema to the argument's property in `input_schema`, for a model to read.
     pub(super) fn advertise(&self, input_schema: &mut Value) {
         let property = input_schema
             .get_mut("properties")
@@ -76,7 +77,8 @@ impl Rule {
         }
     }
 
-    /// What an argument would have to be for the comparison, if it is not.
+    /// Returns the kind of value that the comparison needs ("text" or "a number") if `wanted` is of another kind.
+    /// Returns `None` if `wanted` is usable.
     pub(super) fn lacks(&self, wanted: &Value) -> Option<&'static str> {
         let (kind, is_of_kind): (_, fn(&Value) -> bool) = match self.filter.comparison {
             Match::Equals | Match::Not => return None,
@@ -86,7 +88,7 @@ impl Rule {
         (!items(wanted).iter().all(is_of_kind)).then_some(kind)
     }
 
-    /// `wanted` must be in the form that the field compares.
+    /// Whether a payload satisfies this rule for the argument value `wanted`, which the field must have normalised.
     pub(super) fn holds(&self, wanted: &Value, payload: &Value) -> bool {
         let comparison = self.filter.comparison;
         let compare = |found: &Value, wanted: &Value| {
@@ -109,7 +111,8 @@ impl Rule {
     }
 }
 
-/// What models and generated clients send for an argument that they mean to leave out.
+/// Whether a value is null, `""`, or a list of nothing but `""`, including the empty list. Models and generated clients
+/// send these for an argument that they mean to leave out.
 pub(super) fn is_blank(value: &Value) -> bool {
     value.is_null() || items(value).iter().all(|item| item == "")
 }

@@ -8,9 +8,10 @@ use serde_json::Value;
 
 use super::{items, mismatch};
 
-/// Has a schema say at its root that it is of an object, as MCP requires.
+/// Returns the schema with `"type": "object"` at its root, as MCP requires. Fails if it does not describe an object.
 ///
-/// pydantic and zod leave that to a `$ref` for a recursive model, and to the branches of a union.
+/// pydantic and zod do not always put the type at the root. For a recursive model it is behind a `$ref`, and for a
+/// union it is in the branches.
 pub(super) fn as_object(schema: &Value) -> Result<Value, String> {
     let wrong = || "must describe an object; write type = \"object\"".to_owned();
     let mut root = schema.as_object().ok_or_else(wrong)?.clone();
@@ -22,7 +23,7 @@ pub(super) fn as_object(schema: &Value) -> Result<Value, String> {
     if !has_only_properties && !kinds.into_iter().eq(["object"]) {
         return Err(wrong());
     }
-    // Clients look for the properties at the root.
+    // Copy the keywords behind a root `$ref` into the root, because clients look for the properties there.
     if let Some(Value::Object(model)) = referred(schema, schema)
         && !root.contains_key("properties")
     {
@@ -48,13 +49,13 @@ pub(super) fn validate(validator: &Validator, value: &Value) -> Result<(), Strin
         .map_err(|error| mismatch::describe(&error))
 }
 
-/// Whether every object that fits has this property, as far as the root says.
+/// Whether the root's `required` lists this property. The branches of a union are not consulted.
 pub(super) fn requires(root: &Value, property: &str) -> bool {
     let required = root["required"].as_array();
     required.is_some_and(|required| required.iter().any(|name| name == property))
 }
 
-/// The properties that a schema declares, in any of its branches.
+/// Returns the properties that a schema declares, in any of its branches.
 pub(super) fn properties<'a>(root: &'a Value, schema: &'a Value) -> BTreeMap<&'a str, &'a Value> {
     let declared = branches(root, schema)
         .into_iter()
@@ -65,7 +66,7 @@ pub(super) fn properties<'a>(root: &'a Value, schema: &'a Value) -> BTreeMap<&'a
         .collect()
 }
 
-/// Whether a JSON Pointer leads to a declared property, or into one whose inside is left open.
+/// Whether a JSON Pointer leads to a declared property, or into a property whose contents the schema leaves open.
 pub(super) fn declares(root: &Value, pointer: &str) -> bool {
     follow(root, pointer).is_some()
 }
@@ -88,7 +89,8 @@ pub(super) fn allows_number(root: &Value, pointer: &str) -> bool {
     is_allowed(schema) || is_list && (of_items.is_empty() || of_items.into_iter().any(is_allowed))
 }
 
-/// The schema of what a JSON Pointer leads to.
+/// Returns the schema of what a JSON Pointer leads to, or `None` if that is not declared. Inside a property whose
+/// contents are left open, the result is the schema that accepts anything.
 pub(super) fn follow<'a>(root: &'a Value, pointer: &str) -> Option<&'a Value> {
     static ANYTHING: Value = Value::Bool(true);
     let mut schema = root;
@@ -116,7 +118,8 @@ pub(crate) struct RoutingHeader {
     pub(crate) path: Vec<String>,
 }
 
-/// Clients must drop an event type with a bad annotation, so one is refused here first.
+/// Collects the `x-mcp-header` annotations of an input schema. An invalid annotation is an error here, because clients
+/// must drop an event type that has one.
 pub(super) fn routing_headers(schema: &Value) -> Result<Vec<RoutingHeader>, String> {
     let mut found: Vec<RoutingHeader> = Vec::new();
     let mut pending = vec![(Vec::new(), schema)];
@@ -179,7 +182,7 @@ pub(super) fn keywords<'a>(root: &'a Value, schema: &'a Value, name: &str) -> Ve
         .collect()
 }
 
-/// A schema and all that it takes in by a local `$ref`, `allOf`, `anyOf` or `oneOf`.
+/// Returns a schema and every schema that it includes, at any depth, by a local `$ref`, `allOf`, `anyOf` or `oneOf`.
 fn branches<'a>(root: &'a Value, schema: &'a Value) -> Vec<&'a Value> {
     let mut found: Vec<&Value> = Vec::new();
     let mut pending = vec![schema];

@@ -1,12 +1,12 @@
-//! Which addresses a stranger may make this server dial. No IO.
+//! The SSRF guard: decides which IP addresses a subscriber's callback URL may make this server dial. No IO.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::LazyLock;
 
 use ipnet::IpNet;
 
-/// What IANA's special-purpose registries do not mark as globally reachable, with multicast. The few
-/// anycast services inside `192.0.0.0/24` and `2001::/23` host no callback, so those go whole.
+/// The blocked networks: multicast, and those that IANA's special-purpose registries do not mark as globally reachable.
+/// `192.0.0.0/24` and `2001::/23` are blocked whole, since the few anycast services inside them host no callback.
 static SPECIAL: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
     "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 192.0.2.0/24 \
      192.88.99.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 224.0.0.0/4 240.0.0.0/4 \
@@ -31,11 +31,11 @@ fn is_global(address: IpAddr) -> bool {
         return true;
     };
     match address.segments() {
-        // NAT64 is how an IPv6-only host reaches every IPv4 callback.
+        // An IPv6-only host reaches every IPv4 callback through NAT64, so judge the IPv4 address inside.
         [0x64, 0xff9b, 0, 0, 0, 0, ..] => is_global(carried(address)),
         // ISATAP carries an IPv4 address under any prefix.
         [.., 0 | 0x200, 0x5efe, _, _] if !is_global(carried(address)) => false,
-        // Only 2000::/3 is global unicast. That rules out the other forms that carry IPv4.
+        // Only 2000::/3 is global unicast. That also rules out the remaining forms that embed an IPv4 address.
         [first, ..] => first & 0xe000 == 0x2000,
     }
 }

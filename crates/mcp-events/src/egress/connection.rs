@@ -1,7 +1,7 @@
 //! One HTTP/1.1 connection, driven by the task that is using it.
 //!
-//! hyper's own pool gives each connection a task, which costs every request two hand-offs. It also
-//! cannot be asked at the last moment whether a request is still wanted.
+//! hyper's own pool is not used, for two reasons. It gives each connection a task, which costs every request two
+//! hand-offs between tasks. It also offers no way to check, just before sending, that a request is still wanted.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -18,16 +18,18 @@ use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::dial::Stream;
 
-/// The most that is read of a reply's body. Its head may be four times as large. A challenge's echo is far smaller.
+/// The most bytes that are read of a reply's body. The reply's head may be four times as large. A challenge's echo is
+/// far smaller.
 const MAX_REPLY: usize = 16 * 1024;
 
 type Driver = Pin<Box<http1::Connection<TokioIo<Stream>, Full<Bytes>>>>;
 
 pub(super) struct Connection {
     sender: http1::SendRequest<Full<Bytes>>,
-    /// `None` once the connection has closed.
+    /// The future that does the connection's IO. `None` once the connection has closed.
     driver: Option<Driver>,
-    /// The latest request's deadline. Moving a timer takes no lock, where setting and clearing one takes two.
+    /// The timer for the latest request's deadline. One timer is reused, because moving a Tokio timer takes no lock,
+    /// while creating and dropping one takes two.
     deadline: Pin<Box<Sleep>>,
 }
 
@@ -44,9 +46,9 @@ impl Connection {
         })
     }
 
-    /// False if the other side has closed the connection since it was last used.
+    /// Whether the connection can take a request. False if the other side has closed it since it was last used.
     pub(super) fn is_ready(&mut self) -> bool {
-        // No waker either: the request that follows is polled for at once.
+        // This poll needs no waker: the request that follows polls the driver again at once.
         self.driver.take_if(|driver| {
             driver
                 .as_mut()
@@ -56,7 +58,7 @@ impl Connection {
         self.driver.is_some() && self.sender.is_ready()
     }
 
-    /// `None` if the deadline comes first.
+    /// Sends a request and waits for the head of the response. Returns `None` if the deadline comes first.
     pub(super) async fn send(
         &mut self,
         request: Request<Full<Bytes>>,
@@ -67,7 +69,8 @@ impl Connection {
         self.drive(response).await
     }
 
-    /// The whole body and the connection to use again, unless the body is too long or misses the deadline.
+    /// Reads the response's body, and returns it with the connection if that can be reused. If the body is too long,
+    /// breaks off or misses the deadline, the result is an empty body and no connection.
     pub(super) async fn finish(mut self, body: Incoming) -> (Bytes, Option<Self>) {
         if body.is_end_stream() {
             return (Bytes::new(), self.driver.is_some().then_some(self));
@@ -78,14 +81,14 @@ impl Connection {
         }
     }
 
-    /// Runs the connection's IO until `work` is done or the deadline comes. Dropping a finished driver fails
-    /// whatever waits on it.
+    /// Runs the connection's IO until `work` is done. Returns `None` if the deadline comes first. A driver that
+    /// finishes is dropped, which fails any request or body that waits on the connection.
     ///
-    /// Only the driver can move `work` on, and `work` is polled right after it. So `work` needs no waker, which
-    /// spares the task waking itself for each message between the two.
+    /// Only the driver can make `work` progress, and `work` is polled right after the driver. So `work` needs no waker,
+    /// which saves the task from waking itself for each message between the two.
     async fn drive<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
-        // Tokio's budget would make `work` wait for a waker that it does not have. And a driver that always
-        // uses the budget up would keep the deadline from being seen.
+        // Both futures are exempt from Tokio's cooperative budget. Out of budget, `work` would wait for a waker that it
+        // does not have. And a driver that always uses up the budget would keep the deadline from being seen.
         let mut work = pin!(unconstrained(work));
         let mut deadline = unconstrained(&mut self.deadline);
         poll_fn(|context| {

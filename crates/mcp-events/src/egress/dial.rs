@@ -1,4 +1,4 @@
-//! Making a connection to a callback: resolve, check, connect to what was checked, then TLS.
+//! Connects to a callback: resolves the name, checks the addresses, connects to a checked address, and starts TLS.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -23,7 +23,7 @@ use super::sessions::Sessions;
 use super::{Failure, Proxy, address};
 use crate::protocol::{Origin, Reason};
 
-/// How long an address has before the next is tried beside it, as in RFC 8305.
+/// How long a connection attempt runs before the next address is tried beside it, as in Happy Eyeballs (RFC 8305).
 const HEAD_START: Duration = Duration::from_millis(250);
 
 pub(super) type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
@@ -110,7 +110,8 @@ impl Dialer {
         Ok(Either::Right(Box::new(stream)))
     }
 
-    /// The origin's addresses that may be dialled. The name is not looked up again after this.
+    /// Resolves an origin, and returns the addresses that may be dialled. The connection uses these very addresses,
+    /// with no second lookup, so DNS rebinding cannot get past the check.
     async fn addresses(&self, origin: &Origin) -> Result<Vec<SocketAddr>, Failure> {
         if !self.accepts_scheme(origin) {
             return Err(Failure::refused(
@@ -163,7 +164,7 @@ mod tests {
     use super::*;
     use crate::protocol::CallbackUrl;
 
-    /// Stops at the choice of addresses, so nothing is dialled.
+    /// Returns the addresses that the dialer would use for a URL, without dialling them.
     async fn chosen(dialer: &Dialer, url: &str) -> Option<String> {
         let addresses = dialer
             .addresses(&url.parse::<CallbackUrl>().unwrap().origin)
@@ -172,7 +173,7 @@ mod tests {
         Some(format!("{addresses:?}"))
     }
 
-    /// Its resolver gives these answers in turn.
+    /// Returns a dialer whose resolver gives these answers, one for each lookup.
     fn dialer(trusted: &[&str], answers: &[&'static str]) -> Dialer {
         let trusted = trusted
             .iter()

@@ -1,5 +1,5 @@
-//! The only way out to a callback. It checks addresses, follows no redirect, takes no proxy from the
-//! environment, and reads a bounded part of each reply.
+//! The HTTP client through which every request to a callback goes. It checks addresses, follows no redirect, takes no
+//! proxy from the environment, and reads a bounded part of each reply.
 
 mod address;
 mod connection;
@@ -31,17 +31,18 @@ pub use self::proxy::Proxy;
 pub(crate) use self::proxy::fuzz as fuzz_proxy;
 use crate::protocol::{CallbackUrl, Origin, Reason};
 
-/// Shorter than the 60 seconds after which common load balancers forget a connection without a word.
+/// How long an idle connection is kept. Common load balancers silently drop a connection after 60 seconds.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
-/// The same, while there are more than `max_idle`. Load comes in waves, and a handshake costs far more than a delivery.
+/// How long an idle connection is kept while more than `max_idle` are idle. The surplus is not closed at once, because
+/// load comes in bursts, and a handshake costs far more than a delivery.
 const SURPLUS_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Why there is no reply.
+/// Why a request to a callback failed.
 #[derive(Clone, Debug)]
 pub(crate) struct Failure {
-    /// For the subscriber.
+    /// The coarse category that the subscriber is told.
     pub(crate) reason: Reason,
-    /// For the operator.
+    /// The details, which only the operator sees.
     pub(crate) cause: String,
 }
 
@@ -81,15 +82,16 @@ impl Failure {
 pub(crate) struct Egress {
     dialer: Dialer,
     timeout: Duration,
-    /// Idle connections over all origins. Each is a file descriptor and about 30 KiB.
+    /// A soft limit on idle connections over all origins, above which they time out sooner. Each connection costs a
+    /// file descriptor and about 30 KiB.
     max_idle: usize,
-    /// Idle and busy ones together. Past it, a new connection takes the place of a surplus idle one.
+    /// A limit on idle and busy connections together. Above it, opening a connection closes a surplus idle one.
     max_open: usize,
     busy: AtomicUsize,
     idle: Mutex<Idle>,
 }
 
-/// Counts a request, until it is dropped.
+/// A guard that counts one request as busy until it is dropped.
 struct Busy<'a>(&'a AtomicUsize);
 
 impl<'a> Busy<'a> {
@@ -107,7 +109,7 @@ impl Drop for Busy<'_> {
 
 #[derive(Default)]
 struct Idle {
-    /// Oldest first.
+    /// Each origin's idle connections, oldest first, with the time at which each became idle.
     by_origin: HashMap<Arc<Origin>, VecDeque<(Connection, Instant)>>,
     count: usize,
 }
@@ -128,8 +130,11 @@ impl Egress {
         self.dialer.accepts_scheme(&url.origin)
     }
 
-    /// Sends one request within the timeout. `make` is called once a connection is in hand, just before the
-    /// first byte goes out; if it gives no request, the result is `None`. It may be cancelled.
+    /// Sends a request and returns the reply, all within the timeout. It is safe to cancel.
+    ///
+    /// `make` builds the request once a connection is ready, just before the first byte goes out. If `make` returns
+    /// `None`, nothing is sent and the result is `Ok(None)`. If a reused connection turns out to be broken, `make` is
+    /// called a second time, for a new connection.
     pub(crate) async fn send(
         &self,
         url: &CallbackUrl,
@@ -147,7 +152,8 @@ impl Egress {
             match connection.send(addressed(request, url), deadline).await {
                 Some(Ok(reply)) => return Ok(Some(self.finish(origin, connection, reply).await)),
                 Some(Err(error)) if error.is_parse() => return Err(Failure::broken(error)),
-                // The receiver may have closed it as idle just as we wrote. That is not its failure.
+                // The receiver may have closed this idle connection just as we wrote. That does not count as the
+                // receiver's failure, so try again on a new connection.
                 Some(Err(_)) => break,
                 None => return Err(self.timed_out()),
             }
@@ -185,7 +191,8 @@ impl Egress {
         Connection::new(stream).await.map_err(Failure::broken)
     }
 
-    /// From here on the status decides, whatever becomes of the body.
+    /// Reads the reply's body, and keeps the connection for reuse if possible. This cannot fail: the status has arrived
+    /// and decides the outcome, so a body that cannot be read is returned empty.
     async fn finish(
         &self,
         origin: &Arc<Origin>,
@@ -229,7 +236,7 @@ impl Egress {
         if idle.count > self.max_idle
             && idle.count + self.busy.load(Ordering::Relaxed) > self.max_open
         {
-            // The origin that holds the most gives one up, so that none can crowd out the others.
+            // Close the oldest connection of the origin that has the most, so that no origin can push out the others.
             idle.by_origin
                 .values_mut()
                 .max_by_key(|connections| connections.len())
@@ -245,7 +252,7 @@ fn addressed(mut request: Request<Bytes>, url: &CallbackUrl) -> Request<Full<Byt
     request.map(Full::new)
 }
 
-/// Adds the headers that say whom a request is from and for.
+/// Adds the `User-Agent` and `Host` headers.
 pub(crate) fn identify(headers: &mut HeaderMap, url: &CallbackUrl) {
     headers.insert(
         USER_AGENT,
@@ -265,7 +272,8 @@ mod tests {
 
     const WAVE: usize = 4;
 
-    /// It answers once a whole wave has come, and counts its connections.
+    /// Starts a callback that answers only once `WAVE` requests are waiting. Returns its URL and a count of the
+    /// connections that it has accepted.
     async fn callback() -> (CallbackUrl, Arc<AtomicUsize>) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}/", listener.local_addr().unwrap());

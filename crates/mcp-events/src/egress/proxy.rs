@@ -1,7 +1,7 @@
-//! An HTTP proxy, for a network that nothing leaves directly.
+//! Reaching callbacks through an HTTP proxy, for a network that allows no direct outbound connections.
 //!
-//! It is asked for a tunnel to an address that has been checked, and never told the name. So it has no say in
-//! where a request goes, and TLS still ends at the callback.
+//! The proxy is asked for a `CONNECT` tunnel to an IP address that has already been checked, not to a host name. So the
+//! proxy's own DNS cannot change where a request goes, and TLS still ends at the callback.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -17,21 +17,21 @@ use url::Url;
 
 use crate::error::SettingsError;
 
-/// Of the head of its answer, in bytes.
+/// The most bytes that are read of the head of the proxy's answer.
 const MAX_ANSWER: u64 = 16 << 10;
 
 /// An HTTP proxy for callbacks, read from `http://host:port` or `http://user:password@host:port`.
 /// It is displayed without its credentials.
 #[derive(Clone)]
 pub struct Proxy {
-    /// Its host and port.
+    /// The proxy's `host:port`.
     address: String,
-    /// A whole line of a request's head, or nothing.
+    /// The whole `Proxy-Authorization` header line with its CRLF, or an empty string if there are no credentials.
     authorization: String,
 }
 
 impl Proxy {
-    /// Tries each address in turn. The error is a sentence that names the proxy.
+    /// Opens a tunnel to the first of `addresses` that the proxy accepts. The error is a sentence that names the proxy.
     pub(super) async fn tunnel(&self, addresses: &[SocketAddr]) -> Result<TcpStream, String> {
         let mut refusal = String::new();
         for address in addresses {
@@ -49,7 +49,8 @@ impl Proxy {
         Err(refusal)
     }
 
-    /// The inner error is the status that it answered.
+    /// Sends `CONNECT` on `stream`, and returns the stream once it is a tunnel. The inner error describes the proxy's
+    /// refusal, usually by its status. The outer error is an IO failure.
     async fn ask(
         &self,
         mut stream: TcpStream,
@@ -60,7 +61,7 @@ impl Proxy {
         let request =
             format!("CONNECT {address} HTTP/1.1\r\nHost: {address}\r\n{authorization}\r\n");
         stream.write_all(request.as_bytes()).await?;
-        // We speak first in the tunnel, so the buffer takes nothing from beyond this head.
+        // The callback sends nothing until we do, so the buffer cannot swallow any bytes beyond the proxy's head.
         let mut lines = BufReader::new((&mut stream).take(MAX_ANSWER)).lines();
         let first = lines.next_line().await?.unwrap_or_default();
         match status_in(&first) {
@@ -77,7 +78,7 @@ impl Proxy {
     }
 }
 
-/// `None` unless the line is like `HTTP/1.1 200 OK`.
+/// Returns the status in a line like `HTTP/1.1 200 OK`, or `None` for any other line.
 fn status_in(line: &str) -> Option<StatusCode> {
     let mut words = line.split(' ');
     if !matches!(words.next()?, "HTTP/1.0" | "HTTP/1.1") {
@@ -124,7 +125,7 @@ impl fmt::Debug for Proxy {
     }
 }
 
-/// A proxy's URL, or its answer. Nothing in a URL can end a line of the request.
+/// Fuzzes `text` both as a proxy's status line and as a proxy's URL. No URL may inject a line into the request.
 #[cfg(fuzzing)]
 pub(crate) fn fuzz(text: &str) {
     status_in(text);

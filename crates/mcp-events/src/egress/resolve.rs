@@ -1,8 +1,8 @@
-//! Looking names up, when strangers choose the names.
+//! DNS lookups for callback hosts, whose names are chosen by untrusted subscribers.
 //!
-//! The system's lookup blocks a thread and cannot be cancelled, so names whose servers stay silent could
-//! take every thread. Lookups of one name are shared, their number is capped, and while the cap is reached
-//! a name keeps its last answer. Whatever comes out is still checked before it is dialled.
+//! The system's lookup blocks a thread and cannot be cancelled, so names whose DNS servers never answer could take
+//! every thread. To prevent that, concurrent lookups of one name are shared, and the number of lookups is capped. While
+//! the cap is reached, a name gets its last known answer. The dialer checks every address, however it was found.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, ToSocketAddrs};
@@ -13,7 +13,8 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-/// Half of Tokio's blocking pool, which leaves the rest for the hook, the issuer and the database.
+/// The most lookups at once. It is half of Tokio's blocking pool, which leaves the rest for the hook, the issuer and
+/// the database.
 const MAX_LOOKUPS: usize = 256;
 const REMEMBERED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
@@ -52,7 +53,8 @@ impl Resolver {
         }
     }
 
-    /// It may be cancelled; the lookup then goes on for whoever asks next.
+    /// Resolves a name, joining a lookup that is already under way if there is one. It is safe to cancel: the lookup
+    /// goes on, and a later caller can join it.
     pub(super) async fn resolve(&self, name: &str) -> Answer {
         let mut answer = {
             let mut names = self.names.lock();

@@ -1,7 +1,7 @@
-//! What is kept of TLS sessions, so that a new connection can resume one and check no certificate.
+//! A store of TLS sessions, so that a new connection can resume a session and skip the certificate check.
 //!
-//! A TLS 1.3 ticket serves one connection. rustls keeps eight for a host, but a crowd's callbacks are on one
-//! host, and many more of them connect at once.
+//! A TLS 1.3 ticket can be used for only one connection. rustls's own store keeps eight tickets for each host. That is
+//! too few here: many users' callbacks share one host, and a burst opens far more than eight connections at once.
 
 use std::collections::VecDeque;
 
@@ -12,14 +12,15 @@ use rustls::client::{
 };
 use rustls::pki_types::ServerName;
 
-/// Over all hosts. It is what rustls keeps by default.
+/// The most tickets to keep over all hosts. It is the same total as rustls's default.
 const MAX_TICKETS: usize = 256;
-/// More than the slots let a crowd connect at once, and little enough that no host pushes out all the others'.
+/// The most tickets to keep for one host. It is more than the connections that the slots let a burst open at once, and
+/// few enough that one host cannot push out the tickets of all other hosts.
 const MAX_TICKETS_OF_A_HOST: usize = MAX_TICKETS / 2;
 
 #[derive(Debug)]
 pub(super) struct Sessions {
-    /// Oldest first.
+    /// The TLS 1.3 tickets with their hosts, oldest first.
     tickets: Mutex<VecDeque<(ServerName<'static>, Tls13ClientSessionValue)>>,
     /// What can be used again and again: TLS 1.2 sessions, and each host's choice of key exchange.
     reusable: ClientSessionMemoryCache,
@@ -125,7 +126,7 @@ mod tests {
             }
         }
 
-        /// True if the session was resumed. The host then sends this many tickets.
+        /// Connects to `host`, which then sends this many tickets. Returns whether the session was resumed.
         fn connect(&mut self, host: &'static str, tickets: usize) -> bool {
             self.server.send_tls13_tickets = tickets;
             let mut server = ServerConnection::new(self.server.clone().into()).unwrap();

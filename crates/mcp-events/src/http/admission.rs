@@ -1,4 +1,4 @@
-//! What a request must get past before its body means anything: host, origin, token and size.
+//! The checks that a request must pass before its body is parsed: host, origin, token and size.
 
 use std::time::Duration;
 
@@ -87,10 +87,12 @@ where
     }
 }
 
-/// Refuses other sites' pages and rebound names. Returns the URL by which the client knows the server.
+/// Checks `Host` and `Origin`, to refuse DNS rebinding and requests from other sites' pages. Returns the URL by which
+/// the client knows the server.
 pub(super) fn check_site(layer: &EventsLayer, head: &Parts) -> Result<Url, Unadmitted> {
     site(layer, head).inspect_err(|unadmitted| {
-        // The likeliest first mistake with a tunnel, and the client may not show the reply.
+        // Log and record the refusal. A wrong host is the likeliest first mistake with a tunnel, and the client may not
+        // show our reply to its user.
         let (host, origin) = (head.headers.get(HOST), head.headers.get(ORIGIN));
         tracing::warn!(?host, ?origin, "refused a request: {}", unadmitted.error);
         let sent = [("Host", host), ("Origin", origin)].map(|(name, value)| {
@@ -174,7 +176,7 @@ async fn authenticate(layer: &EventsLayer, head: &Parts, base: &Url) -> Result<C
             "The token lacks a required scope",
             r#", error="insufficient_scope""#,
         ),
-        // Signing in again would not help, so there is no challenge.
+        // Signing in again would not help, so the response has no `WWW-Authenticate` challenge.
         Some(Denial::NotAllowed { .. }) => {
             return Err(Unadmitted::new(
                 StatusCode::FORBIDDEN,

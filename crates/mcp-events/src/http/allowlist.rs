@@ -32,7 +32,8 @@ pub(super) fn wrap(inner: InnerService, tools: Arc<[String]>) -> InnerService {
     }))
 }
 
-/// What is not allowed is answered as by a server that has no tools at all.
+/// Forwards an allowed request to the inner service. Any other request goes to [`Standalone`], which answers as a
+/// server with no tools would.
 async fn serve(
     inner: InnerService,
     tools: Arc<[String]>,
@@ -70,13 +71,15 @@ async fn serve(
 fn is_allowed(message: &Message<'_>, tools: &[String]) -> bool {
     match message.method.as_str() {
         "tools/call" => message.name().is_some_and(|name| tools.contains(&name)),
-        // A message with no method is the client's answer to a question of a tool's.
+        // A message with no method is the client's response to a request from the server, such as a tool's question.
         "" | "initialize" | "server/discover" | "ping" | "tools/list" => true,
         method => method.starts_with("notifications/"),
     }
 }
 
-/// The message without members that were not checked. Go's JSON parser, for one, reads `Name` as `name`.
+/// Returns the message with unknown members removed, both at the top level and in the params of a `tools/call`.
+///
+/// An unknown member could get past the allowlist. Go's JSON parser, for example, reads `Name` as `name`.
 fn with_known_members(message: &Message<'_>, body: &[u8]) -> Option<String> {
     let only = |known: &[&str], object: &[u8]| {
         let mut members: BTreeMap<String, Box<RawValue>> = serde_json::from_slice(object).ok()?;

@@ -25,7 +25,8 @@ pub(super) fn is_batch(request: &Request<Bytes>) -> bool {
         && allows_batches(request.headers())
 }
 
-/// The messages are begun in order, so a batch is no more load than its requests one after another.
+/// Serves a batch. Its messages are started one after another, so a batch causes no more load than the same requests
+/// sent in sequence.
 pub(super) async fn serve(
     endpoint: Arc<Endpoint>,
     caller: Caller,
@@ -54,7 +55,8 @@ pub(super) async fn serve(
                 continue;
             }
         };
-        // A notification needs no room, and could not be told to come again.
+        // Once the answers are over the size limit, further requests are refused. Notifications are still served: they
+        // add no answer, and the client could not be told to send them again.
         if answers.is_full && id.is_some() {
             let problem = format!(
                 "The batch's answers are over {MAX_ANSWER} bytes, so this request was not carried out; send it alone"
@@ -64,7 +66,7 @@ pub(super) async fn serve(
         }
         let request = Request::from_parts(head.clone(), message);
         let response = endpoint.clone().serve_one(caller.clone(), request).await;
-        // A token or a session that is refused is about the whole batch, and only its status tells the client.
+        // A refused token or session concerns the whole batch, and the client learns of it only from the HTTP status.
         if index == 0 && matches!(response.status().as_u16(), 401 | 403 | 404) {
             return response;
         }
@@ -90,7 +92,7 @@ fn split(body: &[u8]) -> Result<Vec<&RawValue>, Error> {
 struct Answers {
     whole: Vec<Box<RawValue>>,
     bytes: usize,
-    /// An answer has not fitted.
+    /// Whether an answer has already been too large for what was left of `MAX_ANSWER`.
     is_full: bool,
     streams: Vec<Body>,
 }
@@ -113,7 +115,7 @@ impl Answers {
         };
         self.bytes += body.len();
         let has_id = Message::parse(&body).is_ok_and(|answer| answer.id.is_some());
-        // Within JSON a line break is only space, and in a stream it would end the frame.
+        // Replace line breaks. In JSON they are only white space, but in an SSE stream they would end the frame.
         let line = String::from_utf8_lossy(&body).replace(['\r', '\n'], " ");
         match RawValue::from_string(line) {
             Ok(answer) if has_id => self.whole.push(answer),
@@ -140,7 +142,7 @@ impl Answers {
         }
         let ready: Vec<Bytes> = self.whole.iter().map(frame).collect();
         let rest = futures_util::stream::select_all(self.streams.into_iter().map(frames));
-        // An id would invite the client to resume just one of the streams.
+        // Drop the SSE ids. An id would invite the client to resume, which would resume only one of the merged streams.
         let rest = rest.map(|frame| encode(&sse_stream::Sse { id: None, ..frame }));
         stream_response(stream::iter(ready).chain(rest))
     }

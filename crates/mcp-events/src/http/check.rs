@@ -13,15 +13,15 @@ use crate::protocol::DialectChoice;
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct CheckedRequest {
-    /// Whether it is of a version with no handshake.
+    /// Whether the request uses a stateless protocol version, which has no `initialize` handshake.
     pub is_stateless: bool,
-    /// For `server/discover` and `initialize`, the result of a server with no capabilities.
+    /// For `server/discover` and `initialize`, the result that a server with no capabilities would return. `None` for
+    /// any other method.
     pub introduction: Option<Value>,
 }
 
-/// Holds a request to the rules of Streamable HTTP, for an inner service that knows nothing of them, such as
-/// a bridge to a stdio server.
-/// The error is the response that refuses it.
+/// Checks a request against the rules of Streamable HTTP. This is for an inner service that does not apply those rules
+/// itself, such as a bridge to a stdio server. The error is the response with which to refuse the request.
 pub fn check_request(
     headers: &HeaderMap,
     body: &[u8],

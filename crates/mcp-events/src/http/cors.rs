@@ -1,4 +1,4 @@
-//! Letting the pages that may call the endpoint read its answers.
+//! CORS: lets pages from the allowed origins read the endpoint's responses.
 
 use http::header::{
     ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS, ACCESS_CONTROL_ALLOW_ORIGIN,
@@ -12,11 +12,12 @@ use super::Body;
 use super::reply::empty_response;
 
 const METHODS: HeaderValue = HeaderValue::from_static("GET, POST, DELETE");
-/// What a client needs for its session, to sign in, and to wait.
+/// The response headers that a page may read. A client needs them to keep its session, to sign in, and to back off.
 const EXPOSED: HeaderValue =
     HeaderValue::from_static("mcp-session-id, mcp-protocol-version, www-authenticate, retry-after");
 
-/// The answer, if the request is a browser's question before the real one. That never has a token.
+/// Returns the response to a CORS preflight, or `None` for any other request. A preflight never carries a token, so it
+/// is answered without authentication.
 pub(super) fn preflight(head: &Parts) -> Option<Response<Body>> {
     let asks = |name| head.headers.contains_key(name);
     if head.method != Method::OPTIONS || !asks(ORIGIN) || !asks(ACCESS_CONTROL_REQUEST_METHOD) {
@@ -26,14 +27,15 @@ pub(super) fn preflight(head: &Parts) -> Option<Response<Body>> {
     let headers = response.headers_mut();
     headers.insert(ACCESS_CONTROL_ALLOW_METHODS, METHODS);
     headers.insert(ACCESS_CONTROL_MAX_AGE, 600.into());
-    // There is no list of them, since an event type or a tool can name an `Mcp-Param-*` of its own.
+    // Allow whichever headers the browser asks for. No fixed list would do, because an event type or a tool can define
+    // its own `Mcp-Param-*` header.
     if let Some(wanted) = head.headers.get(ACCESS_CONTROL_REQUEST_HEADERS) {
         headers.insert(ACCESS_CONTROL_ALLOW_HEADERS, wanted.clone());
     }
     Some(response)
 }
 
-/// For an origin that has been admitted. Cookies are not allowed, and not needed.
+/// Adds the CORS headers for an origin that has passed the origin check. Cookies are not allowed, and not needed.
 pub(super) fn allow(origin: HeaderValue, headers: &mut HeaderMap) {
     headers.insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin);
     headers.append(ACCESS_CONTROL_EXPOSE_HEADERS, EXPOSED);

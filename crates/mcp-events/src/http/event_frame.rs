@@ -1,5 +1,5 @@
-//! An event's notification on a stream, in pieces. Streams that have stalled on a large event share it, and
-//! each holds a copy of one piece only.
+//! Writes an event's notification to a stream in pieces. Streams that stall on a large event then share the event, and
+//! each stream holds a copy of only one piece.
 
 use std::sync::Arc;
 
@@ -12,11 +12,11 @@ use crate::protocol::Event;
 const PIECE: usize = 16 << 10;
 
 pub(super) struct EventFrame {
-    /// What goes before and after the event's data, until it has gone.
+    /// The frame's bytes before the event's data, emptied once they are sent. `tail` has the bytes after the data.
     head: Bytes,
     tail: Bytes,
     event: Arc<Event>,
-    /// How much of the data has gone.
+    /// How many bytes of the data have been sent.
     sent: usize,
 }
 
@@ -30,7 +30,8 @@ impl EventFrame {
             member("cursor", cursor),
         );
         let frame = reply.notification("notifications/events/event", params);
-        // Nothing before the hole can hold a quotation mark of its own.
+        // `"data":0` is a placeholder for the event's data. Its first occurrence is the right one, because no value
+        // before it can contain a quotation mark.
         let hole = frame
             .windows(HOLE.len())
             .position(|bytes| bytes == HOLE)
@@ -59,7 +60,7 @@ impl Iterator for EventFrame {
         };
         let mut piece = Vec::with_capacity(self.head.len() + data.len() + tail.len());
         piece.extend_from_slice(&std::mem::take(&mut self.head));
-        // A line break in JSON can only be white space. Here it would end the frame.
+        // Replace line breaks. In JSON they are only white space, but in an SSE stream they would end the frame.
         piece.extend(data.iter().map(|&byte| {
             if matches!(byte, b'\n' | b'\r') {
                 b' '

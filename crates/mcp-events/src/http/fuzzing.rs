@@ -22,7 +22,7 @@ pub(crate) fn envelope([version, method, body]: [&str; 3]) {
     }
 }
 
-/// A change that changes nothing must leave the same messages.
+/// Checks that rewriting an SSE stream with the identity function leaves the same messages.
 pub(crate) fn stream(bytes: &[u8]) {
     let bytes = bytes::Bytes::copy_from_slice(bytes);
     let messages = |bytes| {
@@ -46,7 +46,7 @@ pub(crate) fn stream(bytes: &[u8]) {
             messages(bytes.clone()).await,
             messages(rewritten.to_bytes()).await,
         );
-        // A broken stream ends at its fault, which in smaller pieces comes later.
+        // A malformed stream ends at its fault. Read in smaller pieces, it can yield more messages before that.
         assert!(after.starts_with(&before), "{before:?} became {after:?}");
     };
     compare.now_or_never().expect("nothing in it waits");

@@ -1,4 +1,4 @@
-//! Talking to the inner service, and changing what it answers, whether in JSON or in a stream.
+//! Sends requests to the inner service, and rewrites its answers, whether they come as JSON or as an SSE stream.
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -17,11 +17,11 @@ use super::{Body, InnerService, session, standalone};
 use crate::crypto;
 use crate::protocol::{EXTENSION, Error};
 
-/// The largest answer that is held in order to change it. Others pass through at any size.
+/// The largest answer that is buffered in order to read or rewrite it. Answers that only pass through have no limit.
 pub(super) const MAX_ANSWER: usize = 32 << 20;
 
-/// Given out when we shake hands in the inner service's place. Once it is back it answers this unknown
-/// session with 404, which makes the client shake hands again.
+/// The session id that we give out when we answer `initialize` because the inner service is down. Once the inner
+/// service is back, it answers this unknown session with 404, which makes the client initialize again.
 const STAND_IN_SESSION: &str = "mcp-events-stand-in";
 
 /// The inner service, with the request that is being served.
@@ -56,7 +56,8 @@ impl Inner {
         self.forward().await
     }
 
-    /// Makes another request in the caller's name, session and era, and returns the JSON-RPC response.
+    /// Sends a request of our own to the inner service, with the identity, session and protocol version of the request
+    /// that is being served. Returns the JSON-RPC response, or `None` if none could be read.
     pub(super) async fn ask(
         mut self,
         call: &Call,
@@ -87,7 +88,8 @@ impl Inner {
     /// Answers `server/discover` or `initialize`, with events added to the capabilities.
     pub(super) async fn introduce(self, call: &Call) -> Response<Body> {
         let mut response = self.consult().await;
-        // A client connects before it refreshes, and subscriptions must outlast an upstream that is down.
+        // If the upstream is down, answer in its place. A client connects before it refreshes a subscription, and
+        // subscriptions must survive the upstream's outage.
         match (response.status().as_u16(), call.reply.stateless) {
             (502..=504, true) => response = call.reply.result(standalone::discovery(0)),
             (502..=504, false) => {
@@ -118,7 +120,7 @@ impl Inner {
     }
 }
 
-/// Passes the JSON-RPC response through `change`. Notifications before it go on as they come.
+/// Passes the JSON-RPC response in `response` through `change`. In a stream, other frames are forwarded as they arrive.
 pub(super) async fn rewrite<F: Future<Output = Value> + Send + 'static>(
     response: Response<Body>,
     reply: &Reply,
@@ -162,7 +164,7 @@ pub(super) fn is_stream(response: &Response<Body>) -> bool {
         .is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"))
 }
 
-/// The frames of a stream, until it ends or breaks.
+/// Parses a body as SSE frames. The frames stop when the body ends or breaks.
 pub(super) fn frames(body: Body) -> BoxStream<'static, Sse> {
     SseStream::new(body.map_err(std::io::Error::other))
         .inspect_err(
@@ -201,7 +203,7 @@ pub(super) fn collect(body: Body) -> BoxFuture<'static, Option<Bytes>> {
     collect_within(body, MAX_ANSWER).map(Result::ok).boxed()
 }
 
-/// A body of more than `limit` bytes fails with a [`LengthLimitError`](http_body_util::LengthLimitError).
+/// Reads a whole body. Fails with a [`LengthLimitError`](http_body_util::LengthLimitError) above `limit` bytes.
 pub(super) fn collect_within(
     body: Body,
     limit: usize,

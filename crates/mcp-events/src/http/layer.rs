@@ -16,8 +16,8 @@ use crate::protocol::{Dialect, DialectChoice};
 
 /// Adds events to a Streamable HTTP MCP service, such as `rmcp`'s.
 ///
-/// Every request is authenticated first. The inner service finds the [`Caller`](crate::Caller) in the
-/// request's extensions. If an outer middleware has put one there already, that one is used.
+/// Every request is authenticated first. The inner service finds the [`Caller`](crate::Caller) in the request's
+/// extensions. If an outer middleware has already put a caller there, the layer uses that caller and checks no token.
 ///
 /// A session of the inner service's is served only to the caller who opened it.
 #[derive(Clone, Debug)]
@@ -35,7 +35,7 @@ pub struct EventsLayer {
 }
 
 impl Events {
-    /// A layer that serves these events.
+    /// Returns a tower layer that serves these events.
     pub fn layer(&self) -> EventsLayer {
         let dialects = DialectChoice::default();
         EventsLayer {
@@ -53,8 +53,8 @@ impl Events {
 }
 
 impl EventsLayer {
-    /// How clients reach the server, without `/mcp`. Requests must name its host or loopback, and a 401
-    /// points to `/.well-known/oauth-protected-resource/mcp` beneath it.
+    /// Sets the URL by which clients reach the server, without `/mcp`. A request's `Host` must be this URL's host or
+    /// loopback. A 401 points to `/.well-known/oauth-protected-resource/mcp` beneath this URL.
     pub fn public_url(self, url: Url) -> Self {
         Self {
             public_url: Some(url),
@@ -62,7 +62,8 @@ impl EventsLayer {
         }
     }
 
-    /// Lets pages of these origins call the endpoint from a browser, beside those of loopback and the public URL.
+    /// Lets pages from these origins call the endpoint from a browser. Pages from loopback and from the public URL's
+    /// origin are always allowed.
     pub fn allowed_origins(self, origins: impl IntoIterator<Item = Url>) -> Self {
         Self {
             allowed_origins: origins.into_iter().collect(),
@@ -82,13 +83,13 @@ impl EventsLayer {
         self
     }
 
-    /// The largest request body, in bytes. The default is 4 MiB.
+    /// Sets the largest request body, in bytes. The default is 4 MiB.
     pub fn max_body(self, max_body: usize) -> Self {
         Self { max_body, ..self }
     }
 
-    /// Lets callers list and call only these tools of the inner service, and none of its resources or prompts.
-    /// The read tools stay.
+    /// Lets callers list and call only these tools of the inner service, and none of its resources or prompts. The
+    /// layer's own read tools, `recent_events` and `get_event`, stay available.
     pub fn allowed_tools(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self {
             allowed_tools: Some(names.into_iter().map(Into::into).collect()),
@@ -105,8 +106,8 @@ impl EventsLayer {
         }
     }
 
-    /// What a client must put before each scope when it asks for it, as with Microsoft Entra. A
-    /// [`Caller`](crate::Caller)'s scopes do not have it.
+    /// Sets a prefix that a client must put before each scope that it asks for, as Microsoft Entra requires. A
+    /// [`Caller`](crate::Caller)'s scopes do not have the prefix.
     pub fn scope_prefix(self, prefix: impl Into<String>) -> Self {
         Self {
             scope_prefix: prefix.into(),
@@ -114,7 +115,7 @@ impl EventsLayer {
         }
     }
 
-    /// Scopes that a client should also ask for, such as `offline_access`. They get no prefix.
+    /// Sets further scopes that a client should ask for, such as `offline_access`. They get no prefix.
     pub fn extra_scopes(self, scopes: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self {
             extra_scopes: scopes.into_iter().map(Into::into).collect(),
@@ -122,12 +123,12 @@ impl EventsLayer {
         }
     }
 
-    /// A whole MCP server that offers only events and their read tools.
+    /// Returns a complete MCP server that offers only events and their read tools.
     pub fn standalone(&self) -> EventsService {
         self.layer(Standalone)
     }
 
-    /// What to serve at `/.well-known/oauth-protected-resource/mcp`, as RFC 9728 has it. `resource` is the
+    /// Returns the RFC 9728 document to serve at `/.well-known/oauth-protected-resource/mcp`. `resource` is the
     /// endpoint's URL as clients know it.
     pub fn resource_metadata(&self, resource: &str, issuer: Option<&str>) -> Value {
         let mut document = json!({ "resource": resource, "bearer_methods_supported": ["header"] });
@@ -140,7 +141,7 @@ impl EventsLayer {
         document
     }
 
-    /// The scopes that a client should ask for, if callers sign in with OAuth.
+    /// Returns the scopes that a client should ask for, or `None` unless callers sign in with OAuth.
     pub fn scopes(&self) -> Option<Vec<String>> {
         let needed = [self.oauth_scopes.clone()?, self.events.0.catalog().scopes()].concat();
         let mut scopes = self.extra_scopes.clone();

@@ -1,4 +1,4 @@
-//! `subscriptions/listen`: the inner service's stream if it has one, with `list_changed` mixed in.
+//! Serves `subscriptions/listen`, by merging our `list_changed` notifications into the inner service's stream, if any.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +19,7 @@ use crate::engine::Engine;
 use crate::protocol::Error;
 
 const ACKNOWLEDGED: &str = "notifications/subscriptions/acknowledged";
-/// Below the 60 seconds after which common proxies close a silent connection.
+/// How often to send a keep-alive comment. Common proxies close a connection that is silent for 60 seconds.
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
 
 pub(super) async fn open(
@@ -106,7 +106,8 @@ fn acknowledge(mut frame: Sse, wants_ours: bool) -> Bytes {
     inner::encode(&frame)
 }
 
-/// Both streams until either ends. The first frame is theirs, since it is the acknowledgement.
+/// Merges the two streams until either ends. The first frame always comes from `theirs`, since it is the
+/// acknowledgement.
 fn interleave(
     theirs: impl Stream<Item = Bytes> + Send + 'static,
     ours: impl Stream<Item = Bytes> + Send + 'static,

@@ -1,4 +1,4 @@
-//! The `events/*` methods: from their params to the engine, and back to their results.
+//! The `events/*` methods: parses their params, calls the engine, and formats their results.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +18,8 @@ use crate::engine::{Engine, Item, Resume, Subscribe};
 use crate::protocol::{Error, Event};
 use crate::time::WallTime;
 
-/// Large enough that a client that forgets to page still sees any usual catalog whole.
+/// The page size of `events/list`. It is large enough that a client that does not page still sees a usual catalog
+/// whole.
 const LIST_PAGE: usize = 200;
 const DEFAULT_POLL_EVENTS: f64 = 100.0;
 const MAX_POLL_EVENTS: f64 = 1000.0;
@@ -28,7 +29,8 @@ const DEFAULT_HEARTBEAT_MS: f64 = 30_000.0;
 const MIN_HEARTBEAT_MS: f64 = 100.0;
 const MAX_HEARTBEAT_MS: f64 = 300_000.0;
 
-/// The params of the four methods that name an event type. Each uses its own part.
+/// The params of `events/subscribe`, `events/unsubscribe`, `events/poll` and `events/stream`. Each method uses only
+/// some of the fields.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Params {
@@ -87,7 +89,8 @@ pub(super) fn list(
     Ok(call.reply.result(result))
 }
 
-/// `required` says whether the routing headers must be present.
+/// Serves `events/subscribe`, `events/unsubscribe`, `events/poll` or `events/stream`. `required` says whether the
+/// routing headers, `Mcp-Name` and `Mcp-Param-*`, must be present.
 pub(super) async fn call(
     engine: &Arc<Engine>,
     caller: Caller,
@@ -211,7 +214,7 @@ async fn subscribe(
     Ok(reply.result(result))
 }
 
-/// The bytes of one frame.
+/// Returns the SSE frame for one item of a stream. A large event's frame comes in several pieces.
 fn notify(
     reply: &Reply,
     item: Item,
@@ -247,7 +250,7 @@ fn webhook(delivery: Option<Delivery>) -> Result<Delivery, Error> {
     }
 }
 
-/// Spans are clamped and never refused, and the cast saturates at both ends.
+/// Converts milliseconds to a duration. An out-of-range value is clamped, not refused: a negative one becomes zero.
 fn span(milliseconds: f64) -> Duration {
     Duration::from_millis(milliseconds as u64)
 }

@@ -1,5 +1,5 @@
-//! The tower layer. It answers `events/*` and the read tools, adds events to what the inner service says
-//! of itself, and passes the rest through.
+//! The tower layer, which wraps an MCP service (the inner service). It answers `events/*` and the read tools itself,
+//! adds events to the inner service's capabilities, and passes all other requests through.
 
 mod admission;
 mod allowlist;
@@ -108,7 +108,8 @@ impl Endpoint {
         let Some(session) = Session::open(keys, &caller, request.headers_mut()) else {
             return session::not_found();
         };
-        // A GET opens the session's stream of notifications, which has no end of its own.
+        // A GET opens the session's stream of notifications, which never ends by itself. Cut the stream off when the
+        // caller's token expires.
         let time_left = caller
             .time_left()
             .filter(|_| request.method() == Method::GET);
@@ -142,7 +143,8 @@ impl Endpoint {
             method => method.starts_with("events/"),
         };
         if message.id.is_none() && message.method.starts_with("events/") {
-            // It could hold a secret, which is none of the inner service's business.
+            // Drop an `events/*` message with no id. It could hold a webhook secret, which the inner service must not
+            // see.
             return reply::empty_response(http::StatusCode::ACCEPTED);
         }
         if message.id.is_none() {
@@ -198,7 +200,7 @@ impl Endpoint {
             message.method.as_str(),
             "events/subscribe" | "events/poll" | "events/stream"
         );
-        // The engine has noted a failed challenge, with the cause that the client is not told.
+        // Skip a failed challenge: the engine has already recorded it, with the full cause that the client is not told.
         if wants_events && !matches!(error, Error::Callback(_)) {
             let (engine, name) = (&self.layer.events.0, message.name());
             engine.record_refused_request(caller, began, name.as_deref(), &error.to_string());

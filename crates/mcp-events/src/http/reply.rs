@@ -1,4 +1,4 @@
-//! Writing answers: results, errors and streams, in the era and dialect of their request.
+//! Writes results, errors and streams, in the protocol version and dialect of their request.
 
 use std::time::Duration;
 
@@ -27,7 +27,8 @@ pub(super) struct ErrorResponse {
     pub(super) error: Error,
 }
 
-/// Two objects as one. Unlike a `Value`, it keeps the bytes of any raw JSON inside them.
+/// Two objects that serialize as one object. Unlike merging `Value`s, this keeps any raw JSON inside them byte for
+/// byte.
 #[derive(Serialize)]
 pub(super) struct Merged<A, B> {
     #[serde(flatten)]
@@ -40,13 +41,13 @@ pub(super) fn merged<A, B>(first: A, second: B) -> Merged<A, B> {
     Merged { first, second }
 }
 
-/// An object with one member.
+/// Returns a value that serializes as an object with one member.
 pub(super) fn member<T: Serialize>(name: &'static str, value: T) -> impl Serialize {
     std::collections::BTreeMap::from([(name, value)])
 }
 
 impl Reply {
-    /// For a request that could not be read.
+    /// Returns a reply with no id, for a request that could not be read.
     pub(super) fn anonymous() -> Self {
         Self {
             id: None,
@@ -73,7 +74,8 @@ impl Reply {
             | Error::MissingMeta(_)
             | Error::HeaderMismatch(_)
             | Error::UnsupportedVersion { .. } => StatusCode::BAD_REQUEST,
-            // To a client of the handshake era, 404 would mean that its session is gone.
+            // Only stateless clients get 404. To a client that used `initialize`, 404 would mean that its session is
+            // gone.
             Error::MethodNotFound if self.stateless => StatusCode::NOT_FOUND,
             Error::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::OK,
@@ -91,7 +93,8 @@ impl Reply {
         message
     }
 
-    /// The JSON-RPC response that carries a result. Handshake-era clients refuse members they do not know.
+    /// Returns the JSON-RPC response that carries a result. Only stateless protocol versions get `resultType`, because
+    /// clients that use `initialize` refuse members that they do not know.
     pub(super) fn message<T: Serialize>(&self, result: T) -> impl Serialize + use<T> {
         let kind = if self.stateless {
             json!({ "resultType": "complete" })
@@ -101,7 +104,7 @@ impl Reply {
         merged(self.envelope(), member("result", merged(kind, result)))
     }
 
-    /// A notification on this request's stream.
+    /// Returns the SSE frame of a notification on this request's stream.
     pub(super) fn notification(&self, method: &str, params: impl Serialize) -> Bytes {
         frame(&merged(
             json!({ "jsonrpc": "2.0", "method": method }),
@@ -109,7 +112,7 @@ impl Reply {
         ))
     }
 
-    /// The last frame of a stream that the server closes.
+    /// Returns the last frame of a stream that the server closes.
     pub(super) fn closing(&self) -> Bytes {
         frame(&self.message(self.tag()))
     }
@@ -160,7 +163,7 @@ pub(super) fn streamed(frames: impl Stream<Item = Bytes> + Send + 'static) -> Bo
     StreamBody::new(frames.map(|bytes| Ok(Frame::data(bytes)))).boxed_unsync()
 }
 
-/// The same body, cut off after this long.
+/// Returns the same body, cut off once `time` has passed.
 pub(super) fn ended_after(time: Duration, body: Body) -> Body {
     let frames = BodyStream::new(body).take_until(tokio::time::sleep(time));
     StreamBody::new(frames).boxed_unsync()

@@ -1,4 +1,4 @@
-//! Reading a JSON-RPC request, and holding it to the transport rules of its era.
+//! Parses a JSON-RPC request, and checks it against the transport rules of its protocol version.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -16,7 +16,7 @@ use crate::protocol::{ClientHints, DialectChoice, EXTENSION, Error, json};
 pub(super) const STATELESS_VERSIONS: &[&str] = &["2026-07-28"];
 /// The versions that begin with `initialize`, latest first.
 pub(super) const HANDSHAKE_VERSIONS: &[&str] = &["2025-11-25", "2025-06-18", "2025-03-26"];
-/// These are not offered, but an inner service may settle on one.
+/// Older versions that we do not offer, but that an inner service may agree on with a client.
 const OLDER_VERSIONS: &[&str] = &["2024-11-05", "2024-10-07"];
 const LAST_WITH_BATCHES: &str = "2025-03-26";
 
@@ -27,10 +27,11 @@ const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
 const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
 const CLIENT_KEY: &str = "io.modelcontextprotocol/clientInfo";
 
-/// Parsed JSON can take forty times its text. Requests that only pass through are not parsed, or held to this.
+/// The largest `params` that we parse, in bytes. Parsed JSON can take forty times the memory of its text. The limit
+/// does not apply to requests that only pass through, since their params are not parsed.
 const MAX_PARAMS: usize = 256 << 10;
 
-/// A message whose `params` are still text, so that one that is only passing through costs little.
+/// A JSON-RPC message whose `params` are still text, so that a message that only passes through costs little.
 #[derive(Debug, Deserialize)]
 pub(super) struct Message<'a> {
     jsonrpc: String,
@@ -75,7 +76,7 @@ impl<'a> Message<'a> {
     }
 }
 
-/// Tells a null from an absent member, with `#[serde(default)]`.
+/// Deserializes a member as `Some`, even if it is null. With `#[serde(default)]`, only an absent member is `None`.
 pub(super) fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     member: D,
 ) -> Result<Option<T>, D::Error> {
@@ -86,7 +87,7 @@ pub(super) fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
 #[derive(Debug)]
 pub(super) struct Call {
     pub(super) method: String,
-    /// An object.
+    /// Always a JSON object.
     pub(super) params: Value,
     pub(super) reply: Reply,
 }
@@ -150,7 +151,8 @@ impl Call {
             ("server/discover", _) => true,
             ("initialize", _) => false,
             (_, Some(version)) => !has_handshake(version),
-            // 2025-03-26 had no version header, but it had none of the newer marks either.
+            // Version 2025-03-26 had no version header. So a request without the header is stateless only if it shows
+            // another sign of the stateless versions.
             (_, None) => {
                 meta.get(CAPABILITIES_KEY).is_some() || headers.contains_key(METHOD_HEADER)
             }
@@ -189,20 +191,21 @@ pub(super) fn has_stateless_version(headers: &HeaderMap) -> bool {
     text(headers, VERSION_HEADER).is_some_and(|version| STATELESS_VERSIONS.contains(&version))
 }
 
-/// Those versions had no header, though later clients send one for them too.
+/// Whether the request's protocol version allows batches, as 2025-03-26 and earlier do. Those versions had no version
+/// header, so a missing header counts too. Newer clients send the header even for those versions.
 pub(super) fn allows_batches(headers: &HeaderMap) -> bool {
     text(headers, VERSION_HEADER)
         .is_none_or(|version| version == LAST_WITH_BATCHES || OLDER_VERSIONS.contains(&version))
 }
 
-/// The error names the member at fault.
+/// Deserializes params. The error names the member at fault.
 pub(super) fn parse<T: DeserializeOwned>(params: &Value) -> Result<T, Error> {
     serde_path_to_error::deserialize(params)
         .map_err(|error| Error::InvalidParams(format!("Invalid params: {error}")))
 }
 
-/// Holds a header to the value in the body that it mirrors, so that a proxy and the server cannot be
-/// told different things.
+/// Checks that a header matches the value in the body that it mirrors, so that a proxy and the server cannot be told
+/// different things. A missing header is an error only if it is `required` and the value is not null.
 pub(super) fn check_header(
     headers: &HeaderMap,
     name: &str,

@@ -1,7 +1,7 @@
 //! Ties an `Mcp-Session-Id` to the caller who opened the session.
 //!
-//! MCP SDKs serve a session to whoever names it. So a client is given the inner service's id encrypted, and bound to
-//! its principal and tenant. Any node can check that, and nothing is stored.
+//! MCP SDKs serve a session to anyone who knows its id. So the client gets the inner service's session id only in
+//! encrypted form, bound to the client's principal and tenant. Any node can check such an id, and nothing is stored.
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -21,12 +21,13 @@ pub(super) const HEADER: &str = "mcp-session-id";
 pub(super) struct Session<'a> {
     keys: &'a Keys,
     owner: String,
-    /// The request's id as the inner service knows it, and as the client does.
+    /// The request's session id in both forms: plain for the inner service, and sealed for the client.
     known: Option<(HeaderValue, HeaderValue)>,
 }
 
 impl<'a> Session<'a> {
-    /// Puts the inner service's id in the request. `None` if the request names a session that is not the caller's.
+    /// Replaces the sealed session id in the request's headers with the inner service's id. Returns `None` if the
+    /// request names a session that is not the caller's.
     pub(super) fn open(keys: &'a Keys, caller: &Caller, request: &mut HeaderMap) -> Option<Self> {
         let owner = json!(["session", caller.principal(), caller.tenant()]).to_string();
         let mut known = None;
@@ -41,7 +42,8 @@ impl<'a> Session<'a> {
         Some(Self { keys, owner, known })
     }
 
-    /// Puts the client's id in the response. It stays the same for as long as the inner service's does.
+    /// Replaces the inner service's session id in the response's headers with a sealed id. The client keeps the same
+    /// sealed id for as long as the inner service's id is unchanged.
     pub(super) fn seal(self, response: &mut HeaderMap) {
         let Some(id) = response.remove(HEADER) else {
             return;
@@ -57,7 +59,8 @@ impl<'a> Session<'a> {
     }
 }
 
-/// Another caller's session reads as one that has ended, and 404 makes a client open a new one.
+/// Returns the 404 for a session that is not the caller's. To the client the session looks expired, so it opens
+/// another.
 pub(super) fn not_found() -> Response<Body> {
     let error = Error::InvalidRequest("There is no such session; initialize again".into());
     let mut response = Reply::anonymous().error(&error);

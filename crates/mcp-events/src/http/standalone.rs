@@ -1,4 +1,4 @@
-//! The least that an MCP server must say, for the layer to wrap when there is no other.
+//! A minimal MCP server with no tools. The layer wraps it when there is no other inner service.
 
 use std::convert::Infallible;
 use std::pin::Pin;
@@ -17,7 +17,7 @@ use super::request::{
 };
 use crate::protocol::{DialectChoice, Error};
 
-/// How long a client may keep `server/discover` and `tools/list`. Only their scopes ever change.
+/// How long a client may cache the results of `server/discover` and `tools/list`. Only the scopes in them ever change.
 const CACHE_MS: u32 = 60_000;
 
 #[derive(Clone, Copy, Debug)]
@@ -90,7 +90,7 @@ pub(super) fn respond(
         .map_err(|error| reply.refuse(error))
 }
 
-/// A body that is no message has no id, so its refusal has none either.
+/// Parses a body as one JSON-RPC message. If that fails, the error response has no id, because none could be read.
 pub(super) fn read_message(body: &[u8]) -> Result<Message<'_>, Box<ErrorResponse>> {
     Message::parse(body).map_err(|error| Reply::anonymous().refuse(error))
 }

@@ -1,4 +1,5 @@
-//! The read tools, and their place beside the inner service's tools.
+//! The read tools, `recent_events` and `get_event`, which are listed beside the inner service's tools. If the inner
+//! service has a tool of the same name (a clash), the inner service's tool wins.
 
 use std::sync::Arc;
 
@@ -22,16 +23,17 @@ const DEFAULT_LIMIT: usize = 20;
 const MAX_LIMIT: usize = 100;
 /// The most pages of the inner service's tools that are read in search of a clash.
 const MAX_PAGES: usize = 100;
-/// How long that search may take before what was last known is used.
+/// How long the search for a clash may take. After that, the last known clashes are used.
 const SEARCH_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5);
 const METHOD_NOT_FOUND: i32 = -32601;
 
-/// Which of our names the inner service was last seen to use, for when it cannot be asked.
+/// The read tools' names that the inner service was last seen to use. This is the fallback when it cannot be asked.
 #[derive(Debug, Default)]
 pub(super) struct Clashes(Mutex<Vec<&'static str>>);
 
 impl Clashes {
-    /// The inner service is asked each time, since its tools can differ by caller and change at any moment.
+    /// Returns the read tools' names that the inner service also uses. The inner service is asked each time, since its
+    /// tools can differ by caller and change at any moment.
     async fn find(&self, inner: &Inner, call: &Call) -> Vec<&'static str> {
         let search = async {
             let (mut taken, mut params) = (Vec::new(), json!({}));
@@ -68,7 +70,7 @@ fn taken_in(page: &Value) -> Vec<&'static str> {
         .collect()
 }
 
-/// Our tools join the last page, so the inner service's cursors stay its own.
+/// Serves `tools/list`. The read tools are appended to the last page, so the inner service's cursors need no change.
 pub(super) async fn list(endpoint: Arc<Endpoint>, inner: Inner, call: Call) -> Response<Body> {
     let (response, reply) = (inner.clone().consult().await, call.reply.clone());
     let add_tools = move |mut answer: Value| async move {
@@ -128,7 +130,8 @@ pub(super) async fn call(
         true => get_event(engine, caller, &arguments, reply).await,
         false => recent_events(engine, caller, &arguments, reply).await,
     };
-    // A model can mend its call if it sees the error, and it sees only results.
+    // Return errors as tool results, except for an outage. A model can correct its call if it sees the error, and it
+    // sees only results.
     answer.or_else(|error| match error {
         Error::Unavailable(_) => Err(error),
         _ => Ok(failure(reply, &error.to_string())),
@@ -155,7 +158,8 @@ async fn recent_events(
     let unless_blank = |text: Option<String>| text.filter(|text| !text.is_empty());
     let wanted = Recent {
         name: unless_blank(given.name),
-        // Models often write `{}` for "no filter", which as a subscription's arguments could lack a required one.
+        // Treat `{}` as no filter, which is what models mean by it. Validated as a subscription's arguments, `{}` could
+        // be refused for lacking a required argument.
         arguments: given.arguments.filter(|arguments| *arguments != json!({})),
         since: time("since", unless_blank(given.since))?,
         until: time("until", unless_blank(given.until))?,

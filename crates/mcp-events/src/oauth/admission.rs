@@ -1,7 +1,9 @@
 //! Who may sign in, and in which tenant. No IO.
 //!
-//! A subscription outlives its token, so what its caller was admitted on goes into the credential's label: the
-//! issuer, and after spaces, marks. Each is a hash of the tenant's claim, a hash of an entry of `allow`, or `everyone`.
+//! A subscription outlives its token, so the grounds on which a caller was admitted are kept in the label of the
+//! caller's credential, to be checked again later. The label is `oauth:<issuer>`, followed by marks that are separated
+//! by spaces. A mark is `tenant=` with a hash of the tenant claim's name, or a hash of an `allow` entry that the token
+//! matched, or `everyone` if there is no `allow`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,12 +15,12 @@ use crate::catalog::items;
 use crate::crypto;
 use crate::protocol::tenant;
 
-/// It begins the credential of each caller that signed in with a token of an issuer.
+/// The prefix of the credential label of every caller who signed in with an OAuth token.
 pub(crate) const CREDENTIAL_PREFIX: &str = "oauth:";
 const TENANT: &str = "tenant=";
 const EVERYONE: &str = "everyone";
-/// For each claim that a user may have typed in, the claims by which issuers say whether they have checked it.
-/// `xms_edov` is Microsoft Entra's.
+/// Pairs of a claim that a user may have typed in, and a claim by which an issuer says whether it has verified the
+/// first. `xms_edov` is Microsoft Entra's.
 const VERIFIED_BY: [(&str, &str); 4] = [
     ("email", "email_verified"),
     ("email", "verified_email"),
@@ -27,7 +29,7 @@ const VERIFIED_BY: [(&str, &str); 4] = [
 ];
 
 pub(super) struct Admission {
-    /// The start of each label.
+    /// `oauth:<issuer>`, with which each credential label starts.
     issuer: String,
     principal_claim: String,
     tenant_claim: Option<String>,
@@ -61,7 +63,8 @@ impl Admission {
         });
     }
 
-    /// The caller of a valid token, without its scopes.
+    /// Returns the caller for a valid token's claims, without its scopes. Fails if the token has no usable principal,
+    /// or matches no entry of `allow`.
     pub(super) fn admit(&self, claims: &Value) -> Result<Caller, Denial> {
         let principal = self.principal(claims)?;
         let mut label = vec![self.issuer.clone()];
@@ -83,7 +86,7 @@ impl Admission {
         Ok(caller.with_credential(&label.join(" ")))
     }
 
-    /// Whether what the caller was admitted on still holds.
+    /// Whether the current settings still admit a caller who signed in earlier, judging by the credential's label.
     pub(super) fn still_admits(&self, caller: &Caller) -> bool {
         let rest = caller.credential().strip_prefix(&self.issuer);
         let Some(rest) = rest.filter(|rest| rest.is_empty() || rest.starts_with(' ')) else {
@@ -91,8 +94,8 @@ impl Admission {
         };
         let marks = || rest.split(' ');
         let is_allowed = |allow: &Allow| {
-            // A label with no such mark was stored when `allow` was optional. Its claims are not known, so its
-            // grant stands unless the principal alone decides.
+            // A label with neither an `allow` mark nor `everyone` says nothing about the token's claims. Such a caller
+            // stays admitted if `allow` uses any claim other than the principal, since that cannot be checked.
             let is_unmarked = marks().all(|mark| mark.is_empty() || mark.starts_with(TENANT));
             let needs_claims = allow.claims.iter().any(|it| *it != self.principal_claim);
             allow
@@ -105,7 +108,7 @@ impl Admission {
             && self.allow.as_ref().is_none_or(is_allowed)
     }
 
-    /// The issuer alone, unless there is more to go by.
+    /// Returns a text that changes when the admission settings do: the issuer, the tenant's mark and the `allow` marks.
     pub(super) fn fingerprint(&self) -> String {
         let allowed = self
             .allow
@@ -134,7 +137,7 @@ impl Admission {
 }
 
 impl Allow {
-    /// The marks of the entries that a token matches. A claim that is a list matches by any item.
+    /// Returns the marks of the `allow` entries that a token matches. A claim that is a list matches by any item.
     fn matched(&self, claims: &Value) -> Vec<String> {
         let mut marks = Vec::new();
         for claim in self.claims.iter().filter(|it| is_trusted(claims, it)) {
@@ -151,7 +154,8 @@ impl Allow {
     }
 }
 
-/// False if the token calls the claim unverified. Issuers write that as `false`, `"false"`, `0` or `"0"`.
+/// Whether a claim can be trusted, which it can unless the token says that the claim is unverified. Issuers write that
+/// as `false`, `"false"`, `0` or `"0"`.
 fn is_trusted(claims: &Value, claim: &str) -> bool {
     VERIFIED_BY
         .iter()
@@ -162,7 +166,8 @@ fn is_trusted(claims: &Value, claim: &str) -> bool {
         })
 }
 
-/// Only ASCII loses its case in an address, so that no look-alike letter turns into one of those.
+/// Returns the mark for a claim's value, which is a hash of both. An email address is lower-cased first, but only its
+/// ASCII letters, so that a look-alike Unicode letter cannot turn into an ASCII one.
 fn mark(claim: &str, value: &str) -> String {
     if claim == "email" {
         crypto::derived_id(&[claim, &value.to_ascii_lowercase()])

@@ -11,7 +11,7 @@ use crate::access::Outage;
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_DOCUMENT: usize = 1 << 20;
 
-/// It follows no redirect and uses no proxy.
+/// Builds the HTTP client for requests to the issuer. The client follows no redirect and uses no proxy.
 pub(super) fn client(needs_tls: bool) -> Result<reqwest::Client, String> {
     let mut builder = reqwest::Client::builder()
         .no_proxy()

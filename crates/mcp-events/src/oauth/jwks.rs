@@ -14,11 +14,11 @@ use super::fetch::fetch;
 use super::settings::{Settings, is_secure};
 use crate::access::Outage;
 
-/// After this, a key that the issuer has withdrawn stops working.
+/// How long fetched keys are used before they are fetched again. A key that the issuer withdraws stops working by then.
 const FRESH: Duration = Duration::from_secs(600);
-/// While the issuer is down, known keys go on working for this long.
+/// While the issuer is down, known keys go on working until this long after they were fetched.
 const USABLE: Duration = Duration::from_secs(24 * 3600);
-/// Anyone can send a token with an unknown key, so that fetches no more often than this.
+/// The least time between successful fetches. Anyone can ask for a fetch, by sending a token with an unknown key.
 const REFETCH: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -32,9 +32,9 @@ struct Shared {
     jwks_url: Option<Url>,
     /// The keys, and when they were fetched.
     known: Mutex<Option<(Vec<Key>, Instant)>>,
-    /// The last fetch failed, so a request with a usable key does not wait for the next.
+    /// Whether the last fetch failed. If so, a request that has a usable key does not wait for the next fetch.
     is_down: AtomicBool,
-    /// When the next fetch may be made, and how the last one went. Held during a fetch.
+    /// When the next fetch may be made, and the result of the last fetch. The lock is held during a fetch.
     last: tokio::sync::Mutex<(Instant, Result<(), Outage>)>,
 }
 
@@ -61,12 +61,13 @@ impl Jwks {
         self.0.is_down.load(Ordering::Relaxed)
     }
 
-    /// The keys that could have signed a token. It fails only if there are none and the issuer is down.
+    /// Returns the keys that could have signed a token with this header, fetching them if no fresh key matches. Fails
+    /// only if no key matches and the issuer is down.
     pub(super) async fn keys_for(&self, header: &Header) -> Result<Vec<DecodingKey>, Outage> {
         if let fresh @ [_, ..] = &self.0.matching(header, FRESH)[..] {
             return Ok(fresh.to_vec());
         }
-        // Its own task, so that a client cannot dodge the rate by hanging up.
+        // The fetch runs in its own task, so that a client cannot dodge the rate limit by hanging up.
         let refresh = tokio::spawn(self.0.clone().refresh());
         if let usable @ [_, ..] = &self.0.matching(header, USABLE)[..]
             && self.is_down()
@@ -105,7 +106,7 @@ impl Shared {
                 .await
                 .map(|keys| self.known.lock().replace((keys, Instant::now())));
             let wait = match &fetched {
-                // The first fetch does not count, so a key that is rotated just after it still works at once.
+                // No wait follows the very first fetch, so a key that is rotated just after it still works at once.
                 Ok(None) => Duration::ZERO,
                 Ok(Some(_)) => REFETCH,
                 Err(_) => RETRY,
@@ -125,7 +126,8 @@ impl Shared {
         let keys = set["keys"]
             .as_array()
             .ok_or_else(|| Outage::new("the issuer's JWKS has no keys"))?;
-        // A published symmetric key would let anyone sign. A key of an unknown kind spoils no other.
+        // Symmetric keys are dropped, because a published one would let anyone sign. A key that cannot be decoded is
+        // skipped, and the other keys still work.
         let keys = keys.iter().filter(|jwk| {
             jwk["kty"] != "oct" && jwk.get("use").is_none_or(|purpose| purpose == "sig")
         });
@@ -142,7 +144,7 @@ impl Shared {
             .collect())
     }
 
-    /// Tries RFC 8414 and OpenID Connect discovery, in the order that MCP gives for clients.
+    /// Finds the `jwks_uri` by RFC 8414 and OpenID Connect discovery, in the order that MCP gives for clients.
     async fn discover(&self) -> Result<Url, Outage> {
         let Self {
             issuer, issuer_url, ..

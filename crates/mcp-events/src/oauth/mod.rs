@@ -39,19 +39,20 @@ use crate::error::SettingsError;
 
 /// How far the issuer's clock may be from ours, in seconds.
 const LEEWAY: f64 = 5.0;
-/// Tokens that are not access tokens.
+/// The names that issuers give to kinds of token other than access tokens.
 const OTHER_KINDS: [&str; 5] = ["refresh_token", "refresh", "offline", "id_token", "id"];
 
-/// An [`Authenticator`] that takes one issuer's access tokens. Clones share it.
+/// An [`Authenticator`] that accepts one issuer's access tokens. Clones share their state.
 ///
-/// A subscription outlives its token by up to [`Settings::max_ttl`]. It ends sooner once the issuer is another,
-/// `tenant_claim` has changed, or `allow` no longer has what its caller signed in by. A stream closes when its token
-/// expires.
+/// A subscription outlives its token by up to [`Settings::max_ttl`]. The subscription ends sooner if the issuer or
+/// `tenant_claim` is changed, or if `allow` no longer has an entry that admitted its caller. A stream closes when its
+/// token expires.
 #[derive(Clone)]
 pub struct Issuer(Arc<Verifier>);
 
 impl Issuer {
-    /// `resource` is the endpoint's URL as clients know it. Nothing is fetched until the first token comes.
+    /// Checks the settings and creates the authenticator. `resource` is the endpoint's URL as clients know it. Nothing
+    /// is fetched until the first token comes.
     pub fn new(settings: Settings, resource: &str) -> Result<Self, SettingsError> {
         settings.check()?;
         let issuer_url = settings.issuer_url()?;
@@ -73,13 +74,14 @@ impl Issuer {
         })))
     }
 
-    /// Replaces [`Settings::allow`], and `None` admits everyone. The next [`reload`](crate::Events::reload) ends the
-    /// subscriptions of those who have been taken out.
+    /// Replaces [`Settings::allow`]. `None` admits everyone. The next [`reload`](crate::Events::reload) ends the
+    /// subscriptions of callers who are no longer admitted.
     pub fn set_allow(&self, allow: Option<&BTreeMap<String, Vec<String>>>) {
         self.0.admission.write().set_allow(allow);
     }
 
-    /// False if the latest request to the issuer failed. Keys that are known go on working for a day.
+    /// Whether the issuer is reachable: false if the latest fetch of its keys, or the latest introspection, failed.
+    /// During an outage, known keys go on working for a day.
     pub fn is_up(&self) -> bool {
         !self.0.jwks.is_down() && !self.0.is_introspection_down.load(Ordering::Relaxed)
     }
@@ -96,7 +98,8 @@ impl Authenticator for Issuer {
         self.0.caller(&self.0.claims(token).await?)
     }
 
-    /// A caller whose credential has no label, such as one that a middleware put in a request, is left alone.
+    /// Returns the caller if the current settings still admit it. A caller whose credential has no label, such as one
+    /// that a middleware put in a request, is always returned.
     fn recheck(&self, caller: &Caller) -> Option<Caller> {
         let holds = caller.credential().is_empty() || self.0.admission.read().still_admits(caller);
         holds.then(|| caller.clone())
@@ -148,7 +151,8 @@ impl Verifier {
         }
     }
 
-    /// Checks the signature alone. The claims are judged in one place for both kinds of token.
+    /// Verifies a JWT's signature and returns its claims. The claims are not checked here: [`caller`](Self::caller)
+    /// does that, for JWTs and introspected tokens alike.
     async fn verify(&self, token: &str, header: &Header) -> Result<Value, Denial> {
         let mut validation = Validation::new(header.alg);
         validation.required_spec_claims.clear();
@@ -162,7 +166,8 @@ impl Verifier {
             .ok_or_else(|| invalid("none of the issuer's keys signed it"))
     }
 
-    /// Never cached, so a token that is withdrawn at the issuer stops working at once.
+    /// Asks the introspection endpoint for a token's claims. The answer is never cached, so a token that is revoked at
+    /// the issuer stops working at once.
     async fn introspect(&self, token: &str, endpoint: &Introspection) -> Result<Value, Denial> {
         // RFC 6749, section 2.3.1: the credentials are form-encoded before they go into Basic.
         let [id, secret] = [&endpoint.client_id, &endpoint.client_secret]
@@ -180,8 +185,10 @@ impl Verifier {
         }
     }
 
-    /// RFC 7662 lets an answer leave out all but `active`. The issuer has just said that the token is its
-    /// own and in date, but not whom it is for.
+    /// Fills in the claims that an introspection answer left out, since RFC 7662 requires only `active`.
+    ///
+    /// An active token is the issuer's own and has not expired, so `iss` and `exp` get defaults. Being active does not
+    /// say which app the token is for, so `aud` gets a default only with `dangerously_accept_tokens_for_other_apps`.
     fn completed(&self, answer: Value, endpoint: &Introspection) -> Value {
         let mut claims = Map::new();
         claims.insert("iss".into(), self.settings.issuer.clone().into());
@@ -200,7 +207,7 @@ impl Verifier {
         let audiences = claims["aud"]
             .as_array()
             .map_or(std::slice::from_ref(&claims["aud"]), Vec::as_slice);
-        // Cognito and Keycloak each have their own words for a token's kind.
+        // Issuers name a token's kind in different claims: `token_use` is Cognito's, and `typ` is Keycloak's.
         let kinds = ["token_use", "token_type", "typ"]
             .map(|claim| claims[claim].as_str().unwrap_or_default());
         let is_other_kind = |kind: &&str| {
@@ -241,7 +248,7 @@ impl Verifier {
                 !kinds.iter().any(is_other_kind) && !has_id_token_claim,
                 "it is a refresh token or an ID token",
             ),
-            // Its holder must prove possession of a key, which this server cannot check.
+            // The holder of a token with `cnf` must prove possession of a key, which this server cannot check.
             (
                 claims["cnf"].is_null(),
                 "it is bound to a key, and so is no bearer token",
@@ -279,7 +286,9 @@ impl Verifier {
     }
 }
 
-/// A token that is accepted within the leeway lasts until that ends, or its client would reconnect with no pause.
+/// Returns when the caller expires, which is usually the token's `exp`. A token that was accepted within the leeway
+/// after `exp` lasts until the leeway ends. Otherwise its stream would close at once, and the client would reconnect in
+/// a tight loop.
 fn expiry(claims: &Value, now: f64) -> Option<SystemTime> {
     let expiry = claims["exp"].as_f64()?;
     let expiry = if now < expiry {

@@ -13,42 +13,47 @@ use crate::protocol::is_loopback;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Settings {
-    /// Exactly as in the tokens' `iss`. Like the other URLs it is HTTPS, unless it is on loopback.
+    /// The issuer's URL, exactly as in the tokens' `iss`. Like the other URLs it must be HTTPS, unless it is on
+    /// loopback.
     pub issuer: String,
-    /// What `aud` must hold, if that is not the endpoint's URL.
+    /// The value that a token's `aud` must contain. The default is the endpoint's URL.
     pub audience: Option<String>,
-    /// The signing keys, if they are not at the `jwks_uri` of the issuer's metadata.
+    /// Where to fetch the signing keys. The default is the `jwks_uri` in the issuer's metadata.
     pub jwks_url: Option<Url>,
     /// Where opaque tokens are checked. Without a `jwks_url`, JWTs are checked there too.
     pub introspection: Option<Introspection>,
     /// Scopes that every token needs.
     pub required_scopes: Vec<String>,
-    /// The claim that names the principal. `sub`.
+    /// The claim that names the principal. The default is `sub`.
     pub principal_claim: String,
-    /// The claim that names the caller's tenant. A token without it, or with a list in it, has no tenant.
+    /// The claim that names the caller's tenant. If a token lacks the claim, or the claim is a list, the caller has no
+    /// tenant.
     pub tenant_claim: Option<String>,
-    /// By claim, the values that may sign in. One match is enough. Either this or `allow_everyone` is required.
+    /// Who may sign in: for each claim, the values that are admitted. One match is enough. Either this or
+    /// `allow_everyone` is required.
     pub allow: Option<BTreeMap<String, Vec<String>>>,
-    /// In place of `allow`: anyone who has a token of the issuer may sign in. Off.
+    /// Admits anyone who has a valid token from the issuer, in place of `allow`. Off by default.
     pub allow_everyone: bool,
-    /// The longest lifetime that a caller is granted, after which it must show a valid token again. 24 hours.
+    /// The longest lifetime that a subscription is granted. To refresh it, the caller must show a valid token again.
+    /// The default is 24 hours.
     pub max_ttl: Duration,
 }
 
-/// An endpoint of RFC 7662, and the client that may ask it.
+/// A token introspection endpoint (RFC 7662), and the client credentials with which to call it.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Introspection {
     /// The endpoint.
     pub url: Url,
-    /// Accepts an answer with no `aud`. Any app of the same issuer can then act as its users here. Off.
+    /// Accepts an introspection answer with no `aud`. Any other app of the same issuer can then use its users' tokens
+    /// to act as those users here. Off by default.
     pub dangerously_accept_tokens_for_other_apps: bool,
     pub(super) client_id: String,
     pub(super) client_secret: String,
 }
 
 impl Settings {
-    /// For the issuer with this URL.
+    /// Returns the default settings for the issuer with this URL. Set `allow` or `allow_everyone` before using them.
     pub fn new(issuer: impl Into<String>) -> Self {
         Self {
             issuer: issuer.into(),
@@ -64,7 +69,7 @@ impl Settings {
         }
     }
 
-    /// Finds a setting that could not work, without asking the issuer.
+    /// Validates the settings, without contacting the issuer.
     pub fn check(&self) -> Result<(), SettingsError> {
         self.issuer_url()?;
         let introspection_url = self.introspection.as_ref().map(|it| &it.url);
@@ -108,7 +113,7 @@ impl Settings {
 }
 
 impl Introspection {
-    /// It is asked with HTTP Basic.
+    /// Describes an endpoint that is called with these credentials, by HTTP Basic authentication.
     pub fn new(url: Url, client_id: impl Into<String>, client_secret: impl Into<String>) -> Self {
         Self {
             url,

@@ -12,12 +12,13 @@ use parking_lot::Mutex;
 use url::Host;
 
 const MAX_LENGTH: usize = 2048;
-/// Most callbacks are on a few hosts. One on any other only has an origin of its own.
+/// How many recently parsed origins are cached, so that callbacks on one host share an allocation. Most callbacks are
+/// on a few hosts. A cache miss only costs another copy of the origin.
 const SHARED_ORIGINS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
 /// An absolute HTTP or HTTPS URL with no credentials or fragment.
 ///
-/// It has no `Display`, because its path can be a capability. Logs name the origin.
+/// The type has no `Display`, because the URL's path can be a secret. Logs show only the origin.
 #[derive(Clone, Debug)]
 pub(crate) struct CallbackUrl {
     pub(crate) origin: Arc<Origin>,
@@ -26,7 +27,8 @@ pub(crate) struct CallbackUrl {
 }
 
 impl CallbackUrl {
-    /// The part of a stored URL that is no secret.
+    /// Returns the origin of a stored URL, which is the part that is safe to show. It is empty if the URL does not
+    /// parse.
     pub(crate) fn origin_of(url: &str) -> String {
         let url = url.parse::<Self>();
         url.map(|url| url.origin.to_string()).unwrap_or_default()
@@ -84,7 +86,7 @@ pub(crate) struct Origin {
 }
 
 impl Origin {
-    /// The one that other callbacks have, if it was read lately.
+    /// Parses an origin. If the same text was parsed recently, returns the cached `Arc`, which other callbacks share.
     fn shared(text: String) -> Option<Arc<Self>> {
         static RECENT: LazyLock<Mutex<LruCache<String, Arc<Origin>>>> =
             LazyLock::new(|| Mutex::new(LruCache::new(SHARED_ORIGINS)));
@@ -97,7 +99,7 @@ impl Origin {
     }
 
     fn read(text: &str) -> Option<Self> {
-        // `Url` reads hosts such as `0x7f.1` as the addresses that a resolver would make of them.
+        // `Url` turns hosts such as `0x7f.1` into the IP addresses that a resolver would make of them.
         let url = url::Url::parse(text).ok()?;
         Some(Self {
             https: url.scheme() == "https",

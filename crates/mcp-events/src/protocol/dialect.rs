@@ -56,8 +56,10 @@ impl Dialect {
         self == Self::Sep3415
     }
 
-    /// Whether a client can be told that a payload has changed its shape, and subscribe again. One that cannot
-    /// would just go quiet, which serves its user worse than a payload of the new shape.
+    /// Whether a breaking change to the payload schema always ends a subscription in this dialect.
+    ///
+    /// That is so only if the client can be told, and so can subscribe again. For any other client the events would
+    /// just stop, which serves its user worse than a payload of the new shape.
     pub(crate) fn ends_on_a_new_payload(self) -> bool {
         self.knows_envelopes()
     }
@@ -88,7 +90,8 @@ pub(crate) struct ClientHints<'a> {
 }
 
 impl ClientHints<'_> {
-    /// ChatGPT is offered webhooks alone, since it knows no other mode.
+    /// Whether a delivery mode is offered to this client. ChatGPT is offered only webhooks, since it knows no other
+    /// mode.
     pub(crate) fn is_offered(&self, mode: Mode) -> bool {
         mode == Mode::Webhook || !self.is_chatgpt()
     }
@@ -105,11 +108,11 @@ impl ClientHints<'_> {
     }
 }
 
-/// The operator's part in choosing a request's dialect.
+/// The operator's settings for choosing a request's dialect.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct DialectChoice {
     pub(crate) forced: Option<Dialect>,
-    /// Prefixes of client names. The longest that matches wins, even over `forced`.
+    /// Dialects by the prefix of a client's name or User-Agent. The longest matching prefix wins, even over `forced`.
     pub(crate) by_client: Vec<(String, Dialect)>,
 }
 
@@ -125,7 +128,7 @@ impl DialectChoice {
         self.named(client).or(self.forced).unwrap_or(detected)
     }
 
-    /// Whether `Mcp-Name` and `Mcp-Param-*` must be present. A wrong one is always refused.
+    /// Whether `Mcp-Name` and `Mcp-Param-*` must be present. A header with a wrong value is refused either way.
     pub(crate) fn requires_routing_headers(&self, client: &ClientHints<'_>) -> bool {
         self.forced == Some(Dialect::Sep3415) && self.named(client).is_none()
     }

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::Dialect;
 
-/// The text of each variant goes to the client, so it holds nothing that only the operator may know.
+/// An error for a client. The client sees each variant's text, so the text must hold nothing that only the operator may
+/// know.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub(crate) enum Error {
     // The request is at fault.
@@ -36,7 +37,7 @@ pub(crate) enum Error {
     #[error("The event type does not offer that delivery mode")]
     UnsupportedMode(String),
 
-    // The caller's standing is.
+    // The caller lacks permission, or has reached a limit.
     #[error("Forbidden: {0}")]
     Forbidden(&'static str),
     #[error("The limit on {limit} is reached")]
@@ -46,11 +47,11 @@ pub(crate) enum Error {
         retry_after: Option<Duration>,
     },
 
-    // The callback is.
+    // The callback is at fault.
     #[error("The callback {}", .0.describe())]
     Callback(Reason),
 
-    // The server is.
+    // The cause is on the server's side.
     #[error("The event type's {0} has changed; list the event types and subscribe again")]
     SchemaChanged(&'static str),
     #[error("{0} is unavailable; try again shortly")]
@@ -60,7 +61,7 @@ pub(crate) enum Error {
 impl Error {
     pub(crate) const REVOKED: Self = Self::Forbidden("access was revoked");
 
-    /// The JSON-RPC error object.
+    /// Returns the JSON-RPC error object, with the dialect's code.
     pub(crate) fn to_json(&self, dialect: Dialect) -> Value {
         let mut error = json!({ "code": dialect.code(self), "message": self.to_string() });
         error["data"] = match self {
@@ -103,7 +104,8 @@ pub(crate) enum Missing {
     Subscription,
 }
 
-/// All that a subscriber learns of a callback's failure. More would make the server a probe for strangers.
+/// The category of a callback's failure, which is all that the subscriber is told. More detail would let strangers use
+/// this server to probe other hosts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Reason {
@@ -118,7 +120,8 @@ pub(crate) enum Reason {
 }
 
 impl Reason {
-    /// The protocol has no category for a redirect, which like a 4xx means that the URL is wrong.
+    /// Returns the category of a failing status. The protocol has none for a redirect, so a redirect counts as a 4xx:
+    /// both mean that the URL is wrong.
     pub(crate) fn of_status(status: http::StatusCode) -> Self {
         if status.as_u16() >= 500 {
             Self::Http5xx

@@ -31,7 +31,7 @@ impl Position {
         Self(self.0.saturating_add_unsigned(events as u64))
     }
 
-    /// How many events lie after `earlier`, up to and including this one.
+    /// Returns how many positions lie after `earlier`, up to and including `self`. Zero if `earlier` is not earlier.
     pub(crate) fn since(self, earlier: Self) -> usize {
         usize::try_from(self.0 - earlier.0).unwrap_or(0)
     }
@@ -45,16 +45,17 @@ pub(crate) struct Event {
     /// [`Position::START`] until the event is stored.
     pub(crate) position: Position,
     pub(crate) id: String,
-    /// Empty once the event has been erased. All that is left of it then is its position and time of receipt.
+    /// The event type's name. It is empty once the event has been erased, which leaves only the event's position and
+    /// time of receipt.
     pub(crate) name: String,
-    /// If its type had tenants when it was published.
+    /// The event's tenant. `None` unless the event's type had tenants when the event was published.
     pub(crate) tenant: Option<Tenant>,
     pub(crate) timestamp: String,
     /// The publisher's own bytes: a JSON object.
     pub(crate) data: String,
     pub(crate) audience: Option<Vec<String>>,
-    /// It falls from one position to the next only where the store has noted that the clock was set back.
-    /// So the log can be searched by it.
+    /// When the event was received. This time does not decrease along the log, except at positions where the store has
+    /// recorded that the clock was set back. So the log can be searched by time.
     pub(crate) received_at: WallTime,
 }
 
@@ -63,7 +64,7 @@ impl Event {
         self.name.is_empty()
     }
 
-    /// The body of a webhook.
+    /// Returns the JSON body of this event's webhook.
     ///
     /// Ids, names, timestamps and cursors are limited to characters that need no escaping in JSON,
     /// which lets the hot path skip a serializer and a second pass over `data`.
@@ -84,7 +85,7 @@ impl Event {
         parts.concat()
     }
 
-    /// The event as a member of a result or a notification.
+    /// Returns the event in the form that it has inside a result or a notification.
     pub(crate) fn occurrence(&self) -> impl Serialize {
         #[derive(Serialize)]
         #[serde(rename_all = "camelCase")]
@@ -103,7 +104,7 @@ impl Event {
         }
     }
 
-    /// The bytes that it holds beyond a small fixed part.
+    /// Returns the size in bytes of the event's data and audience. The other fields are small, and are not counted.
     pub(crate) fn size(&self) -> usize {
         self.data.len()
             + self
@@ -114,13 +115,14 @@ impl Event {
                 .sum::<usize>()
     }
 
-    /// `data` for filters to read. It parsed at publish, so it parses now.
+    /// Parses `data` for filters to read. This does not fail, because the same text was parsed at publish.
     pub(crate) fn payload(&self) -> Value {
         serde_json::from_str(&self.data).unwrap_or_default()
     }
 }
 
-/// An id goes into a header, so one that is unsafe there is replaced by a stable one that is not.
+/// Returns an event id that is safe in an HTTP header. A safe id is returned unchanged. Any other id is replaced by
+/// `evt_` and its hash, so the same id always gets the same replacement.
 pub(crate) fn safe_event_id(id: String) -> String {
     let is_safe = id.len() <= 128
         && id

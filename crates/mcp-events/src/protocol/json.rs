@@ -1,4 +1,4 @@
-//! Equality of JSON values, whatever their spelling.
+//! Canonical JSON, and comparison of JSON values however they are written: `1.0` equals `1`, and key order is ignored.
 //!
 //! RFC 8785 is not used because it turns every number into a double, which would merge the
 //! subscriptions to two neighbouring 64-bit ids.
@@ -14,9 +14,9 @@ use serde_json::{Number, Value};
 /// Above this, a double no longer tells neighbouring integers apart.
 const EXACT: f64 = (1u64 << 53) as f64;
 
-/// The one text of a value: keys sorted, whole numbers without a fraction, no spaces.
+/// Returns the canonical text of a value: keys sorted, whole numbers without a fraction, no spaces.
 ///
-/// Subscription ids are made from it, so it must never change.
+/// Subscription ids are derived from this text, so the format must never change.
 pub(crate) fn canonical(value: &Value) -> String {
     normalized(value).to_string()
 }
@@ -25,10 +25,11 @@ pub(crate) fn same(a: &Value, b: &Value) -> bool {
     a == b || (!a.is_string() && normalized(a) == normalized(b))
 }
 
-/// The exact order of two numbers, also where a double could not tell them apart.
+/// Compares two numbers exactly, even where a double could not tell them apart.
 pub(crate) fn compare(a: &Number, b: &Number) -> Ordering {
     let double = |number: &Number| number.as_f64().unwrap_or_default();
-    // Rounding keeps the order. Where it makes two numbers equal, they are the same double or both whole.
+    // Rounding to a double never reverses an order. If two numbers round to the same double, then either they are equal
+    // or both are whole, so comparing them as integers settles it.
     let whole = |number: &Number| number.as_i128().unwrap_or(double(number) as i128);
     match double(a).partial_cmp(&double(b)) {
         Some(Ordering::Equal) | None => whole(a).cmp(&whole(b)),
@@ -36,7 +37,7 @@ pub(crate) fn compare(a: &Number, b: &Number) -> Ordering {
     }
 }
 
-/// Whether every number in the value came through parsing with its identity intact.
+/// Whether no number in the value can have been rounded to a neighbouring integer. False for a double of 2^53 or more.
 pub(crate) fn is_exact(value: &Value) -> bool {
     match value {
         Value::Number(number) => {
@@ -56,7 +57,7 @@ pub(crate) fn depth(value: &Value) -> usize {
     }
 }
 
-/// [`Value::pointer`], which allocates for each segment, with a short cut for the usual top-level field.
+/// Like [`Value::pointer`], but faster for the usual top-level field. `Value::pointer` allocates for each segment.
 pub(crate) fn at<'a>(value: &'a Value, pointer: &str) -> Option<&'a Value> {
     match (value, pointer.strip_prefix('/')) {
         (Value::Object(members), Some(key))
@@ -68,20 +69,20 @@ pub(crate) fn at<'a>(value: &'a Value, pointer: &str) -> Option<&'a Value> {
     }
 }
 
-/// Reads JSON text that this server wrote.
+/// Parses JSON text that this server wrote. Invalid text gives null.
 pub(crate) fn parse(text: &str) -> Value {
     serde_json::from_str(text).unwrap_or_default()
 }
 
-/// One member of an object's text. The others are only skipped, so they may hold what a [`Value`] cannot: half
-/// a surrogate pair, a number out of range, or very deep nesting.
+/// Parses one member out of an object's JSON text. The other members are only skipped, so they may hold what a
+/// [`Value`] cannot: half a surrogate pair, a number out of range, or very deep nesting.
 pub(crate) fn member(object: &str, name: &str) -> Option<Value> {
     let members: HashMap<MemberName, &RawValue> = serde_json::from_str(object).ok()?;
     let member = members.get(&MemberName(name.into()))?;
     serde_json::from_str(member.get()).ok()
 }
 
-/// It is read as bytes, because a name too can have half a surrogate pair.
+/// The name of an object's member. It is read as bytes, because a name can also contain half a surrogate pair.
 #[derive(PartialEq, Eq, Hash)]
 struct MemberName(Vec<u8>);
 
@@ -105,7 +106,7 @@ impl Visitor<'_> for MemberNameVisitor {
     }
 }
 
-/// The name that serde gives a variant with no fields.
+/// Returns the name that serde gives an enum variant with no fields.
 pub(crate) fn word(variant: impl serde::Serialize) -> String {
     serde_json::json!(variant)
         .as_str()

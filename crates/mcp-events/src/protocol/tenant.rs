@@ -9,10 +9,10 @@ use serde_json::Value;
 
 use super::json;
 
-/// In bytes. It is part of a key in the store.
+/// The longest tenant name, in bytes. There is a limit because the name is part of a key in the store.
 const MAX_LENGTH: usize = 256;
 
-/// What [`named_by`] takes, as the rest of a sentence.
+/// Describes the values that [`named_by`] accepts, for error messages of the form "must be ...".
 pub(crate) const FORM: &str =
     "a whole number, or a text of 1 to 256 bytes with no control character";
 
@@ -21,7 +21,7 @@ pub(crate) const FORM: &str =
 pub(crate) struct Tenant(Arc<str>);
 
 impl Tenant {
-    /// `None` unless the name has the [`FORM`] of a tenant's.
+    /// Returns the tenant of this name, or `None` unless the name is 1 to 256 bytes with no control character.
     pub(crate) fn new(name: &str) -> Option<Self> {
         is_name(name).then(|| Self(name.into()))
     }
@@ -41,7 +41,8 @@ impl From<Tenant> for String {
     }
 }
 
-/// `7` and `"7"` name one tenant. Anything else than [`FORM`] names none, and so does a list.
+/// Returns the tenant name that a JSON value stands for. `7` and `"7"` name the same tenant. A value that does not fit
+/// [`FORM`], such as a list, gives `None`.
 pub(crate) fn named_by(value: &Value) -> Option<Cow<'_, str>> {
     match value {
         Value::String(text) => is_name(text).then_some(Cow::Borrowed(text)),

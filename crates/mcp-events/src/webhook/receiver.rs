@@ -14,7 +14,7 @@ use super::{ID, MAX_BODY, SIGNATURE, SUBSCRIPTION, Secret, TIMESTAMP};
 
 /// How far a timestamp may be from the receiver's clock, either way, in seconds.
 const TOLERANCE: u64 = 300;
-/// At about 100 bytes an id, this keeps the memory of duplicates near 10 MiB.
+/// How many `webhook-id`s are remembered to recognise duplicates. At about 100 bytes an id, they take about 10 MiB.
 const REMEMBERED_IDS: NonZeroUsize = NonZeroUsize::new(100_000).unwrap();
 
 /// A strict receiver for one secret, to put behind any HTTP server.
@@ -56,7 +56,7 @@ struct Ids {
 }
 
 impl Receiver {
-    /// A receiver that remembers the latest 100,000 `webhook-id`s, in memory.
+    /// Creates a receiver that remembers the latest 100,000 `webhook-id`s, in memory.
     pub fn new(secret: Secret) -> Self {
         let ids = Ids {
             handled: LruCache::sparse(REMEMBERED_IDS),
@@ -68,7 +68,8 @@ impl Receiver {
         }
     }
 
-    /// Judges one request. `body` must be the bytes as they arrived.
+    /// Checks one request's size, headers, timestamp and signature, and whether it is a duplicate. `body` must be the
+    /// bytes as they arrived. Call [`Handling::finish`] once the message has been handled.
     pub fn begin(
         &self,
         headers: &HeaderMap,
@@ -107,7 +108,7 @@ impl Receiver {
                 claim: None,
             });
         }
-        // The subscription header is not signed, so a replay could vary it. It stays out of the key.
+        // Duplicates are found by `webhook-id` alone. The subscription header is not signed, so a replay could vary it.
         let mut ids = self.ids.lock();
         if ids.handled.get(id).is_some() {
             return Ok(Handling {
@@ -128,8 +129,8 @@ impl Receiver {
         })
     }
 
-    /// [`begin`](Self::begin) and [`finish`](Handling::finish) at once, for a handler that cannot fail.
-    /// If yours can, this loses the event: its retry is a duplicate.
+    /// Calls [`begin`](Self::begin) and [`finish`](Handling::finish) at once, for a handler that cannot fail. If your
+    /// handler fails after this call, the event is lost, because the sender's retry counts as a duplicate.
     pub fn receive(
         &self,
         headers: &HeaderMap,
@@ -149,12 +150,12 @@ pub struct Handling<'a> {
 }
 
 impl Handling<'_> {
-    /// What came.
+    /// Returns what the request contained.
     pub fn received(&self) -> &Received {
         &self.received
     }
 
-    /// Says that it has been handled. The same `webhook-id` is a duplicate from now on.
+    /// Marks the message as handled, and returns it. The same `webhook-id` is a duplicate from now on.
     pub fn finish(self) -> Received {
         if let Some(claim) = &self.claim {
             claim.ids.lock().handled.put(claim.id.clone(), ());
@@ -211,7 +212,7 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    /// The status to answer with.
+    /// Returns the HTTP status to answer with.
     pub fn status(&self) -> StatusCode {
         match self {
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,

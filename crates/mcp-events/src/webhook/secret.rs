@@ -23,17 +23,17 @@ use crate::crypto;
 pub struct Secret(Box<[u8]>);
 
 impl Secret {
-    /// A fresh secret of 32 random bytes.
+    /// Generates a secret of 32 random bytes.
     pub fn generate() -> Self {
         Self(crypto::random::<32>().into())
     }
 
-    /// The `whsec_` text. `Debug` never shows it.
+    /// Returns the secret as `whsec_` text. `Debug` never shows this text.
     pub fn expose(&self) -> String {
         format!("whsec_{}", STANDARD.encode(&self.0))
     }
 
-    /// One `v1,` entry for the `webhook-signature` header. `timestamp` is in Unix seconds.
+    /// Signs a message, and returns one `v1,` entry for the `webhook-signature` header. `timestamp` is in Unix seconds.
     pub fn sign(&self, id: &str, timestamp: i64, body: &[u8]) -> String {
         let mut context = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, &self.0));
         for part in [id, ".", itoa::Buffer::new().format(timestamp), "."] {
@@ -91,7 +91,7 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// Why a text is not a [`Secret`]. It never quotes the text.
+/// Why a text is not a [`Secret`]. The error never quotes the text.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum SecretError {

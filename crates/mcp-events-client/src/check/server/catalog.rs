@@ -1,4 +1,4 @@
-//! What the server says of itself: its capability and its event types.
+//! Checks of what the server declares: its events capability and its event types.
 
 use serde_json::Value;
 

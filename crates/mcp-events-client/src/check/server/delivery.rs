@@ -1,4 +1,4 @@
-//! What reaches a callback that behaves: the matching event, signed and well formed, and nothing else.
+//! Checks of what reaches a well-behaved callback: the matching event, signed and well formed, and nothing else.
 
 use std::time::Duration;
 
@@ -75,7 +75,7 @@ pub(super) const CHECKS: &[Check] = &[
     },
 ];
 
-/// Waits for the second event to reach the callback that behaves, which shows that it was sent out.
+/// Waits for the second event to reach the `Plain` callback, which shows that the server has sent that event out.
 pub(super) async fn second_event_is_out(run: &Seat<'_>) -> Verdict<()> {
     run.cue(Cue::Second).await?;
     run.passed("delivery").await?;
@@ -191,7 +191,9 @@ async fn replay_and_tampering(run: &Seat<'_>) -> Verdict {
 async fn filter(run: &Seat<'_>) -> Verdict {
     run.subscribe(Role::Plain).await?;
     run.cue(Cue::Unmatched).await?;
-    // Before any matching event is emitted, one arrival is too many. Later, a slow sender's shows in the count.
+    // Finds a delivery beyond the number of matching events emitted so far. Until a matching event is emitted, any
+    // delivery is one too many. A slow server may send the unmatched event later, so the count is checked again after
+    // the first matching event.
     let surplus = |inbox: &Inbox| {
         inbox
             .events(Role::Plain)

@@ -1,4 +1,4 @@
-//! The kit's own receiver: one callback for each way of misbehaving, and a record of all that they get.
+//! The test kit's own webhook receiver. It serves one callback for each [`Role`], and records the requests they get.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -22,12 +22,15 @@ use crate::check::{
     Evidence, ID, SIGNATURE, SUBSCRIPTION, Signed, TIMESTAMP, Verdict, describe, nonce,
 };
 
-/// A healthy run makes about thirty. The cap bounds the memory that a runaway server can take.
+/// The most requests to record. A healthy run makes about thirty, and the cap keeps a runaway server from filling our
+/// memory.
 const MAX_ATTEMPTS: usize = 1000;
-/// Long enough to refresh meanwhile, and shorter than any server's patience.
+/// How long the `Held` callback delays its reply: long enough for a check to refresh the subscription meanwhile, and
+/// shorter than a server's delivery timeout.
 const HOLD: Duration = Duration::from_secs(2);
 
-/// The callbacks. Checks share them, since each costs a challenge and servers allow as few as ten a minute.
+/// The test kit's callbacks, named for how each behaves or is used. Checks share the callbacks, because each new
+/// callback costs a challenge, and servers allow as few as ten challenges a minute.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
     /// Accepts everything.
@@ -40,8 +43,8 @@ pub(super) enum Role {
     Gone,
     /// Answers its first event with 413.
     TooLarge,
-    /// Takes the probing requests, since nothing that a server wrongly accepts there can mislead a check:
-    /// it only redirects events to `Elsewhere`.
+    /// Redirects every event to `Elsewhere`. Checks use this callback for their invalid and experimental subscribes,
+    /// because a subscription that the server wrongly accepts here cannot mislead another check.
     Probe,
     /// Is never subscribed.
     Elsewhere,
@@ -64,7 +67,7 @@ pub(super) const ROLES: [Role; 11] = {
 
 pub(super) struct Inbox {
     base: Url,
-    /// Makes the URLs new, so that no server remembers having verified them.
+    /// A random part of each callback URL, so that no server remembers having verified the URL in an earlier run.
     nonce: String,
     attempts: watch::Sender<Vec<Arc<Attempt>>>,
 }
@@ -115,7 +118,7 @@ impl Inbox {
             .collect()
     }
 
-    /// The first attempt of each event.
+    /// Returns the first attempt of each event that has reached this callback, in order of arrival.
     pub(super) fn events(&self, role: Role) -> Vec<Arc<Attempt>> {
         let mut events: Vec<Arc<Attempt>> = Vec::new();
         for attempt in self
@@ -130,14 +133,14 @@ impl Inbox {
         events
     }
 
-    /// A later attempt of the same event.
+    /// Returns a later attempt of the same event at the same callback, if one has arrived.
     pub(super) fn repeat(&self, first: &Attempt) -> Option<Arc<Attempt>> {
         self.attempts(first.role)
             .into_iter()
             .find(|attempt| attempt.at > first.at && first.is_repeated_by(attempt))
     }
 
-    /// Asks `find` after each request, until it has an answer or the time is up.
+    /// Calls `find` now and after each incoming request, until it returns a value. Returns `None` after `limit`.
     pub(super) async fn wait<T>(
         &self,
         limit: Duration,
@@ -216,7 +219,7 @@ impl Inbox {
                 StatusCode::SERVICE_UNAVAILABLE
             }
             Role::Probe => {
-                // Some HTTP clients follow only one of the two after a POST.
+                // Both 307 and 302 are tried, because some HTTP clients follow only one of them after a POST.
                 let status = if is_first_event {
                     StatusCode::TEMPORARY_REDIRECT
                 } else {
@@ -236,7 +239,8 @@ impl Attempt {
         self.json["type"] == "verification"
     }
 
-    /// Whatever is not a known envelope was meant as an event, and is judged as one.
+    /// Whether the request counts as an event. Any body that is neither oversized nor a known control envelope does, so
+    /// that a malformed event is still graded.
     fn is_event(&self) -> bool {
         !self.is_oversized
             && !matches!(
@@ -254,7 +258,7 @@ impl Attempt {
         }
     }
 
-    /// Empty if it is missing.
+    /// Returns a header's value, or an empty string if the header is missing.
     pub(super) fn header(&self, name: &str) -> &str {
         self.headers
             .get(name)
@@ -262,7 +266,7 @@ impl Attempt {
             .unwrap_or_default()
     }
 
-    /// Holds it to what both texts ask of every request to a callback.
+    /// Checks the method, headers and signature, which both dialects require of every request to a callback.
     pub(super) fn authenticate(&self, secret: &Secret, subscription: &Value) -> Verdict<()> {
         self.require(self.method == Method::POST, "the method is not POST")?;
         self.require(
@@ -283,7 +287,7 @@ impl Attempt {
         self.verify(secret).map_err(|cause| self.fault(cause))
     }
 
-    /// The error is the likely cause.
+    /// Verifies the request's signature and timestamp. The error describes the likely cause of a failure.
     pub(super) fn verify(&self, secret: &Secret) -> Result<(), String> {
         let timestamp = self
             .header(TIMESTAMP)

@@ -128,7 +128,8 @@ async fn retry(run: &Seat<'_>) -> Verdict {
             return Err(extra.fault("the retry has a new eventId"));
         }
         let problem = format!("no retry came within {patience:?} of a 503");
-        // Neither text says how soon, so silence is a fault only once the user has said how long to wait.
+        // Neither SEP-3415 nor OpenAI's guide says how soon a retry must come. So a missing retry fails the check only
+        // if the user has chosen how long to wait, with `--wait` or `--slow`.
         let is_overdue = run.plan.slow || run.plan.wait.is_some();
         return Err(if is_overdue {
             first.fault(problem)
@@ -160,7 +161,10 @@ async fn retry(run: &Seat<'_>) -> Verdict {
     ))
 }
 
-/// Silence proves something only when it outlasts a retry, so the retry of the 503 is the control.
+/// Checks that a delivery that was answered with `status` is not retried.
+///
+/// The absence of a retry proves something only if we wait longer than the server takes to retry. So the `retry` check
+/// is the control, and this check waits at least twice as long as that retry took.
 async fn no_retry(run: &Seat<'_>, role: Role, status: u16) -> Verdict {
     let first = first_attempt(run, role).await?;
     let control = run.passed("retry").await;
@@ -282,7 +286,7 @@ async fn expiry(run: &Seat<'_>) -> Verdict {
     run.event(Role::Expiring, 0)
         .await
         .ok_or_else(|| granted.fault("no event came before refreshBefore"))?;
-    // A time that is written in whole seconds can be early by one.
+    // The extra second allows for a `refreshBefore` that was rounded down to whole seconds.
     sleep(left() + run.settle + Duration::from_secs(1)).await;
     let [control, before] = [Role::Plain, Role::Expiring].map(|role| run.inbox.events(role).len());
     run.succeed(SUBSCRIBE, run.subscription(Role::Plain))
@@ -311,7 +315,8 @@ async fn stays_at(run: &Run, role: Role, count: usize, problem: &str) -> Verdict
     surplus.map_or(Ok(()), |event| Err(event.fault(problem)))
 }
 
-/// Picks up the subscription that `unsubscribe` ended, which has missed the second event.
+/// Checks that subscribing with an earlier cursor replays a missed event. It resumes the subscription that the
+/// `unsubscribe` check ended, which has missed the second event.
 async fn replay(run: &Run) -> Verdict {
     run.passed("unsubscribe").await?;
     let cursor = replayable(&run.subscribe(Role::Ended).await?.answer["result"])?;
@@ -323,7 +328,8 @@ async fn replay(run: &Run) -> Verdict {
     Ok("a missed event is replayed from a cursor".into())
 }
 
-/// Takes a cursor while an attempt is kept waiting, and starts again from it.
+/// Checks that a cursor does not pass an unacknowledged event. It takes a cursor while the callback delays its reply to
+/// an event, subscribes again from that cursor, and expects the event again.
 async fn watermark(run: &Seat<'_>) -> Verdict {
     let start = replayable(&run.subscribe(Role::Held).await?.answer["result"])?;
     let waiting = first_attempt(run, Role::Held).await?;

@@ -1,7 +1,8 @@
 //! `check server`: plays a client and its callbacks against a server.
 //!
-//! All checks run at once, so that their waits overlap. Each reads as a script: subscribe, wait for a
-//! [`Cue`], look at what arrived. A trigger fires once, when every check that asked for it is ready.
+//! All checks run at once, so that their waits overlap. Each check reads as a script: subscribe, wait for a [`Cue`] (an
+//! event that the user's trigger command makes the server emit), and look at what arrived. The trigger for a cue fires
+//! once, when every check that asked for that cue is ready.
 
 mod catalog;
 mod delivery;
@@ -52,7 +53,7 @@ pub struct Plan {
     pub wait: Option<Duration>,
     pub slow: bool,
     pub has_token: bool,
-    /// Whether the server's loopback is ours too.
+    /// Whether the server is on this machine, and so can reach our loopback listeners.
     pub is_local: bool,
     pub triggers: TriggerFlags,
 }
@@ -61,18 +62,18 @@ struct Check {
     name: &'static str,
     expected: &'static str,
     remedy: &'static str,
-    /// The event type must offer it.
+    /// The delivery mode that the event type must offer, or else the check is skipped. `None` if any mode will do.
     mode: Option<Mode>,
-    /// Only SEP-3415 asks for this.
+    /// Whether only SEP-3415 requires the behaviour. Such a check is left out when grading as ChatGPT.
     sep_only: bool,
-    /// It takes minutes.
+    /// Whether the check can take minutes, and so runs only with `--slow`.
     slow: bool,
-    /// The triggers that must wait for it.
+    /// The cues whose triggers must not fire until this check is ready for them.
     cues: &'static [Cue],
     run: for<'a> fn(&'a Seat<'a>) -> LocalBoxFuture<'a, Verdict>,
 }
 
-/// The defaults of a table's rows.
+/// The default fields of a check. Entries in the tables fill in with `..WEBHOOK`.
 const WEBHOOK: Check = Check {
     name: "",
     expected: "",
@@ -117,7 +118,7 @@ pub async fn grade(
     );
 
     let over = CancellationToken::new();
-    // Every seat is taken before any script starts, so that no trigger fires early.
+    // Every check registers its cues before any check starts, so that no trigger fires early.
     let seats: Vec<_> = checks
         .iter()
         .map(|check| (*check, check.seat(&run)))
@@ -174,7 +175,7 @@ pub async fn grade(
 }
 
 impl Check {
-    /// A place in the run, or the reason that the check has none.
+    /// Registers the check's cues and returns its [`Seat`], or returns the reason to skip the check.
     fn seat<'a>(&self, run: &'a Run) -> Verdict<Seat<'a>> {
         if let Some(mode) = self
             .mode

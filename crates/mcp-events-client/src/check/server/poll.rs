@@ -1,4 +1,4 @@
-//! `events/poll`: starting from now, moving on, paging, and bounding a replay.
+//! Checks of `events/poll`: starting from now, advancing the cursor, paging, and limiting a replay with `maxAgeMs`.
 
 use std::time::Duration;
 
@@ -60,7 +60,8 @@ pub(super) const CHECKS: &[Check] = &[
 ];
 
 async fn start(run: &Run) -> Verdict {
-    // However that ends, there is now some history to leave out if there ever will be.
+    // Wait for the `poll` check, whatever its verdict. By then the server has any earlier events that this run will
+    // give it, and a null cursor must leave them out.
     drop(run.passed("poll").await);
     let page = fetch(run, json!({ "cursor": null })).await?;
     let result = &page.answer["result"];
@@ -146,7 +147,8 @@ async fn unknown_event(run: &Run) -> Verdict {
     )
 }
 
-/// A cursor from before the triggers, and a poll from it that holds at least `count` events.
+/// Takes a cursor, waits for `cue`, and polls from that cursor until a page holds at least `count` events. Returns the
+/// cursor and that page.
 async fn history(run: &Seat<'_>, cue: Cue, count: usize) -> Verdict<(Value, Exchange)> {
     let cursor = replayable(&fetch(run, json!({ "cursor": null })).await?.answer["result"])?;
     run.cue(cue).await?;

@@ -1,4 +1,5 @@
-//! Subscribes that must be refused. Each is a valid one with a single fault, and the valid one goes first.
+//! Checks of subscribe requests that the server must refuse. Each request is valid but for a single fault, and the
+//! valid request is sent first, as a control.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -70,13 +71,14 @@ pub(super) const CHECKS: &[Check] = &[
     },
 ];
 
-/// Holds an answer to being one of these errors.
+/// Checks that `answer` is a JSON-RPC error with one of `codes`. `what` describes the request in the verdict.
 pub(super) fn refused(answer: &Exchange, what: &str, codes: &[i64]) -> Verdict {
     match answer.code() {
         Some(code) if codes.contains(&code) => Ok(format!("{what} gets {code}")),
         Some(code) => {
             let fault = answer.fault(format!("{what} got {code}, where {} is due", codes[0]));
-            // The server took the request and tried its callback, so more than the code is wrong.
+            // An unexpected callback error means that the server accepted the request and tried the callback. More than
+            // the error code is then wrong, so the check's own remedy applies.
             let was_taken = Error::CallbackEndpoint.is(code)
                 && !codes.iter().any(|due| Error::CallbackEndpoint.is(*due));
             if was_taken {
@@ -93,7 +95,7 @@ pub(super) fn refused(answer: &Exchange, what: &str, codes: &[i64]) -> Verdict {
     }
 }
 
-/// The params of a subscribe that the server has accepted.
+/// Makes sure that a valid subscribe is accepted, and returns its params for the caller to add a fault to.
 async fn control(run: &Run) -> Verdict<Value> {
     run.subscribe(Role::Probe).await?;
     Ok(run.subscription(Role::Probe))
@@ -127,7 +129,7 @@ async fn unknown_event(run: &Run) -> Verdict {
             with(control(run).await?, json!({ "name": UNKNOWN_EVENT })),
         )
         .await?;
-    // OpenAI's guide counts the name among the things to validate, and gives no code for it.
+    // OpenAI's guide says to validate the event name, but gives no error code, so ChatGPT's dialect may use either.
     let codes = [run.code(Error::NotFound), INVALID_PARAMS];
     refused(
         &answer,

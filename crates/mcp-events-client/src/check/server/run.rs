@@ -29,7 +29,7 @@ pub(super) const INVALID_PARAMS: i64 = -32602;
 pub(super) const SUBSCRIBE: &str = "events/subscribe";
 pub(super) const UNSUBSCRIBE: &str = "events/unsubscribe";
 
-/// The errors whose codes differ between the dialects, with ChatGPT's.
+/// The errors whose codes differ between the dialects. Each discriminant is ChatGPT's code.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Error {
     NotFound = -32011,
@@ -43,7 +43,8 @@ impl Error {
         self as i64
     }
 
-    /// SEP-3415 moved the same errors, in the same order, into the range that the core allocates.
+    /// Returns SEP-3415's code. SEP-3415 numbers the same errors in the same order, but 12 lower, in the range that
+    /// core MCP allocates.
     fn in_sep(self) -> i64 {
         self as i64 - 12
     }
@@ -64,15 +65,16 @@ pub(super) struct Run {
     pub(super) event_type: Value,
     pub(super) name: String,
     pub(super) arguments: Value,
-    /// For something that should come.
+    /// How long to wait for something that should arrive.
     pub(super) wait: Duration,
-    /// For something that should not come, once its control has.
+    /// How long to watch for something that should not arrive, after its control has arrived.
     pub(super) settle: Duration,
     /// Requests go one at a time, since servers limit the challenges under way.
     turn: Mutex<()>,
     halted: Cell<Option<&'static str>>,
     subscriptions: [OnceCell<Verdict<Exchange>>; ROLES.len()],
-    /// The keys that the server may hold, by their text, since it may take key order for a difference.
+    /// The unsubscribe params of each subscription that the server may hold. They are keyed by their JSON text, because
+    /// a faulty server may treat reordered arguments as another subscription.
     keys: RefCell<HashMap<String, Value>>,
     verdicts: Vec<(&'static str, SetOnce<Verdict<()>>)>,
 }
@@ -134,7 +136,7 @@ impl Run {
         }
     }
 
-    /// The params that name what is watched, and then `more`.
+    /// Returns params with the run's event name and arguments, and with the members of `more` added or replaced.
     pub(super) fn params(&self, more: Value) -> Value {
         with(
             json!({ "name": self.name, "arguments": self.arguments }),
@@ -142,13 +144,13 @@ impl Run {
         )
     }
 
-    /// The params of a valid subscribe.
+    /// Returns the params of a valid subscribe for this callback.
     pub(super) fn subscription(&self, role: Role) -> Value {
         let delivery = json!({ "mode": "webhook", "url": self.inbox.url(role), "secret": self.plan.secret.expose() });
         self.params(json!({ "delivery": delivery, "cursor": null }))
     }
 
-    /// The first subscribe of a callback, which is made once however many checks use it.
+    /// Subscribes a callback and returns the exchange. The request is sent only once, and later calls share its result.
     pub(super) async fn first_subscribe(&self, role: Role) -> Verdict<&Exchange> {
         let subscribe = || self.succeed(SUBSCRIBE, self.subscription(role));
         self.subscriptions[role as usize]
@@ -158,7 +160,8 @@ impl Run {
             .map_err(Stop::clone)
     }
 
-    /// As above, for a check that is about something else.
+    /// Like [`first_subscribe`](Self::first_subscribe), for a check that is not about subscribing. If even the `Plain`
+    /// callback cannot be subscribed, the calling check is skipped instead of failed.
     pub(super) async fn subscribe(&self, role: Role) -> Verdict<&Exchange> {
         self.first_subscribe(Role::Plain)
             .await
@@ -171,7 +174,7 @@ impl Run {
             .await
     }
 
-    /// A call that must have a result.
+    /// Calls a method, and fails the check unless the answer is a result.
     pub(super) async fn succeed(&self, method: &str, params: Value) -> Verdict<Exchange> {
         let exchange = self.call(method, params).await?;
         exchange.require(
@@ -185,7 +188,10 @@ impl Run {
         self.call_with(method, params, |_| {}).await
     }
 
-    /// A rate limit says nothing about the check that met it, so it is waited out or ends in a skip.
+    /// Calls a method, after `edit` has changed the request's headers.
+    ///
+    /// Hitting a rate limit says nothing about the behaviour under test. So the call is retried after the server's
+    /// `retryAfterMs`, and the check is skipped if there is none or the wait would be too long.
     pub(super) async fn call_with(
         &self,
         method: &str,
@@ -227,7 +233,7 @@ impl Run {
         }
         let started = Instant::now();
         let answer = self.client.call_with(method, params.clone(), edit).await;
-        // Whatever the answer, since a faulty server may keep what it says that it refused.
+        // Remember the subscription whatever the answer, since a faulty server may keep one that it says it refused.
         if method == SUBSCRIBE {
             let key = key(params);
             self.keys.borrow_mut().insert(key.to_string(), key);
@@ -239,13 +245,14 @@ impl Run {
         answer.map_err(|failure| Stop::unanswered(format!("{method} {params}"), failure))
     }
 
-    /// Lets the request under way end, so that its subscription is known, and allows no other.
+    /// Blocks further requests, and waits for the request under way, so that its subscription is known at cleanup.
     pub(super) async fn halt(&self) {
         self.halted.set(Some("interrupted"));
         drop(self.turn.lock().await);
     }
 
-    /// An error answer is no matter: some keys were refused, and the checks have ended others.
+    /// Unsubscribes every subscription that the run may have made. Error answers are ignored, because the server
+    /// refused some of the subscriptions, and checks have ended others.
     pub(super) async fn unsubscribe_all(&self) -> Result {
         let calls = self
             .keys
@@ -258,14 +265,15 @@ impl Run {
             .try_for_each(|answer| answer.map(drop))
     }
 
-    /// The `index`th event at a callback, counted from 0.
+    /// Waits for the `index`th event at a callback, counted from 0. Returns `None` if it does not arrive in time.
     pub(super) async fn event(&self, role: Role, index: usize) -> Option<Arc<Attempt>> {
         self.inbox
             .wait(self.wait, |inbox| inbox.events(role).into_iter().nth(index))
             .await
     }
 
-    /// The first event at a callback, for a check that is about what happens next.
+    /// Waits for the first event at a callback, for a check that is about what happens next. That check is skipped
+    /// unless the `delivery` check passes.
     pub(super) async fn first_event(&self, role: Role) -> Verdict<Arc<Attempt>> {
         self.passed("delivery").await?;
         let subscribed = self.subscribe(role).await?;
@@ -274,7 +282,7 @@ impl Run {
             .ok_or_else(|| subscribed.fault("the event reached another subscription, but not this"))
     }
 
-    /// Holds an event to the shape that it has in every mode.
+    /// Checks that an event has the shape that every delivery mode requires.
     pub(super) fn examine(&self, event: &Value, evidence: &impl Evidence) -> Verdict<()> {
         evidence.require(
             event["eventId"].as_str().is_some_and(|id| !id.is_empty()),
@@ -294,7 +302,7 @@ impl Run {
             event.get("type").is_none(),
             "a top-level type marks a control envelope, not an event",
         )?;
-        // A schema that does not compile is the `catalog` check's finding.
+        // The `catalog` check reports a schema that does not compile, so it is no failure here.
         let Ok(schema) = jsonschema::validator_for(&self.event_type["payloadSchema"]) else {
             return Ok(());
         };
@@ -303,7 +311,9 @@ impl Run {
             .map_err(|error| evidence.fault(format!("data breaks payloadSchema: {error}")))
     }
 
-    /// Waits for another check, and skips unless it passed. That check must need no cue that this one holds.
+    /// Waits for the verdict of another check, and returns a skip unless that check passed.
+    ///
+    /// The other check must not need a cue that the calling check still holds back, or the two would deadlock.
     pub(super) async fn passed(&self, check: &str) -> Verdict<()> {
         self.verdict(check)
             .wait()
@@ -334,7 +344,7 @@ impl Run {
     }
 }
 
-/// One check's place in the run. It holds back the triggers that the check is not ready for.
+/// One check's handle on the [`Run`]. A seat holds back the triggers that its check is not yet ready for.
 pub(super) struct Seat<'a> {
     run: &'a Run,
     held: RefCell<Vec<(Cue, TaskTrackerToken)>>,
@@ -354,7 +364,7 @@ impl<'a> Seat<'a> {
         })
     }
 
-    /// Says that the check is ready for this event and those before it, and waits until it has been emitted.
+    /// Releases this check's hold on `cue` and on all earlier cues, and waits until the trigger for `cue` has run.
     pub(super) async fn cue(&self, cue: Cue) -> Verdict<()> {
         self.held.borrow_mut().retain(|(held, _)| *held > cue);
         self.triggers
@@ -372,7 +382,7 @@ impl Deref for Seat<'_> {
     }
 }
 
-/// `params` with the members of `more` added or replaced.
+/// Returns `params` with the members of `more` added or replaced.
 pub(super) fn with(mut params: Value, more: Value) -> Value {
     if let (Value::Object(params), Value::Object(more)) = (&mut params, more) {
         params.extend(more);
@@ -380,18 +390,18 @@ pub(super) fn with(mut params: Value, more: Value) -> Value {
     params
 }
 
-/// The params that unsubscribe what these subscribed.
+/// Returns the `events/unsubscribe` params that match these `events/subscribe` params.
 pub(super) fn key(params: &Value) -> Value {
     let delivery = json!({ "mode": "webhook", "url": params["delivery"]["url"] });
     json!({ "name": params["name"], "arguments": params["arguments"], "delivery": delivery })
 }
 
-/// An absent cursor means null.
+/// Whether a value is a valid cursor: a string or null. An absent cursor reads as null.
 pub(super) fn is_cursor(value: &Value) -> bool {
     value.is_string() || value.is_null()
 }
 
-/// The cursor of a message, for a check that replays from it.
+/// Returns the cursor of a message, for a check that replays from it. Without a cursor, the check is excused.
 pub(super) fn replayable(message: &Value) -> Verdict<Value> {
     let cursor = Some(message["cursor"].clone()).filter(Value::is_string);
     cursor.ok_or_else(|| Stop::Excused("the event type has no replay; see --event".into()))

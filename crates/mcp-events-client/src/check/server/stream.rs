@@ -1,4 +1,4 @@
-//! `events/stream`: its confirmation, its events, its heartbeat, and picking it up again.
+//! Checks of `events/stream`: the confirmation, events, heartbeats, and resuming from a cursor.
 
 use std::time::Duration;
 
@@ -96,7 +96,7 @@ async fn heartbeat(run: &Run) -> Verdict {
             "the server grants {granted:?} between heartbeats; see --slow, --wait"
         )));
     }
-    // Each of the run's events puts the heartbeat off.
+    // Each event of the run postpones the heartbeat, so allow for several intervals.
     let beat = next(&mut frames, "heartbeat", granted * 3 + run.wait, &active).await?;
     let is_consistent = beat.answer["params"]["cursor"].is_string()
         == active.answer["params"]["cursor"].is_string();
@@ -135,7 +135,8 @@ async fn refusal(run: &Run) -> Verdict {
     )
 }
 
-/// A confirmed stream, for a check that is about something else.
+/// Opens a confirmed stream, for a check that is not about opening streams. If that fails and the `stream-start` check
+/// did not pass either, the calling check is skipped instead of failed.
 async fn opened(run: &Run, more: Value) -> Verdict<(Frames, Exchange)> {
     match confirmed(run, more).await {
         Err(stop) => run.passed("stream-start").await.and(Err(stop)),
@@ -153,7 +154,7 @@ async fn confirmed(run: &Run, more: Value) -> Verdict<(Frames, Exchange)> {
     Ok((frames, tagged(first)?))
 }
 
-/// The first message, and the stream if there is one.
+/// Sends `events/stream`. Returns the stream and its first message, or `None` and the answer if no stream was opened.
 async fn open(run: &Run, more: Value) -> Verdict<(Option<Frames>, Exchange)> {
     let params = run.params(more);
     let unanswered = |cause: String| Stop::unanswered(format!("{METHOD} {params}"), cause);
@@ -181,7 +182,7 @@ async fn open(run: &Run, more: Value) -> Verdict<(Option<Frames>, Exchange)> {
     }
 }
 
-/// The next notification of a kind.
+/// Waits up to `limit` for the next `notifications/events/<kind>`, and passes over other messages.
 async fn next(
     frames: &mut Frames,
     kind: &str,

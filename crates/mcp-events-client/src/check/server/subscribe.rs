@@ -1,4 +1,4 @@
-//! A valid subscribe: its result, its identity, its lifetime and its challenge.
+//! Checks of a valid subscribe: the result, the subscription's id, its lifetime and the challenge.
 
 use jiff::{SignedDuration, Timestamp};
 use mcp_events_util::sample::sample;
@@ -10,9 +10,9 @@ use super::run::{Error, SUBSCRIBE, is_cursor, with};
 use super::{Check, Run, WEBHOOK};
 use crate::check::{Evidence, Stop, Verdict};
 
-/// Above any floor that is only there against storms of refreshes.
+/// The lifetime to ask for. It is above any minimum that a server would set only to prevent storms of refreshes.
 const ASKED_TTL: SignedDuration = SignedDuration::from_hours(2);
-/// For two clocks that disagree.
+/// How far the server's clock may be ahead of ours.
 const CLOCK_SLACK: SignedDuration = SignedDuration::from_mins(5);
 
 pub(super) const CHECKS: &[Check] = &[
@@ -209,7 +209,7 @@ async fn wrong_echo(run: &Run) -> Verdict {
             .fault(problem)
             .with_remedy(r#"Give the error "data": {"reason": "challenge_failed"}"#));
     }
-    // If events are sent in this run, none may go there.
+    // If this run delivers events at all, none may reach the callback that failed its challenge.
     if run.passed("delivery").await.is_ok()
         && let Some(event) = run
             .inbox

@@ -36,7 +36,7 @@ pub(super) enum Cue {
     First,
     Second,
     Oversized,
-    /// After a subscription has expired.
+    /// Emitted after the `expiry` check's subscription has expired.
     Late,
 }
 
@@ -58,7 +58,7 @@ pub(super) struct Triggers {
 #[derive(Default)]
 struct Stage {
     is_wanted: Cell<bool>,
-    /// The checks that are not ready for it yet.
+    /// Tracks the checks that are not yet ready for this stage's event.
     holders: TaskTracker,
     outcome: SetOnce<Verdict<()>>,
 }
@@ -72,7 +72,7 @@ impl Triggers {
         }
     }
 
-    /// The command for a cue, or the skip that names its flag.
+    /// Returns the user's command for a cue. If the user gave none, the error is a skip that names the missing flag.
     pub(super) fn command(&self, cue: Cue) -> Verdict<&str> {
         let (command, flag) = match cue {
             Cue::Unmatched => (&self.flags.trigger_unmatched, "--trigger-unmatched"),
@@ -84,7 +84,7 @@ impl Triggers {
             .ok_or_else(|| Stop::Skip(format!("needs {flag}")))
     }
 
-    /// The cue waits until the token is dropped.
+    /// Asks for the cue's trigger to run, but holds it back until the returned token is dropped.
     pub(super) fn hold(&self, cue: Cue) -> TaskTrackerToken {
         let stage = &self.stages[cue as usize];
         stage.is_wanted.set(true);
@@ -126,7 +126,7 @@ impl Triggers {
             .args([flag, self.command(cue)?])
             .stdin(Stdio::null())
             .kill_on_drop(true);
-        // The command is not shown, since it can hold a token that we do not know of.
+        // The report does not show the command, which may contain a token that we do not know to mask.
         let sent = format!("the trigger for the {cue:?} event").to_lowercase();
         let before = self
             .emitted
@@ -150,7 +150,7 @@ impl Triggers {
             return Ok(());
         }
         self.emitted.set(before);
-        // Refusing an oversized event is the very thing that is asked of the server.
+        // The oversized trigger may fail, as long as it started: the server is supposed to refuse that event.
         if cue == Cue::Oversized
             && output
                 .status

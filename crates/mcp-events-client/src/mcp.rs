@@ -19,6 +19,7 @@ use mcp_events::Dialect;
 use mcp_events_util::exit::{Failure, Result};
 use mcp_events_util::json::{self, Members};
 use mcp_events_util::net::{self, ReplyError};
+use mcp_events_util::rpc;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use sse_stream::SseStream;
@@ -184,7 +185,7 @@ impl Client {
             .as_str()
             .unwrap_or(HANDSHAKE_VERSION);
         self.handshake = Some((version.into(), session));
-        self.send(&json!({ "jsonrpc": "2.0", "method": "notifications/initialized" }))
+        self.send(&rpc::notification("notifications/initialized", None))
             .await?;
         Ok(handshake)
     }
@@ -280,7 +281,9 @@ impl Client {
                 "io.modelcontextprotocol/clientCapabilities": if self.dialect == Dialect::Sep3415 { extension } else { json!({}) },
             });
         }
-        json!({ "jsonrpc": "2.0", "id": self.last_id.fetch_add(1, Ordering::Relaxed) + 1, "method": method, "params": params })
+        let mut request = rpc::notification(method, Some(&params));
+        request["id"] = (self.last_id.fetch_add(1, Ordering::Relaxed) + 1).into();
+        request
     }
 
     /// Returns the `clientInfo` to send. Servers recognise ChatGPT by a name that starts with `openai-mcp`.

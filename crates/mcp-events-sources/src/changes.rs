@@ -59,7 +59,9 @@ pub fn list(
 ) -> Result<Listing, String> {
     let whole = match (&poll_config.target, source.provider) {
         (Target::Url(url), Provider::Feed) => feed::entries(answer, url)?,
-        _ => json_or_text(String::from_utf8_lossy(answer).trim_start_matches('\u{feff}')),
+        _ => json_or_text(&String::from_utf8_lossy(mcp_events_util::without_bom(
+            answer,
+        ))),
     };
     let ignored = Vec::from_iter(
         poll_config

@@ -25,8 +25,7 @@ pub(super) fn entries(bytes: &[u8], url: &Url) -> Result<Box<RawValue>, String> 
 }
 
 fn read(bytes: &[u8], url: &Url) -> Result<Vec<Value>, String> {
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    let bytes = bytes.trim_ascii_start();
+    let bytes = mcp_events_util::without_bom(bytes).trim_ascii_start();
     let prepared = if bytes.starts_with(b"{") {
         Prepared {
             bytes: repaired_json(bytes).unwrap_or_else(|| bytes.to_vec()),

@@ -130,12 +130,9 @@ impl Provider {
                 .next()
                 .map(|(_, payload)| payload);
         }
-        Some(
-            std::str::from_utf8(body)
-                .ok()?
-                .trim_start_matches('\u{feff}')
-                .into(),
-        )
+        std::str::from_utf8(mcp_events_util::without_bom(body))
+            .ok()
+            .map(Cow::from)
     }
 
     /// The answer, if the request only tests that the endpoint is there.

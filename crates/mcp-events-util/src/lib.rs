@@ -26,3 +26,8 @@ pub fn web_url(text: &str) -> Option<url::Url> {
     let url = url::Url::parse(text).ok();
     url.filter(|url| matches!(url.scheme(), "http" | "https"))
 }
+
+/// Skips the byte order mark that some editors and servers put before UTF-8. Call it where bytes come in.
+pub fn without_bom(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
+}

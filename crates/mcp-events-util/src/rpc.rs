@@ -1,4 +1,4 @@
-//! The JSON-RPC answers that the binary gives itself, and their error codes.
+//! The JSON-RPC messages that the binary makes itself, and their error codes.
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -11,6 +11,15 @@ pub const METHOD_NOT_FOUND: i64 = -32601;
 pub const INTERNAL_ERROR: i64 = -32603;
 /// The Language Server Protocol's, since MCP has none for this.
 pub const REQUEST_CANCELLED: i64 = -32800;
+
+/// A notification. A request is the same with an `id`.
+pub fn notification(method: &str, params: Option<&Value>) -> Value {
+    let mut message = json!({ "jsonrpc": "2.0", "method": method });
+    if let Some(params) = params {
+        message["params"] = params.clone();
+    }
+    message
+}
 
 pub fn success(id: &(impl Serialize + ?Sized), result: &Value) -> Members {
     let mut answer = envelope(id);

@@ -56,6 +56,7 @@ pub mod webhook;
 
 pub use crate::access::{Authenticator, Authorizer, Caller, Denial, Outage, StaticTokens};
 pub use crate::catalog::{Access, Catalog, CatalogError, EventType, Filter, Match};
+pub use crate::delivery::retry_after;
 pub use crate::egress::Proxy;
 pub use crate::engine::{
     Builder, Events, NewEvent, PublishError, PublishErrorKind, Published, Settings, SourceHandle,

@@ -1,10 +1,10 @@
-//! A batch of many megabytes, which SQLite writes in parts, is like any other.
+//! A batch of many megabytes is like any other.
 
 use serde_json::{Value, json};
 
 use crate::cursors::ids;
 use crate::delivery::subscribed;
-use crate::support::{ALICE, Database, Server, eventually};
+use crate::support::{ALICE, Database, Server};
 
 /// Of 10 MB. Event `n` has `word-n` in its data, and the even ones have a record.
 fn batch() -> Value {
@@ -43,37 +43,6 @@ async fn it_is_delivered_found_and_read_back_between_small_ones() {
     assert_reads_back(&server).await;
     let found = server.items("events?contains=word-3.").await;
     assert_eq!(ids(&json!({ "events": found })), ["e3"]);
-}
-
-#[tokio::test]
-async fn duplicates_erasure_and_retention_leave_no_part_behind() {
-    let mut server = Server::start_on(None, "").await;
-    server.publish(batch()).await;
-    assert_eq!(server.publish(batch()).await[9]["duplicate"], true);
-    assert_eq!(server.rows("parts").await, 15);
-
-    let event = json!({ "name": "comment.created", "eventId": "e2" });
-    assert_eq!(server.erase(event).await["events"], 1);
-    let marks = ["word-2.", "record-2.", "word-4.", "record-4."];
-    assert_eq!(server.traces(&marks).await, marks[2..]);
-
-    server.configure("retention = '1ms'");
-    server.crash_and_restart().await;
-    let is_empty = async || (server.rows("parts").await == 0).then_some(());
-    eventually("retention", is_empty).await;
-}
-
-#[tokio::test]
-async fn parts_that_a_crash_left_without_an_event_go_at_the_next_start() {
-    let mut server = Server::start_on(None, "").await;
-    server.publish(batch()).await;
-    server.kill().await;
-    let orphan =
-        "INSERT INTO parts VALUES (99, '{}'); INSERT INTO places VALUES (99, 'data', NULL)";
-    server.sql(orphan).await;
-    server.launch().await;
-    assert_eq!(server.rows("parts").await, 15);
-    assert_reads_back(&server).await;
 }
 
 #[tokio::test]

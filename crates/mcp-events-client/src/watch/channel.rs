@@ -100,7 +100,7 @@ async fn pass_on(mut inbox: Inbox, output: &Output, is_ready: &Notify) -> Result
             .chunks(if is_gathered { count } else { 1 })
             .filter_map(events);
         for params in gaps.chain(events) {
-            let message = json!({ "jsonrpc": "2.0", "method": "notifications/claude/channel", "params": params });
+            let message = rpc::notification("notifications/claude/channel", Some(&params));
             if ended
                 .run_until_cancelled(send(output, &message.to_string()))
                 .await

@@ -125,7 +125,7 @@ impl State {
 }
 
 fn parse(bytes: &[u8]) -> std::result::Result<Contents, String> {
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let bytes = mcp_events_util::without_bom(bytes);
     match serde_json::from_slice::<Contents>(bytes) {
         Ok(contents) if contents.version == VERSION => Ok(contents),
         Ok(Contents { version, .. }) => Err(format!(

@@ -70,10 +70,7 @@ async fn publish(
 }
 
 fn read(body: &[u8]) -> Result<Given, Problem> {
-    let body = body
-        .strip_prefix("\u{feff}".as_bytes())
-        .unwrap_or(body)
-        .trim_ascii_start();
+    let body = mcp_events_util::without_bom(body).trim_ascii_start();
     if !body.starts_with(b"[") {
         return parse(body).map(Given::One);
     }

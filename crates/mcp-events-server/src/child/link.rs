@@ -103,7 +103,7 @@ impl Link {
         params.set("clientInfo", &identity());
         let greeting = match self.ask("initialize", params).await {
             Ok(result) => {
-                let ready = json!({ "jsonrpc": "2.0", "method": "notifications/initialized" });
+                let ready = rpc::notification("notifications/initialized", None);
                 self.send(ready.to_string());
                 Greeting {
                     result,
@@ -317,8 +317,7 @@ impl Drop for Call {
             .and_then(|it| it.remove(&self.id));
         if waiter.is_some() && self.is_sent {
             let params = json!({ "requestId": self.id });
-            let cancellation =
-                json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": params });
+            let cancellation = rpc::notification("notifications/cancelled", Some(&params));
             self.link.send(cancellation.to_string());
         }
     }

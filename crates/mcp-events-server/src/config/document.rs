@@ -154,9 +154,7 @@ impl Document {
 }
 
 fn read_text(path: &Path) -> std::io::Result<String> {
-    Ok(std::fs::read_to_string(path)?
-        .trim_start_matches('\u{feff}')
-        .to_owned())
+    std::io::read_to_string(mcp_events_util::without_bom(&std::fs::read(path)?))
 }
 
 /// Adds the nearest known word to serde's message, and takes out a misplaced string, which may be a secret.

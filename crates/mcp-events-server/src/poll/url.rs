@@ -1,8 +1,8 @@
 //! A conditional GET.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use http::header::{ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED, LOCATION, RETRY_AFTER};
+use http::header::{ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED, LOCATION};
 use http::{HeaderName, StatusCode};
 use mcp_events_util::net;
 use reqwest::redirect::Policy;
@@ -51,7 +51,8 @@ impl Fetcher {
         if ![StatusCode::OK, StatusCode::NON_AUTHORITATIVE_INFORMATION].contains(&status) {
             return Err(Fault {
                 cause: format!("the URL answered {status}"),
-                retry_after: header(RETRY_AFTER).and_then(|it| retry_after(&it)),
+                retry_after: mcp_events::retry_after(reply.headers())
+                    .map(|it| it.min(MAX_RETRY_AFTER)),
             });
         }
         let validators = Validators {
@@ -96,16 +97,4 @@ impl Fetcher {
             .map_err(net::cause)?;
         Ok(self.http.insert(client).clone())
     }
-}
-
-/// Seconds, or a date.
-fn retry_after(text: &str) -> Option<Duration> {
-    let wait = match text.parse() {
-        Ok(seconds) => Duration::from_secs(seconds),
-        Err(_) => httpdate::parse_http_date(text)
-            .ok()?
-            .duration_since(SystemTime::now())
-            .ok()?,
-    };
-    Some(wait.min(MAX_RETRY_AFTER))
 }

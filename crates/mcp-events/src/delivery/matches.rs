@@ -69,7 +69,7 @@ impl Matches {
             self.queue.push_back(position);
             return true;
         }
-        if self.is_aside() {
+        if self.is_throttled() {
             return false;
         }
         let before = position.previous();
@@ -90,7 +90,7 @@ impl Matches {
     }
 
     /// Throttles the reader: the router offers it nothing after `routed`, until [`rejoin`](Self::rejoin).
-    pub(crate) fn set_aside(&mut self, routed: Position) {
+    pub(crate) fn throttle(&mut self, routed: Position) {
         let after = self.unread.map_or(routed, |unread| unread.after);
         self.unread = Some(Unread {
             after,
@@ -113,7 +113,7 @@ impl Matches {
         }
     }
 
-    pub(crate) fn is_aside(&self) -> bool {
+    pub(crate) fn is_throttled(&self) -> bool {
         self.unread
             .is_some_and(|unread| unread.through == Position::MAX)
     }
@@ -256,9 +256,9 @@ mod tests {
     }
 
     #[test]
-    fn a_reader_that_was_set_aside_reads_all_that_it_was_not_offered() {
+    fn a_reader_that_was_throttled_reads_all_that_it_was_not_offered() {
         let mut matches = offered([1]);
-        matches.set_aside(Position(3));
+        matches.throttle(Position(3));
         matches.catch_up([Position(5)], Position(6));
         matches.rejoin(Position(8));
         matches.offer(Position(9));

@@ -35,13 +35,14 @@ pub(crate) use self::erased::Erased;
 use self::failure_log::FailureLog;
 pub(crate) use self::history::{AttemptQuery, History, RecentAttempt};
 pub(crate) use self::matches::{Found, Matches, READ_SIZE, Unread};
+pub use self::reply::retry_after;
 pub(crate) use self::scheduler::{Command, Policy, Read, Scheduler, Status};
 use self::sender::Sender;
 pub(crate) use self::subscription::{Subscription, Target};
 pub(crate) use self::webhook_client::WebhookClient;
 use crate::access::{Erasure, Guard};
 use crate::diagnostics::Diagnostics;
-use crate::fair::{Limiter, Turns};
+use crate::fair::{CpuThrottle, Limiter};
 use crate::metrics::Metrics;
 use crate::store::{Keys, Store};
 use crate::task::Tasks;
@@ -98,7 +99,7 @@ impl Delivery {
         let history = Arc::new(History::new(keys.clone(), erased.clone()));
         let failures = Arc::new(FailureLog::default());
         let sender = Sender {
-            large_events: Turns::start("the turns of large events", &tasks),
+            large_events: CpuThrottle::start("the throttle of large events", &tasks),
             cache: cache.clone(),
             erased: erased.clone(),
             digester: Digester::start(store.clone(), guard.clone(), reads, &tasks),

@@ -39,7 +39,8 @@ impl Attempted {
     }
 }
 
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+/// Reads a `Retry-After` header, which is a number of seconds or a date. Returns `None` for a date that has passed.
+pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let value = headers.get(RETRY_AFTER)?.to_str().ok()?;
     match value.parse() {
         Ok(seconds) => Some(Duration::from_secs(seconds)),

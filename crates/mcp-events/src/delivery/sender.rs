@@ -14,7 +14,7 @@ use super::webhook_client::{Posted, WebhookClient};
 use crate::access::{Guard, Requester, Verdict};
 use crate::catalog::Access;
 use crate::diagnostics::Diagnostics;
-use crate::fair::Turns;
+use crate::fair::CpuThrottle;
 use crate::metrics::Metrics;
 use crate::protocol::Event;
 use crate::report::Status;
@@ -29,7 +29,7 @@ const LARGE_EVENT: usize = 32 << 10;
 
 pub(super) struct Sender {
     /// Without them, hundreds of large bodies would be signed ahead of each step of everyone else.
-    pub(super) large_events: Turns,
+    pub(super) large_events: CpuThrottle,
     pub(super) cache: Arc<Cache>,
     pub(super) erased: Arc<Erased>,
     pub(super) digester: Digester,

@@ -53,7 +53,7 @@ use crate::cluster::Peers;
 use crate::delivery::{Delivery, WebhookClient};
 use crate::diagnostics::Diagnostics;
 use crate::error::OperationError;
-use crate::fair::{Limiter, Turns};
+use crate::fair::{CpuThrottle, Limiter};
 use crate::inspect::Inspector;
 use crate::metrics::Metrics;
 use crate::protocol::{Error, Position};
@@ -184,7 +184,7 @@ pub(crate) struct Engine {
     streams: StreamCounts,
     /// Shares reads of the log among callers.
     reads: Limiter,
-    stream_turns: Turns,
+    stream_throttle: CpuThrottle,
     tasks: Tasks,
     _stop: DropGuard,
 }

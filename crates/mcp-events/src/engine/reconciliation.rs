@@ -134,7 +134,7 @@ impl Reconciler {
                 .take_if(|due| *due <= Instant::now())
                 .is_some();
             if is_due && let Err(cause) = self.finish().await {
-                tracing::error!(%cause, "cannot finish the review of the subscriptions");
+                tracing::error!(%cause, "cannot finish reconciling the subscriptions with the config");
                 self.reconcile_again(AFTER_FAILURE);
             }
         }

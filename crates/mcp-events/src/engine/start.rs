@@ -19,7 +19,7 @@ use crate::cluster::{Member, Node, Peers};
 use crate::delivery::{Delivery, DeliveryDependencies, Scheduler, WebhookClient};
 use crate::diagnostics::Diagnostics;
 use crate::egress::{Dialer, Egress};
-use crate::fair::{Limiter, Turns};
+use crate::fair::{CpuThrottle, Limiter};
 use crate::inspect::Inspector;
 use crate::metrics::Metrics;
 use crate::routing::Routing;
@@ -190,10 +190,10 @@ pub(super) async fn start(dependencies: Dependencies) -> Result<Engine, OpenErro
         dispatcher.update(|scheduler, _| scheduler.shards.hold(0, routed));
         reconciler.restore(queues).await?;
     }
-    tasks.spawn_vital("the runner of errands", commands.run(command_queue));
-    tasks.spawn_vital("the reviewer", reconciler.clone().run());
-    tasks.spawn_vital("the upkeep", maintenance.run());
-    tasks.spawn_vital("the journal", diagnostics.clone().run());
+    tasks.spawn_vital("the command runner", commands.run(command_queue));
+    tasks.spawn_vital("the reconciler", reconciler.clone().run());
+    tasks.spawn_vital("maintenance", maintenance.run());
+    tasks.spawn_vital("diagnostics", diagnostics.clone().run());
     let (own, adoption) = (tasks.clone(), envelopes.clone().adopt(shared.is_some()));
     tasks.spawn("the adoption of envelopes", async move {
         own.unless_stopping(adoption).await;
@@ -236,7 +236,7 @@ pub(super) async fn start(dependencies: Dependencies) -> Result<Engine, OpenErro
         challenges: Default::default(),
         erasing: Default::default(),
         streams: Default::default(),
-        stream_turns: Turns::start("the turns of streams", &tasks),
+        stream_throttle: CpuThrottle::start("the throttle of streams", &tasks),
         tasks,
         _stop: stop,
     })

@@ -21,7 +21,7 @@ const LIFETIME: Duration = Duration::from_secs(24 * 3600);
 /// The wait after the hook or the store has failed.
 const PAUSE: Duration = Duration::from_secs(1);
 /// What a stream sends before it waits for its next turn, in bytes. Each event counts as 1 KiB more.
-const TURN: usize = 32 << 10;
+const TIME_SLICE: usize = 32 << 10;
 const STORE_IS_AWAY: Error = Error::Unavailable("The store");
 
 /// Each cursor is `None` for an event type without replay.
@@ -250,9 +250,9 @@ impl Stream {
             }
         };
         self.sent += event.size() + 1024;
-        if self.sent > TURN {
+        if self.sent > TIME_SLICE {
             engine
-                .stream_turns
+                .stream_throttle
                 .wait(std::mem::take(&mut self.sent))
                 .await;
         }

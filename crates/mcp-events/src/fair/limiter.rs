@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::{FairQueue, Loan, Owner, Reserve};
+use super::{FairQueue, Owner, Reserve, ReservedPermit};
 
 #[derive(Clone)]
 pub(crate) struct Limiter(Arc<Mutex<State>>);
@@ -31,8 +31,7 @@ pub(crate) struct Permit {
     /// `None` once the place has been given back.
     limiter: Option<Limiter>,
     owner: Owner,
-    since: std::time::Instant,
-    loan: Option<Loan>,
+    reserved: Option<ReservedPermit>,
 }
 
 impl Limiter {
@@ -66,12 +65,11 @@ impl Limiter {
     fn change(&self, change: impl FnOnce(&mut State)) {
         let (mut state, now) = (self.0.lock(), Instant::now().into_std());
         change(&mut state);
-        while let Some((owner, admit, loan)) = state.next(now) {
+        while let Some((owner, admit, reserved)) = state.next(now) {
             if let Err(mut unwanted) = admit.send(Permit {
                 limiter: Some(self.clone()),
                 owner,
-                since: now,
-                loan,
+                reserved,
             }) {
                 unwanted.limiter = None;
                 state.release(&mut unwanted, None, now);
@@ -83,9 +81,9 @@ impl Limiter {
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             state.has_timer = true;
-            let (limiter, pace) = (self.clone(), state.reserve.pace());
+            let (limiter, interval) = (self.clone(), state.reserve.interval());
             drop(state);
-            runtime.spawn(limiter.come_back(pace));
+            runtime.spawn(limiter.come_back(interval));
         }
     }
 
@@ -99,25 +97,22 @@ impl State {
     fn next(
         &mut self,
         now: std::time::Instant,
-    ) -> Option<(Owner, oneshot::Sender<Permit>, Option<Loan>)> {
+    ) -> Option<(Owner, oneshot::Sender<Permit>, Option<ReservedPermit>)> {
         if let Some((owner, admit)) = self.queue.pop(self.open.saturating_sub(self.used)) {
             self.used += 1;
             return Some((owner, admit, None));
         }
-        let (owner, admit, loan) = self.reserve.lend(&mut self.queue, now)?;
-        Some((owner, admit, Some(loan)))
+        let (owner, admit, reserved) = self.reserve.take(&mut self.queue, now)?;
+        Some((owner, admit, Some(reserved)))
     }
 
     fn release(&mut self, permit: &mut Permit, succeeded: Option<bool>, now: std::time::Instant) {
         let (owner, is_success) = (permit.owner, succeeded == Some(true));
         self.queue.release(owner, 1);
-        if let Some(loan) = permit.loan.take() {
-            self.reserve.repay(loan, owner, is_success, now);
+        if let Some(reserved) = permit.reserved.take() {
+            self.reserve.release(reserved, owner, is_success, now);
         } else {
             self.used -= 1;
-            if is_success {
-                self.reserve.vouch(owner, permit.since, now);
-            }
         }
         match succeeded {
             Some(true) => self.open = self.size.min(self.open + 1),
@@ -151,7 +146,6 @@ mod tests {
     use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
     use futures_util::FutureExt;
-    use futures_util::future::join_all;
     use tokio::time::{sleep, timeout};
 
     use super::*;
@@ -223,25 +217,6 @@ mod tests {
             .unwrap()
             .release(true);
         }
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_busy_caller_is_not_lost_in_a_crowd_that_is_still_arriving() {
-        let (limiter, service) = (Limiter::new(384, LONGEST), Arc::<Service>::default());
-        let call = || async {
-            limiter
-                .acquire(Owner::new("healthy", ()))
-                .await
-                .release(true)
-        };
-        call().await;
-        service.is_away.store(true, Relaxed);
-        let _early = crowd(&limiter, &service, LONGEST);
-        sleep(Duration::from_millis(1)).await;
-        let _last_paced_loan = limiter.acquire(Owner::new("another", ())).await;
-        let calls = join_all((0..64).map(|_| call()));
-        let _late = crowd(&limiter, &service, LONGEST);
-        timeout(Duration::from_millis(200), calls).await.unwrap();
     }
 
     #[tokio::test(start_paused = true)]

@@ -3,7 +3,6 @@
 //! Until it has tried, nothing tells a healthy newcomer from the crowd, except that it came later. So half
 //! of the reserve is lent to the latest to arrive, too slowly to run out even if every loan hangs. Whoever
 //! returns a loan quickly is trusted for a moment, and may borrow from the other half with no wait.
-//! Whoever was served quickly just before the crowd came may borrow one slot so, to earn that trust.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -21,17 +20,15 @@ const TRUSTED: usize = 16;
 
 pub(crate) struct Reserve {
     size: usize,
-    lent: usize,
+    in_use: usize,
     /// The time between loans to those who are not trusted.
-    pace: Duration,
+    interval: Duration,
     /// When the loans so far will have been paid for, at that pace.
     paid_until: Option<Instant>,
     /// The latest last.
     newcomers: VecDeque<Owner>,
     /// Those that returned a loan quickly.
     trusted: Recent,
-    /// Those that returned another slot quickly. They are many, and must not push the trusted out.
-    vouched_for: Recent,
 }
 
 /// The last few owners that did something within [`TRUST`], each with the end of that time.
@@ -40,22 +37,21 @@ struct Recent(VecDeque<(Owner, Instant)>);
 
 /// A slot from the reserve.
 #[derive(Debug)]
-pub(crate) struct Loan {
+pub(crate) struct ReservedPermit {
     since: Instant,
 }
 
 impl Reserve {
     /// `longest` is how long a slot can be held.
     pub(crate) fn new(size: usize, longest: Duration) -> Self {
-        let pace = longest / (size as u32 / 2).max(1);
+        let interval = longest / (size as u32 / 2).max(1);
         Self {
             size,
-            lent: 0,
-            pace,
+            in_use: 0,
+            interval,
             paid_until: None,
             newcomers: VecDeque::new(),
             trusted: Recent::default(),
-            vouched_for: Recent::default(),
         }
     }
 
@@ -71,66 +67,61 @@ impl Reserve {
     }
 
     /// The queue counts the slot against its owner, as it does any other.
-    pub(crate) fn lend<T>(
+    pub(crate) fn take<T>(
         &mut self,
         queue: &mut FairQueue<T>,
         now: Instant,
-    ) -> Option<(Owner, T, Loan)> {
-        if self.lent >= self.size || !queue.is_waiting() {
+    ) -> Option<(Owner, T, ReservedPermit)> {
+        if self.in_use >= self.size || !queue.is_waiting() {
             return None;
         }
         let (owner, item) = self
             .next_trusted(queue, now)
             .or_else(|| self.next_untried(queue, now))?;
-        self.lent += 1;
-        Some((owner, item, Loan { since: now }))
+        self.in_use += 1;
+        Some((owner, item, ReservedPermit { since: now }))
     }
 
-    pub(crate) fn repay(&mut self, loan: Loan, owner: Owner, succeeded: bool, now: Instant) {
-        self.lent -= 1;
+    pub(crate) fn release(
+        &mut self,
+        reserved: ReservedPermit,
+        owner: Owner,
+        succeeded: bool,
+        now: Instant,
+    ) {
+        self.in_use -= 1;
         // After a slow success, trust runs out by itself. A pause of this process makes any return slow.
         if !succeeded {
             self.trusted.remove(owner);
-            self.vouched_for.remove(owner);
-        } else if now < loan.since + QUICK {
+        } else if now < reserved.since + QUICK {
             self.trusted.add(owner, now);
         }
     }
 
-    /// Notes a success in a slot that was no loan. A busy owner may have all its requests waiting while a
-    /// crowd is still arriving, and would then never be the latest newcomer.
-    pub(super) fn vouch(&mut self, owner: Owner, since: Instant, now: Instant) {
-        if now < since + QUICK {
-            self.vouched_for.add(owner, now);
-        }
-    }
-
-    pub(super) fn pace(&self) -> Duration {
-        self.pace
+    pub(super) fn interval(&self) -> Duration {
+        self.interval
     }
 
     fn next_trusted<T>(&mut self, queue: &mut FairQueue<T>, now: Instant) -> Option<(Owner, T)> {
         // Loans that hang can fill the paced half, so the trusted go by what is left beyond a margin for it.
-        if self.lent + self.size / 4 >= self.size {
+        if self.in_use + self.size / 4 >= self.size {
             return None;
         }
-        let mut next_of = |recent: &Recent, limit| {
-            let mut owners = recent.at(now);
-            owners.find_map(|owner| Some((owner, queue.pop_for(owner, limit)?)))
-        };
-        next_of(&self.trusted, self.share()).or_else(|| next_of(&self.vouched_for, 1))
+        let share = self.share();
+        let mut trusted = self.trusted.at(now);
+        trusted.find_map(|owner| Some((owner, queue.pop_for(owner, share)?)))
     }
 
     fn next_untried<T>(&mut self, queue: &mut FairQueue<T>, now: Instant) -> Option<(Owner, T)> {
         let paid_until = self.paid_until.map_or(now, |until| until.max(now));
-        if paid_until >= now + self.pace * BURST {
+        if paid_until >= now + self.interval * BURST {
             return None;
         }
         let share = self.share();
         let mut newcomers = std::iter::from_fn(|| self.newcomers.pop_back());
         let latest = newcomers.find_map(|owner| Some((owner, queue.pop_for(owner, share)?)));
         let next = latest.or_else(|| queue.pop(share))?;
-        self.paid_until = Some(paid_until + self.pace);
+        self.paid_until = Some(paid_until + self.interval);
         Some(next)
     }
 
@@ -180,22 +171,22 @@ mod tests {
         (0..5000).for_each(|user| arrive(&mut queue, &mut reserve, &user.to_string()));
         for millisecond in 0..5000 {
             while reserve
-                .lend(&mut queue, start + Duration::from_millis(millisecond))
+                .take(&mut queue, start + Duration::from_millis(millisecond))
                 .is_some()
             {}
         }
-        assert_eq!(reserve.lent, 32 + BURST as usize);
+        assert_eq!(reserve.in_use, 32 + BURST as usize);
 
         arrive(&mut queue, &mut reserve, "healthy");
-        let now = start + LONGEST + reserve.pace();
-        let (owner, name, loan) = reserve.lend(&mut queue, now).unwrap();
+        let now = start + LONGEST + reserve.interval();
+        let (owner, name, reserved) = reserve.take(&mut queue, now).unwrap();
         assert_eq!(name, "healthy");
 
-        reserve.repay(loan, owner, true, now);
+        reserve.release(reserved, owner, true, now);
         (0..8).for_each(|_| queue.push(owner, "healthy".into()));
-        let lent = std::iter::from_fn(|| reserve.lend(&mut queue, now))
+        let in_use = std::iter::from_fn(|| reserve.take(&mut queue, now))
             .filter(|(_, name, _)| name == "healthy");
-        assert_eq!(lent.count(), 8, "a quick return earns loans with no wait");
+        assert_eq!(in_use.count(), 8, "a quick return earns loans with no wait");
     }
 
     #[test]
@@ -207,26 +198,12 @@ mod tests {
                 Instant::now(),
             );
             (0..2).for_each(|_| arrive(&mut queue, &mut reserve, "a"));
-            let (owner, _, first) = reserve.lend(&mut queue, start).unwrap();
-            let (_, _, second) = reserve.lend(&mut queue, start).unwrap();
-            reserve.repay(first, owner, true, start);
-            reserve.repay(second, owner, succeeded, start + QUICK);
+            let (owner, _, first) = reserve.take(&mut queue, start).unwrap();
+            let (_, _, second) = reserve.take(&mut queue, start).unwrap();
+            reserve.release(first, owner, true, start);
+            reserve.release(second, owner, succeeded, start + QUICK);
             assert_eq!(reserve.trusted.0.len(), usize::from(succeeded));
         }
-    }
-
-    #[test]
-    fn an_owner_that_is_vouched_for_gets_one_loan_with_no_wait() {
-        let (mut queue, mut reserve, now) = (
-            FairQueue::default(),
-            Reserve::new(64, LONGEST),
-            Instant::now(),
-        );
-        reserve.vouch(Owner::new("a", ()), now, now);
-        (0..8).for_each(|_| arrive(&mut queue, &mut reserve, "a"));
-        (0..100).for_each(|user| arrive(&mut queue, &mut reserve, &user.to_string()));
-        let lent = std::iter::from_fn(|| reserve.lend(&mut queue, now));
-        assert_eq!(lent.filter(|(_, name, _)| name == "a").count(), 1);
     }
 
     #[test]
@@ -238,8 +215,8 @@ mod tests {
                 Instant::now(),
             );
             arrive(&mut queue, &mut reserve, "a");
-            let (owner, _, loan) = reserve.lend(&mut queue, start).unwrap();
-            reserve.repay(loan, owner, succeeded, start + took);
+            let (owner, _, reserved) = reserve.take(&mut queue, start).unwrap();
+            reserve.release(reserved, owner, succeeded, start + took);
             assert!(reserve.trusted.0.is_empty());
         }
     }

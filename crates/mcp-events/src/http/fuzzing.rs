@@ -17,7 +17,7 @@ pub(crate) fn envelope([version, method, body]: [&str; 3]) {
     let response =
         standalone::respond(&headers, body.as_bytes()).unwrap_or_else(|refused| refused.response);
     assert!(!response.status().is_server_error());
-    if let Err(refusal) = super::vet(&headers, body.as_bytes()) {
+    if let Err(refusal) = super::check_request(&headers, body.as_bytes()) {
         assert!(!refusal.status().is_server_error());
     }
 }

@@ -107,7 +107,7 @@ mod tests {
     }
 
     #[test]
-    fn a_costly_principal_is_set_aside_and_its_neighbour_is_not() {
+    fn a_costly_principal_is_throttled_and_its_neighbour_is_not() {
         let mut readers: Vec<_> = (1..1000)
             .map(|key| Reader::example(key, "heavy", &json!({ "not": [1, 2] })))
             .collect();
@@ -121,7 +121,7 @@ mod tests {
     }
 
     #[test]
-    fn a_costly_crowd_is_set_aside_and_a_reader_with_no_filter_or_a_filter_of_its_own_is_not() {
+    fn a_costly_crowd_is_throttled_and_a_reader_with_no_filter_or_a_filter_of_its_own_is_not() {
         let member =
             |key: i64| Reader::example(key, &key.to_string(), &json!({ "not": [1, 2, 3, 4] }));
         let mut readers: Vec<_> = (1..1000).map(member).collect();

@@ -20,7 +20,7 @@ use crate::store::{Log, Partition, Scan, Scope, StoreError};
 use crate::time::WallTime;
 
 /// How many comparisons are made before yielding the thread to other tasks. They take under a millisecond.
-const WORK_PER_TURN: usize = 5000;
+const WORK_PER_SLICE: usize = 5000;
 
 /// A reader's request to read a range of the log.
 #[derive(Debug)]
@@ -302,7 +302,7 @@ impl SharedScan {
                     is_wanted = true;
                 }
                 work += reader.selection().conditions.cost(event.size());
-                if work > WORK_PER_TURN {
+                if work > WORK_PER_SLICE {
                     work = 0;
                     tokio::task::yield_now().await;
                 }

@@ -78,7 +78,7 @@ impl Index {
     pub(super) fn insert(&mut self, reader: Reader) {
         let selection = reader.selection();
         let (name, stock) = (selection.event_type.published_name(), Stock::of(selection));
-        self.note_type(selection);
+        self.record_type(selection);
         let threshold = self.threshold(selection);
         let crowd = |choice: &Vec<Requirement<'_>>| {
             choice
@@ -183,7 +183,7 @@ impl Index {
         found
     }
 
-    fn note_type(&mut self, Selection { event_type, .. }: &Selection) {
+    fn record_type(&mut self, Selection { event_type, .. }: &Selection) {
         let known = self.fields.get(event_type.published_name());
         if known.is_none_or(|fields| !fields.tenant.contains(&event_type.tenant)) {
             let fields = self

@@ -15,7 +15,7 @@ use crate::store::{Log, Scan, Scope};
 const PAGE: usize = 256;
 /// Readers that are tried before other tasks get the thread: about ten milliseconds. Every event waits for the
 /// router, so its turns are longer than theirs.
-const TRIED_PER_TURN: usize = 25_000;
+const TRIED_PER_SLICE: usize = 25_000;
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 const AFTER_NOTHING: Duration = Duration::from_millis(25);
 
@@ -36,7 +36,7 @@ pub(super) async fn run(log: Arc<dyn Log>, table: Arc<Table>, went_back: Arc<Not
         for event in read(&*log, routed, through).await {
             let waiting = head.borrow().since(event.position);
             tried += table.route(event, waiting, &mut budget);
-            if tried > TRIED_PER_TURN {
+            if tried > TRIED_PER_SLICE {
                 tried = 0;
                 tokio::task::yield_now().await;
             }

@@ -146,17 +146,17 @@ impl Feed {
         self.wake.notify_one();
     }
 
-    pub(super) fn set_aside(&self, routed: Position) {
-        self.state.lock().matches.set_aside(routed.max(self.start));
+    pub(super) fn throttle(&self, routed: Position) {
+        self.state.lock().matches.throttle(routed.max(self.start));
         self.notify();
     }
 
     /// Stops throttling the stream. Returns true if it was throttled, and so must be put back in the index.
     pub(super) fn rejoin(&self, routed: Position) -> bool {
         let matches = &mut self.state.lock().matches;
-        let was_aside = matches.is_aside();
+        let was_throttled = matches.is_throttled();
         matches.rejoin(routed.max(self.start));
-        was_aside
+        was_throttled
     }
 
     /// Returns the range of the log to read now, if any. No other read begins until this read ends.

@@ -65,7 +65,7 @@ impl Table {
                 .cloned()
                 .map(Reader::Stream)
                 .collect();
-            self.set_aside(&mut readers.index, &streams);
+            self.throttle(&mut readers.index, &streams);
         }
 
         let payload = if readers.index.knows(&event.name) {
@@ -92,7 +92,7 @@ impl Table {
                 Reader::Stream(_) | Reader::Digest(_) => {}
             }
         }
-        self.set_aside(&mut readers.index, &costly);
+        self.throttle(&mut readers.index, &costly);
 
         let by_streams = feeds.iter().filter(|feed| feed.offer(position)).count();
         self.dispatcher.update(|scheduler, now| {
@@ -300,14 +300,14 @@ impl Table {
     }
 
     /// Call it before the event is offered, so that these readers find it in the log.
-    fn set_aside(&self, index: &mut Index, readers: &[Reader]) {
+    fn throttle(&self, index: &mut Index, readers: &[Reader]) {
         for reader in readers {
             index.remove(reader);
             match reader {
                 Reader::Queue(queue) => self
                     .dispatcher
-                    .update(|scheduler, now| scheduler.set_aside(queue.key, now)),
-                Reader::Stream(stream) => stream.feed.set_aside(self.streams_routed()),
+                    .update(|scheduler, now| scheduler.throttle(queue.key, now)),
+                Reader::Stream(stream) => stream.feed.throttle(self.streams_routed()),
                 Reader::Digest(_) => {}
             }
         }

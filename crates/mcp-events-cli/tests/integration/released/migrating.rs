@@ -1,5 +1,6 @@
 //! The migration itself: the schema that it gives, when it refuses to run, and what a kill leaves.
 
+use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::{FIXTURES, on_postgres, on_sqlite};
@@ -132,15 +133,32 @@ async fn a_migration_that_is_killed_runs_again_from_the_start() {
             .await,
         49_994
     );
-    let recent = server
-        .client(ALICE)
-        .tool("recent_events", serde_json::json!({}))
-        .await;
+    let recent = server.client(ALICE).tool("recent_events", json!({})).await;
     assert_eq!(
         recent["structuredContent"]["events"]
             .as_array()
             .unwrap()
             .len(),
         6
+    );
+}
+
+#[tokio::test]
+async fn the_texts_that_a_large_publish_kept_apart_move_into_their_rows() {
+    let mut server = on_sqlite("009c937");
+    without_subscriptions(&server).await;
+    let apart = "INSERT INTO parts SELECT 1, data FROM events WHERE position = 1;
+                 INSERT INTO parts SELECT 2, record FROM records WHERE position = 1;
+                 INSERT INTO parts VALUES (3, 'left by a crash');
+                 INSERT INTO places VALUES (1, 'data', 1), (2, 'record', 1), (3, 'data', NULL);
+                 UPDATE events SET data = '' WHERE position = 1;
+                 UPDATE records SET record = ''";
+    server.sql(apart).await;
+    server.launch().await;
+    let wanted = json!({ "name": "comment.created", "eventId": "delivered" });
+    let event = &server.client(ALICE).tool("get_event", wanted).await["structuredContent"];
+    assert_eq!(
+        (&event["data"], &event["record"]),
+        (&json!({ "doc": "live" }), &json!({ "whole": "é" }))
     );
 }

@@ -8,7 +8,6 @@ mod tally;
 use std::collections::VecDeque;
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::HashMap;
 use futures_util::future::try_join_all;
@@ -21,7 +20,7 @@ use super::scheduler::{Attempted, Command};
 use super::{Dispatcher, Found, Subscription, Unread};
 use crate::access::{Guard, Outage, Requester, Selection, Verdict, left_to_hook};
 use crate::catalog::{Access, MAX_LISTED};
-use crate::fair::{Limiter, Turns};
+use crate::fair::{CpuThrottle, Limiter};
 use crate::protocol::{Event, Position};
 use crate::store::{EndReason, Store, StoreError};
 use crate::task::Tasks;
@@ -31,7 +30,7 @@ const CHUNK: usize = 64;
 /// Questions that one tally has out at once.
 const QUESTIONS: usize = 8;
 /// The bytes that are parsed in one turn on the processor.
-const TURN: usize = 32 << 10;
+const TIME_SLICE: usize = 32 << 10;
 /// Filters that cost more than this, for an event of 1 KiB, are tried where they delay no other reader.
 const COSTLY: usize = 200;
 
@@ -48,7 +47,7 @@ pub(super) struct Digester {
     store: Arc<dyn Store>,
     guard: Arc<Guard>,
     reads: Limiter,
-    turns: Turns,
+    throttle: CpuThrottle,
 }
 
 /// One digest that is being counted.
@@ -72,7 +71,7 @@ impl Digester {
             store,
             guard,
             reads,
-            turns: Turns::start("the turns of digests", tasks),
+            throttle: CpuThrottle::start("the throttle of digests", tasks),
         }
     }
 
@@ -195,8 +194,8 @@ impl Digester {
                 continue;
             }
             parsed += event.size();
-            if parsed > TURN {
-                self.turns.wait(std::mem::take(&mut parsed)).await;
+            if parsed > TIME_SLICE {
+                self.throttle.wait(std::mem::take(&mut parsed)).await;
             }
             let payload = event.payload();
             let resource = match left_to_hook(selection, &event, &payload) {

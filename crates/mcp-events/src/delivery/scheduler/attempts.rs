@@ -130,7 +130,7 @@ impl Scheduler {
             }
         }
 
-        let mut except = |kind, cause: &str| {
+        let mut record_miss = |kind, cause: &str| {
             let miss = MissedDelivery {
                 key: id.key,
                 position: picked.position,
@@ -142,9 +142,9 @@ impl Scheduler {
         };
         match (outcome, fate) {
             (Attempted::Failed { failure, .. } | Attempted::Refused(failure), Fate::GivenUp) => {
-                except(MissKind::GivenUp, &failure.cause);
+                record_miss(MissKind::GivenUp, &failure.cause);
             }
-            (Attempted::Withheld, _) => except(
+            (Attempted::Withheld, _) => record_miss(
                 MissKind::Withheld,
                 "the subscriber was not allowed to see it",
             ),

@@ -21,7 +21,7 @@ const REMEMBERED: usize = 1024;
 const MAX_UNSETTLED: usize = 256;
 /// While a callback does not answer, the interval between digests doubles, up to this limit. So after an outage the
 /// subscriber gets a few large digests, and not many small ones.
-const LONGEST_STRETCH: Duration = Duration::from_secs(15 * 60);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Debug)]
 pub(super) struct Digests {
@@ -80,7 +80,7 @@ impl Digests {
         self.unanswered = record.unanswered;
         self.rests_until = record
             .rests_until
-            .map(|until| now.deadline(until, self.timing.interval.max(LONGEST_STRETCH)));
+            .map(|until| now.deadline(until, self.timing.interval.max(LONGEST_BACKOFF)));
     }
 
     /// Returns the digests' part of the queue's record, or `None` if there is nothing to save.
@@ -171,7 +171,7 @@ impl Digests {
         });
         let interval = self.timing.interval;
         let stretched = interval.saturating_mul(2_u32.saturating_pow(self.unanswered));
-        self.rests_until = Some(now + interval.max(stretched.min(LONGEST_STRETCH)));
+        self.rests_until = Some(now + interval.max(stretched.min(LONGEST_BACKOFF)));
         self.unanswered = self.unanswered.saturating_add(1);
         Some(first)
     }

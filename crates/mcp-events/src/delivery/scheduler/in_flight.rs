@@ -14,9 +14,9 @@ const LIVE: Duration = Duration::from_millis(100);
 /// What a callback's latest attempt showed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Speed {
-    #[default]
-    Unknown,
     Quick,
+    /// An untried callback counts as slow.
+    #[default]
     Slow,
     Failing,
 }
@@ -52,14 +52,11 @@ impl InFlight {
     pub(super) fn class(&self, is_behind: bool, now: Instant) -> Class {
         let is_silent = self.heard_at.is_some_and(|at| at + SILENCE < now);
         match (self.sending, self.speed) {
-            (0, Speed::Quick) => Class::FirstQuick,
-            (0, Speed::Unknown | Speed::Slow) => Class::FirstOther,
-            (0, Speed::Failing) => Class::FirstFailing,
-            (_, Speed::Unknown | Speed::Failing) => Class::FurtherUnproven,
-            (_, Speed::Slow) => Class::FurtherSlow,
-            (_, Speed::Quick) if is_silent => Class::FurtherSlow,
-            (_, Speed::Quick) if self.is_live(now) && !is_behind => Class::FurtherLive,
-            (_, Speed::Quick) => Class::FurtherBacklog,
+            (0, Speed::Quick | Speed::Slow) => Class::First,
+            (_, Speed::Slow | Speed::Failing) => Class::Slow,
+            (_, Speed::Quick) if is_silent => Class::Slow,
+            (_, Speed::Quick) if self.is_live(now) && !is_behind => Class::Live,
+            (_, Speed::Quick) => Class::Backlog,
         }
     }
 

@@ -60,9 +60,9 @@ impl Scheduler {
     }
 
     /// Throttles a subscription: the router offers it no more matches, so its queue reads the log instead.
-    pub(crate) fn set_aside(&mut self, key: Key, now: Now) {
+    pub(crate) fn throttle(&mut self, key: Key, now: Now) {
         if let Some((routed, open)) = self.routed(key).zip(self.open_queue(key)) {
-            open.queue.backlog.untried.set_aside(routed);
+            open.queue.backlog.untried.throttle(routed);
             self.wake(key, now);
         }
     }
@@ -104,7 +104,7 @@ impl Scheduler {
         let queue = self
             .queues
             .find(read.queue)
-            .filter(|queue| queue.backlog.untried.is_aside())?;
+            .filter(|queue| queue.backlog.untried.is_throttled())?;
         queue.backlog.untried.rejoin(routed);
         Some(queue.subscription.clone())
     }

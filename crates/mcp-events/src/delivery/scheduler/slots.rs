@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use crate::fair::{FairQueue, Loan, Owner, Reserve};
+use crate::fair::{FairQueue, Owner, Reserve, ReservedPermit};
 use crate::store::Key;
 
 const BYTES_PER_SLOT: usize = 8 << 10;
@@ -15,19 +15,14 @@ const BYTES_PER_SLOT: usize = 8 << 10;
 /// In the order that they are served.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Class {
-    /// A lane's only attempt, when its last one was answered quickly.
-    FirstQuick,
-    /// A further attempt of a quick lane that is keeping up with new events.
-    FurtherLive,
-    /// A lane's only attempt, when its callback is untried, or healthy but slow.
-    FirstOther,
-    /// A further attempt of a quick lane that is working off a backlog.
-    FurtherBacklog,
-    FurtherSlow,
-    /// A further attempt of a lane whose callback is untried or has just failed.
-    FurtherUnproven,
-    /// A lane's only attempt, when its last one failed.
-    FirstFailing,
+    /// A further attempt of a quick callback that is keeping up with new events.
+    Live,
+    /// A subscription's only attempt, unless its last attempt failed.
+    First,
+    /// A further attempt of a quick callback that is working off a backlog.
+    Backlog,
+    /// A further attempt of a slow or untried callback, and any attempt of a failing one.
+    Slow,
 }
 
 /// What bounds a class.
@@ -54,28 +49,17 @@ const STARTING: Duration = Duration::from_millis(100);
 const YOUNG: Duration = Duration::from_millis(100);
 
 impl Class {
-    pub(super) const ALL: [Self; 7] = [
-        Self::FirstQuick,
-        Self::FurtherLive,
-        Self::FirstOther,
-        Self::FurtherBacklog,
-        Self::FurtherSlow,
-        Self::FurtherUnproven,
-        Self::FirstFailing,
-    ];
+    pub(super) const ALL: [Self; 4] = [Self::Live, Self::First, Self::Backlog, Self::Slow];
 
     /// A principal alone gets half of 128, which keeps a 50 ms receiver above 1,000 deliveries a second.
     /// More only cost cache misses. The small limits are on attempts that mostly need a TLS handshake: with
     /// two to four times as many, a crowd's handshakes on two slow cores keep a bystander waiting for a second.
     fn rule(self) -> Rule {
         let (ceiling, limit) = match self {
-            Self::FurtherLive => (15, Limit::Young(128)),
-            Self::FirstQuick => (14, Limit::Starting(64)),
-            Self::FurtherBacklog => (14, Limit::Young(128)),
-            Self::FirstOther => (13, Limit::Starting(32)),
-            Self::FurtherSlow => (13, Limit::Held(320)),
-            Self::FurtherUnproven => (12, Limit::Held(32)),
-            Self::FirstFailing => (12, Limit::Starting(8)),
+            Self::Live => (15, Limit::Young(128)),
+            Self::Backlog => (14, Limit::Young(128)),
+            Self::First => (13, Limit::Starting(32)),
+            Self::Slow => (13, Limit::Held(320)),
         };
         Rule { ceiling, limit }
     }
@@ -89,7 +73,7 @@ pub(super) struct Slot {
     id: u64,
     owner: Owner,
     weight: usize,
-    loan: Option<Loan>,
+    reserved: Option<ReservedPermit>,
 }
 
 impl Slot {
@@ -126,9 +110,8 @@ impl Slots {
     /// `longest` is how long an attempt can take.
     pub(super) fn new(size: usize, longest: Duration) -> Self {
         let pool = |class| {
-            // The two reserves are the sixteenth that no class reaches.
-            let has_reserve = matches!(class, Class::FirstQuick | Class::FirstOther);
-            let reserve = has_reserve.then(|| Reserve::new(size / 32, longest));
+            // The reserve lies in the last sixteenth of the slots, which no class reaches.
+            let reserve = (class == Class::First).then(|| Reserve::new(size / 32, longest));
             Pool {
                 queue: FairQueue::default(),
                 counted: VecDeque::new(),
@@ -193,8 +176,8 @@ impl Slots {
         if was_counted || !matches!(slot.class.rule().limit, Limit::Young(_)) {
             pool.queue.release(slot.owner, slot.weight);
         }
-        if let Some((loan, reserve)) = slot.loan.zip(pool.reserve.as_mut()) {
-            reserve.repay(loan, slot.owner, succeeded, now);
+        if let Some((reserved, reserve)) = slot.reserved.zip(pool.reserve.as_mut()) {
+            reserve.release(reserved, slot.owner, succeeded, now);
         }
     }
 
@@ -218,12 +201,12 @@ impl Slots {
                 below_ceiling.min(most.min(self.size / 8).saturating_sub(pool.counted_weight))
             }
         };
-        let (owner, key, loan) = match pool.queue.pop(free) {
+        let (owner, key, reserved) = match pool.queue.pop(free) {
             Some((owner, key)) => (owner, key, None),
             None if self.used >= self.size => return None,
             None => {
-                let (owner, key, loan) = pool.reserve.as_mut()?.lend(&mut pool.queue, now)?;
-                (owner, key, Some(loan))
+                let (owner, key, reserved) = pool.reserve.as_mut()?.take(&mut pool.queue, now)?;
+                (owner, key, Some(reserved))
             }
         };
         self.used += 1;
@@ -242,7 +225,7 @@ impl Slots {
                 id: self.last_id,
                 owner,
                 weight: 1,
-                loan,
+                reserved,
             },
             key,
         ))
@@ -311,12 +294,7 @@ mod tests {
                 now += YOUNG;
             }
             now += YOUNG;
-            slots.request(
-                Class::FirstOther,
-                Owner::new("newcomer", "host"),
-                Key(-1),
-                true,
-            );
+            slots.request(Class::First, Owner::new("newcomer", "host"), Key(-1), true);
             let granted: Vec<Key> = std::iter::from_fn(|| slots.grant(now))
                 .map(|(_, key)| key)
                 .collect();
@@ -347,7 +325,7 @@ mod tests {
     #[test]
     fn only_a_few_of_a_crowd_connect_at_once() {
         let (mut slots, now) = (Slots::new(8192, TIMEOUT), Instant::now());
-        crowd(&mut slots, Class::FirstOther, 5000);
+        crowd(&mut slots, Class::First, 5000);
         assert!((32..48).contains(&std::iter::from_fn(|| slots.grant(now)).count()));
         assert!(
             slots.grant(now + STARTING).is_some(),

@@ -8,7 +8,6 @@ use serde_json::Value;
 use super::dial::Dialer;
 use super::open::{claim, prepare, scalar};
 use super::rows::bytea;
-use crate::store::sqlite::parts::{DATA, RECORD};
 use crate::store::{GivenKeys, OpenError, sqlite};
 
 /// The tables that are the same in both stores.
@@ -55,12 +54,6 @@ pub async fn migrate(
         )));
     }
     let source = sqlite::open::open(from, GivenKeys::parse(secret_key, None)?)?;
-    // The views stand before the tables of their names.
-    source.writer.execute_batch(&format!(
-        "CREATE TEMP VIEW events AS
-         SELECT position AS rowid, position, tenant, id, name, timestamp, received_at, audience, {DATA} AS data FROM main.events;
-         CREATE TEMP VIEW records AS SELECT position AS rowid, position, {RECORD} AS record FROM main.records"
-    ))?;
     let number = |query: &str| {
         source
             .writer

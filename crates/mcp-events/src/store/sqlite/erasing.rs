@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use rusqlite::{Connection, OptionalExtension, Result, params};
 
+use super::Sqlite;
 use super::columns::Json;
 use super::subscriptions::is_of_accounts;
-use super::{Sqlite, parts};
 use crate::protocol::Event;
 use crate::store::{self, AccountFilter, Erasing, Key, StoreError};
 use crate::time::CLOCK_JUMP;
@@ -86,7 +86,7 @@ fn tombstone(connection: &Connection, events: &[Event]) -> Result<usize> {
         let record: Option<i64> = delete
             .query_row([event.position], |row| row.get(0))
             .optional()?;
-        bytes += record.unwrap_or(0) + parts::erase(connection, event.position)?;
+        bytes += record.unwrap_or(0);
         ids.push(&event.id);
         if bytes > STEP_BYTES {
             break;

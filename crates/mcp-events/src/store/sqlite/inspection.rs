@@ -105,7 +105,7 @@ fn with_id(connection: &Connection, sought: &EventQuery) -> Result<Vec<EventWith
     let mut select = connection.prepare_cached(&format!(
         "SELECT {}, iif(position > rules_since, rules, NULL) FROM events LEFT JOIN event_types USING (name)
          WHERE id = ?1 AND (?2 IS NULL OR tenant IN (?2, '')) AND (?3 IS NULL OR name = ?3)",
-        *log::COLUMNS
+        log::COLUMNS
     ))?;
     select
         .query_map(params![sought.id, sought.tenant, sought.name], |row| {

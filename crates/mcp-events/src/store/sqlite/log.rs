@@ -1,44 +1,29 @@
 //! The statements on the log.
 
-use std::sync::{Arc, LazyLock};
-
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, Result, Row, Rows, params};
 use tokio::sync::watch;
 
 use super::columns::{self, Json};
-use super::parts::{self, Parts};
 use super::tail::Tail;
-use super::threads::Threads;
 use super::{Sqlite, retention};
 use crate::protocol::{Event, Position, Tenant};
 use crate::store::{
-    self, Appended, Log, LogPage, Partition, Scan, Scope, StoreError, Trimmed, Unstored,
-    tenant_column,
+    self, Appended, Log, LogPage, Partition, Scan, Scope, Trimmed, Unstored, tenant_column,
 };
 use crate::time::{CLOCK_JUMP, WallTime};
 
 /// What [`event`] reads.
-pub(super) static COLUMNS: LazyLock<String> = LazyLock::new(|| {
-    let data = parts::DATA;
-    format!("position, id, name, timestamp, received_at, audience, {data}, tenant")
-});
-
-/// In bytes. A larger write would keep the others waiting for more than some tens of milliseconds.
-const LARGE_APPEND: usize = 8 << 20;
+pub(super) const COLUMNS: &str =
+    "position, id, name, timestamp, received_at, audience, data, tenant";
 
 #[async_trait]
 impl Log for Sqlite {
     async fn append(&self, events: Vec<Unstored>) -> store::Result<Vec<Appended>> {
         let tail = self.tail.clone();
-        if events.iter().map(Unstored::size).sum::<usize>() > LARGE_APPEND {
-            // In a task of its own, so that a publisher who hangs up leaves no parts behind.
-            let task = tokio::spawn(append_in_parts(self.threads.clone(), events, tail));
-            return task.await.map_err(|_| StoreError::closed())?;
-        }
         self.threads
-            .write(move |db| append(db, events, &[], &tail))
+            .write(move |db| append(db, events, &tail))
             .await
     }
 
@@ -91,32 +76,6 @@ impl Log for Sqlite {
     }
 }
 
-async fn append_in_parts(
-    threads: Arc<Threads>,
-    mut events: Vec<Unstored>,
-    tail: Arc<Mutex<Tail>>,
-) -> store::Result<Vec<Appended>> {
-    let mut written = Vec::new();
-    let outcome = match parts::write_ahead(&threads, &mut events, &mut written).await {
-        Ok(()) => {
-            let parts = written.clone();
-            let last = move |db: &Connection| append(db, events, &parts, &tail);
-            threads.write(last).await
-        }
-        Err(error) => Err(error),
-    };
-    let unplaced = match &outcome {
-        Ok(appended) => std::iter::zip(written, appended)
-            .filter_map(|(parts, it)| it.is_duplicate.then_some(parts))
-            .collect(),
-        Err(_) => written,
-    };
-    if let Err(cause) = parts::discard(&threads, unplaced).await {
-        tracing::warn!(%cause, "what a large publish left over stays in the store until the next start");
-    }
-    outcome
-}
-
 pub(super) fn head(connection: &Connection) -> Result<Position> {
     let query = "SELECT coalesce((SELECT max(position) FROM events), trimmed) FROM store";
     connection
@@ -130,11 +89,10 @@ pub(super) fn trimmed(connection: &Connection) -> Result<Position> {
         .query_row([], |row| row.get(0))
 }
 
-/// `parts` has those of each event, if they were written ahead. Otherwise it is empty.
+/// Appends the events that are new, within the open transaction.
 pub(super) fn append(
     connection: &Connection,
     events: Vec<Unstored>,
-    parts: &[Parts],
     tail: &Mutex<Tail>,
 ) -> Result<Vec<Appended>> {
     let last = "SELECT position, received_at FROM events ORDER BY position DESC LIMIT 1";
@@ -151,7 +109,7 @@ pub(super) fn append(
          VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id, name, tenant) DO NOTHING",
     )?;
     let mut appended = Vec::with_capacity(events.len());
-    for (index, unstored) in events.into_iter().enumerate() {
+    for unstored in events {
         let Unstored {
             mut event,
             record,
@@ -198,16 +156,11 @@ pub(super) fn append(
                 .prepare_cached("INSERT INTO records VALUES (?, ?)")?
                 .execute(params![position, record])?;
         }
-        if let Some(&parts) = parts.get(index) {
-            parts::place(connection, parts, position)?;
-            tail.lock().clear();
-        } else {
-            tail.lock().push(Event {
-                position,
-                received_at,
-                ..event
-            });
-        }
+        tail.lock().push(Event {
+            position,
+            received_at,
+            ..event
+        });
         (head, latest) = (position, received_at);
     }
     Ok(appended)
@@ -248,7 +201,7 @@ pub(super) fn read(connection: &Connection, scan: &Scan, condition: &Condition) 
     };
     let mut select = connection.prepare_cached(&format!(
         "SELECT {} FROM events WHERE position > ?1 AND position <= ?2 AND {} AND {of_type} ORDER BY position {}",
-        *COLUMNS,
+        COLUMNS,
         condition.sql,
         order(scan)
     ))?;
@@ -300,7 +253,7 @@ fn pick(
 ) -> Result<LogPage> {
     let mut select = connection.prepare_cached(&format!(
         "SELECT {} FROM events WHERE position IN (SELECT value FROM json_each(?)) ORDER BY position {order}",
-        *COLUMNS
+        COLUMNS
     ))?;
     log_page(connection, select.query([Json(positions)])?, limit)
 }
@@ -331,10 +284,9 @@ fn find(
     tenant: Option<&Tenant>,
 ) -> Result<Option<(Event, Option<String>)>> {
     let query = format!(
-        "SELECT {}, {} AS record FROM events LEFT JOIN records USING (position)
+        "SELECT {}, record FROM events LEFT JOIN records USING (position)
          WHERE id = ? AND name = ? AND tenant IN (?, '') ORDER BY tenant DESC",
-        *COLUMNS,
-        parts::RECORD
+        COLUMNS
     );
     connection
         .prepare_cached(&query)?

@@ -35,12 +35,15 @@ const MIGRATIONS: &[Migration] = &[
                 statements: &[
                     "INSERT INTO events
                      SELECT position, substr(id, instr(id || '@', '@') + 1), substr(id, 1, instr(id || '@', '@') - 1),
-                            name, timestamp, received_at, audience, data
+                            name, timestamp, received_at, audience, iif(octet_length(data), data, (
+                                SELECT text FROM places JOIN parts ON parts.id = part
+                                WHERE places.position = old_events.position AND kind = 'data'
+                            ))
                      FROM old_events WHERE position > $1 AND position <= $2",
                     "DELETE FROM old_events WHERE position > $1 AND position <= $2",
                 ],
             },
-            Step::Script("DROP TABLE old_events"),
+            Step::Script("DROP TABLE old_events; DROP TABLE places; DROP TABLE parts"),
         ],
     },
 ];

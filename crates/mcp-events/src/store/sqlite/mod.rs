@@ -9,7 +9,6 @@ mod inspection;
 mod log;
 mod migrations;
 pub(super) mod open;
-pub(super) mod parts;
 mod polling;
 mod progress;
 mod rekeying;
@@ -37,7 +36,7 @@ use crate::crypto;
 const READERS: usize = 2;
 
 pub(super) struct Sqlite {
-    threads: Arc<Threads>,
+    threads: Threads,
     tail: Arc<Mutex<Tail>>,
     next_request: AtomicI64,
     /// Tells this run of the server from earlier ones.
@@ -62,7 +61,7 @@ impl Sqlite {
             let wal = Wal::take_over(&path, &writer)?;
             let threads = Threads::start(writer, readers, open::reader(&path)?, wal, lock)?;
             let store = Arc::new(Self {
-                threads: Arc::new(threads),
+                threads,
                 tail: Arc::default(),
                 next_request,
                 node: crypto::random_id().into(),

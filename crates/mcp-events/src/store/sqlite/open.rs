@@ -149,8 +149,6 @@ fn begin_epoch(connection: &mut Connection, ring: &Keyring) -> rusqlite::Result<
     }
     // An erasure that was cut short may have left some.
     transaction.execute("DELETE FROM zeros", [])?;
-    // So may a large publish.
-    transaction.execute("DELETE FROM places WHERE position IS NULL", [])?;
     let head = log::head(&transaction)?;
     transaction.execute(
         "UPDATE epochs SET last_position = ? WHERE last_position IS NULL",

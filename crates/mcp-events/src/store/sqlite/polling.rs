@@ -23,7 +23,7 @@ impl Polling for Sqlite {
             if !save(db, &change)? {
                 return Ok(None);
             }
-            log::append(db, events, &[], &tail).map(Some)
+            log::append(db, events, &tail).map(Some)
         };
         self.threads.write(write).await
     }

@@ -86,7 +86,7 @@ fn save(connection: &Connection, checkpoint: &Checkpoint) -> Result<()> {
             spill_retries.execute(params![position, key, attempts, due])?;
         }
     }
-    let mut except =
+    let mut record_miss =
         connection.prepare_cached("INSERT OR REPLACE INTO missed VALUES (?, ?, ?, ?, ?)")?;
     for MissedDelivery {
         key,
@@ -96,7 +96,7 @@ fn save(connection: &Connection, checkpoint: &Checkpoint) -> Result<()> {
         at,
     } in &checkpoint.missed
     {
-        except.execute(params![position, key, Word(kind), cause, at])?;
+        record_miss.execute(params![position, key, Word(kind), cause, at])?;
     }
     let mut close = connection.prepare_cached(
         "INSERT INTO digests VALUES (?, ?, ?, ?, ?, ?)

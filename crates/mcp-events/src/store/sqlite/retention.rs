@@ -72,7 +72,7 @@ pub(super) fn trim(connection: &Connection, before: WallTime, now: WallTime) -> 
         .max(trimmed);
     let through = due.min(trimmed.plus(Trimmed::STEP));
     if through > trimmed {
-        for table in ["events", "records", "places", "clock_steps"] {
+        for table in ["events", "records", "clock_steps"] {
             connection.execute(
                 &format!("DELETE FROM {table} WHERE position <= ?"),
                 [through],

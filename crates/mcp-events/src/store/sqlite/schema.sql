@@ -74,25 +74,6 @@ CREATE TABLE identities (
 ) STRICT;
 CREATE INDEX identities_by_time ON identities (at);
 
--- The data and records of a large publish, whose own columns then hold empty texts. See parts.rs.
-CREATE TABLE parts (
-    id INTEGER PRIMARY KEY,
-    text TEXT NOT NULL
-) STRICT;
-
--- The event that each part belongs to. Updating a column of `parts` would write the whole text again.
-CREATE TABLE places (
-    part INTEGER PRIMARY KEY,
-    kind TEXT NOT NULL CHECK (kind IN ('data', 'record')),
-    -- Null until the event is in the log.
-    position INTEGER
-) STRICT;
-CREATE INDEX places_by_position ON places (position, kind);
-
-CREATE TRIGGER forget_part AFTER DELETE ON places BEGIN
-    DELETE FROM parts WHERE id = old.part;
-END;
-
 -- An erasure overwrites the file's free pages by inserting these rows, and then deletes them.
 CREATE TABLE zeros (
     zeros BLOB NOT NULL

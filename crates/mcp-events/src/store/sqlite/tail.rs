@@ -29,11 +29,6 @@ impl Tail {
         while self.bytes > MAX_BYTES && self.pop_through(Position::MAX).is_some() {}
     }
 
-    /// Call it for an event that is stored and not pushed, so that the positions stay consecutive.
-    pub(super) fn clear(&mut self) {
-        *self = Self::default();
-    }
-
     /// The events in `after + 1 ..= through`, or none if the first of them is not here.
     pub(super) fn take(&mut self, after: Position, through: Position) -> Vec<Event> {
         while self.pop_through(after).is_some() {}

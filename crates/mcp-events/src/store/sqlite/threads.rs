@@ -110,13 +110,6 @@ impl Threads {
         })
     }
 
-    /// Copies what the write-ahead log holds into the store. A large write does so after each step, since
-    /// every commit would wait behind a sync of all its steps at once.
-    pub(super) async fn copy_wal(&self) -> Result<()> {
-        self.copier()?.copy().await;
-        Ok(())
-    }
-
     /// Cuts the write-ahead log to nothing. False if someone was reading it.
     pub(super) async fn empty_wal(&self) -> Result<bool> {
         let emptied = {

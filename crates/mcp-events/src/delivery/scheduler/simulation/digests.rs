@@ -157,7 +157,7 @@ impl World {
             83..90 => self.read(),
             90..93 => self.subscribe(key),
             93..96 => self.refresh(key),
-            96..98 => self.scheduler.set_aside(key, self.now),
+            96..98 => self.scheduler.throttle(key, self.now),
             _ => self.crash(),
         }
         self.collect_work();
@@ -184,7 +184,7 @@ impl World {
             let is_offered = |key: &Key| {
                 let queue = self.scheduler.queues.get(*key);
                 matches(*key, position)
-                    && queue.is_none_or(|it| !it.queue.backlog.untried.is_aside())
+                    && queue.is_none_or(|it| !it.queue.backlog.untried.is_throttled())
             };
             let keys = self.subscriptions.iter().map(|it| it.key);
             let keys: Vec<_> = keys.filter(is_offered).collect();

@@ -17,6 +17,11 @@ CREATE TABLE events (
 CREATE INDEX events_by_tenant ON events (tenant, name);
 CREATE INDEX events_by_name ON events (name);
 
+-- A large publish kept its texts in `parts`, and left their own columns empty. The backfill does the same for `data`.
+UPDATE records SET record = (
+    SELECT text FROM places JOIN parts ON id = part WHERE places.position = records.position AND kind = 'record'
+) WHERE position IN (SELECT position FROM places WHERE kind = 'record');
+
 DROP INDEX by_tenant;
 DROP INDEX live_in_tenants;
 ALTER TABLE subscriptions RENAME COLUMN tenant TO old_tenant;

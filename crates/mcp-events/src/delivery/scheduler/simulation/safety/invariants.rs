@@ -20,7 +20,7 @@ impl World {
         };
         for position in self.undelivered(subscriber, excused, status.watermark) {
             assert!(
-                subscriber.excepted.contains(&position),
+                subscriber.missed.contains(&position),
                 "seed {}: {key:?} is owed {position:?}",
                 self.seed
             );

@@ -34,7 +34,7 @@ fn every_history_delivers_at_least_once_within_bounds_and_never_after_the_end() 
         "gap",
         "reselected",
         "resent",
-        "unshelved",
+        "reloaded",
         "withheld",
     ] {
         assert!(seen.contains(rarity), "no history has {rarity}");
@@ -87,7 +87,7 @@ struct Subscriber {
     has_ended: bool,
     delivered: HashSet<Position>,
     /// Missed deliveries: given up or withheld, and not resent since.
-    excepted: HashSet<Position>,
+    missed: HashSet<Position>,
     /// Attempts at each position since the shard was last taken. Taking a shard may repeat the latest attempts.
     attempts: HashMap<Position, u32>,
     /// Retention removed everything through this position, and a refresh has reported the gap.
@@ -177,13 +177,13 @@ impl World {
         self.scheduler
             .upsert(subscription.clone(), Some(&queue), self.now);
         let document = self.random.bool().then(|| self.random.u8(..2));
-        let (has_ended, delivered, excepted, attempts, excused, failures) = Default::default();
+        let (has_ended, delivered, missed, attempts, excused, failures) = Default::default();
         let subscriber = Subscriber {
             subscription,
             document,
             has_ended,
             delivered,
-            excepted,
+            missed,
             attempts,
             excused,
             failures,
@@ -219,7 +219,7 @@ impl World {
         };
         if self.scheduler.resend(&[delivery], self.now) == 1 {
             let subscriber = self.subscribers.get_mut(&key).unwrap();
-            subscriber.excepted.remove(&delivery.1);
+            subscriber.missed.remove(&delivery.1);
             subscriber.attempts.remove(&delivery.1);
             self.seen.insert("resent");
             self.save();
@@ -276,7 +276,7 @@ impl World {
         if self.random.u8(..4) > 0 {
             self.save();
             if self.store.serve_spills(&mut self.scheduler, self.now) > 0 {
-                self.seen.insert("unshelved");
+                self.seen.insert("reloaded");
             }
         } else if let Some(checkpoint) = self.scheduler.checkpoint(self.now) {
             if self.random.bool() {
@@ -319,7 +319,7 @@ impl World {
             if key.shard(SHARDS) == shard && !subscriber.has_ended {
                 subscriber.attempts.clear();
                 subscriber
-                    .excepted
+                    .missed
                     .retain(|&position| self.store.missed.contains(&(key, position)));
                 self.scheduler.upsert(
                     subscriber.subscription.clone(),
@@ -449,7 +449,7 @@ impl World {
             // Any further attempt at this delivery now fails the check above, unless a crash or a resend comes first.
             *attempts = ATTEMPTS;
             if !matches!(outcome, Attempted::Delivered) {
-                subscriber.excepted.insert(picked.position);
+                subscriber.missed.insert(picked.position);
             }
         }
     }

@@ -11,14 +11,14 @@ use crate::task::Tasks;
 const ROUND: usize = 192 << 10;
 
 /// A turn is not held and given back, so a task that stalls during its turn keeps nobody waiting.
-pub(crate) struct Turns(mpsc::UnboundedSender<Waiter>);
+pub(crate) struct CpuThrottle(mpsc::UnboundedSender<Waiter>);
 
 struct Waiter {
     bytes: usize,
     call: oneshot::Sender<()>,
 }
 
-impl Turns {
+impl CpuThrottle {
     /// The queue is as long as the tasks that wait, each of which is in it once.
     pub(crate) fn start(name: &'static str, tasks: &Tasks) -> Self {
         let (line, mut queue) = mpsc::unbounded_channel::<Waiter>();
@@ -54,7 +54,7 @@ mod tests {
     #[tokio::test]
     async fn another_task_runs_again_before_most_of_a_crowd_has_had_a_turn() {
         const AT_ONCE: usize = 16;
-        let turns = Arc::new(Turns::start("turns", &Tasks::default()));
+        let turns = Arc::new(CpuThrottle::start("turns", &Tasks::default()));
         let taken = Arc::new(AtomicUsize::new(0));
         for _ in 0..1000 {
             let (turns, taken) = (turns.clone(), taken.clone());

@@ -39,7 +39,7 @@ pub(crate) struct AdminClient {
     http: reqwest::Client,
     url: Url,
     token: String,
-    /// For each answer.
+    /// How long to wait for each answer.
     pub(crate) timeout: Duration,
 }
 
@@ -72,7 +72,7 @@ impl AdminClient {
         })
     }
 
-    /// Parameters that are `None` are left out.
+    /// Sends a GET to a path under `/v1`, and parses the answer. Parameters that are `None` are left out.
     pub(crate) async fn get<T: DeserializeOwned>(
         &self,
         path: &[&str],
@@ -81,7 +81,8 @@ impl AdminClient {
         self.get_unless_away(path, parameters).await?
     }
 
-    /// Like [`get`](Self::get). The inner error is of a server or a store that may come back.
+    /// Like [`get`](Self::get), but separates the failures that are worth retrying. The inner error means that the
+    /// server is unreachable or answered 5xx. The outer error is any other failure.
     pub(crate) async fn get_unless_away<T: DeserializeOwned>(
         &self,
         path: &[&str],
@@ -104,7 +105,7 @@ impl AdminClient {
         self.answer(self.exchange(self.posting(path, body)).await?)
     }
 
-    /// Like [`post`](Self::post), for a caller that reads a refusal itself.
+    /// Like [`post`](Self::post), but returns the status and the body even for a refusal, for the caller to interpret.
     pub(crate) async fn try_post(
         &self,
         path: &[&str],

@@ -1,4 +1,4 @@
-//! Entry points for `cargo fuzz`, which cannot reach private parsers. Only it compiles this.
+//! Entry points for `cargo fuzz`, which cannot reach private parsers. This module is compiled only for fuzzing.
 
 use std::sync::LazyLock;
 
@@ -10,7 +10,7 @@ use serde_json::Value;
 
 const SECRET: &str = "whsec_AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=";
 
-/// The parsers that are not named here are the library's.
+/// Runs the named parser on the bytes. A name that is not matched here is passed to the library's entry point.
 pub fn parse(parser: &str, bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     match parser {
@@ -34,7 +34,7 @@ fn config(text: &str) {
     }
 }
 
-/// What is listed once is the same the next time.
+/// Checks that listing the same poll answer twice finds no changes.
 fn answer(name: &str, bytes: &[u8]) {
     static SOURCES: LazyLock<Vec<Source>> = LazyLock::new(|| {
         let polls = [
@@ -61,7 +61,7 @@ fn answer(name: &str, bytes: &[u8]) {
     }
 }
 
-/// What a child or an upstream says.
+/// Runs the parsers that read what a child or an upstream sends.
 fn reply(text: &str) {
     mcp_events_server::id_in(text);
     mcp_events_server::challenge_parameter(text, "scope");
@@ -94,7 +94,7 @@ fn time(text: &str) {
     }
 }
 
-/// Lines of headers, an empty line, and a body. Each provider reads it.
+/// Reads the bytes as lines of headers, an empty line, and a body. Gives that request to a source of each provider.
 fn request(bytes: &[u8]) {
     static SOURCES: LazyLock<Vec<Source>> = LazyLock::new(|| {
         let providers = "github gitlab slack stripe linear sentry pagerduty alertmanager standard-webhooks token";

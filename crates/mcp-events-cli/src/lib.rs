@@ -1,6 +1,6 @@
-//! The `mcp-events` binary's commands: their arguments, and what they print. It is no API.
+//! The `mcp-events` binary's commands: their arguments, and what they print. This is not a public API.
 //!
-//! It is a library so that `cargo fuzz` can reach it.
+//! The crate has a library target so that `cargo fuzz` can reach it.
 
 mod admin_client;
 mod commands;
@@ -49,7 +49,7 @@ pub fn run() -> ExitCode {
         .map_err(exit::Failure::failed)
         .and_then(|runtime| {
             let result = runtime.block_on(command.run());
-            // A name lookup or a read of stdin cannot be interrupted, and must not hold up the exit.
+            // A DNS lookup or a read of stdin cannot be interrupted, and must not hold up the exit.
             runtime.shutdown_background();
             result
         });

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-/// Delivery frees on one thread what it allocated on another, which costs glibc's allocator a sixth of the time.
+/// Delivery frees on one thread what it allocated on another. With glibc's allocator, that takes a sixth of the time.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

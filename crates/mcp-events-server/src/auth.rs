@@ -84,7 +84,8 @@ impl Tokens {
 }
 
 impl Auth {
-    /// `resource` is the audience that OAuth tokens need, unless the config names another.
+    /// Builds the credentials from the config. `resource` is the audience that OAuth tokens need, unless the
+    /// config names another.
     pub(super) fn new(config: &Config, resource: &str) -> exit::Result<Self> {
         let auth = Self::of_subscribers(&[], config.oauth.as_ref(), resource)?;
         auth.set(config);
@@ -104,7 +105,7 @@ impl Auth {
         })
     }
 
-    /// Takes what a reload changes: the tokens, and who the issuer may admit.
+    /// Applies the parts of the config that a reload can change: the tokens, and whom the issuer may admit.
     pub(super) fn set(&self, config: &Config) {
         *self.tokens.write() = Tokens::new(&config.tokens, Some(&config.admin));
         if let Some((issuer, oauth)) = self.issuer.as_ref().zip(config.oauth.as_ref()) {
@@ -115,7 +116,7 @@ impl Auth {
         }
     }
 
-    /// `None` if there is no issuer.
+    /// Returns what an OAuth token needs in order to sign in, or `None` if there is no issuer.
     pub(super) fn sign_in_rule(&self) -> Option<SignInRule> {
         self.sign_in_rule.read().clone()
     }

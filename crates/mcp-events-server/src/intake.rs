@@ -1,7 +1,7 @@
-//! Reading request bodies within a budget of bytes.
+//! Reads request bodies within a budget of bytes.
 //!
-//! Anyone can begin a request, and declare any length. So only the bytes that have arrived are counted, and a
-//! body that stalls is dropped once others are waiting for its room.
+//! Anyone can begin a request and declare any length. So only the bytes that have arrived count against the budget, and
+//! a body that stalls is dropped once other requests are waiting for room.
 
 use std::ops::Deref;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -17,16 +17,17 @@ use tokio::time::timeout;
 
 use super::problem::Problem;
 
-/// This much of a body is never counted, so a usual one never waits. Each connection has a buffer as large.
+/// This many bytes of each body are not counted, so a typical body never waits. Each connection already has a
+/// buffer of this size.
 const FREE: usize = 64 << 10;
-/// Bodies that declare no more than this have a budget of their own.
+/// Bodies that declare at most this many bytes share a separate budget, so that they do not wait behind large bodies.
 const SMALL: usize = 1 << 20;
 const SMALL_BUDGET: usize = 16 << 20;
 const LARGE_BUDGET: usize = 16 << 20;
 
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
-    /// Of one body, in bytes.
+    /// The largest body, in bytes.
     pub(super) size: usize,
     /// How long a body waits for room, and how long it may take to arrive while others wait.
     pub(super) wait: Duration,
@@ -42,7 +43,8 @@ pub(super) struct Intake {
 
 struct Budget {
     bytes: Semaphore,
-    /// One body at a time may go past the budget. Otherwise several that are half read could wait for ever.
+    /// Lets one body at a time exceed the budget. Otherwise several half-read bodies could wait for
+    /// each other for ever.
     overdraft: Mutex<()>,
     waiting: AtomicUsize,
 }
@@ -56,7 +58,8 @@ pub(super) struct Held<'a> {
 }
 
 impl Held<'_> {
-    /// Runs work on it. Parsing megabytes would hold up every task that shares the thread.
+    /// Runs `work` on the bytes. For a large body this uses `block_in_place`, because parsing megabytes would hold up
+    /// every task that shares the thread.
     pub(super) fn parse<T>(&self, work: impl FnOnce(&[u8]) -> T) -> T {
         if self.len() > SMALL {
             tokio::task::block_in_place(|| work(self))
@@ -65,7 +68,7 @@ impl Held<'_> {
         }
     }
 
-    /// Frees the bytes, and goes on counting them for what was made of them.
+    /// Frees the bytes but keeps their share of the budget, which now stands for what was parsed from them.
     pub(super) fn discard(&mut self) {
         self.bytes = Vec::new();
     }
@@ -88,7 +91,8 @@ impl Intake {
         }
     }
 
-    /// A body that declares itself too large is refused unread.
+    /// Reads a body, waiting for room in the budget as it arrives. A body that declares itself too large
+    /// is refused unread.
     pub(super) async fn read(&self, mut body: Body) -> Result<Held<'_>, Problem> {
         let (declared, too_large) = (body.size_hint(), || {
             Problem::of_body(BodyError::TooLarge, self.limits.size)
@@ -122,7 +126,8 @@ impl Intake {
         Ok(held)
     }
 
-    /// `began` leaves out the time that the body has waited for room, which is not its client's doing.
+    /// Returns the body's next chunk, or `None` at its end. `began` is when reading began, moved later by the time
+    /// spent waiting for room, since that wait is not the client's fault.
     async fn next_chunk(
         &self,
         body: &mut Body,
@@ -156,7 +161,7 @@ impl Budget {
         }
     }
 
-    /// It may be cancelled.
+    /// Waits until the budget has room for `bytes` more, or the overdraft is free. The future is safe to cancel.
     async fn make_room<'a>(&'a self, held: &mut Held<'a>, bytes: usize) {
         let _waiting = Waiting::on(self);
         tokio::select! {

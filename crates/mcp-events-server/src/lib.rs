@@ -48,14 +48,15 @@ pub struct Server {
     config: Config,
     stop: CancellationToken,
     listeners: TaskTracker,
-    /// The pollers and any child, which outlast the requests under way.
+    /// Stops the pollers and any child. They are stopped only after the requests in progress have finished.
     stop_background: CancellationToken,
     background: TaskTracker,
 }
 
 impl Server {
     pub async fn start(config: Config) -> Result<Self> {
-        // A second server usually wants the same ports too, but the store is the better thing to be told about.
+        // A failure to bind is reported only after the store has opened. A second server usually wants the same ports
+        // too, but "the store is in use" is the more helpful error.
         let listeners = async {
             Ok((
                 Listener::bind(&config.listen, "listen").await?,
@@ -122,7 +123,8 @@ impl Server {
         })
     }
 
-    /// Takes the new config's event types, sources and tokens, and logs what has changed.
+    /// Applies the new config's event types, sources and tokens, and logs the outcome. If that fails, the
+    /// old config stays.
     pub async fn reload(&mut self, config: Result<Config>) {
         const UNCHANGED: &str = "not reloaded, so the old event types, sources and tokens stay";
         let config = match config {
@@ -146,7 +148,7 @@ impl Server {
         self.config = config;
     }
 
-    /// Resolves if delivery has stopped for good. The process must then stop, for its supervisor to start it again.
+    /// Resolves if delivery has stopped for good. The process must then exit, so that its supervisor starts it again.
     pub async fn failed(&self) -> Failure {
         Failure::failed(self.events.failed().await)
     }
@@ -165,8 +167,8 @@ impl Server {
     }
 }
 
-/// Threads of the admin listener's own, so that a publish does not queue behind a burst of deliveries.
-/// They last as long as the process, because the connections that they open go into shared pools.
+/// Builds a separate runtime for the admin listener, so that a publish does not queue behind a burst of deliveries. The
+/// runtime is never dropped, because the connections that it opens go into shared pools.
 fn admin_runtime() -> Result<&'static Runtime> {
     let threads = Handle::current().metrics().num_workers().div_ceil(2);
     let runtime = Builder::new_multi_thread()
@@ -178,7 +180,7 @@ fn admin_runtime() -> Result<&'static Runtime> {
 }
 
 async fn open(config: &Config, auth: &Auth) -> Result<Events> {
-    // The library sizes delivery by the limit that it finds.
+    // Raise the limit on open files first, because the library sizes delivery by that limit.
     net::allow_many_files();
     let mut builder = Events::builder(&config.store, config.catalog.clone(), auth.clone())
         .settings(config.settings.clone());

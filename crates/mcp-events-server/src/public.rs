@@ -16,7 +16,7 @@ use super::sources::{self, Sources};
 use crate::config::Config;
 use crate::poll::Upstream;
 
-/// `resource` is the `/mcp` URL as clients know it.
+/// Builds the public listener's router. `resource` is the `/mcp` URL as clients know it.
 pub(super) fn router(
     config: &Config,
     events: &Events,
@@ -36,7 +36,7 @@ pub(super) fn router(
 
     let (linked, auth) = (mcp.clone(), auth.clone());
     let link = async move |Path(token): Path<String>, mut request: Request| {
-        // The link alone decides, so a wrong one gets the same 401 as no token at all.
+        // Only the link's token counts, and any `Authorization` is ignored. A wrong link gets the same 401 as no token.
         request.headers_mut().remove(AUTHORIZATION);
         if let Some(caller) = auth.link(&token) {
             request.extensions_mut().insert(caller);
@@ -52,7 +52,7 @@ pub(super) fn router(
         let document = layer.resource_metadata(&resource, issuer.as_deref());
         ([(ACCESS_CONTROL_ALLOW_ORIGIN, "*")], Json(document))
     });
-    // A browser asks first, because clients send their protocol version here too.
+    // A browser sends a CORS preflight here too, because clients add their protocol version as a header.
     let metadata = metadata.options_service(mcp.clone());
 
     let receive = post(sources::receive).with_state(sources.clone());

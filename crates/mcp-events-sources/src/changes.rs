@@ -1,6 +1,7 @@
-//! A poll's answer as a list of items, and how that differs from what was seen before.
+//! Splits a poll's answer into items, and compares them with the items that were seen before.
 //!
-//! Only hashes are remembered, and they are stored, so how they are made is a released format.
+//! Only hashes of the items are remembered. The hashes are stored, so the way that they are made is a stored format and
+//! must not change.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -14,9 +15,10 @@ use super::place::scalar;
 use super::{Item, Outcome, Place, PollConfig, Provider, Source, Target, feed};
 
 const MAX_ITEMS: usize = 100_000;
-/// Each level reads its text again, so what lies deeper is compared as it is written.
+/// How deep JSON is put in canonical form. Each level parses its text again, so deeper values are compared as written.
 const MAX_DEPTH: usize = 32;
-/// A feed shows only its latest entries, and an old one can come back. Past this many, those that have gone are forgotten.
+/// How many entries that have left a feed are still remembered. A feed shows only its latest entries, and an old entry
+/// that comes back must not count as new. Past this limit, all the entries that have left are forgotten.
 const MAX_REMEMBERED_ENTRIES: usize = 10_000;
 
 /// The items of one answer.
@@ -32,11 +34,11 @@ pub struct Listing {
 pub struct Entry {
     /// `None` if the source has no `id`, or the whole answer is one item.
     pub id: Option<String>,
-    /// The item as it came.
+    /// The item's JSON, as it was received.
     pub json: Box<RawValue>,
-    /// A hash of what names it.
+    /// A hash of the item's id, which identifies the item from one poll to the next.
     pub key: i64,
-    /// A hash of what it says.
+    /// A hash of the item's content, without the ignored parts.
     pub hash: i64,
 }
 
@@ -44,13 +46,13 @@ pub struct Entry {
 pub enum Change<'a> {
     /// An item is new.
     Added(&'a Entry),
-    /// An item says something else.
+    /// An item's content has changed.
     Changed(&'a Entry),
     /// The item with this key is no longer listed.
     Gone(i64),
 }
 
-/// The error says why the answer holds no list, which is not the same as an empty one.
+/// Splits an answer into items. An answer that holds no list is an error that says why, and not an empty list.
 pub fn list(
     source: &Source,
     poll_config: &PollConfig,
@@ -108,12 +110,12 @@ pub fn list(
     }
 }
 
-/// False if the whole answer is one item.
+/// Whether the source's answers are lists of items. If not, the whole answer is one item.
 pub fn is_list(source: &Source, poll_config: &PollConfig) -> bool {
     source.description.items.is_some() || poll_config.lines
 }
 
-/// `seen` has the hash of each key.
+/// Returns how the items differ from those seen before. `seen` maps the key of each earlier item to its hash.
 pub fn compare<'a>(
     source: &Source,
     listing: &'a Listing,
@@ -140,7 +142,8 @@ pub fn compare<'a>(
     changes
 }
 
-/// It differs once the question or the reading of its answer does. What was seen before then says nothing.
+/// Returns a hash of what the source polls and how it reads the answer. When this hash changes, the items seen before
+/// can no longer be compared with new answers.
 pub fn fingerprint(source: &Source, poll_config: &PollConfig) -> i64 {
     let target = match &poll_config.target {
         Target::Url(url) => json!({ "url": url }),
@@ -163,16 +166,16 @@ pub fn fingerprint(source: &Source, poll_config: &PollConfig) -> i64 {
 }
 
 impl Entry {
-    /// The events that this item makes. `kind` is `added` or `changed`.
+    /// Returns the events that this item makes. `kind` is `added` or `changed`.
     pub fn events(&self, source: &Source, kind: &str) -> serde_json::Result<Vec<NewEvent>> {
         Ok(match source.events(self.item(source, kind)?)? {
             Outcome::Events(events) => events,
-            // No provider that is polled has strangers or private items.
+            // This does not happen: no provider that is polled has strangers or private items.
             Outcome::Withheld(_) => Vec::new(),
         })
     }
 
-    /// The name and the `data` of each of those events, for a dry run.
+    /// Returns the name and the `data` of each event that [`events`](Self::events) would make, for a dry run.
     pub fn preview(&self, source: &Source, kind: &str) -> serde_json::Result<Vec<(String, Value)>> {
         let summaries = source
             .summaries(&mut self.item(source, kind)?)
@@ -180,7 +183,7 @@ impl Entry {
         Ok(summaries.into_iter().map(|it| (it.name, it.data)).collect())
     }
 
-    /// `kind` is `added` or `changed`.
+    /// Converts the entry to an item for the mappings. `kind` is `added` or `changed`.
     fn item(&self, source: &Source, kind: &str) -> serde_json::Result<Item<'_>> {
         Ok(Item {
             id: self.id.clone(),
@@ -212,7 +215,7 @@ fn split(
         format!("the answer has no {what} at {place:?}, where items points; it begins {start}")
     };
     let too_many = || format!("the answer has more than {MAX_ITEMS} items");
-    // A tool's list may come as one block for each item, and this is what a list of one then looks like.
+    // A tool may return its list as one content block for each item. A list of one item then arrives as a bare object.
     if !poll_config.lines
         && place.is_empty()
         && matches!(poll_config.target, Target::Tool { .. })
@@ -247,8 +250,9 @@ fn json_or_text(text: &str) -> Box<RawValue> {
         .unwrap_or_else(|_| to_raw_value(text.trim_end()).expect("a string is JSON"))
 }
 
-/// Its id, if that is a text, and its key. With no `id` in the config, an object has its id at `/id`, and
-/// anything else is its own.
+/// Returns an item's id, if that is a string or a number, and its key. Returns `None` if the item has no id.
+///
+/// If the config sets no `id`, an object's id is at `/id`, and any other value is its own id.
 fn identify(source: &Source, json: &RawValue, content_hash: i64) -> Option<(Option<String>, i64)> {
     let found = match source.description.id.first() {
         Some(Place::Body(pointer)) => pointer.find(json)?,
@@ -284,8 +288,8 @@ fn content_hash(json: &RawValue, ignored: &[Vec<String>]) -> i64 {
     hash(&text)
 }
 
-/// The same text for the same JSON, however it is ordered, spaced or escaped. Every digit of a number counts.
-/// `ignored` has the steps that are left of each pointer.
+/// Writes a canonical form of the JSON, which is the same however the JSON is ordered, spaced or escaped. Numbers are
+/// not rounded. `ignored` holds the remaining steps of each pointer whose target is left out.
 fn write_canonical(json: &RawValue, ignored: &[&[String]], depth: usize, out: &mut String) {
     let text = json.get();
     out.push('(');
@@ -329,7 +333,7 @@ fn write_canonical(json: &RawValue, ignored: &[&[String]], depth: usize, out: &m
     }
 }
 
-/// The first eight bytes of its SHA-256.
+/// Returns the first eight bytes of the text's SHA-256.
 fn hash(text: &str) -> i64 {
     let digest = digest(&SHA256, text.as_bytes());
     i64::from_be_bytes(*digest.as_ref().first_chunk().expect("it has 32 bytes"))

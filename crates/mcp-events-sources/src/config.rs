@@ -1,4 +1,4 @@
-//! What defines a source, and the checks that make a [`Source`] of that.
+//! The definition of a source, and the checks that turn it into a [`Source`].
 
 use std::collections::BTreeMap;
 
@@ -14,30 +14,30 @@ use crate::{
     SourceFilter, Strangers,
 };
 
-/// Each costs one more pass over the body of a request that is wrongly signed.
+/// The most secrets that a source may have. Each secret costs one more pass over the body of a wrongly signed request.
 const MAX_SECRETS: usize = 4;
 
-/// What defines a source. Each field means what the key of its name does in the config file's `[[sources]]`.
+/// The definition of a source. Each field means the same as the key of that name in the config file's `[[sources]]`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct SourceConfig {
-    /// Letters, digits, `_` and `-`. It starts the names of the source's event types.
+    /// The source's name, of letters, digits, `_` and `-`. It is the prefix of the names of the source's event types.
     pub name: String,
-    /// Whose signatures and built-in event types it takes.
+    /// The provider, which decides how requests are verified and which built-in event types the source has.
     pub provider: Provider,
-    /// Who may see its events.
+    /// Who may see the source's events.
     pub access: Access,
-    /// A caller needs all of them.
+    /// The scopes that a caller needs in order to see the source's events. The caller needs all of them.
     pub scopes: Vec<String>,
-    /// The principals who may see its events. Required with [`Access::Audience`].
+    /// The principals who may see the source's events. Required with [`Access::Audience`].
     pub audience: Option<Vec<String>>,
-    /// Whose its events are, once callers have tenants.
+    /// The tenant that the source's events belong to. This matters only if callers have tenants.
     pub tenant: Owner,
     /// For GitHub and GitLab: whether what outsiders write reaches agents. By default it does not.
     pub strangers: Option<Strangers>,
-    /// For GitHub and GitLab: logins that are no strangers.
+    /// For GitHub and GitLab: logins that are not treated as strangers.
     pub trusted: Option<Vec<String>>,
-    /// Takes Slack's direct messages and GitLab's confidential items.
+    /// Whether Slack's direct messages and GitLab's confidential items make events.
     pub include_private: bool,
     /// What is removed from a body before anything is stored.
     pub omit: Vec<Pointer>,
@@ -45,29 +45,29 @@ pub struct SourceConfig {
     pub signature: Option<Signature>,
     /// Points to a list, each item of which is mapped as a body of its own.
     pub items: Option<Pointer>,
-    /// Where a body has its id.
+    /// Where to find a body's id.
     pub id: Option<Place>,
-    /// Where a webhook has its kind, which mappings choose by.
+    /// Where to find a webhook's kind. Mappings use the kind to choose the bodies that they take.
     pub kind: Option<Place>,
-    /// Whether all its event types have digests.
+    /// Whether all the source's event types have digests.
     pub digest: Option<bool>,
-    /// Fields for all of its event types.
+    /// Fields to add to all the source's event types.
     pub fields: BTreeMap<String, Field>,
-    /// Filters for each of its event types that has their field.
+    /// Filters to add to each of the source's event types that has the filter's field.
     pub filters: BTreeMap<String, SourceFilter>,
-    /// Event types of your own. One replaces a built-in one of the same name.
+    /// Event types of your own. Each replaces any built-in event type of the same name.
     pub events: Vec<Mapping>,
 }
 
 /// Which tenant a source belongs to.
 #[derive(Clone, Debug, Default)]
 pub enum Owner {
-    /// It is not said, so no caller who has a tenant sees the source's events.
+    /// No tenant is stated, so callers who have a tenant do not see the source's events.
     #[default]
     Unstated,
-    /// Every tenant sees its events.
+    /// Every tenant sees the source's events.
     Shared,
-    /// Only this tenant does.
+    /// Only this tenant sees the source's events.
     Tenant(String),
 }
 
@@ -85,9 +85,9 @@ pub enum ConfigError {
     /// An event type cannot be made.
     #[error("{name} {problem}")]
     EventType {
-        /// Its index among the source's event types, where those in [`SourceConfig::events`] come first.
+        /// The event type's index among the source's event types. Those in [`SourceConfig::events`] come first.
         index: usize,
-        /// Its name.
+        /// The event type's name.
         name: String,
         /// The rest of a sentence that starts with the name.
         problem: String,
@@ -132,7 +132,7 @@ impl SourceConfig {
         }
     }
 
-    /// Makes a source that takes webhooks. Give it one secret, or two while you change it.
+    /// Makes a source that receives webhooks. Give one secret, or both the old and the new secret during a rotation.
     pub fn webhook(self, secrets: &[impl AsRef<str>]) -> Result<Source, ConfigError> {
         if self.provider.is_polled() {
             let problem = "is not used by a source that is polled; a token goes in poll.headers";
@@ -180,7 +180,7 @@ impl SourceConfig {
             built_in = self.provider.plain_catalog();
         }
 
-        // The user's own come first, and replace a built-in one of the same name.
+        // The user's event types come first, and each replaces any built-in event type of the same name.
         let own = Mappings {
             provider: Description::default(),
             fields: self.fields,
@@ -246,7 +246,7 @@ impl SourceConfig {
 
     fn screen(&self, description: &Description) -> Result<Screen, ConfigError> {
         let has_strangers = description.writers == Writers::Public;
-        // A key that does nothing here must not look like a guard.
+        // Refuse a setting that has no effect for this provider, so that it does not look like a protection.
         for (part, is_set) in [
             ("strangers", self.strangers == Some(Strangers::Skip)),
             ("trusted", self.trusted.is_some()),
@@ -277,7 +277,7 @@ impl SourceConfig {
         })
     }
 
-    /// The provider's description, with what the source says in its place.
+    /// Returns the provider's description, with the parts that this config overrides replaced.
     fn description(&self, mut description: Description) -> Result<Description, ConfigError> {
         match (&self.signature, self.provider) {
             (Some(signature), Provider::Hmac) => match signature.check() {

@@ -6,27 +6,28 @@ use serde_json::value::RawValue;
 
 use super::{Item, Provider, Source};
 
-/// An example body is all the layers of its file that apply to it, each merged over the last.
+/// One layer of a file in `examples/`. An event type's example body is made by merging, in order, all the layers that
+/// apply to that type.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Layer {
-    /// The default is all.
+    /// The event types that the layer applies to. The default is all.
     types: Option<Vec<String>>,
     body: Value,
 }
 
 /// A realistic event, for trying a subscription out.
 pub struct Example {
-    /// The name of its type.
+    /// The name of the event's type.
     pub event_type: String,
-    /// Its payload.
+    /// The event's payload.
     pub data: Value,
-    /// The body that it was made from.
+    /// The body that the event was made from.
     pub record: Value,
 }
 
 impl Source {
-    /// One example of each of its event types.
+    /// Returns one example of each of the source's event types.
     pub fn examples(&self) -> Vec<Example> {
         let layers: Vec<Layer> =
             serde_json::from_str(layers(self.provider)).expect("the examples are well formed");

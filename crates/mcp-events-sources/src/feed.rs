@@ -1,4 +1,4 @@
-//! RSS, Atom and JSON Feed, as one form of JSON.
+//! Converts RSS, Atom and JSON Feed to one form of JSON.
 
 use std::fmt::Display;
 use std::panic::catch_unwind;
@@ -12,7 +12,7 @@ use super::feed_person;
 use super::feed_xml::{self, Prepared};
 use super::screen::visible_text;
 
-/// A list of the feed's entries.
+/// Parses a feed, and returns its entries as a JSON array.
 pub(super) fn entries(bytes: &[u8], url: &Url) -> Result<Box<RawValue>, String> {
     // feed-rs panics on some text, such as a duration that is too long for 64 bits.
     let entries = match catch_unwind(|| read(bytes, url)) {
@@ -35,9 +35,10 @@ fn read(bytes: &[u8], url: &Url) -> Result<Vec<Value>, String> {
         feed_xml::prepare(bytes).map_err(no_feed)?
     };
 
-    // Relative links start from it. The rest of the URL may be a secret, which subscribers must not get.
+    // Relative links are resolved against the origin alone. The rest of the URL may be a secret, which
+    // subscribers must not get.
     let base = url.origin().ascii_serialization();
-    // The library would make up a new id at each reading, or one that an edit of the title changes.
+    // Leave a missing id empty. feed-rs would make up an id that changes at each poll, or when the title is edited.
     let parser = feed_rs::parser::Builder::new()
         .base_uri(Some(base))
         .id_generator(|_, _, _| String::new())
@@ -62,7 +63,7 @@ fn repaired_json(bytes: &[u8]) -> Option<Vec<u8>> {
     let mut feed: Value = serde_json::from_slice(bytes).ok()?;
     repair_authors(&mut feed);
     for item in feed.get_mut("items")?.as_array_mut()? {
-        // JSON Feed asks readers to take a number for an id, and the library does not.
+        // JSON Feed asks readers to accept a number as an id, but feed-rs does not.
         if item["id"].is_number() {
             item["id"] = item["id"].to_string().into();
         }
@@ -101,7 +102,7 @@ fn entry(entry: &Entry, feed: &Feed, has_permalink: bool) -> Value {
         .and_then(|it| Some(plain(it.body.as_ref()?, it.content_type.as_str())));
     let summary = summary
         .map(|text| match feed.feed_type {
-            // The library calls it plain text there, but it holds HTML as in any other RSS.
+            // feed-rs labels an RSS 1.0 description as plain text, but it holds HTML as in any other RSS.
             FeedType::RSS1 => plain(&text.content, "text/html"),
             _ => words(text),
         })
@@ -126,7 +127,7 @@ fn entry(entry: &Entry, feed: &Feed, has_permalink: bool) -> Value {
         .or(entry.updated)
         .map(|time| time.to_rfc3339());
     let id = match (entry.id.trim(), url) {
-        // Some feeds give every entry the same link.
+        // Add the time, because some feeds give every entry the same link.
         ("", Some(url)) => format!(
             "{url} {}",
             entry
@@ -154,7 +155,7 @@ fn entry(entry: &Entry, feed: &Feed, has_permalink: bool) -> Value {
 }
 
 fn authors<'a>(entry: &'a Entry, feed: &'a Feed) -> Vec<&'a str> {
-    // RFC 4287, section 4.2.1.
+    // An Atom entry with no author inherits the feed's authors (RFC 4287, section 4.2.1).
     let inherits = entry.authors.is_empty() && feed.feed_type == FeedType::Atom;
     let authors = if inherits {
         &feed.authors
@@ -164,7 +165,8 @@ fn authors<'a>(entry: &'a Entry, feed: &'a Feed) -> Vec<&'a str> {
     authors.iter().filter_map(feed_person::name).collect()
 }
 
-/// A term may be a code, where the label is what a reader sees. A filter finds either.
+/// Returns each category's term and label, so that a filter finds either. A term may be a code, while the label is
+/// what a reader sees.
 fn categories(entry: &Entry) -> Vec<&String> {
     let mut names = Vec::new();
     for category in &entry.categories {
@@ -183,7 +185,8 @@ fn words(text: &Text) -> String {
     plain(&text.content, text.content_type.as_str())
 }
 
-/// As a reader sees it, so that a filter finds a phrase across a tag or a line, and nothing in a link's address.
+/// Returns the text as a reader sees it: without markup, and with single spaces. A filter then finds a phrase that
+/// spans a tag or a line break, and does not match a link's address.
 fn plain(text: &str, content_type: &str) -> String {
     let text = if content_type.contains("html") {
         visible_text(text)

@@ -1,15 +1,17 @@
-//! A person in a feed, who is often written as a name and an address in one text.
+//! Handles a person in a feed, who is often written as a name and an email address in one text.
 
 use feed_rs::model::Person;
 
-/// feed-rs cuts one byte off between an address and a name, and panics if the character there has more.
+/// Replaces or pads a multi-byte mark beside an email address. feed-rs cuts one byte between an address and a name, and
+/// panics if the character there is longer.
 pub(super) fn repaired(text: &str) -> String {
     text.match_indices('@')
         .find_map(|(at, _)| spaced(&text[..at], &text[at + 1..]))
         .unwrap_or_else(|| text.into())
 }
 
-/// Joins the two sides of an `@`. `None` unless it is in an address that a wide mark touches.
+/// Rejoins the two sides of an `@`, with ASCII characters around the address. Returns `None` unless the `@` is in an
+/// address that has a multi-byte mark next to it.
 fn spaced(left: &str, right: &str) -> Option<String> {
     let is_of_address = |it: char| it.is_ascii_alphanumeric() || "._%+-:".contains(it);
     let before = left.trim_end_matches(is_of_address);

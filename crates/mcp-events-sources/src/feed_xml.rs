@@ -1,4 +1,5 @@
-//! One pass over a feed's XML before feed-rs reads it, to mend what that would refuse and note what it would not tell.
+//! Makes one pass over a feed's XML before feed-rs parses it. The pass repairs what feed-rs would refuse, and notes
+//! what feed-rs would not report.
 
 use std::collections::HashSet;
 
@@ -9,16 +10,16 @@ use quick_xml::{Reader, Writer};
 
 use super::feed_person;
 
-/// An item lies within `<rss>` and `<channel>` at most.
+/// The deepest that an item can be nested: inside `<rss>` and `<channel>`.
 const MAX_ITEM_DEPTH: usize = 2;
 
 #[derive(Default)]
 pub(super) struct Prepared {
-    /// In UTF-8.
+    /// The repaired XML, in UTF-8.
     pub(super) bytes: Vec<u8>,
-    /// How many items or entries it has.
+    /// How many items or entries the feed has.
     pub(super) items: usize,
-    /// The items, counted from 0, whose `guid` says that it is their address.
+    /// The items, counted from 0, whose `guid` is marked as the item's URL.
     pub(super) permalinks: HashSet<usize>,
 }
 
@@ -30,7 +31,7 @@ pub(super) fn prepare(xml: &[u8]) -> quick_xml::Result<Prepared> {
     let mut buffer = Vec::new();
     let mut depth = 0;
     let mut is_in_person = false;
-    // A person's text comes in pieces if it has references, and is mended whole.
+    // A person's text comes in pieces if it has entity references. It is collected here, and repaired as a whole.
     let mut person = String::new();
     loop {
         buffer.clear();
@@ -40,7 +41,7 @@ pub(super) fn prepare(xml: &[u8]) -> quick_xml::Result<Prepared> {
             writer.write_event(Event::Text(BytesText::new(&repaired)))?;
         }
         match event {
-            // It is not copied, since the copy has another encoding.
+            // The declaration is not copied, because the copy is in UTF-8 whatever encoding was declared.
             Event::Decl(declaration) => {
                 if let Some(encoding) = declaration.encoder() {
                     reader.get_mut().set_encoding(encoding);
@@ -61,14 +62,15 @@ pub(super) fn prepare(xml: &[u8]) -> quick_xml::Result<Prepared> {
             Event::GeneralRef(reference) if is_in_person => person.push_str(&resolved(&reference)?),
             Event::End(end) => {
                 is_in_person = false;
-                // It also refuses one for an empty `media:title` or `media:description`. Readers drop the space.
+                // feed-rs also refuses a feed for an empty `media:title` or `media:description`, so add a space. The
+                // space is trimmed later.
                 let has_prefix = end.name().prefix().is_some();
                 if has_prefix && matches!(end.local_name().as_ref(), "title" | "description") {
                     writer.write_event(Event::Text(BytesText::new(" ")))?;
                 }
                 writer.write_event(Event::End(end))?;
                 depth -= 1;
-                // What a web server adds after the feed does no harm.
+                // Stop at the end of the root element, so that anything a web server adds after the feed is ignored.
                 if depth == 0 {
                     break;
                 }
@@ -102,7 +104,7 @@ fn names_a_person(start: &BytesStart<'_>) -> bool {
     }
 }
 
-/// An entity that XML does not define stays as it is written, as it does in feed-rs.
+/// Returns the text of a reference. An entity that XML does not define stays as written, as it does in feed-rs.
 fn resolved(reference: &BytesRef<'_>) -> quick_xml::Result<String> {
     if let Some(character) = reference.resolve_char_ref()? {
         return Ok(character.into());
@@ -114,7 +116,7 @@ fn resolved(reference: &BytesRef<'_>) -> quick_xml::Result<String> {
     })
 }
 
-/// RSS 2.0 takes a `guid` for one unless it says otherwise.
+/// Whether a `guid` is a permalink. In RSS 2.0 it is, unless `isPermaLink` says otherwise.
 fn is_permalink(guid: &BytesStart<'_>) -> bool {
     match guid.try_get_attribute("isPermaLink") {
         Ok(Some(attribute)) => attribute.value == "true",

@@ -1,4 +1,4 @@
-//! One field of a summary: where in a provider's body it comes from, and the schema that it always fits.
+//! One field of a summary, which is an event's `data`: where a provider's body has the field, and its schema.
 
 use std::borrow::Cow;
 
@@ -10,9 +10,9 @@ use super::{Item, OneOrMore};
 
 /// The most items of a list that a summary keeps.
 const MAX_ITEMS: usize = 100;
-/// A `json` field is kept whole up to this many times the length of a text.
+/// A `json` field is kept whole if it is at most this many times the limit for a text.
 const WHOLE: usize = 16;
-/// Half of what an event's data may have.
+/// The deepest nesting that a `json` field keeps: half of what an event's data may have.
 const MAX_DEPTH: usize = 32;
 /// In place of a pointer, these give the item's id and kind.
 const ID: &str = "#id";
@@ -63,7 +63,7 @@ enum Kind {
     Json,
 }
 
-/// Cuts text and lists, and remembers having done so.
+/// Truncates texts and lists, and records in `used` whether anything was cut.
 pub(super) struct Truncation {
     pub(super) max_bytes: usize,
     pub(super) used: bool,
@@ -86,7 +86,8 @@ impl Truncation {
         value
     }
 
-    /// At the usual length of a text, it keeps 100 items of a list and 1,000 members of an object.
+    /// Returns a copy of the value, truncated to fit. With the usual `max_bytes`, it keeps 100 items of a list and
+    /// 1,000 members of an object.
     fn prune(&mut self, value: &Value, depth: usize) -> Value {
         let room = |share: usize| {
             if depth == 0 {
@@ -141,7 +142,8 @@ impl Field {
             .ok_or("must be read by JSON Pointers, which start with /")
     }
 
-    /// Its JSON Pointers, with those in its template. A brace that is not closed is given as it stands.
+    /// Returns the field's JSON Pointers, including those in its template. An unclosed brace is returned with the text
+    /// after it, so that the caller's check of the pointers fails.
     pub(super) fn pointers(&self) -> Vec<&str> {
         let from = self
             .from
@@ -161,7 +163,8 @@ impl Field {
             .collect()
     }
 
-    /// Null where the body has nothing. `None` where it has something of another type.
+    /// Reads the field's value from an item. Returns null if the body has nothing there, and `None` if the body has a
+    /// value of another type.
     pub(super) fn read(&self, item: &Item<'_>, truncation: &mut Truncation) -> Option<Value> {
         if let Some(template) = &self.template {
             return Some(
@@ -231,7 +234,7 @@ impl Field {
         schema
     }
 
-    /// The JSON Schema type of what a filter compares it with.
+    /// Returns the JSON Schema type of the argument that a filter compares this field with.
     pub(super) fn argument_type(&self) -> &'static str {
         match self.kind {
             Kind::String | Kind::List | Kind::Json => "string",
@@ -249,7 +252,7 @@ fn text(value: &Value) -> Option<String> {
         .or_else(|| value.as_number().map(ToString::to_string))
 }
 
-/// `None` if any pointer finds no text.
+/// Fills in a template from the body. Returns `None` if any pointer finds neither a string nor a number.
 fn fill(template: &str, body: &Value) -> Option<String> {
     let parts = template.split(['{', '}']).enumerate();
     parts

@@ -75,29 +75,31 @@ pub use self::signature::Signature;
 use self::verifier::Verifier;
 pub use self::webhook::Reading;
 
-/// A larger body is too large for a record, so only its summary is kept.
+/// The largest body that is stored as a record. Of a larger body, only the summary is kept.
 const MAX_RECORD: usize = 4 << 20;
-/// As seconds this is in the year 5138, and as milliseconds in 1973.
+/// A Unix time from this number up is read as milliseconds. As seconds it is in the year 5138, and as
+/// milliseconds in 1973.
 const FIRST_MILLISECONDS: i64 = 100_000_000_000;
 
 /// One sender of webhooks, or one thing that is polled. A [`SourceConfig`] makes it.
 #[derive(Clone)]
 pub struct Source {
-    /// It starts the names of its event types.
+    /// The source's name, which is the prefix of the names of its event types.
     pub name: String,
-    /// Whose signatures and built-in event types it takes.
+    /// The provider, which decides how requests are verified and which built-in event types the source has.
     pub provider: Provider,
-    /// The provider's, with what the config says in its place.
+    /// The provider's description, with the config's overrides applied.
     pub(crate) description: Description,
     pub(crate) arrival: Arrival,
-    /// The principals who may see its events, if it limits that.
+    /// The principals who may see the source's events, if the config limits that.
     pub audience: Option<Vec<String>>,
-    /// The tenant that it belongs to, if it is one tenant's.
+    /// The tenant that the source belongs to, if it belongs to just one.
     pub tenant: Option<String>,
     pub(crate) screen: Screen,
     pub(crate) mappings: Vec<Mapping>,
     event_types: Vec<EventType>,
-    /// Whether it has neither a catalog nor mappings of its own.
+    /// Whether the source has no event types from its provider's catalog or from the config, and so uses
+    /// the plain catalog.
     pub(crate) is_plain: bool,
 }
 
@@ -107,14 +109,14 @@ pub(crate) enum Arrival {
     Poll(Box<PollConfig>),
 }
 
-/// A body, or one of the list in it.
+/// The unit that is mapped to events: a whole body, or one element of the list in a body.
 pub(crate) struct Item<'a> {
     pub(crate) id: Option<String>,
-    /// Empty if it has none.
+    /// The item's kind, or empty if it has none.
     pub(crate) kind: String,
-    /// As it came. It is the record, unless the screen has changed the value.
+    /// The JSON as it was received. This is stored as the record, unless the screen has changed `value`.
     json: &'a RawValue,
-    /// With what is derived from it.
+    /// The parsed JSON, with the derived values added at `/derived`.
     value: Value,
     is_changed: bool,
     has_lost_strangers_text: bool,
@@ -144,23 +146,23 @@ pub(crate) struct Summary<'a> {
 
 /// What becomes of an item.
 pub(crate) enum Outcome {
-    /// There are none if no mapping takes it.
+    /// The item's events. The list is empty if no mapping takes the item.
     Events(Vec<NewEvent>),
     Withheld(Withheld),
 }
 
 impl Source {
-    /// The event types that it makes, for the [`Catalog`](mcp_events::Catalog).
+    /// Returns the source's event types, for the [`Catalog`](mcp_events::Catalog).
     pub fn event_types(&self) -> Vec<EventType> {
         self.event_types.clone()
     }
 
-    /// Their names.
+    /// Returns the names of the source's event types.
     pub fn event_type_names(&self) -> impl Iterator<Item = String> {
         self.mappings.iter().map(|it| self.event_type(it))
     }
 
-    /// What it asks and how often, or `None` if it takes webhooks.
+    /// Returns what the source polls and how often, or `None` if it receives webhooks.
     pub fn poll_config(&self) -> Option<&PollConfig> {
         match &self.arrival {
             Arrival::Poll(poll_config) => Some(poll_config),
@@ -168,12 +170,12 @@ impl Source {
         }
     }
 
-    /// Whether it takes direct messages and confidential items.
+    /// Whether direct messages and confidential items make events.
     pub fn includes_private(&self) -> bool {
         self.screen.include_private
     }
 
-    /// What to paste where at the provider, if the source is served at `url`.
+    /// Returns the steps for setting up the webhook at the provider, if the source is served at `url`.
     pub fn setup_steps(&self, url: &str, secret: &str) -> Vec<String> {
         self.description.steps(url, secret)
     }
@@ -186,13 +188,14 @@ impl Source {
         ))
     }
 
-    /// Screens an item, and gives the events that it makes.
+    /// Screens an item, and returns a summary for each mapping that takes it.
     pub(crate) fn summaries(&self, item: &mut Item<'_>) -> Result<Vec<Summary<'_>>, Withheld> {
         let mut summaries = Vec::new();
         for mapping in self.mappings.iter().filter(|mapping| mapping.takes(item)) {
             let name = self.event_type(mapping);
             let data = mapping.summary(&name, item);
-            // It is stored only as a hash. Being of the body as it came, it does not change with the config.
+            // The identity is made before the screen runs, so that it does not depend on the screen's config. That
+            // leaks nothing, because only a hash of the identity is stored.
             let identity = mapping.identity(&item.value, &data);
             summaries.push(Summary {
                 mapping,
@@ -229,7 +232,8 @@ impl Source {
         let mut events = Vec::new();
         for (summary, timestamp) in summaries.into_iter().zip(timestamps) {
             let mut event = NewEvent::new(summary.name, &summary.data)?;
-            // A polled item can change many times, and each is an event with an id of its own.
+            // Only a webhook's id becomes the event's id. A polled item can change many times, and each change is an
+            // event with a new id.
             if let (Arrival::Webhook(_), Some(id)) = (&self.arrival, &item.id) {
                 event = event.id(id);
             }
@@ -255,7 +259,7 @@ impl Source {
     }
 }
 
-/// Unix seconds or milliseconds, or a time with a zone as programs print it.
+/// Parses Unix seconds or milliseconds, or a time with a zone in one of the formats that programs print.
 fn time(text: &str) -> Option<Timestamp> {
     let time = match text.parse::<i64>() {
         Ok(number @ FIRST_MILLISECONDS..) => Timestamp::from_millisecond(number).ok()?,
@@ -319,7 +323,8 @@ impl Default for OneOrMore {
     }
 }
 
-/// For `cargo fuzz`: no request passes for signed, and any body can be read as if it had.
+/// For `cargo fuzz`: checks that no made-up request passes the signature check, and that reading any
+/// body does not panic.
 #[cfg(fuzzing)]
 pub fn fuzz_request(source: &Source, headers: &http::HeaderMap, body: &[u8]) {
     let Arrival::Webhook(verifier) = &source.arrival else {

@@ -1,4 +1,4 @@
-//! Where a request has something: in its body, or in a header.
+//! Locates a value in a request: in its body, or in a header.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-/// What stands between the values of one header. Neither hex nor base64 has any of them.
+/// The characters that separate the values in one header. None of them occurs in hex or base64.
 const DELIMITERS: [char; 3] = [',', ';', ' '];
 
 /// A JSON Pointer, such as `/data/id`.
@@ -38,7 +38,7 @@ impl TryFrom<String> for Pointer {
 }
 
 impl Pointer {
-    /// As it was written.
+    /// Returns the pointer as it was written.
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -48,7 +48,7 @@ impl Pointer {
         steps.map(|step| step.replace("~1", "/").replace("~0", "~"))
     }
 
-    /// It builds no values, so what it finds is as the sender wrote it.
+    /// Returns the JSON at this pointer, exactly as the sender wrote it.
     pub(super) fn find<'a>(&self, mut json: &'a RawValue) -> Option<&'a RawValue> {
         for step in self.steps() {
             json = if json.get().starts_with('[') {
@@ -63,7 +63,7 @@ impl Pointer {
     }
 }
 
-/// RFC 6901, section 4, allows no sign and no leading zero.
+/// Parses a step as an array index. RFC 6901, section 4, allows no sign and no leading zero.
 fn index(step: &str) -> Option<usize> {
     let index: usize = step.parse().ok()?;
     (index.to_string() == step).then_some(index)
@@ -107,7 +107,8 @@ impl Header {
         std::str::from_utf8(headers.get(&self.name)?.as_bytes()).ok()
     }
 
-    /// Each of its values that starts with the prefix, less that. `t=1,v1=a,v1=b` has two after `v1=`.
+    /// Returns each of the header's values that starts with the prefix, without the prefix. For example, with the
+    /// prefix `v1=`, the header `t=1,v1=a,v1=b` gives `a` and `b`.
     pub(super) fn values_after<'a>(&self, prefix: &str, headers: &'a HeaderMap) -> Vec<&'a str> {
         let mut values = Vec::new();
         for line in headers.get_all(&self.name) {
@@ -143,7 +144,8 @@ pub enum Place {
 }
 
 impl Place {
-    /// A string, or a number's digits. `None` for anything else, and for an empty string.
+    /// Returns the string, or the number's digits, at this place. Returns `None` for any other value or
+    /// an empty string.
     pub(super) fn text(&self, headers: &HeaderMap, body: &RawValue) -> Option<String> {
         let text = match self {
             Self::Body(pointer) => scalar(pointer.find(body)?)?,
@@ -160,7 +162,7 @@ impl Place {
     }
 }
 
-/// A string, or a number's digits.
+/// Returns the text of a JSON string, or the digits of a number. Returns `None` for any other value.
 pub(super) fn scalar(json: &RawValue) -> Option<String> {
     let text = json.get();
     if text.starts_with(|first: char| first == '-' || first.is_ascii_digit()) {

@@ -13,15 +13,15 @@ use super::Pointer;
 /// What a polled source asks, and how often. It has no `Debug`, because a URL or a header may hold a secret.
 #[derive(Clone)]
 pub struct PollConfig {
-    /// What is asked.
+    /// What is polled.
     pub target: Target,
-    /// For a URL, or an upstream that is reached by one.
+    /// The headers to send, if the target is a URL or an upstream that is reached by a URL.
     pub headers: HeaderMap,
-    /// From the start of one poll to the start of the next.
+    /// The time from the start of one poll to the start of the next.
     pub every: Duration,
-    /// When a poll is cut off.
+    /// How long one poll may take.
     pub timeout: Duration,
-    /// What does not count as a change of an item. A step may be `*`.
+    /// The parts of an item whose changes are ignored. A step of a pointer may be `*`.
     pub ignore: Vec<Pointer>,
     /// Whether the list is a text, with an item on each line.
     pub lines: bool,
@@ -38,7 +38,7 @@ pub enum Target {
     Tool {
         /// The tool's name.
         name: String,
-        /// Its arguments.
+        /// The tool's arguments.
         arguments: Value,
     },
     /// The URI of a resource of the upstream.
@@ -46,7 +46,8 @@ pub enum Target {
 }
 
 impl PollConfig {
-    /// It leaves out a URL's path and a command's arguments, which may be secret.
+    /// Describes the target and the interval. A URL's path and a command's arguments are left out, since
+    /// they may be secret.
     pub fn describe(&self) -> String {
         let target = match &self.target {
             Target::Url(url) => url.origin().ascii_serialization(),

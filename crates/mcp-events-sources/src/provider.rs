@@ -1,4 +1,5 @@
-//! The providers, each of which is a file in `catalogs/`, and the little that such a file cannot say.
+//! The providers. Each is described by a file in `catalogs/`, and this module has the few rules that such a
+//! file cannot express.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -35,18 +36,18 @@ pub enum Provider {
     Feed,
 }
 
-/// A catalog's `[provider]`: how its requests are proven and read, and how it is set up.
+/// A catalog's `[provider]` table: how the provider's requests are verified and read, and how its webhook is set up.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct Description {
-    /// Any one of them will do.
+    /// The ways that the provider signs. A request needs only one valid signature.
     pub(crate) signatures: Vec<Signature>,
     /// Whether the secret comes as a bearer token, as a Basic password or in the path.
     pub(crate) token: bool,
-    /// A header that may carry the secret as it is.
+    /// A header that may carry the secret itself.
     pub(crate) token_header: Option<Header>,
     pub(crate) items: Option<Pointer>,
-    /// The first that has something is used.
+    /// Where to find an item's id. The first place that has a value is used.
     pub(crate) id: Vec<Place>,
     pub(crate) kind: Option<Place>,
     pub(crate) writers: Writers,
@@ -56,7 +57,7 @@ pub(crate) struct Description {
     pub(crate) omit: Vec<Pointer>,
     /// If the provider chooses the secret, the usual name of a variable for it.
     pub(crate) issued_secret: Option<String>,
-    /// What to paste where, with `{url}` and `{secret}`.
+    /// The steps for setting up the webhook at the provider, with the placeholders `{url}` and `{secret}`.
     pub(crate) setup: Vec<String>,
 }
 
@@ -99,7 +100,7 @@ impl Provider {
         })
     }
 
-    /// For a source with no catalog and no mappings.
+    /// Returns the catalog for a source that has no built-in event types and no mappings of the user's.
     pub(crate) fn plain_catalog(self) -> Mappings {
         let mut catalog = built_in(include_str!("catalogs/plain.toml"));
         catalog
@@ -108,7 +109,7 @@ impl Provider {
         catalog
     }
 
-    /// What to paste where at the provider, for a source that is served at `url`.
+    /// Returns the steps for setting up the webhook at the provider, for a source that is served at `url`.
     pub fn setup_steps(self, url: &str, secret: &str) -> Vec<String> {
         self.catalog().provider.steps(url, secret)
     }
@@ -118,12 +119,13 @@ impl Provider {
         self.catalog().provider.issued_secret
     }
 
-    /// Whether its sources are polled, and take no webhooks.
+    /// Whether this provider's sources are polled. If not, they receive webhooks.
     pub fn is_polled(self) -> bool {
         matches!(self, Self::Poll | Self::Feed)
     }
 
-    /// The text of a body. GitHub can also send it as the form field `payload`.
+    /// Returns the text of a body, or `None` if it is not UTF-8. GitHub can also send the text as the form
+    /// field `payload`.
     pub(super) fn text(self, body: &[u8]) -> Option<Cow<'_, str>> {
         if self == Self::Github && body.starts_with(b"payload=") {
             return url::form_urlencoded::parse(body)
@@ -135,7 +137,7 @@ impl Provider {
             .map(Cow::from)
     }
 
-    /// The answer, if the request only tests that the endpoint is there.
+    /// Returns the answer to send, if the request only tests that the endpoint is there.
     pub(super) fn handshake(self, headers: &HeaderMap, body: &Value) -> Option<Value> {
         match self {
             Self::Github if headers.get("x-github-event")? == "ping" => {

@@ -1,4 +1,4 @@
-//! Taking in one webhook request: proving who sent it, reading it, and storing its events.
+//! Receives one webhook request: verifies who sent it, reads it, and stores its events.
 
 use std::fmt::Display;
 
@@ -16,9 +16,9 @@ use crate::{Arrival, Source};
 #[error("{cause}")]
 #[non_exhaustive]
 pub struct Rejection {
-    /// 401 if the request is not the provider's, and 503 if the store is away.
+    /// The HTTP status, such as 401 if the request is not from the provider, or 503 if the store is unavailable.
     pub status: StatusCode,
-    /// It holds no secret.
+    /// The reason, in words. It holds no secret.
     pub cause: String,
 }
 
@@ -29,7 +29,7 @@ impl Rejection {
     }
 }
 
-/// What became of a request that was taken.
+/// The result of a request that was accepted.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Receipt {
@@ -39,7 +39,7 @@ pub struct Receipt {
     pub outcome: Option<&'static str>,
 }
 
-/// A request whose headers have passed. Its body has yet to be [read](Self::read).
+/// A request whose headers have passed their checks. Its body has yet to be [read](Self::read).
 pub struct Request<'a> {
     source: &'a Source,
     verifier: &'a Verifier,
@@ -50,7 +50,7 @@ pub struct Request<'a> {
 impl Source {
     /// Verifies a webhook, and stores its events. A request that is refused shows in [`Events::refusals`].
     ///
-    /// It is [`accept`](Self::accept), [`Request::read`] and [`store`](Self::store) in one.
+    /// This calls [`accept`](Self::accept), [`Request::read`] and [`store`](Self::store) in turn.
     pub async fn receive(
         &self,
         events: &Events,
@@ -84,7 +84,7 @@ impl Source {
         })
     }
 
-    /// Stores the events of a request, and records each item that made none.
+    /// Stores the events of a request, and records why any of its items made no event.
     pub async fn store(&self, events: &Events, reading: Reading) -> Result<Receipt, Rejection> {
         let (source, handle) = (&self.name, events.source(&self.name));
         handle.record_request();

@@ -71,7 +71,7 @@ enum Part {
 }
 
 impl Signature {
-    /// The error is the rest of a sentence about the description.
+    /// Checks that the settings are consistent and safe. The error completes a sentence that starts with "signature".
     pub(crate) fn check(&self) -> Result<(), &'static str> {
         let signs = |part: Part| self.signed.0.contains(&part);
         match &self.timestamp {
@@ -91,7 +91,7 @@ impl Signature {
         }
     }
 
-    /// `None` if the key is base64, and this secret is not.
+    /// Returns the HMAC key for a secret, or `None` if the secret should be base64 and is not.
     pub(crate) fn key(&self, secret: &str) -> Option<hmac::Key> {
         let bytes = match self.key {
             Key::Text => secret.into(),
@@ -103,7 +103,8 @@ impl Signature {
         Some(hmac::Key::new(hmac::HMAC_SHA256, &bytes))
     }
 
-    /// Any of the keys will do. The error names the likely mistake.
+    /// Checks that the request is signed with one of the keys, and that its timestamp, if it needs one, is recent. The
+    /// error names the likely mistake.
     pub(super) fn verify(
         &self,
         keys: &[hmac::Key],
@@ -186,7 +187,8 @@ impl Signature {
         Ok(())
     }
 
-    /// Only someone who has a right signature learns more from this than that theirs is wrong.
+    /// Explains why a signature was refused. The explanation tells a sender more than that the signature is wrong only
+    /// if the request holds a correct HMAC, which takes the secret.
     fn diagnose(
         &self,
         keys: &[hmac::Key],
@@ -208,7 +210,7 @@ impl Signature {
         if tags.iter().any(|&tag| other.any_is(&given, tag)) {
             return format!("its signature is right, but its encoding is {other_name}");
         }
-        // What follows the last `=` that is not padding.
+        // Try each value without its prefix, by taking what follows the last `=` that is not padding.
         let endings = header.values_after("", headers).into_iter();
         let endings =
             Vec::from_iter(endings.filter_map(|it| it.trim_end_matches('=').rsplit('=').next()));
@@ -231,7 +233,7 @@ impl Signature {
 }
 
 impl Encoding {
-    /// In constant time for each.
+    /// Whether any of the given signatures is `tag` in this encoding. Each comparison takes constant time.
     fn any_is(self, given: &[&str], tag: hmac::Tag) -> bool {
         let expected = match self {
             Self::Hex => mcp_events_util::ids::hex(tag.as_ref()),

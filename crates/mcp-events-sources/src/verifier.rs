@@ -1,4 +1,4 @@
-//! Whether a request comes from a source's sender: by a secret that it carries, or by its signature.
+//! Verifies that a request comes from a source's sender, by a secret that it carries or by its signature.
 
 use aws_lc_rs::digest::{Digest, SHA256, digest};
 use aws_lc_rs::{constant_time, hmac};
@@ -14,7 +14,7 @@ use super::signature::Signature;
 
 #[derive(Clone)]
 pub(crate) struct Verifier {
-    /// Hashed, so that a comparison does not even show their lengths.
+    /// The secrets are hashed, so that the time of a comparison does not reveal even their lengths.
     secrets: Vec<Digest>,
     /// Whether a secret may come as a bearer token, as a Basic password or in the path.
     pub(crate) takes_token: bool,
@@ -22,7 +22,7 @@ pub(crate) struct Verifier {
     signatures: Vec<(Signature, Vec<hmac::Key>)>,
 }
 
-/// What a request's head says of its sender.
+/// What a request's head proves about its sender.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Proof {
     Token,
@@ -46,7 +46,8 @@ impl Verifier {
         }
     }
 
-    /// It needs no body, so a stranger to a token source is refused before theirs is read.
+    /// Checks any token in the request's headers or path. This needs no body, so a request with a wrong token is
+    /// refused before its body is read.
     pub(crate) fn check_head(
         &self,
         headers: &HeaderMap,
@@ -81,7 +82,7 @@ impl Verifier {
         }
     }
 
-    /// The error names the likely mistake.
+    /// Checks the request's signature. The error names the likely mistake.
     pub(crate) fn check_signature(
         &self,
         headers: &HeaderMap,
@@ -121,7 +122,7 @@ impl Verifier {
     }
 }
 
-/// What to call the token, and the token.
+/// Returns the token in the `Authorization` header, after the words that an error message uses for it.
 fn authorization(headers: &HeaderMap) -> Option<(String, String)> {
     let value = std::str::from_utf8(headers.get(AUTHORIZATION)?.as_bytes()).ok()?;
     let Some((scheme, token)) = value.split_once(' ') else {

@@ -1,4 +1,4 @@
-//! Reading a request that has been proven to be a source's.
+//! Turns the body of a verified webhook request into events.
 
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
@@ -8,7 +8,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::{Item, Outcome, Place, Source, Withheld};
 
-/// Of one request. Its events are stored in one transaction.
+/// The most items in one request. A request's events are stored in one transaction.
 const MAX_ITEMS: usize = 10_000;
 
 /// What a request held, ready to be [stored](Source::store).
@@ -19,7 +19,7 @@ pub struct Reading {
     pub(crate) events: Vec<NewEvent>,
     /// Why the body, or an item of it, made no event.
     pub(crate) ignored: Vec<String>,
-    /// What a stranger did, and how to admit them.
+    /// For each item that was held back, what the stranger did and how to admit them.
     pub(crate) held_back: Vec<String>,
     /// Why an item could not be read.
     pub(crate) bad_items: Vec<String>,
@@ -99,7 +99,7 @@ impl Reading {
     }
 }
 
-/// `index` is its place in the body's list.
+/// Makes an item with its id and kind. `index` is the item's place in the body's list, if the body is a list.
 fn identified<'a>(
     source: &Source,
     headers: &HeaderMap,
@@ -109,7 +109,7 @@ fn identified<'a>(
     let id = source.description.id.iter().find_map(|place| {
         let id = place.text(headers, json)?;
         match (place, index) {
-            // A header names the whole request.
+            // An id in a header is the same for all the request's items, so the index is added.
             (Place::Header { .. }, Some(index)) => Some(format!("{id}-{index}")),
             _ => Some(id),
         }

@@ -24,13 +24,13 @@ impl Backoff {
         self.first.saturating_mul(factor).min(self.longest)
     }
 
-    /// Like [`next_pause`](Self::next_pause), less up to half at random, so that a server's restart does not bring
-    /// every client back at once.
+    /// Like [`next_pause`](Self::next_pause), but shortened at random by up to half, so that clients do not all come
+    /// back at once after a server restarts.
     pub fn next_pause_with_jitter(&mut self) -> Duration {
         self.next_pause().mul_f64(0.5 + fastrand::f64() / 2.0)
     }
 
-    /// Since the last reset.
+    /// Returns the number of failures since the last reset.
     pub fn failures(&self) -> u32 {
         self.failures
     }

@@ -1,4 +1,4 @@
-//! How a command ends badly: a message, and an exit code that says whose fault it was.
+//! The error that a command fails with: a message, and an exit code that tells a failure from wrong usage.
 
 use std::fmt::Display;
 use std::process::ExitCode;
@@ -15,7 +15,7 @@ pub struct Failure {
 }
 
 impl Failure {
-    /// A check or a request failed.
+    /// Makes a failure with exit code 1: a check or a request failed.
     pub fn failed(message: impl Display) -> Self {
         Self {
             code: 1,
@@ -23,7 +23,7 @@ impl Failure {
         }
     }
 
-    /// The usage or the config is wrong.
+    /// Makes a failure with exit code 2: the usage or the config is wrong.
     pub fn usage(message: impl Display) -> Self {
         Self {
             code: 2,

@@ -1,6 +1,6 @@
 //! Random tokens and ids, and the hex that they are written in.
 
-/// 192 random bits, safe in a URL and a shell.
+/// Returns 192 random bits as hex, which is safe in a URL and in a shell.
 pub fn random_token() -> String {
     let mut bytes = [0; 24];
     aws_lc_rs::rand::fill(&mut bytes).expect("the system's random number generator works");

@@ -1,4 +1,4 @@
-//! JSON that passes through us. Its values stay text, so a number keeps its digits.
+//! Helpers for JSON that is passed on to another party. Values are kept as text, so a number keeps its exact digits.
 
 use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
@@ -11,7 +11,7 @@ use serde_json::value::{RawValue, to_raw_value};
 pub struct Members(IndexMap<String, Box<RawValue>>);
 
 impl Members {
-    /// `None` if it is no JSON object.
+    /// Parses a JSON object. Returns `None` if the text is anything else.
     pub fn parse(text: &str) -> Option<Self> {
         serde_json::from_str(text).ok()
     }
@@ -24,12 +24,12 @@ impl Members {
         self.0.contains_key(name)
     }
 
-    /// `None` if it is absent, or of another type.
+    /// Returns a member as a `T`, or `None` if the member is absent or of another type.
     pub fn get<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
         serde_json::from_str(self.raw(name)?.get()).ok()
     }
 
-    /// A member that should be an object. Anything else gives an empty one.
+    /// Returns a member that should be an object. If it is absent or of another type, returns an empty object.
     pub fn object(&self, name: &str) -> Self {
         self.get(name).unwrap_or_default()
     }
@@ -51,13 +51,13 @@ impl Members {
         self.0.is_empty()
     }
 
-    /// On one line.
+    /// Returns the object as JSON on one line.
     pub fn line(&self) -> String {
         one_line(&serde_json::to_string(self).expect("it has only string keys"))
     }
 }
 
-/// Half of a surrogate pair, as JavaScript leaves when it cuts an emoji, becomes U+FFFD.
+/// Parses JSON, replacing each lone surrogate with U+FFFD. JavaScript leaves a lone surrogate when it cuts an emoji.
 pub fn parse(json: &str) -> serde_json::Result<Value> {
     json.parse()
         .or_else(|_| without_lone_surrogates(json).parse())
@@ -81,7 +81,7 @@ fn without_lone_surrogates(json: &str) -> String {
     repaired + rest
 }
 
-/// In JSON these characters can only be white space.
+/// Puts JSON on one line. In valid JSON a raw line break or tab can only be white space, so no value changes.
 pub fn one_line(json: &str) -> String {
     json.replace(['\n', '\r', '\t'], " ")
 }

@@ -21,7 +21,7 @@ pub mod sample;
 pub mod span;
 pub mod terminal;
 
-/// `None` unless it is a URL that starts with `http://` or `https://`.
+/// Parses a URL. Returns `None` unless it is valid and its scheme is `http` or `https`.
 pub fn web_url(text: &str) -> Option<url::Url> {
     let url = url::Url::parse(text).ok();
     url.filter(|url| matches!(url.scheme(), "http" | "https"))

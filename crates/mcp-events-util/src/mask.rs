@@ -1,4 +1,5 @@
-//! Makes text from the other side fit to show: no secret, no control character, and not too long.
+//! Makes text from another server or program safe to show: masks secrets, removes control characters,
+//! and limits length.
 
 use url::Url;
 
@@ -6,11 +7,11 @@ use crate::exit::Failure;
 use crate::terminal::plain;
 
 const MAX_CHARS: usize = 800;
-/// Anything shorter would match ordinary words.
+/// A shorter secret is not masked, because it would match ordinary words.
 const MIN_SECRET: usize = 4;
-/// A part of a URL this long is taken for a link token.
+/// A part of a URL's path or query that is at least this long is treated as a link token, and masked.
 const MIN_LINK: usize = 16;
-/// What follows these is a secret, even one that we were not told of.
+/// The text after one of these prefixes is masked, even if it is not a known secret.
 const PREFIXES: [&str; 2] = ["whsec_", "Bearer "];
 
 #[derive(Clone, Debug)]
@@ -38,7 +39,7 @@ impl Mask {
         Self(hidden)
     }
 
-    /// Masks before it cuts, so that no half of a secret is left.
+    /// Returns the text masked, made plain and truncated. It masks before it truncates, so no part of a secret is left.
     pub fn clean(&self, text: &str) -> String {
         let text = self.hide(text);
         match text.char_indices().nth(MAX_CHARS) {
@@ -47,7 +48,7 @@ impl Mask {
         }
     }
 
-    /// The start of a text, for a message to quote. It too masks before it cuts.
+    /// Returns the start of a text, for a message to quote. Like `clean`, it masks before it truncates.
     pub fn start_of(&self, text: &str, max_chars: usize) -> String {
         self.hide(text).chars().take(max_chars).collect()
     }

@@ -22,14 +22,16 @@ use url::Url;
 
 use crate::exit::{Failure, Result};
 
-/// For a request's head to arrive, and so also for an idle connection to be used again. It outlasts the 60
-/// seconds for which common load balancers reuse one, or they would answer 502 to a request that raced the close.
+/// How long a request's head may take to arrive, and so also how long an idle connection stays open. Common load
+/// balancers reuse a connection for 60 seconds. With a shorter timeout, they would answer 502 to a request that
+/// raced the close.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(65);
 pub const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_HEAD: usize = 64 << 10;
-/// For requests under way to finish at a shutdown.
+/// How long a shutdown waits for requests in progress.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
-/// For a client to read a refusal while it is still sending the body that was refused.
+/// How long a closing connection keeps reading, so that a client that is still sending a refused body can
+/// read the refusal.
 const LINGER: Duration = Duration::from_secs(2);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -40,7 +42,7 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// `setting` names what the user would change if the address is taken.
+    /// Listens on an address. If that fails, the error tells the user to change the setting that `setting` names.
     pub async fn bind(address: &str, setting: &str) -> Result<Self> {
         let bind = async {
             let address = tokio::net::lookup_host(address)
@@ -68,7 +70,7 @@ impl Listener {
         })
     }
 
-    /// The URL at which this machine reaches it.
+    /// Returns the URL at which this machine reaches the listener.
     pub fn url(&self) -> String {
         local_url(self.address)
     }
@@ -103,7 +105,7 @@ impl Listener {
     }
 }
 
-/// The URL at which this machine reaches a `listen` address, which may have a name for its host.
+/// Returns the URL at which this machine reaches a `listen` address, whose host may be a name.
 pub fn listen_url(listen: &str) -> String {
     match listen.parse() {
         Ok(address) => local_url(address),
@@ -124,7 +126,8 @@ pub fn allow_many_files() -> usize {
     rlimit::increase_nofile_limit(1 << 20).unwrap_or(1024) as usize
 }
 
-/// It leaves the library its share for attempts and idle connections, and some files for the store.
+/// Returns the most connections that a listener may have open. The rest of the limit on open files is left for the
+/// library's attempts, its idle connections and the store.
 fn max_connections() -> usize {
     let files = allow_many_files();
     files - (files / 2).min(9600)
@@ -183,7 +186,7 @@ pub async fn read_body(
     }
 }
 
-/// A client for these URLs, which follows no redirect and uses no proxy.
+/// Builds an HTTP client for these URLs. The client follows no redirect and uses no proxy.
 pub fn client<'a>(urls: impl IntoIterator<Item = &'a Url>) -> Result<reqwest::Client> {
     let needs_tls = urls.into_iter().any(|url| url.scheme() != "http");
     let builder = client_builder(needs_tls)
@@ -212,7 +215,7 @@ pub fn client_builder(needs_tls: bool) -> reqwest::ClientBuilder {
 pub enum ReplyError {
     #[error("the reply is over {limit} bytes")]
     TooLarge { limit: usize },
-    /// With the cause.
+    /// The body could not be read to its end. The string is the cause.
     #[error("{0}")]
     Broken(String),
 }
@@ -234,7 +237,7 @@ pub async fn read_reply(
     }
 }
 
-/// The root of an error, without the URL, which can hold a token.
+/// Returns the message of an error's root cause. The URL is left out, because it can hold a token.
 pub fn cause(error: reqwest::Error) -> String {
     let error = error.without_url();
     std::iter::successors(Some(&error as &dyn Error), |&error| error.source())

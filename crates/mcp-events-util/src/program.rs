@@ -1,4 +1,5 @@
-//! Running another program so that it ends when we do, however we end, and takes its own children with it.
+//! Runs another program so that the program and its children end when this process does, even if this
+//! process is killed.
 
 use std::ffi::OsString;
 use std::io;
@@ -9,16 +10,18 @@ use std::time::Duration;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 
-/// It leads the program's process group. The end of its stdin, which even our death brings, ends the group.
-/// A line lets the group be.
+/// The script of the guard, a shell that leads the program's process group. When the guard's stdin closes, as
+/// it does if this process dies, the guard kills the group. If the guard reads a line first, it exits and
+/// leaves the group running.
 #[cfg(unix)]
 const GUARD: &str = r#"trap '' TERM TTIN TTOU; echo; read -r _ || { kill -TERM 0; kill -CONT 0; sleep 2; kill -KILL 0; }"#;
-/// A little more than the guard's own two seconds.
+/// How long to wait for a program to end: a little more than the guard's two seconds between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(3);
 
-/// Of a line that is too long, this much of the end is kept too.
+/// How many bytes are kept from the end of a line that is too long, in addition to its start.
 const ENDING: usize = 64;
-/// Of a line that may be quoted. It is far more than is shown, since secrets are looked for in the whole line.
+/// The longest line of output that may be quoted. This is far more than is shown, because the mask must search the
+/// whole line for secrets.
 const MAX_LOG_LINE: usize = 64 << 10;
 
 /// A program that the config names. It has no `Debug`, because its arguments and variables may be secret.
@@ -27,7 +30,7 @@ pub struct Program {
     /// The program, and then its arguments.
     words: Vec<String>,
     directory: PathBuf,
-    /// Variables of ours that it does not get.
+    /// The environment variables of this process that the program does not inherit.
     withheld: Vec<String>,
     given: Vec<(String, String)>,
 }
@@ -55,12 +58,12 @@ impl Program {
         &self.words
     }
 
-    /// The values of the variables that the config gives it.
+    /// Returns the values of the variables that the config gives the program.
     pub fn secrets(&self) -> impl Iterator<Item = String> {
         self.given.iter().map(|(_, value)| value.clone())
     }
 
-    /// With its stdout and stderr piped.
+    /// Starts the program, with its stdout and stderr piped.
     pub async fn start(&self, stdin: Stdio) -> io::Result<Running> {
         let mut command = Command::new(locate(self.name(), &self.directory));
         command.args(&self.words[1..]).current_dir(&self.directory);
@@ -111,10 +114,12 @@ fn is_executable(path: &Path) -> bool {
     path.is_file() || path.with_extension("exe").is_file()
 }
 
-/// Dropping it ends the program and all that it has started: SIGTERM, and SIGKILL two seconds later.
+/// A running program. Dropping this ends the program and all that it has started: SIGTERM, and SIGKILL
+/// two seconds later.
 pub struct Running {
     pub child: Child,
-    /// `None` where there is no `sh`. Then only the program itself is ended, and only if we live to do it.
+    /// The shell that runs `GUARD`, or `None` where there is no `sh`. Without a guard, only the program itself is
+    /// ended, and only if this process lives to do it.
     guard: Option<Child>,
 }
 
@@ -125,7 +130,7 @@ impl Running {
         Ok(Self { child, guard })
     }
 
-    /// Ends it, and waits until it has gone.
+    /// Ends the program, and waits until it has exited.
     pub async fn end(mut self) {
         let is_guarded = self.guard.take().is_some();
         if !is_guarded
@@ -137,7 +142,8 @@ impl Running {
         }
     }
 
-    /// For a program that has exited. Whatever it has left in the background goes on.
+    /// Dismisses the guard of a program that has exited. Any processes that the program left in the
+    /// background keep running.
     pub async fn release(self) {
         if let Some(mut stdin) = self.guard.and_then(|guard| guard.stdin) {
             stdin.write_all(b"\n").await.unwrap_or_default();
@@ -176,7 +182,8 @@ pub struct Line {
     pub is_cut: bool,
 }
 
-/// A line to mask and quote. One that is too long is left out, since a mask would miss a secret that was cut in two.
+/// Reads a line to be masked and quoted. A line that is too long is replaced by a notice, because the mask would miss a
+/// secret that was cut in two.
 pub async fn read_log_line(output: &mut (impl AsyncBufRead + Unpin)) -> Option<String> {
     let line = read_line(output, MAX_LOG_LINE).await?;
     if line.is_cut {
@@ -188,7 +195,7 @@ pub async fn read_log_line(output: &mut (impl AsyncBufRead + Unpin)) -> Option<S
     Some(line.text)
 }
 
-/// `None` at the end of the output.
+/// Reads a line, cutting out its middle if it is over `limit` bytes. Returns `None` at the end of the output.
 pub async fn read_line(output: &mut (impl AsyncBufRead + Unpin), limit: usize) -> Option<Line> {
     let mut read = async |limit: usize| {
         let mut bytes = Vec::new();

@@ -9,10 +9,10 @@ pub const PARSE_ERROR: i64 = -32700;
 pub const INVALID_REQUEST: i64 = -32600;
 pub const METHOD_NOT_FOUND: i64 = -32601;
 pub const INTERNAL_ERROR: i64 = -32603;
-/// The Language Server Protocol's, since MCP has none for this.
+/// This code is from the Language Server Protocol, since MCP has none for a cancelled request.
 pub const REQUEST_CANCELLED: i64 = -32800;
 
-/// A notification. A request is the same with an `id`.
+/// Builds a notification. Adding an `id` makes it a request.
 pub fn notification(method: &str, params: Option<&Value>) -> Value {
     let mut message = json!({ "jsonrpc": "2.0", "method": method });
     if let Some(params) = params {
@@ -37,7 +37,8 @@ pub fn method_not_found(id: &(impl Serialize + ?Sized)) -> Members {
     failure(id, METHOD_NOT_FOUND, "Method not found")
 }
 
-/// The answer to a request that has not been parsed. It has no id unless the request has one that can be.
+/// Builds the error answer to a request that has not been parsed. The answer repeats the request's id if the request
+/// has one that is not an array or an object.
 pub fn failure_for(request: &[u8], error: &Value) -> Members {
     let request = serde_json::from_slice::<Members>(request).unwrap_or_default();
     let mut answer = Members::default();
@@ -52,7 +53,7 @@ pub fn failure_for(request: &[u8], error: &Value) -> Members {
     answer
 }
 
-/// An answer's `error` member.
+/// Builds the `error` member of an answer.
 pub fn error(code: i64, message: &str) -> Value {
     json!({ "code": code, "message": message })
 }

@@ -1,13 +1,13 @@
-//! A plausible value for a JSON Schema, for trying an event type out.
+//! Makes up a plausible value for a JSON Schema, for trying out an event type.
 
 use serde_json::{Map, Value, json};
 
-/// Schemas can refer to themselves.
+/// The limit on recursion, which is needed because a schema can refer to itself.
 const MAX_DEPTH: usize = 8;
-/// Optional members are left out below this, or a schema that refers to itself would give a huge value.
+/// Optional members are left out below this depth. Otherwise a schema that refers to itself would give a huge value.
 const MAX_OPTIONAL_DEPTH: usize = 3;
 
-/// It holds what is required, and prefers the schema's own examples. A `pattern` is not honoured.
+/// Returns a value that has only the required members. It prefers the schema's own examples, and ignores `pattern`.
 pub fn sample(schema: &Value) -> Value {
     Sampler {
         root: schema,
@@ -16,7 +16,8 @@ pub fn sample(schema: &Value) -> Value {
     .value("", schema, 0)
 }
 
-/// Like [`sample`], with the optional members too, and texts that suit their names, as far as that fits the schema.
+/// Like [`sample`], but adds the optional members, and picks texts that suit the members' names. Falls back to
+/// [`sample`] if the result does not fit the schema.
 pub fn realistic(schema: &Value) -> Value {
     let full = named("", schema);
     let validator = jsonschema::validator_for(schema);
@@ -27,7 +28,7 @@ pub fn realistic(schema: &Value) -> Value {
     }
 }
 
-/// A realistic value for a field of this name.
+/// Returns a realistic value for a field of this name.
 pub fn named(name: &str, schema: &Value) -> Value {
     Sampler {
         root: schema,
@@ -109,7 +110,8 @@ impl Sampler<'_> {
     }
 }
 
-/// One schema for an object and the alternative that it names, which may say no more than what is required.
+/// Merges an object's schema with one that it refers to or offers as an alternative. The other schema alone would not
+/// do, since it may list nothing but `required`.
 fn object_of_both(schema: &Value, other: &Value) -> Value {
     let mut required = Vec::new();
     let mut properties = Map::new();

@@ -1,4 +1,4 @@
-//! Writing for people: results on stdout, with other people's text kept harmless.
+//! Output for people: prints results on stdout, and escapes untrusted text so that it cannot control the terminal.
 
 use std::fmt::Display;
 use std::io::Write;
@@ -51,7 +51,7 @@ pub fn plain(text: &str) -> String {
         .collect()
 }
 
-/// One word for a POSIX shell.
+/// Quotes a text, if necessary, so that a POSIX shell reads it as one word.
 pub fn shell_word(text: &str) -> String {
     let is_bare = !text.is_empty()
         && text
@@ -64,7 +64,7 @@ pub fn shell_word(text: &str) -> String {
     }
 }
 
-/// How to run this binary again from any directory.
+/// Returns the shell word that runs this binary again from any directory.
 pub fn own_command() -> String {
     let typed = std::env::args_os()
         .next()

@@ -16,7 +16,7 @@ use crate::{SECRET, bare, data};
 pub(crate) struct Round {
     /// Deliveries a second.
     pub(crate) rate: f64,
-    /// Microseconds of the sender's processor time for each delivery.
+    /// Microseconds of the sender's CPU time for each delivery.
     pub(crate) cpu: f64,
 }
 

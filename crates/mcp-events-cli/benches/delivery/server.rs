@@ -133,7 +133,7 @@ impl Server {
         peak_memory(&self.child)
     }
 
-    /// The processor time that it has used, in seconds.
+    /// Returns the CPU time that the server has used, in seconds.
     pub(crate) fn cpu(&self) -> f64 {
         cpu(&self.child)
     }
@@ -181,7 +181,7 @@ pub(crate) fn program() -> PathBuf {
     std::env::var_os("MCP_EVENTS").map_or(env!("CARGO_BIN_EXE_mcp-events").into(), PathBuf::from)
 }
 
-/// The processor time that a process has used, in seconds.
+/// Returns the CPU time that a process has used, in seconds.
 pub(crate) fn cpu(child: &Child) -> f64 {
     const TICKS_A_SECOND: f64 = 100.0;
     let stat = std::fs::read_to_string(format!("/proc/{}/stat", child.id().unwrap())).unwrap();

@@ -18,7 +18,7 @@ pub(crate) struct Completions {
 
 impl Completions {
     pub(super) fn run(self) -> Result {
-        // Written straight to a closed pipe, it would panic.
+        // Generate into a buffer, because clap_complete panics if it writes to a closed pipe.
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut Cli::command(), "mcp-events", &mut script);
         // For bash, clap_complete 4.6 spells a hyphenated name in two ways, and so completes no flag of any command.

@@ -26,7 +26,7 @@ use crate::config_path::ConfigPath;
 use crate::logging::hush;
 
 const PRINCIPAL: &str = "dev";
-/// It fits a field of either type.
+/// The tenant of the `dev` principal. A digit fits a tenant field of either type, string or number.
 const TENANT: &str = "1";
 const LAST_LINES: Duration = Duration::from_millis(200);
 
@@ -41,7 +41,7 @@ pub(crate) struct Dev {
     config: ConfigPath,
 }
 
-/// What this run adds to the config, in memory only. Its tokens can be shown, since they die with it.
+/// What this run adds to the config, in memory only. The tokens can be printed, since they are valid only for this run.
 struct Extras {
     token: String,
     admin_token: String,
@@ -127,7 +127,7 @@ impl Dev {
             Result::Ok(())
         };
         let shown = shown.await;
-        // The example's own attempt is logged once its callback has answered.
+        // The example's attempt is logged after its callback has answered. Wait, so that the line is still hushed.
         tokio::time::sleep(LAST_LINES).await;
         hush(false);
         if let Err(failure) = shown {
@@ -259,7 +259,7 @@ impl Dev {
     }
 }
 
-/// Asks for any free port in place of one that is in use, and says so.
+/// If the address is in use, changes its port to 0, which picks any free port, and tells the user. Returns true if so.
 fn move_if_taken(address: &mut String) -> bool {
     let is_taken = std::net::TcpListener::bind(&*address)
         .is_err_and(|error| error.kind() == ErrorKind::AddrInUse);
@@ -273,7 +273,8 @@ fn move_if_taken(address: &mut String) -> bool {
     is_taken
 }
 
-/// Does what ChatGPT and an app would, through the real listeners. Also returns the event's id.
+/// Subscribes as ChatGPT would and publishes as an app would, through the real listeners. Returns the example and the
+/// id of its event.
 async fn demonstrate(server: &Server, extras: &Extras) -> Result<(Example, String)> {
     let url = format!("{}/mcp", server.url)
         .parse()

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::admin_client::AdminFlags;
 
-/// It reads the whole log.
+/// The timeout is long because an erasure may read the whole log.
 const TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// Erase a principal, a tenant or one event, for good

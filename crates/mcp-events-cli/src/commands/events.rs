@@ -12,9 +12,9 @@ use super::period::PeriodFlags;
 
 const POLL: Duration = Duration::from_millis(250);
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
-/// What `--follow` begins with.
+/// How many of the latest events `--follow` prints first, by default.
 const LATEST: u16 = 10;
-/// Of an event's data in a table, in characters.
+/// How many characters of an event's data a table shows.
 const SHOWN: usize = 120;
 
 /// List the stored events, newest first
@@ -81,7 +81,8 @@ fn show(page: EventPage) -> Option<String> {
     page.next
 }
 
-/// It outlasts a restart of the server, and misses nothing that is still kept.
+/// Prints events as they are stored. This keeps going through a restart of the server, and misses no event that
+/// retention has kept.
 async fn follow(
     filters: Vec<(&str, Option<String>)>,
     has_start: bool,
@@ -127,7 +128,7 @@ async fn follow(
     }
 }
 
-/// Its data is as it was published, where a line break can only be white space.
+/// Returns an event as one line of JSON. The data is as it was published, so it may have line breaks to remove.
 fn json_line(event: &Event) -> Result<String> {
     let line = serde_json::to_string(event).map_err(Failure::failed)?;
     Ok(one_line(&line))

@@ -7,7 +7,7 @@ use mcp_events_util::terminal::{own_command, plain, say};
 
 use super::listing::{PageFlags, who, word};
 
-/// What went wrong comes first.
+/// The outcomes in the order that their counts are printed, with failures first.
 const OUTCOMES: [&str; 8] = [
     "given_up",
     "waiting",

@@ -3,7 +3,7 @@
 use super::objects::Splitter;
 use super::period::PeriodFlags;
 
-/// The objects are the same wherever the reads end.
+/// Checks that the same objects are found however the input is divided into reads.
 pub(crate) fn objects(bytes: &[u8]) {
     let split = |read_size: usize| {
         let mut splitter = Splitter::new(200);
@@ -15,7 +15,7 @@ pub(crate) fn objects(bytes: &[u8]) {
     assert_eq!(split(3), split(usize::MAX));
 }
 
-/// `--since` on the first line, and `--until` on the second.
+/// Parses the first line as `--since`, and the second as `--until`.
 pub(crate) fn period(text: &str) {
     let mut lines = text.lines().map(String::from);
     let flags = PeriodFlags {

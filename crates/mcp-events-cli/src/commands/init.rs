@@ -103,7 +103,7 @@ fn provider_parser() -> impl TypedValueParser<Value = Provider> {
         .try_map(|name| Provider::from_str(&name, false))
 }
 
-/// The source's `secret`, and what to do on the provider's settings page.
+/// Returns the value for the source's `secret` key, and the steps to follow on the provider's settings page.
 fn instructions(provider: Provider, url: &str) -> (toml::Value, String) {
     let secret = random_token();
     let mut text = format!("Set up {provider}:");

@@ -24,7 +24,7 @@ pub(super) struct PageFlags {
 }
 
 impl PageFlags {
-    /// Fetches a page and prints it. `show` is for people, and returns the page's `next`.
+    /// Fetches a page and prints it. Without `--json`, `show` prints the page for people and returns its `next`.
     pub(super) async fn print<Page: Serialize + DeserializeOwned>(
         self,
         path: &[&str],
@@ -80,12 +80,12 @@ impl DeliveryFlags {
     }
 }
 
-/// A status, state or outcome, as the API spells it.
+/// Returns a status, state or outcome as the API spells it.
 pub(super) fn word(variant: impl Serialize) -> String {
     json!(variant).as_str().unwrap_or_default().to_owned()
 }
 
-/// A principal, with its tenant if it has one.
+/// Formats a principal, with its tenant if it has one.
 pub(super) fn who(principal: &str, tenant: Option<&str>) -> String {
     tenant.map_or_else(
         || principal.into(),

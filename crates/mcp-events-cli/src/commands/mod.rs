@@ -97,7 +97,7 @@ impl Command {
     }
 }
 
-/// Reads a `whsec_` flag. clap's own error would print the value.
+/// Parses the `whsec_` value of `--secret`. clap does not parse it, because clap's error would print the secret.
 fn secret(text: &str) -> Result<mcp_events::webhook::Secret> {
     text.trim().parse().map_err(|problem| {
         mcp_events_util::exit::Failure::usage(format!("--secret is invalid: {problem}"))

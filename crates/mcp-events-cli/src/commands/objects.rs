@@ -1,18 +1,19 @@
-//! Cutting a stream of JSON into its objects: one a line, indented, or in arrays.
+//! Splits a stream of JSON into its objects, which may be one to a line, indented, or in arrays.
 //!
-//! A JSON parser stops at the first fault. This only finds where each object ends, so one that is broken or
-//! too large costs no other, and no more than one is ever in memory.
+//! A JSON parser stops at the first error. This splitter only finds where each object ends. So an object that is broken
+//! or too large does not lose the others, and only one unfinished object is held in memory.
 
 use serde::de::IgnoredAny;
 
-/// It can be between objects: a byte order mark, a comma, and the separator of `jq --seq`.
+/// The bytes that are skipped between objects: a byte order mark, a comma, the separator of `jq --seq`,
+/// and white space.
 const FILLER: &[u8] = b"\xef\xbb\xbf,\x1e \t\r\n";
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Object {
-    /// Where it begins.
+    /// The line on which the object begins.
     pub(super) line: usize,
-    /// Or the rest of a sentence about why it is no JSON.
+    /// The object's JSON, or the rest of a sentence that says why it was refused.
     pub(super) text: Result<String, String>,
 }
 
@@ -26,14 +27,14 @@ pub(super) struct Splitter {
     found: Vec<Object>,
 }
 
-/// An object that has begun, or something else in its place.
+/// An object that has begun and not yet ended, or any other text that stands where an object should be.
 struct Open {
     line: usize,
     bytes: Vec<u8>,
     is_object: bool,
     depth: usize,
     quoting: Quoting,
-    /// Whether an inner object could come next.
+    /// Whether a value must come next, in which case a `{` begins a nested object.
     awaits_value: bool,
 }
 
@@ -56,7 +57,7 @@ impl Splitter {
         }
     }
 
-    /// The objects that end within these bytes.
+    /// Takes more input, and returns the objects that end within it.
     pub(super) fn feed(&mut self, bytes: &[u8]) -> Vec<Object> {
         for &byte in bytes {
             self.take(byte);
@@ -75,7 +76,7 @@ impl Splitter {
         self.found
     }
 
-    /// A fault at the line that has been reached.
+    /// Returns a failure at the line that the splitter has reached.
     pub(super) fn failure(&self, problem: String) -> Object {
         Object {
             line: self.line,
@@ -111,7 +112,8 @@ impl Splitter {
 
     fn ends_before(&self, open: &Open, byte: u8) -> bool {
         match (open.is_object, self.array) {
-            // The object was cut short, and here is the next line's.
+            // A `{` that starts a line where no value is due means that this object was cut short, and
+            // the next has begun.
             (true, _) => self.is_line_start && byte == b'{' && !open.awaits_value,
             (false, Some(_)) => {
                 open.depth == 0 && open.quoting == Quoting::Outside && b",]\n".contains(&byte)
@@ -130,7 +132,8 @@ impl Splitter {
         if !is_broken {
             return;
         }
-        // A line that was cut after a colon or a comma takes the next for a part of itself.
+        // An object that was cut after a colon or a comma swallows the lines after it. Recover each of those lines that
+        // is a whole object.
         for (bytes, line) in bytes.split(|&byte| byte == b'\n').zip(line..).skip(1) {
             if bytes.starts_with(b"{")
                 && let text @ Ok(_) = self.checked(bytes)
@@ -196,7 +199,7 @@ mod tests {
 
     use super::*;
 
-    /// Each object's `n`, or minus the line of what was refused.
+    /// Returns each object's `n`. For a refused object, it returns the line number, negated.
     fn split(input: &str) -> Vec<i64> {
         let mut splitter = Splitter::new(200);
         let mut found: Vec<Object> = input

@@ -90,7 +90,8 @@ fn moment(text: &str, end: End, now: &ZonedDateTime) -> Option<Timestamp> {
         return local(time);
     }
 
-    // A bare time is the latest such, or for the end of a period, the first after its start.
+    // A time with no date means its latest occurrence. For `--until` with a `--since`, it means the first occurrence
+    // after `--since`.
     let (hour, rest) = text
         .split_once(':')
         .filter(|(_, rest)| !rest.contains(['+', '-']))?;

@@ -131,7 +131,7 @@ struct Reach {
     include_private: bool,
 }
 
-/// By the name of each event type that a source makes.
+/// Returns the reach of each event type that a source makes, with the event type's name.
 fn reaches(config: &Outline) -> impl Iterator<Item = (String, Reach)> {
     config.sources.iter().flat_map(|source| {
         let reach = || Reach {
@@ -162,7 +162,8 @@ fn wider_sources(old: impl Iterator<Item = (String, Reach)>, new: &Outline) -> V
     old.filter_map(widening).collect()
 }
 
-/// Adding a person to `allow` is routine, as adding a token is. These changes admit people whom nobody has named.
+/// Reports a change that would let people sign in whom nobody has named. Adding a person to `allow` is routine, like
+/// adding a token, and is not reported.
 fn wider_sign_in(old: Option<&SignInRule>, new: &Outline) -> Option<Loss> {
     let is = SignInRule::of(&new.oauth.as_ref()?.settings);
     let detail = if is.allow_everyone && !old.is_some_and(|was| was.allow_everyone) {

@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use super::objects::{Object, Splitter};
 use crate::admin_client::{AdminClient, AdminFlags};
 
-/// Events sent at once. Even at the largest size they fit one request.
+/// The most events in one request. Even events of the largest size fit at this number.
 const BATCH: usize = 100;
 
 /// Publish one event, or those on stdin
@@ -118,7 +118,7 @@ impl Publish {
         }
     }
 
-    /// The request for one event. The data goes in as it was written.
+    /// Builds the JSON that publishes one event. The data is copied exactly as it was written.
     fn event(&self, data: &str) -> std::result::Result<String, String> {
         let data: &RawValue =
             serde_json::from_str(data).map_err(|error| format!("is not JSON: {error}"))?;
@@ -141,7 +141,7 @@ impl Publish {
     }
 }
 
-/// It stops early if nobody is listening.
+/// Reads objects from stdin and sends them to the channel. Stops early if the receiver has been dropped.
 fn read_objects(sender: &mpsc::Sender<Object>) -> Option<()> {
     let (mut stdin, mut splitter) = (std::io::stdin().lock(), Splitter::new(MAX_BODY));
     let send = |objects: Vec<Object>| {

@@ -9,7 +9,8 @@ use mcp_events_util::ids::message_id;
 use mcp_events_util::terminal::{plain, say};
 use serde_json::json;
 
-/// Far more than is ever delivered, so that a body that is too large can be signed as well.
+/// The most bytes that are read from stdin. This is far more than is ever delivered, so that an oversized body
+/// can be signed too.
 const MAX_INPUT: usize = 64 << 20;
 
 /// Sign a body per Standard Webhooks, and print the three headers

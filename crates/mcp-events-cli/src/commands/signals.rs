@@ -1,4 +1,4 @@
-//! The signals that stop or reload a command. They are caught from the moment this is made.
+//! The signals that stop or reload a command. They are caught from the call of `Signals::catch` on.
 
 use mcp_events_util::exit::{Failure, Result};
 use tokio_util::sync::CancellationToken;
@@ -9,7 +9,8 @@ pub(super) enum Signal {
     Reload,
 }
 
-/// A token that Ctrl-C cancels, which leaves the command time to unsubscribe.
+/// Returns a token that a signal such as Ctrl-C cancels. The process does not exit, so the command can
+/// unsubscribe first.
 pub(super) fn stop_on_signal() -> Result<CancellationToken> {
     let (mut signals, stop) = (Signals::catch()?, CancellationToken::new());
     let stopper = stop.clone();
@@ -28,7 +29,8 @@ impl Signals {
     pub(super) fn catch() -> Result<Self> {
         use tokio::signal::unix::{SignalKind, signal};
         let catch = |kind| signal(kind).map_err(Failure::failed);
-        // SIGXFSZ. Once caught, a limit on file size fails the write, as a full disk does, and kills nothing.
+        // Catch SIGXFSZ, so that a limit on file size fails the write, as a full disk does, and does not
+        // kill the process.
         drop(catch(SignalKind::from_raw(25))?);
         Ok(Self([
             catch(SignalKind::interrupt())?,
@@ -37,7 +39,7 @@ impl Signals {
         ]))
     }
 
-    /// It may be cancelled.
+    /// Waits for the next signal. The future is safe to cancel.
     pub(super) async fn next(&mut self) -> Signal {
         let [interrupt, terminate, hangup] = &mut self.0;
         tokio::select! {
@@ -59,7 +61,7 @@ impl Signals {
             .map_err(Failure::failed)
     }
 
-    /// It may be cancelled.
+    /// Waits for Ctrl-C. The future is safe to cancel.
     pub(super) async fn next(&mut self) -> Signal {
         self.0.recv().await;
         Signal::Stop

@@ -57,7 +57,7 @@ fn row(it: Subscription) -> [String; 6] {
         .ended_at
         .or(it.expires_at)
         .unwrap_or_else(|| "no expiry".into());
-    // The rest of the URL can be a secret. It is in the JSON.
+    // Show only the origin, since the rest of the URL can be a secret. `--json` shows the whole URL.
     let origin = url::Url::parse(&it.url)
         .map(|url| url.origin().ascii_serialization())
         .unwrap_or_default();

@@ -140,7 +140,7 @@ impl Trigger {
     }
 }
 
-/// For a digest, the event type that it sums up.
+/// Finds an event type by name. For a digest type, returns the event type that the digest summarizes.
 fn find<'a>(in_force: &'a [EventType], name: &str) -> Result<&'a EventType> {
     let Some(found) = in_force.iter().find(|it| it.listed.name == name) else {
         let own = in_force.iter().filter(|it| it.listed.digest_of.is_none());
@@ -166,7 +166,8 @@ fn set(data: &mut Value, schema: &Value, path: &str, text: &str) {
     }
 }
 
-/// JSON where it is JSON, unless the field holds text. For a list, one item will do.
+/// Converts the text of a `--set` to a value. The text is parsed as JSON if it can be, unless the field holds a string.
+/// For a list, a single item becomes a list of one.
 fn typed(text: &str, schema: &Value, example: &Value) -> Value {
     let allows = |kind: &str| {
         schema["type"] == kind

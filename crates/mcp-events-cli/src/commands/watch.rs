@@ -127,7 +127,7 @@ impl WatchFlags {
             has_dialect: self.dialect.is_some(),
             callback: self.callback,
         };
-        // Longer than this is for ever, and could not be added to a time.
+        // Cap the wait so that adding it to a time cannot overflow. The cap is about 34 years.
         let wait = self.wait.0.min(std::time::Duration::from_secs(1 << 30));
         Ok((
             watch,
@@ -138,7 +138,8 @@ impl WatchFlags {
         ))
     }
 
-    /// Ours, those that any config here reads, and any other that holds the token.
+    /// Returns the names of the variables to withhold from `--exec`: those of our own commands, those that the config
+    /// reads, and any other that holds the token.
     fn secret_variables(&self) -> Vec<String> {
         let mut names = config::secret_variables(&self.config.path);
         let holds_token = |value: &OsStr| {
@@ -151,9 +152,11 @@ impl WatchFlags {
         names
     }
 
-    /// Takes any URL from the words. The config's token goes only to the config's server.
+    /// Works out the server's URL and token, and removes a leading URL from `words`. A token from the config is sent
+    /// only to the config's server.
     fn server(&mut self) -> Result<ServerFlags> {
-        // With no scheme it is still meant as one, and must not be shown as a name, since its path may be a token.
+        // Recognise a URL even without a scheme. Its path may be a token, so it must not be printed as an
+        // event type's name.
         let is_url = |word: &String| {
             word.contains("://") || word.contains("/mcp/") || word.ends_with("/mcp")
         };
@@ -231,7 +234,7 @@ impl WatchFlags {
     }
 }
 
-/// An empty one, as from a variable that is not set, would succeed, and so drop every event.
+/// Parses `--exec`. An empty command, as from an unset variable, is refused: it would succeed, and so drop every event.
 fn command(text: &str) -> std::result::Result<String, &'static str> {
     if text.trim().is_empty() {
         Err("the command is empty")

@@ -428,7 +428,7 @@ async fn unrelated_deliveries_go_on_during_revocations_that_never_pause() {
         }
     }));
     let deliveries = async {
-        // Longer than a node goes on sending when it is out of touch.
+        // Longer than a node's lease stays fresh, and so longer than it keeps sending without reading its messages.
         crate::support::outlast(2000).await;
         let events = (0..SUBSCRIPTIONS)
             .map(|doc| json!({ "name": "comment.created", "data": { "doc": doc } }));

@@ -62,9 +62,9 @@ fn routes() -> Vec<Route> {
     .collect()
 }
 
-/// Proof of the admin token or the publish token.
+/// An extractor that admits a request with the admin token or the publish token.
 struct Publisher;
-/// Proof of the admin token, or for a GET, of the read token.
+/// An extractor that admits a request with the admin token, or a GET with the read token.
 struct Operator;
 
 impl FromRequestParts<Admin> for Publisher {
@@ -115,7 +115,7 @@ fn role(head: &Parts, admin: &Admin) -> Result<Role, Problem> {
     })
 }
 
-/// serde would also read a struct from an array, which no caller means.
+/// Parses a body that must be a JSON object. serde would also read a struct from an array, which no caller intends.
 fn parse<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
     if !body.trim_ascii_start().starts_with(b"{") {
         return Err(Problem::malformed("expected a JSON object"));

@@ -87,7 +87,8 @@ pub(super) fn responses(
         .collect()
 }
 
-/// A query string has no null, so each optional member is described by the value that it may have.
+/// Returns the OpenAPI parameters for a list's filter and paging. A query string has no null, so an optional member is
+/// described by its non-null type.
 pub(super) fn parameters<Filter: JsonSchema>() -> Vec<Value> {
     let mut generator = SchemaSettings::draft2020_12()
         .with(|it| it.inline_subschemas = true)
@@ -113,7 +114,7 @@ pub(super) fn parameters<Filter: JsonSchema>() -> Vec<Value> {
         .collect()
 }
 
-/// An object that has all of these members.
+/// Returns the schema of an object in which all of these properties are required.
 pub(super) fn object(properties: Value) -> Value {
     let required: Vec<_> = properties
         .as_object()

@@ -19,7 +19,8 @@ use super::{Admin, Publisher, Route, parse};
 use crate::intake::Limits;
 use crate::problem::Problem;
 
-/// There is room for a batch of 1,000 events of 30 KB, or for a few of the largest records.
+/// The limits on the bodies of publishes. There is room for a batch of 1,000 events of 30 KB, or for a few of the
+/// largest records.
 pub(super) const LIMITS: Limits = Limits {
     size: 32 << 20,
     wait: Duration::from_secs(60),
@@ -50,7 +51,7 @@ async fn publish(
     State(admin): State<Admin>,
     body: Body,
 ) -> Result<Response, Problem> {
-    // The library notes the refusals of what reaches it.
+    // The library records the refusals of events that reach it. Record here the requests that are refused before that.
     let note = |problem: &Problem| {
         admin
             .events
@@ -88,7 +89,8 @@ fn read(body: &[u8]) -> Result<Given, Problem> {
     Ok(Given::Batch(events))
 }
 
-/// A batch's events as text. It keeps one more than the limit, however many there are.
+/// A batch's events as unparsed JSON. At most one more than [`MAX_BATCH`] are kept, which is enough to
+/// refuse the batch.
 struct Batch<'a>(Vec<&'a RawValue>);
 
 impl<'a> Deserialize<'a> for Batch<'a> {

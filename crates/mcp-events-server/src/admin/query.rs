@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use super::Admin;
 use crate::problem::Problem;
 
-/// A list's query string. A parameter that it does not know is an error, so no filter is silently ignored.
+/// The query string of a route that lists. An unknown parameter is an error, so that no filter is silently ignored.
 pub(super) struct Query<Filter>(pub(super) Filter, pub(super) Paging);
 
 impl<Filter: DeserializeOwned> FromRequestParts<Admin> for Query<Filter> {

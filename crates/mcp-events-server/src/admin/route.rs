@@ -10,10 +10,10 @@ use super::openapi::Schemas;
 
 pub(super) struct Route {
     pub(super) path: &'static str,
-    /// In lower case, as OpenAPI has it.
+    /// The HTTP method, in lower case as OpenAPI writes it.
     pub(super) method: &'static str,
     pub(super) handler: MethodRouter<Admin>,
-    /// Its OpenAPI operation.
+    /// Returns the route's OpenAPI operation.
     pub(super) describe: fn(&mut Schemas) -> Value,
 }
 

@@ -1,4 +1,5 @@
-//! JSON-RPC with one life of the child. Every request gets an id of ours, so callers' own ids never meet.
+//! JSON-RPC with one run of the child process. Every request gets a new id, so the ids of different
+//! callers cannot collide.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -17,18 +18,20 @@ use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, oneshot};
 
-/// Of one message from the child.
+/// The most bytes in one message from the child.
 const MAX_LINE: usize = 32 << 20;
-/// Lines that wait for the child to read them. Further requests wait in their own tasks.
+/// How many lines may be queued for the child to read. Further requests wait in their own tasks.
 const OUTGOING: usize = 32;
-/// A caller that reads slowly misses the progress past this, and holds up nobody.
+/// How many progress notifications are queued for one call. A caller that reads slowly misses the rest, and so
+/// holds up nobody.
 const PROGRESS: usize = 256;
-/// What a stateless request says of its own client, which the child never meets.
+/// The prefix of the `_meta` keys in which a stateless request describes its client. These keys are removed, because
+/// the child's client is this process.
 const RESERVED: &str = "io.modelcontextprotocol/";
 
 pub struct Link {
     outgoing: mpsc::Sender<String>,
-    /// By our id. `None` once the child has gone.
+    /// The calls that await an answer, by the id that we gave them. `None` once the child has gone.
     waiting: Mutex<Option<HashMap<u64, Waiter>>>,
     last_id: AtomicU64,
     greeting: OnceLock<Greeting>,
@@ -45,25 +48,26 @@ struct Waiter {
     answer: oneshot::Sender<Members>,
 }
 
-/// A request under way. Dropping it before its answer cancels it.
+/// A request in progress. Dropping it before the answer comes cancels the request.
 pub struct Call {
     link: Arc<Link>,
     id: u64,
     is_sent: bool,
-    /// The caller's own.
+    /// The caller's own progress token, which is put back in each progress notification.
     progress_token: Option<Box<RawValue>>,
     progress: mpsc::Receiver<Members>,
     answer: oneshot::Receiver<Members>,
 }
 
-/// A whole JSON-RPC message. An answer still has our id.
+/// A whole JSON-RPC message from the child. An answer still has the id that we gave the request, not the caller's.
 pub enum Reply {
     Progress(Members),
     Answer(Members),
 }
 
 impl Link {
-    /// The future carries the messages, until the child closes its stdout.
+    /// Makes a link over the child's pipes. The returned future carries the messages, and ends when the child
+    /// closes its stdout.
     pub(super) fn over(
         mut stdin: ChildStdin,
         stdout: ChildStdout,
@@ -78,7 +82,7 @@ impl Link {
         });
         let write = async move {
             while let Some(line) = lines.recv().await {
-                // It fails only if the child is going, which the reader will see.
+                // A write fails only if the child is exiting, which the reader will notice.
                 stdin
                     .write_all((line + "\n").as_bytes())
                     .await
@@ -95,7 +99,8 @@ impl Link {
         (link, exchange)
     }
 
-    /// The error is the rest of a sentence about the child.
+    /// Sends `initialize`, or `server/discover` if the child refuses that. The error completes a sentence
+    /// about the child.
     pub(super) async fn shake_hands(self: &Arc<Self>) -> Result<(), String> {
         let mut params = Members::default();
         params.set("protocolVersion", HANDSHAKE_VERSION);
@@ -125,12 +130,13 @@ impl Link {
         Ok(())
     }
 
-    /// What the child said of itself.
+    /// Returns the child's result for `initialize` or `server/discover`.
     pub(crate) fn greeting(&self) -> &Value {
         self.greeting.get().map_or(&Value::Null, |it| &it.result)
     }
 
-    /// The error is the rest of a sentence about the child. It may be cancelled.
+    /// Sends a request and returns its result. The error completes a sentence about the child. The future
+    /// is safe to cancel.
     pub async fn ask(self: &Arc<Self>, method: &str, params: Members) -> Result<Value, String> {
         let Some(Reply::Answer(answer)) = self.call(method, params).await.next().await else {
             return Err("ended before it answered".into());
@@ -145,7 +151,8 @@ impl Link {
         }
     }
 
-    /// It may be cancelled.
+    /// Sends a request, and returns the call from which to read its progress and its answer. The future
+    /// is safe to cancel.
     pub async fn call(self: &Arc<Self>, method: &str, mut params: Members) -> Call {
         let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
         let mut progress_token = None;
@@ -192,12 +199,12 @@ impl Link {
         call
     }
 
-    /// Every request under way, and any later one, gets no answer.
+    /// Closes the link. Requests in progress, and any later requests, end with no answer.
     pub(super) fn close(&self) {
         *self.waiting.lock() = None;
     }
 
-    /// It does not wait for the child to read.
+    /// Queues a line for the child, without waiting for room in the queue.
     fn send(&self, line: String) {
         if let Err(TrySendError::Full(line)) = self.outgoing.try_send(line) {
             let outgoing = self.outgoing.clone();
@@ -212,7 +219,8 @@ impl Link {
                 self.refuse(&line.text, &format!("is over {} MiB", MAX_LINE >> 20));
                 continue;
             }
-            // A banner may have no line end of its own.
+            // A banner with no line break may come before a message, so also try the first few places where
+            // an object starts.
             let starts = line.text.match_indices("{\"").map(|(at, _)| at).take(3);
             let mut messages = [0]
                 .into_iter()
@@ -241,7 +249,7 @@ impl Link {
                 }
             }
             (Some("ping"), Some(id)) => self.send(rpc::success(&id, &json!({})).line()),
-            // Sampling, roots and elicitation. A request does not say whose call it is for.
+            // Refuse sampling, roots and elicitation, because the child's request does not say which caller it is for.
             (Some(_), Some(id)) => self.send(rpc::method_not_found(&id).line()),
             (Some("notifications/progress"), None) => {
                 let id = message.object("params").get::<u64>("progressToken");
@@ -250,12 +258,13 @@ impl Link {
                     waiter.progress.try_send(message).unwrap_or_default();
                 }
             }
-            // Nor does any other notification, and it could show one caller's doings to another.
+            // Drop other notifications. They do not say which caller they are for, and could show one caller's
+            // activity to another.
             _ => {}
         }
     }
 
-    /// Gives the call that this line would have answered an error in its place.
+    /// Drops a line that cannot be read. If the line was the answer to a call, that call gets an error instead.
     fn refuse(&self, line: &str, problem: &str) {
         let cause = format!("The upstream sent a message that {problem}");
         tracing::warn!("{cause}, which was dropped");
@@ -263,10 +272,10 @@ impl Link {
     }
 }
 
-/// The id of an answer that cannot be parsed. It stands before the result, or after it at the very end.
+/// Finds the id of an answer that cannot be parsed. The id comes before the result, or after it at the very end.
 pub(super) fn id_in(line: &str) -> Option<u64> {
     let (_, members) = line.split_once('{')?;
-    // Only what lies outside every nested value is the message's own.
+    // Only members outside every nested value belong to the message itself.
     let before = members.split(['{', '[']).next()?;
     if !before.contains("\"result\"") && !before.contains("\"error\"") {
         return None;
@@ -292,9 +301,10 @@ impl Call {
         self.progress_token.is_some()
     }
 
-    /// `None` if the child has gone. It may be cancelled, and must not be called after the answer.
+    /// Returns the next progress notification or the answer, or `None` if the child has gone. The future is safe to
+    /// cancel. Do not call this again after the answer.
     pub async fn next(&mut self) -> Option<Reply> {
-        // Its sender goes when the answer comes, so all progress is read first.
+        // The progress channel closes when the answer comes, so all progress is read before the answer.
         while let Some(mut message) = self.progress.recv().await {
             if let Some(token) = &self.progress_token {
                 let mut params = message.object("params");

@@ -1,4 +1,4 @@
-//! An MCP server that speaks stdio, run as our child. We are its one client, and start it again when it dies.
+//! Runs a stdio MCP server as a child process. This process is its only client, and restarts it when it dies.
 
 mod link;
 
@@ -22,21 +22,22 @@ pub(crate) use self::link::{Call, Link, Reply};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
-/// A child that lived this long was healthy, and its next pause is the first again.
+/// A child that ran for this long was healthy, so the pause before its restart goes back to [`FIRST_PAUSE`].
 const HEALTHY: Duration = Duration::from_secs(30);
-/// `npx` and `uvx` may have to download it first.
+/// How long the child has for its handshake. `npx` and `uvx` may have to download the program first.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long a request waits for a child that is starting.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// Requests do not wait through a longer pause than this.
+/// If the pause before a restart is longer than this, requests fail at once instead of waiting.
 const SHORT_PAUSE: Duration = Duration::from_secs(1);
-/// For a child to finish by itself once its stdin has ended, and for its last words to be read.
+/// How long to wait for a child to exit by itself once its stdin has closed, and for its last output to be read.
 const FAREWELL: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub struct Child {
     state: watch::Receiver<State>,
-    /// What the config gives it, which its errors may quote.
+    /// The values of the variables that the config gives the child. They must be masked, since its
+    /// errors may quote them.
     pub(crate) secrets: Arc<[String]>,
 }
 
@@ -44,13 +45,13 @@ pub struct Child {
 enum State {
     Starting,
     Up(Arc<Link>),
-    /// With the cause.
+    /// The child is not running, for this reason.
     Down(String),
 }
 
-/// What ended one life of the child.
+/// What ended one run of the child.
 enum Ending {
-    /// With the rest of a sentence about the child.
+    /// The string completes a sentence about the child.
     HandshakeRefused(String),
     HandshakeTimedOut,
     ClosedStdout,
@@ -59,7 +60,7 @@ enum Ending {
 }
 
 impl Child {
-    /// It runs until `stop`, and has gone once `tasks` are done.
+    /// Starts the child, and keeps it running until `stop` is cancelled. The child has exited once `tasks` are done.
     pub fn start(program: Program, stop: &CancellationToken, tasks: &TaskTracker) -> Self {
         let (state, receiver) = watch::channel(State::Starting);
         let secrets = program.secrets().collect();
@@ -70,7 +71,8 @@ impl Child {
         }
     }
 
-    /// The error is the rest of a sentence about the upstream. It may be cancelled.
+    /// Returns the link to the child, waiting up to `PATIENCE` if the child is starting. The error completes a sentence
+    /// about the upstream. The future is safe to cancel.
     pub async fn link(&self) -> Result<Arc<Link>, String> {
         let mut state = self.state.clone();
         let settled = timeout(
@@ -109,7 +111,7 @@ async fn keep_running(program: Program, state: watch::Sender<State>, stop: Cance
     }
 }
 
-/// One life of the child. Returns how it ended.
+/// Runs the child once, and returns a description of how it ended.
 async fn run(program: &Program, state: &watch::Sender<State>, stop: &CancellationToken) -> String {
     let name = program.name();
     let mut running = match program.start(Stdio::piped()).await {
@@ -135,7 +137,7 @@ async fn run(program: &Program, state: &watch::Sender<State>, stop: &Cancellatio
         state.send_replace(State::Up(link.clone()));
         std::future::pending().await
     };
-    // A child of its own may keep the pipes open.
+    // Watch for the exit as well as for the end of stdout, because the child's own children may keep the pipes open.
     let exit = async {
         drop(child.wait().await);
         sleep(FAREWELL).await;
@@ -162,8 +164,8 @@ async fn run(program: &Program, state: &watch::Sender<State>, stop: &Cancellatio
 }
 
 impl Ending {
-    /// The rest of a sentence about the child. After a failed handshake it exits because we hang up, so its status
-    /// says nothing.
+    /// Describes the end, as the rest of a sentence about the child. After a failed handshake the child exits because
+    /// we close its stdin, so its exit status is left out.
     fn describe(self, status: Option<ExitStatus>) -> String {
         match (self, status) {
             (Self::HandshakeRefused(cause), _) => cause,

@@ -16,7 +16,7 @@ const STRONG_TOKEN: usize = 16;
 pub struct Token {
     pub token: String,
     pub caller: Caller,
-    /// Whether it also works as `/mcp/<token>`.
+    /// Whether the token also works in a URL, as `/mcp/<token>`.
     pub link: bool,
 }
 
@@ -95,7 +95,7 @@ impl Document {
     }
 
     pub(super) fn oauth(&self, oauth: file::OAuth) -> Result<OAuth> {
-        // They go into a header, within quotes and with spaces between them.
+        // Scopes go into a header, within quotes and separated by spaces, so they may contain neither.
         let is_scope_byte = |byte: u8| byte.is_ascii_graphic() && !br#""\"#.contains(&byte);
         for (name, scopes) in [
             ("scope_prefix", std::slice::from_ref(&oauth.scope_prefix)),

@@ -1,4 +1,4 @@
-//! The config file's text: finding the line that an error is about, and what its keys point to.
+//! The config file's text: finds the line that an error is about, and reads the files and variables that keys name.
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
@@ -12,11 +12,13 @@ use url::Url;
 
 use super::values::Concealed;
 
-/// Keys are named as in `events.2.name`. No error quotes a line, since it could hold a secret.
+/// A config file. Its methods name keys by their path, as in `events.2.name`. No error quotes a line of the file, since
+/// the line could hold a secret.
 pub(super) struct Document {
     path: PathBuf,
     text: String,
-    /// Whether a key's variable or file must be there. If it need not, and is not, a stand-in takes its place.
+    /// Whether the variable or file that a key names must exist. If it is missing and not needed, a placeholder is
+    /// used as the value.
     pub(super) is_needed: fn(&str) -> bool,
 }
 
@@ -53,7 +55,8 @@ impl Document {
         })
     }
 
-    /// An error at the key's line, or at the line of the nearest table that would hold it.
+    /// Makes an error at the key's line. If the key is absent, the line is that of the nearest table
+    /// that would hold it.
     pub(super) fn error(&self, key: &str, problem: impl Display) -> Failure {
         let root = DeTable::parse_recoverable(&self.text).0;
         let root = Spanned::new(0..0, DeValue::Table(root.into_inner()));
@@ -67,7 +70,7 @@ impl Document {
         self.error_at(nearest.last().unwrap_or(0), problem)
     }
 
-    /// Like [`error`](Self::error), for a problem that reads on from the key's name.
+    /// Like [`error`](Self::error), but puts the key's name before the problem, as in "admin.token is empty".
     pub(super) fn wrong(&self, key: &str, problem: impl Display) -> Failure {
         let name: Vec<_> = key
             .split('.')
@@ -132,7 +135,7 @@ impl Document {
         Ok(url)
     }
 
-    /// An inline table, or the path of a JSON file.
+    /// Returns a JSON Schema that the config gives as an inline table, or as the path of a JSON file.
     pub(super) fn schema(&self, key: &str, value: Value) -> Result<Value> {
         let Value::String(path) = value else {
             return Ok(value);
@@ -157,7 +160,7 @@ fn read_text(path: &Path) -> std::io::Result<String> {
     std::io::read_to_string(mcp_events_util::without_bom(&std::fs::read(path)?))
 }
 
-/// Adds the nearest known word to serde's message, and takes out a misplaced string, which may be a secret.
+/// Rewrites serde's message: suggests the nearest known word, and removes a quoted string value, which may be a secret.
 fn explain(message: &str) -> String {
     if let Some((_, expected)) = message
         .strip_prefix("invalid type: string")
@@ -185,7 +188,7 @@ fn explain(message: &str) -> String {
     )
 }
 
-/// A word that is a slip of the finger away, or else the only one of which this is the start.
+/// Returns the known word that is within a typo or two of `unknown`, or else the only one that starts with `unknown`.
 fn nearest<'a>(unknown: &str, known: &[&'a str]) -> Option<&'a str> {
     let bare = |word: &str| word.to_lowercase().replace(['_', '-'], "");
     let unknown = bare(unknown);
@@ -207,7 +210,7 @@ fn nearest<'a>(unknown: &str, known: &[&'a str]) -> Option<&'a str> {
     }
 }
 
-/// Whether it could be the name or address of one machine, and is no pattern or placeholder.
+/// Whether `host` could be the name or address of one machine, and is not a pattern or a placeholder.
 pub(super) fn is_one_host(host: &str) -> bool {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
     match url::Host::parse(host) {

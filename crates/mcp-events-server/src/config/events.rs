@@ -25,7 +25,7 @@ impl Document {
         auth: &file::Auth,
         upstream: Option<&UpstreamConfig>,
     ) -> Result<(Catalog, Vec<Source>)> {
-        // Each with the key of the table that it comes from.
+        // Each event type is paired with the key of the table that it comes from, for error messages.
         let (mut event_types, mut sources) = (Vec::new(), Vec::<Source>::new());
         for (index, event) in events.into_iter().enumerate() {
             let key = format!("events.{index}");
@@ -91,7 +91,7 @@ impl Document {
             }))
     }
 
-    /// `advice` says how this kind of table names a tenant.
+    /// Reads a table's `tenant` key. `advice` goes in the error, and says how this kind of table names a tenant.
     pub(super) fn tenant(
         &self,
         table: &str,

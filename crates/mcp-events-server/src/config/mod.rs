@@ -1,4 +1,4 @@
-//! `mcp-events.toml`: reading it, and checking it whole before anything starts.
+//! Reads `mcp-events.toml`, and checks all of it before anything starts.
 
 mod auth;
 mod document;
@@ -29,7 +29,7 @@ use self::values::{All, Concealed, Tools};
 
 const LISTEN: &str = "127.0.0.1:8080";
 
-/// It has no `Debug`, because it is full of secrets.
+/// The checked config. It has no `Debug`, because it is full of secrets.
 #[derive(Clone)]
 pub struct Config {
     pub listen: String,
@@ -42,7 +42,7 @@ pub struct Config {
     pub(crate) client_dialects: Vec<(String, Dialect)>,
     pub(crate) request_bytes: Option<usize>,
     pub upstream: Option<UpstreamConfig>,
-    /// `None` is all that the upstream has.
+    /// The upstream's tools that callers may use. `None` allows everything that the upstream has.
     pub(crate) upstream_tools: Option<Vec<String>>,
     pub(crate) forward_authorization: bool,
     pub admin: Admin,
@@ -58,7 +58,7 @@ pub struct Config {
 pub struct Admin {
     pub listen: String,
     pub token: String,
-    /// Admin tokens that are in no file.
+    /// Admin tokens that do not come from the file, such as the one that `mcp-events dev` adds.
     pub further_tokens: Vec<String>,
     pub publish_tokens: Vec<String>,
     pub(crate) read_token: Option<String>,
@@ -69,7 +69,7 @@ impl Config {
         Self::load_at(path, None)
     }
 
-    /// With a `public_url`, the file's own is not looked at.
+    /// Loads the config. If `public_url` is given, it replaces the file's own, which is then not read.
     pub fn load_at(path: &Path, public_url: Option<&Url>) -> Result<Self> {
         let document = Document::read(path)?;
         let file: File = document.parse()?;
@@ -152,7 +152,7 @@ impl Config {
     }
 }
 
-/// The file's JSON Schema, in the draft that TOML editors know best.
+/// Returns the file's JSON Schema, in draft 7, which TOML editors support best.
 pub fn schema() -> schemars::Schema {
     schemars::generate::SchemaSettings::draft07()
         .into_generator()
@@ -160,12 +160,13 @@ pub fn schema() -> schemars::Schema {
 }
 
 impl Admin {
-    /// Reads only this key, so that a command that talks to a server needs none of its other secrets.
+    /// Returns `admin.listen`. No other key's variable or file has to exist, so a command that talks to a server needs
+    /// none of the server's other secrets.
     pub fn listen_in(path: &Path) -> Result<String> {
         Ok(Self::needing(path, |key| key == "admin.listen")?.listen)
     }
 
-    /// The same for `admin.token`.
+    /// Returns `admin.token`. As with `listen_in`, no other key's variable or file has to exist.
     pub fn token_in(path: &Path) -> Result<String> {
         Ok(Self::needing(path, |key| key == "admin.token")?.token)
     }
@@ -320,7 +321,7 @@ impl Document {
     }
 }
 
-/// The error is the rest of a sentence about the setting.
+/// Parses and checks a `public_url`. The error completes a sentence that starts with the setting's name.
 pub fn public_url(text: &str) -> std::result::Result<Url, &'static str> {
     let url = mcp_events_util::web_url(text).filter(|url| url.host_str().is_some_and(is_one_host));
     let url = url.ok_or("must be a URL of one host, that starts with https:// or http://")?;

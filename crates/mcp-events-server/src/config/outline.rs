@@ -12,7 +12,8 @@ use super::document::Document;
 use super::file::File;
 use super::{OAuth, Token, UpstreamConfig};
 
-/// A variable or a file that is not there is known only by its name, unless it is said to be needed.
+/// The parts of a config that can be read without its secrets. A missing variable or file is replaced by a placeholder
+/// made from its name, unless the constructor that was used requires it.
 pub struct Outline {
     pub catalog: Catalog,
     pub tokens: Vec<Token>,
@@ -28,25 +29,25 @@ impl Outline {
         Self::needing(Document::read(path)?, |_| false)
     }
 
-    /// Of a text that is about to be written there.
+    /// Reads an outline from a text that is about to be written to `path`.
     pub fn of_text(path: &Path, text: &str) -> Result<Self> {
         let text = text.trim_start_matches('\u{feff}');
         Self::needing(Document::new(path, text.into()), |_| false)
     }
 
-    /// The tokens and the issuer must be there, so that live subscriptions can be held to them.
+    /// Loads an outline that has the real tokens and issuer, so that live subscriptions can be checked against them.
     pub fn with_credentials(path: &Path) -> Result<Self> {
         Self::needing(Document::read(path)?, |key| {
             key.starts_with("auth.tokens.") || key == "auth.oauth.issuer"
         })
     }
 
-    /// The tokens must be there.
+    /// Loads an outline that has the real tokens.
     pub fn with_tokens(path: &Path) -> Result<Self> {
         Self::needing(Document::read(path)?, |key| key.starts_with("auth.tokens."))
     }
 
-    /// What a poll asks must be there.
+    /// Loads an outline that has the real values of the upstream's keys and of each source's `poll` table.
     pub fn with_polls(path: &Path) -> Result<Self> {
         Self::needing(Document::read(path)?, |key| {
             key.starts_with("upstream") || key.contains(".poll.")
@@ -77,9 +78,9 @@ impl Outline {
 
 /// Where the public listener is reached.
 pub struct Addresses {
-    /// From this machine.
+    /// The URL at which this machine reaches the listener.
     pub local: String,
-    /// `None` also if its variable is not set here.
+    /// The config's `public_url`. `None` if it has none, or if its variable is not set here.
     pub public: Option<Url>,
 }
 

@@ -19,7 +19,7 @@ const MIN_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Document {
-    /// `key` names the `poll` table.
+    /// Checks a source's `poll` table, whose key is `key`, and returns its poll config.
     pub(super) fn poll_config(
         &self,
         key: &str,

@@ -11,7 +11,7 @@ use super::document::Document;
 use super::file::File;
 use super::values::Concealed;
 
-/// Variables that our own commands read secrets from.
+/// The variables that our own commands read secrets from. The programs that we start do not inherit them.
 const OURS: [&str; 5] = [
     "MCP_EVENTS_ADMIN_TOKEN",
     "MCP_TOKEN",
@@ -19,7 +19,7 @@ const OURS: [&str; 5] = [
     "WEBHOOK_SECRET",
     "CALLBACK_URL",
 ];
-/// And those that can open a PostgreSQL store.
+/// The variables that can open a PostgreSQL store. They are withheld too if the store may be PostgreSQL.
 const OF_POSTGRES: [&str; 2] = ["PGPASSWORD", "PGPASSFILE"];
 
 #[derive(Clone)]
@@ -28,7 +28,8 @@ pub enum UpstreamConfig {
     Command(Program),
 }
 
-/// The variables to keep from a program that runs beside this config, if there is one.
+/// Returns the names of the variables to withhold from a program, given the config at `path`. If that cannot be read,
+/// returns only the variables that our own commands use.
 pub fn secret_variables(path: &Path) -> Vec<String> {
     let named = Document::read(path).and_then(|document| document.secret_variables());
     named.unwrap_or_else(|_| OURS.map(str::to_owned).into())
@@ -77,7 +78,7 @@ impl Document {
         Ok(Some(UpstreamConfig::Command(program)))
     }
 
-    /// It runs in the config's folder.
+    /// Checks a command in the config, and returns it as a program that runs in the config's folder.
     pub(super) fn program(
         &self,
         key: &str,
@@ -116,7 +117,8 @@ impl Document {
         ))
     }
 
-    /// Every variable that the config reads, and those that hold our secrets without being named in it.
+    /// Returns the name of every variable that the config reads, and of those that hold our secrets without
+    /// being named in it.
     fn secret_variables(&self) -> Result<Vec<String>> {
         let root: toml::Table = self.parse()?;
         let mut names = Vec::from(OURS.map(str::to_owned));

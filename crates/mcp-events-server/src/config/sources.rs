@@ -11,7 +11,8 @@ use super::programs::UpstreamConfig;
 use super::values::Secrets;
 
 impl Document {
-    /// `key` names the source's table. Each event type comes with the key that an error about it points to.
+    /// Builds the source whose table is at `key`. Also returns its event types, each with the key that an error about
+    /// it should point to.
     pub(super) fn source(
         &self,
         key: &str,

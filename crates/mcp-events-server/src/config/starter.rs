@@ -18,12 +18,12 @@ pub struct Starter {
 }
 
 impl Starter {
-    /// With three example event types.
+    /// Makes a config with three example event types.
     pub fn generate() -> Self {
         Self::ending_with(EVENTS)
     }
 
-    /// With one source in their place. `secret` is a TOML value.
+    /// Makes a config with one source and no example event types. `secret` is the value of the source's `secret` key.
     pub fn with_source(provider: &str, secret: &toml::Value) -> Self {
         Self::ending_with(
             &SOURCE
@@ -32,7 +32,7 @@ impl Starter {
         )
     }
 
-    /// With neither, for a source to be added to.
+    /// Makes a config with no event type and no source, for a source to be added to.
     pub fn bare() -> Self {
         Self::ending_with("")
     }
@@ -49,7 +49,7 @@ impl Starter {
         self.text = self.text.replace("# link = true", "link = true");
     }
 
-    /// Fails with `AlreadyExists` rather than overwrite. Only its owner can read the file.
+    /// Writes the config to a new file that only its owner can read. Fails with `AlreadyExists` rather than overwrite.
     pub fn write(&self, path: &Path) -> io::Result<()> {
         let mut options = OpenOptions::new();
         #[cfg(unix)]

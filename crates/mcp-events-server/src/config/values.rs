@@ -108,7 +108,8 @@ pub(super) enum Concealed {
 }
 
 impl Concealed {
-    /// A value of the form that the key takes, which is the same wherever the same place is named.
+    /// Returns a placeholder for a value that cannot be read, in the form that the key takes. The same variable or file
+    /// always gives the same placeholder.
     pub(super) fn stand_in(&self, key: &str) -> String {
         let (Self::Inline(place) | Self::Env { env: place } | Self::File { file: place }) = self;
         let hash = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, place.as_bytes());
@@ -141,7 +142,7 @@ impl fmt::Debug for Concealed {
     }
 }
 
-/// A dialect, or `auto`.
+/// Deserializes a dialect, or `auto` as `None`.
 pub(super) fn dialect_or_auto<'de, D: Deserializer<'de>>(
     value: D,
 ) -> Result<Option<Dialect>, D::Error> {

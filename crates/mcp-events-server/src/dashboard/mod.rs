@@ -1,7 +1,7 @@
 //! The dashboard's files, built into the binary.
 //!
-//! They hold no data, so they need no token. The page sends the admin token in a header and sets no cookie,
-//! which leaves another site nothing to borrow.
+//! The files hold no data, so they need no token. The page sends the admin token in a header and sets no cookie, so
+//! another site cannot forge a request with the operator's credentials.
 
 use axum::Router;
 use axum::response::IntoResponse;
@@ -10,7 +10,8 @@ use http::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
 };
 
-/// Trusted Types with no policy allowed make the browser refuse every way of turning text into markup.
+/// The Content-Security-Policy. Requiring Trusted Types while allowing no policy makes the browser refuse every way of
+/// turning text into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
     frame-ancestors 'none'; form-action 'none'; base-uri 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
@@ -70,7 +71,7 @@ fn file(media_type: &'static str, text: &'static str) -> impl IntoResponse {
         (CONTENT_SECURITY_POLICY, POLICY),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (REFERRER_POLICY, "no-referrer"),
-        // The paths carry no version, and an upgrade must not meet the last release's scripts.
+        // The paths carry no version, so without this a browser could run cached scripts from before an upgrade.
         (CACHE_CONTROL, "no-cache"),
     ];
     (headers, text)

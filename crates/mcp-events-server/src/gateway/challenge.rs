@@ -1,4 +1,5 @@
-//! An upstream's 401 or 403. Its challenge would send the client to an address that only the gateway can reach.
+//! Rewrites the challenge in an upstream's 401 or 403. The upstream's own challenge would send the client to an address
+//! that only the gateway can reach.
 
 use axum::response::Response;
 use http::header::{HOST, WWW_AUTHENTICATE};
@@ -13,7 +14,7 @@ pub(super) struct Challenger {
 }
 
 impl Challenger {
-    /// Our challenge, with the `error` and `scope` of the upstream's.
+    /// Sets our own `WWW-Authenticate` on the response, with the `error` and `scope` of the upstream's challenge.
     pub(super) fn rewrite(
         &self,
         theirs: &str,
@@ -22,7 +23,7 @@ impl Challenger {
     ) -> Response {
         let base = match &self.public_url {
             Some(url) => url.as_str().trim_end_matches('/').to_owned(),
-            // The layer has checked that it is loopback.
+            // With no `public_url`, the layer has already checked that the `Host` is loopback.
             None => {
                 let host = request.get(HOST).and_then(|host| host.to_str().ok());
                 format!("http://{}", host.unwrap_or("localhost"))
@@ -54,7 +55,8 @@ impl Challenger {
     }
 }
 
-/// RFC 6750 allows no quote or backslash within the values that are read here.
+/// Returns a quoted parameter of a challenge. Escapes are not handled, because RFC 6750 allows no quote or backslash in
+/// the values that are read here.
 pub(crate) fn parameter<'a>(challenge: &'a str, name: &str) -> Option<&'a str> {
     let opening = format!("{name}=\"");
     let is_whole_name = |at: usize| at == 0 || challenge[..at].ends_with([' ', '\t', ',']);

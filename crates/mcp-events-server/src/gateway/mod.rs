@@ -1,4 +1,5 @@
-//! The reverse proxy to an upstream MCP server, for the library's layer to wrap. [`stdio`] is the same for a child.
+//! The reverse proxy to an upstream MCP server, which the library's layer wraps. [`stdio`] does the same job for
+//! a child process.
 
 pub(super) mod challenge;
 mod stdio;
@@ -27,13 +28,13 @@ pub(super) use self::stdio::StdioGateway;
 use crate::config::Config;
 
 const MAX_REDIRECTS: usize = 5;
-/// Of a refusal's body, which is read for the log.
+/// The largest body of a 401 or 403 from the upstream that is read.
 const MAX_REFUSAL: usize = 64 << 10;
-/// The layer has checked it, but only under this spelling.
+/// The session header. The layer checks it only under this spelling, so a spelling with `_` is not forwarded.
 const SESSION: &str = "mcp-session-id";
 const USER: &str = "x-forwarded-user";
 const TENANT: &str = "x-forwarded-tenant";
-/// RFC 9110, section 7.6.1.
+/// The hop-by-hop headers, which a proxy must not forward (RFC 9110, section 7.6.1).
 const HOP_BY_HOP: [&str; 9] = [
     "connection",
     "keep-alive",
@@ -45,7 +46,8 @@ const HOP_BY_HOP: [&str; 9] = [
     "transfer-encoding",
     "upgrade",
 ];
-/// What describes the hop that ended here, or could make the upstream serve another route or user.
+/// Request headers that are not forwarded. They describe the client's request to the gateway, or could make the
+/// upstream serve another route or user.
 const WITHHELD: [&str; 9] = [
     "authorization",
     "content-length",
@@ -86,7 +88,8 @@ impl Gateway {
         }))
     }
 
-    /// Dropping the response's body hangs up on the upstream, which is how a call is cancelled.
+    /// Forwards a request, and streams the response back. Dropping the response's body closes the connection to the
+    /// upstream, which is how a call is cancelled.
     async fn forward(
         self,
         request: Request<Full<Bytes>>,
@@ -128,8 +131,8 @@ impl Gateway {
         Ok((status, headers, Body::new(reqwest::Body::from(reply))).into_response())
     }
 
-    /// It follows redirects with the same method and body, but takes no user's name to another origin.
-    /// The error is the rest of a sentence about the upstream.
+    /// Sends a request to the upstream. Follows redirects with the same method and body, but only within the origin, so
+    /// that no user's name is sent elsewhere. The error completes a sentence about the upstream.
     async fn send(
         &self,
         method: Method,
@@ -161,7 +164,8 @@ impl Gateway {
                     "redirects to another origin, {origin}; write the URL that it serves as `upstream`"
                 ));
             }
-            // A redirect does not repeat the credentials of the configured URL.
+            // Change only the path and the query, because a `Location` would lose any credentials in
+            // the configured URL.
             url.set_path(location.path());
             url.set_query(location.query());
         }
@@ -182,7 +186,7 @@ impl Gateway {
         let said = net::read_reply(reply, MAX_REFUSAL)
             .await
             .unwrap_or_default();
-        // It may quote the token that it was given.
+        // The upstream's answer may quote the token that it was given, so hide that in the log.
         let token = request
             .get(AUTHORIZATION)
             .and_then(|it| it.to_str().ok()?.split_whitespace().nth(1));
@@ -197,7 +201,7 @@ impl Gateway {
             said = ?loggable(&String::from_utf8_lossy(&said)),
             "the upstream refused a request with {status}; it gets the caller's token only with forward_authorization",
         );
-        // A plain 403 is the app's own decision, in its own words.
+        // A 403 with no challenge is the app's own decision, so pass its body on unchanged.
         if challenge.is_none() && status == StatusCode::FORBIDDEN {
             return (status, headers, Body::from(said)).into_response();
         }
@@ -211,7 +215,8 @@ impl Gateway {
     }
 }
 
-/// Without what would name the upstream's address, or answer a browser in the layer's place.
+/// Returns the response headers to pass on. Leaves out those that would reveal the upstream's address, and the CORS
+/// headers, which the layer sets.
 fn for_the_client(headers: &HeaderMap) -> HeaderMap {
     end_to_end(headers, |name| {
         [LOCATION, CONTENT_LOCATION, WWW_AUTHENTICATE].contains(name)
@@ -235,7 +240,7 @@ fn end_to_end(headers: &HeaderMap, is_withheld: impl Fn(&HeaderName) -> bool) ->
         .collect()
 }
 
-/// Percent-encodes `%` and whatever is not visible ASCII, so that no two names read the same.
+/// Percent-encodes `%` and whatever is not visible ASCII, so that two different names never give the same header value.
 fn header_safe(name: &str) -> HeaderValue {
     let encode = |byte: u8| {
         if byte.is_ascii_graphic() && byte != b'%' {

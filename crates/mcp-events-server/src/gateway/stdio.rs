@@ -1,4 +1,5 @@
-//! Streamable HTTP of either era, in front of a child that speaks stdio and knows only us.
+//! Serves Streamable HTTP, stateless or with the `initialize` handshake, in front of a stdio child whose only client
+//! is this process.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -26,10 +27,12 @@ use tower::util::BoxCloneSyncService;
 use super::{SESSION, unreachable};
 use crate::child::{Call, Child, Reply};
 
-/// Nothing is kept for a session. It only tells apart two clients of one principal that use the same request id.
+/// The prefix of the session ids that this gateway gives out. Nothing is stored for a session. Its id only tells apart
+/// two clients of one principal that use the same request id.
 const SESSION_PREFIX: &str = "stdio-";
 const MAX_CALLS_PER_PRINCIPAL: usize = 256;
-/// They would change what the child does for everyone, or show one caller's work to another.
+/// Prefixes of the methods that are refused. These methods would change the child's behaviour for everyone, or show one
+/// caller's work to another.
 const NOT_SHARED: [&str; 5] = [
     "logging/",
     "resources/subscribe",
@@ -37,7 +40,7 @@ const NOT_SHARED: [&str; 5] = [
     "subscriptions/",
     "tasks/",
 ];
-/// In the stateless era their results say how long they may be kept.
+/// The methods whose results, in the stateless protocol, must say how long they may be cached.
 const CACHEABLE: [&str; 5] = [
     "tools/list",
     "prompts/list",
@@ -55,14 +58,14 @@ pub(crate) struct StdioGateway {
 /// A principal and its tenant.
 type Account = (String, Option<String>);
 
-/// What a cancellation finds a call by.
+/// Identifies a call in progress, so that a cancellation can find it.
 struct Ticket {
     session: Option<String>,
     id: Value,
     cancelled: CancellationToken,
 }
 
-/// A call, from the caller's side.
+/// A call in progress, as the caller sees it. Dropping this removes the call's ticket.
 struct Passage {
     gateway: StdioGateway,
     account: Account,
@@ -119,7 +122,8 @@ impl StdioGateway {
                 return unreachable(body);
             }
         };
-        // One that was given out while the child was down. This makes the client ask again what there is.
+        // This session id was given out while the child was down. Ending the session makes the client initialize again,
+        // and so learn the child's capabilities.
         if method != "initialize" && session(head).is_some_and(|it| !it.starts_with(SESSION_PREFIX))
         {
             return refusal(
@@ -191,7 +195,8 @@ impl StdioGateway {
         })
     }
 
-    /// With no session, two clients of one principal may have the same id under way. Then neither is cancelled.
+    /// Cancels the caller's call that has this request id. Without sessions, two clients of one principal may have the
+    /// same id in progress, and then neither call is cancelled.
     fn cancel(&self, head: &Parts, id: &Value) {
         let calls = self.calls.lock();
         let own = calls.get(&account(head)).into_iter().flatten();
@@ -204,7 +209,7 @@ impl StdioGateway {
 }
 
 impl Passage {
-    /// `None` if the child has gone.
+    /// Waits for the call's answer, and returns it as a response. Returns `None` if the child has gone.
     async fn answer(self, mut call: Call) -> Option<Response> {
         loop {
             if let Reply::Answer(answer) = self.next(&mut call).await? {
@@ -213,7 +218,7 @@ impl Passage {
         }
     }
 
-    /// Dropping its body cancels the call.
+    /// Streams the call's progress and answer as server-sent events. Dropping the response's body cancels the call.
     fn stream(self, call: Call) -> Response {
         let frames = stream::unfold(Some((self, call)), async |state| {
             let (passage, mut call) = state?;
@@ -258,7 +263,7 @@ impl Passage {
         }
     }
 
-    /// Gives an answer the caller's id, and what the caller's era wants in a result.
+    /// Gives an answer the caller's id, and adapts its result to the caller's protocol version.
     fn translate(&self, mut answer: Members) -> Members {
         answer.set("id", &self.id);
         let Some(mut result) = answer.get::<Members>("result") else {
@@ -290,7 +295,7 @@ impl Drop for Passage {
     }
 }
 
-/// What the child is not asked.
+/// Answers the requests that the gateway handles without asking the child. Returns `None` for any other request.
 fn answer_alone(
     checked: &CheckedRequest,
     method: &str,
@@ -313,7 +318,8 @@ fn answer_alone(
     Some((session, respond(&answer, checked.is_stateless)).into_response())
 }
 
-/// The child's name, instructions and capabilities, less those that need it to notify a caller.
+/// Adds the child's name, instructions and capabilities to our own introduction. Capabilities that need the child to
+/// notify a caller are left out.
 fn introduction(mut ours: Value, greeting: &Value, is_stateless: bool) -> Value {
     const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
     for name in ["tools", "prompts", "resources", "completions"] {
@@ -338,7 +344,8 @@ fn introduction(mut ours: Value, greeting: &Value, is_stateless: bool) -> Value 
     ours
 }
 
-/// The request with only what the transport's rules are about, since a tool's arguments may be large.
+/// Returns the request with only the parameters that the transport's rules check, since a tool's
+/// arguments may be large.
 fn without_arguments(mut message: Members, params: &Members, body: &[u8]) -> Vec<u8> {
     if params.is_empty() {
         return body.to_vec();
@@ -354,7 +361,7 @@ fn without_arguments(mut message: Members, params: &Members, body: &[u8]) -> Vec
 }
 
 fn respond(answer: &Members, is_stateless: bool) -> Response {
-    // To a client of the handshake era, 404 would mean that its session is gone.
+    // Only a stateless client gets 404. To a client that uses the handshake, 404 would mean that its session is gone.
     let is_unknown =
         is_stateless && answer.object("error").get("code") == Some(rpc::METHOD_NOT_FOUND);
     let status = if is_unknown {

@@ -11,10 +11,11 @@ use tokio::time::timeout;
 
 use super::{MAX_ANSWER, MAX_QUOTE, too_large};
 
-/// For the rest of its stderr, which a helper that it left running may hold open for good.
+/// How long to keep reading stderr after the command has exited. A process that the command left running may hold
+/// stderr open for ever.
 const LAST_WORDS: Duration = Duration::from_millis(100);
 
-/// It may be cancelled, which ends the command.
+/// Runs the command and returns its stdout. Dropping the future ends the command.
 pub(super) async fn run(
     program: &Program,
     limit: Duration,

@@ -1,4 +1,4 @@
-//! Asking once: a URL, a command, or the upstream. What an answer means is for [`mcp_events_sources::changes`].
+//! Makes one poll of a URL, a command or the upstream. [`mcp_events_sources::changes`] interprets the answer.
 
 mod command;
 mod upstream;
@@ -19,9 +19,9 @@ use tokio_util::task::TaskTracker;
 use crate::child::Child;
 use crate::config::UpstreamConfig;
 
-/// Of one answer.
+/// The most bytes in one answer.
 const MAX_ANSWER: usize = 16 << 20;
-/// Of the other side's words, in an error.
+/// The most characters of the polled server's or command's output that an error quotes.
 const MAX_QUOTE: usize = 300;
 
 /// The upstream, once any child has been started.
@@ -42,7 +42,7 @@ impl Upstream {
     }
 }
 
-/// What lets a URL say that nothing has changed.
+/// The `ETag` and `Last-Modified` of the last answer. Sending them back lets a URL answer that nothing has changed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Validators {
@@ -70,13 +70,13 @@ impl From<String> for Fault {
     }
 }
 
-/// Asks one recipe's question, and keeps its connection from one time to the next.
+/// Fetches the answer for one poll config, and keeps its connection from one poll to the next.
 pub struct Fetcher {
     poll_config: PollConfig,
     upstream: Option<Upstream>,
     http: Option<reqwest::Client>,
     session: Option<Client>,
-    /// Hides the recipe's secrets, which an error may quote.
+    /// Hides the poll config's secrets, which an error may quote.
     pub mask: Mask,
 }
 
@@ -105,7 +105,7 @@ impl Fetcher {
         }
     }
 
-    /// It may be cancelled.
+    /// Polls the target once. The future is safe to cancel.
     pub async fn ask(&mut self, validators: &Validators) -> Result<Answer, Fault> {
         let limit = self.poll_config.timeout;
         let too_slow = |_| {

@@ -9,7 +9,8 @@ use url::Url;
 use super::{Fetcher, MAX_QUOTE, Upstream};
 
 impl Fetcher {
-    /// A tool's structured content, or else the text of the answer.
+    /// Sends a request to the upstream. Returns a tool's structured content if it has any, or else the
+    /// text of the answer.
     pub(super) async fn ask_upstream(
         &mut self,
         method: &str,
@@ -66,7 +67,7 @@ impl Fetcher {
             .call(method, params)
             .await
             .map_err(|failure| failure.to_string())?;
-        // Otherwise the upstream may have restarted, and forgotten the session.
+        // Keep the session only after a success. After a failure, the upstream may have restarted and forgotten it.
         if exchange.status.is_success() {
             self.session = Some(session);
         }
@@ -77,7 +78,8 @@ impl Fetcher {
     }
 }
 
-/// Python's SDK gives each item of an untyped list a block of its own.
+/// Joins the blocks into a JSON array, if each holds a JSON object and there is not exactly one. Python's SDK gives
+/// each item of an untyped list its own block.
 fn list(blocks: &[Value]) -> Option<String> {
     let objects = blocks.iter().map(|block| {
         block["text"]
@@ -90,7 +92,7 @@ fn list(blocks: &[Value]) -> Option<String> {
     Some(format!("[{}]", objects.join(",")))
 }
 
-/// A block that is not text, such as an image, counts as its JSON.
+/// Joins the text of the blocks with line breaks. A block that is not text, such as an image, is written as its JSON.
 fn text(blocks: &[Value]) -> String {
     let text = |block: &Value| {
         let text = block["text"]
@@ -115,7 +117,7 @@ mod tests {
 
     use super::*;
 
-    /// Why a poll fails whose upstream gives this answer to everything.
+    /// Returns the error of a poll whose upstream gives this answer to every request.
     async fn cause(status: StatusCode, answer: Value) -> String {
         let listener = Listener::bind("127.0.0.1:0", "the test").await.unwrap();
         let upstream = Upstream::Url(listener.url().parse().unwrap());

@@ -11,9 +11,9 @@ use url::Url;
 use super::{Answer, Fault, Fetcher, MAX_ANSWER, Validators};
 
 const MAX_REDIRECTS: usize = 5;
-/// One wrong header must not silence a source for good.
+/// The longest `Retry-After` that is obeyed, so that one wrong header cannot silence a source for good.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
-/// GitHub's API, for one, refuses a request that has none.
+/// Some servers, such as GitHub's API, refuse a request that has no `User-Agent`.
 const USER_AGENT: &str = concat!("mcp-events/", env!("CARGO_PKG_VERSION"));
 
 impl Fetcher {
@@ -47,7 +47,7 @@ impl Fetcher {
             let origin = location.origin().ascii_serialization();
             return Err(format!("the URL redirects to {origin}, which is not followed; write the final one as poll.url").into());
         }
-        // A 202 or a 204 says nothing of how things are.
+        // Other successes, such as 202 or 204, do not carry the resource's current state, so they count as failures.
         if ![StatusCode::OK, StatusCode::NON_AUTHORITATIVE_INFORMATION].contains(&status) {
             return Err(Fault {
                 cause: format!("the URL answered {status}"),
@@ -65,8 +65,9 @@ impl Fetcher {
         Ok(Answer::New { body, validators })
     }
 
-    /// It follows a redirect within the URL's origin. With `may_leave`, it also follows one to HTTPS, where a
-    /// certificate keeps a stranger's server from pointing us at a private one.
+    /// Returns the HTTP client, which is built on first use. It follows redirects within the URL's origin. With
+    /// `may_leave`, it also follows a redirect to any HTTPS URL, where the certificate check keeps a stranger's server
+    /// from pointing us at a private one.
     pub(super) fn client(&mut self, url: &Url, may_leave: bool) -> Result<reqwest::Client, String> {
         if let Some(client) = &self.http {
             return Ok(client.clone());

@@ -1,4 +1,4 @@
-//! The sources in force: taking in their webhooks, polling them, and saying how they do.
+//! The sources in force: receives their webhooks, polls them, and reports their status.
 
 mod metrics;
 mod poller;
@@ -28,7 +28,8 @@ struct Shared {
     events: Events,
     surroundings: Surroundings,
     by_name: RwLock<HashMap<String, Arc<Source>>>,
-    /// A poller outlives a reload, so that its polls never overlap. It ends when its sender goes.
+    /// For each polled source, the channel that gives its poller the source after a reload. A poller outlives a reload,
+    /// so that its polls never overlap. It ends when its sender is dropped.
     pollers: Mutex<HashMap<String, watch::Sender<Arc<Source>>>>,
     intake: Intake,
     metrics: Metrics,
@@ -78,7 +79,7 @@ impl Sources {
         *self.0.by_name.write() = by_name;
     }
 
-    /// By name.
+    /// Returns the sources, sorted by name.
     pub(super) fn all(&self) -> Vec<Arc<Source>> {
         let mut sources = Vec::from_iter(self.0.by_name.read().values().cloned());
         sources.sort_by(|one, other| one.name.cmp(&other.name));

@@ -1,7 +1,7 @@
 //! The task that polls one source, and stores what has changed together with the events that it makes.
 //!
-//! Each write names the version of what was seen that it changes. So a node that has lost its turn, or that cannot
-//! know whether its last write landed, never makes an event twice.
+//! The stored state has a version, and each write names the version that it replaces. So no event is made twice, even
+//! by a node that is no longer the leader, or that cannot know whether its last write was committed.
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
@@ -21,26 +21,26 @@ use tokio::time::{Instant, sleep_until};
 use super::Shared;
 use crate::poll::{Answer, Fault, Fetcher, Validators};
 
-/// How often a node that does not poll looks whether it has become the one.
+/// How often a node that is not the leader checks whether it has become the leader, and so should poll.
 const STANDBY: Duration = Duration::from_secs(1);
-/// Changes in one transaction, so that a great many hold up no other writer.
+/// The most changes in one transaction, so that a large set of changes holds up no other writer.
 const BATCH: usize = 500;
-/// A baseline has no events, so its rows are small.
+/// The same limit for a baseline, which is the first poll. A baseline makes no events, so its rows are small.
 const BASELINE_BATCH: usize = 5000;
 
-/// What is stored beside the hashes.
+/// What is stored for a source beside the hashes of its items.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 struct Note {
-    /// That of the recipe whose baseline is whole.
+    /// The fingerprint of the poll config for which a complete baseline is stored.
     fingerprint: Option<i64>,
     validators: Validators,
 }
 
-/// A copy of what the store has.
+/// A copy of the source's stored state.
 #[derive(Default)]
 struct Memory {
-    /// `None` until it has been read.
+    /// The version of the stored state, or `None` until that has been read.
     version: Option<i64>,
     note: Note,
     seen: HashMap<i64, i64>,
@@ -49,7 +49,7 @@ struct Memory {
 struct Poller<'a> {
     shared: &'a Shared,
     memory: Memory,
-    /// Those of the last poll. Each is reported when it first comes, and not at every poll.
+    /// The problems of the last poll. A problem is reported when it first appears, and not at every poll.
     problems: Vec<String>,
     error: Option<String>,
 }
@@ -61,7 +61,7 @@ pub(super) async fn run(shared: Arc<Shared>, mut sources: watch::Receiver<Arc<So
         problems: Vec::new(),
         error: None,
     };
-    // When the other side's `Retry-After` runs out.
+    // When the polled server's `Retry-After` runs out.
     let mut quiet_until = Instant::now();
     let mut polled_url = None;
     loop {
@@ -69,7 +69,7 @@ pub(super) async fn run(shared: Arc<Shared>, mut sources: watch::Receiver<Arc<So
         let Some(poll_config) = source.poll_config() else {
             return;
         };
-        // A `Retry-After` speaks only for the URL that gave it.
+        // A `Retry-After` applies only to the URL that gave it.
         let url = match &poll_config.target {
             Target::Url(url) => Some(url.clone()),
             _ => None,
@@ -110,7 +110,8 @@ pub(super) async fn run(shared: Arc<Shared>, mut sources: watch::Receiver<Arc<So
 }
 
 impl Poller<'_> {
-    /// A panic is a failed poll. It would otherwise end the task, and leave the source looking healthy.
+    /// Polls once, and turns a panic into a failed poll. A panic would otherwise end the task, and leave the source
+    /// looking healthy.
     async fn poll_and_survive(
         &mut self,
         source: &Source,
@@ -121,7 +122,7 @@ impl Poller<'_> {
         match poll.catch_unwind().await {
             Ok(outcome) => outcome,
             Err(_) => {
-                // It may be half changed, so the next poll reads it from the store.
+                // The copy in memory may be half changed, so have the next poll read it from the store.
                 self.memory = Memory::default();
                 let cause = "mcp-events panicked, which is a bug; its stderr says where";
                 Err(cause.to_owned().into())
@@ -166,7 +167,8 @@ impl Poller<'_> {
             self.store(&source.name, &[], Vec::new(), finished.clone())
                 .await?;
         }
-        // After a crash halfway, a baseline is taken again, and any other answer is asked for whole.
+        // This note is stored with every batch but the last. After a crash halfway, a baseline is then taken again, and
+        // any other poll fetches the whole answer because it has no validators.
         let halfway = Note {
             fingerprint: fingerprint.filter(|_| !is_baseline),
             validators: Validators::default(),
@@ -199,7 +201,8 @@ impl Poller<'_> {
         Ok(())
     }
 
-    /// It reads the items only if another node, or a write that seemed to fail, has changed them.
+    /// Brings the copy in memory up to date. The items are read from the store only the first time, or if another node
+    /// or a write that seemed to fail has changed them.
     async fn recall(&mut self, name: &str) -> Result<(), String> {
         let stored = self
             .shared
@@ -267,7 +270,7 @@ impl Poller<'_> {
             _ if error == self.error => {}
             Some(cause) => {
                 tracing::warn!(source = name, "a poll failed: {cause}");
-                // The source's own record forgets it at the next poll that works.
+                // Record a refusal too, because the source's own status forgets the error at the next successful poll.
                 self.shared
                     .events
                     .source(name)

@@ -1,4 +1,4 @@
-//! `POST /sources/<name>`: taking in another service's webhooks.
+//! `POST /sources/<name>`: receives another service's webhooks.
 
 use std::time::Duration;
 
@@ -15,8 +15,8 @@ use super::Sources;
 use crate::intake::Limits;
 use crate::problem::Problem;
 
-/// The size is GitHub's own cap. The others state none, and send far less. GitHub waits ten seconds for
-/// an answer, and does not send again by itself.
+/// The limits on the bodies of webhooks. The size is GitHub's own cap. The other providers state none, and send far
+/// less. The wait is short because GitHub waits only ten seconds for an answer, and does not retry by itself.
 pub(super) const LIMITS: Limits = Limits {
     size: 25 << 20,
     wait: Duration::from_secs(8),

@@ -1,4 +1,4 @@
-//! What `GET /v1/sources` says of each.
+//! The status of each source, for `GET /v1/sources`.
 
 use mcp_events::OperationError;
 use mcp_events_sources::PollConfig;
@@ -41,7 +41,7 @@ pub(crate) struct SourceStatus {
 }
 
 impl Sources {
-    /// By name.
+    /// Returns the status of each source, sorted by name.
     pub(crate) async fn statuses(&self) -> Result<Vec<SourceStatus>, OperationError> {
         let counts = self.0.events.source_stats().await?;
         let mut statuses = Vec::new();

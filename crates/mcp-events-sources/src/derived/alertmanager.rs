@@ -1,4 +1,4 @@
-//! An alert's labels as a list, and what names the alert.
+//! Derives an alert's labels as a list, and a value that identifies the alert.
 
 use serde_json::{Value, json};
 

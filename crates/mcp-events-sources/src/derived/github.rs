@@ -1,4 +1,4 @@
-//! Whose branch a workflow run is on, how severe an alert is, and the names of a team.
+//! Derives a workflow run's branch, an alert's severity, and the names of a requested team.
 
 use serde_json::{Value, json};
 
@@ -7,7 +7,7 @@ use super::at_least;
 pub(super) fn derive(body: &Value) -> Value {
     let run = &body["workflow_run"];
     let is_fork = is_forks_run(body);
-    // A stranger's fork has a `main` too.
+    // A fork's run gets no branch. A stranger's fork can have a `main` too, which must not match a filter on `main`.
     let branch = if is_fork {
         &Value::Null
     } else {
@@ -23,7 +23,7 @@ pub(super) fn derive(body: &Value) -> Value {
         "team_names": team_names(body),
         "severity": security.or(alert["rule"]["severity"].as_str()),
         "severity_at_least": security.and_then(at_least),
-        // The body's own is empty when a person reopens an alert.
+        // The body's top-level `ref` is empty when a person reopens an alert.
         "alert_ref": alert_ref.into_iter().filter_map(Value::as_str).find(|it| !it.is_empty()),
     })
 }
@@ -53,7 +53,7 @@ fn security_severity(alert: &Value) -> Option<&str> {
     })
 }
 
-/// People write `@org/slug`, the slug or the name.
+/// Returns the names by which people refer to the requested team: its slug, its name, and `org/slug`.
 fn team_names(body: &Value) -> Option<Vec<String>> {
     let team = &body["requested_team"];
     let slug = team["slug"].as_str()?;

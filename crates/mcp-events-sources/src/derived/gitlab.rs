@@ -1,4 +1,4 @@
-//! Who is a bot, what a push did, who has just been asked for a review, and whose branch a pipeline is on.
+//! Derives who is a bot, what a push did, who has just been asked for a review, and a pipeline's branch.
 
 use serde_json::{Value, json};
 
@@ -23,7 +23,7 @@ pub(super) fn derive(body: &Value) -> Value {
         .or(body["user_username"].as_str());
     let after = body["after"].as_str();
     let head = list(&body["commits"]).iter().find(|commit| {
-        // A tag that has a message is an object of its own, which leads to the commit.
+        // An annotated tag is an object of its own, so `after` is not the commit. `checkout_sha` is.
         commit["id"] == body["after"] || commit["id"] == body["checkout_sha"]
     });
     let on = attributes["noteable_type"].as_str().map(|kind| match kind {
@@ -48,7 +48,7 @@ pub(super) fn derive(body: &Value) -> Value {
     })
 }
 
-/// An access token's user is named like `project_12_bot_4ffca2`.
+/// Whether a username is a bot's. The user of an access token has a name like `project_12_bot_4ffca2`.
 fn is_bot(username: &str) -> bool {
     let is_token = match Vec::from_iter(username.split('_'))[..] {
         ["project" | "group", id, bot, ..] => id.parse::<u64>().is_ok() && bot.starts_with("bot"),
@@ -78,7 +78,8 @@ fn new_reviewers(body: &Value) -> Vec<&Value> {
         .collect()
 }
 
-/// A stranger's fork has a `main` too.
+/// Returns a pipeline's branch, or null for a tag or a fork. A stranger's fork can have a `main` too, which must not
+/// match a filter on `main`.
 fn branch(pipeline: &Value) -> &Value {
     let attributes = &pipeline["object_attributes"];
     if attributes["tag"] == true || is_forks_pipeline(pipeline) {

@@ -1,4 +1,4 @@
-//! What an update did to an issue. A body has the issue as it now is, and the old values of what changed.
+//! Derives what an update did to an issue. A body has the issue as it is now, and the old values of what changed.
 
 use serde_json::{Value, json};
 
@@ -29,7 +29,7 @@ pub(super) fn derive(body: &Value) -> Value {
         let kind = kind.to_lowercase().replace('_', "");
         kind != "user" && kind != "externaluser"
     });
-    // A comment from Slack comes through an integration, and a person wrote it.
+    // A comment from Slack arrives through an integration, but a person wrote it, so it is not a bot's.
     let has_author = !issue["userId"].is_null()
         || !issue["user"].is_null()
         || !issue["externalUserId"].is_null();

@@ -1,4 +1,5 @@
-//! What a provider's body says only by comparing or joining its parts. Mappings read it at `/derived`.
+//! Computes values that a provider's body gives only by comparing or joining its parts. Mappings read
+//! them at `/derived`.
 
 mod alertmanager;
 mod github;
@@ -14,7 +15,7 @@ pub(super) use self::github::is_forks_run;
 pub(super) use self::gitlab::is_forks_pipeline;
 use super::Provider;
 
-/// GitHub's severities and Sentry's levels, each from the least.
+/// GitHub's severities and Sentry's levels, each from lowest to highest.
 const SCALES: [&[&str]; 2] = [
     &["low", "medium", "high", "critical"],
     &["debug", "info", "warning", "error", "fatal"],
@@ -46,7 +47,8 @@ fn deriver(provider: Provider) -> Option<fn(&Value) -> Value> {
     })
 }
 
-/// A severity or a level, and each lower one, for a filter such as `min_severity` to look in.
+/// Returns a severity or a level together with all the lower ones. A filter such as `min_severity` matches if its
+/// argument is in this list.
 pub fn at_least(word: &str) -> Option<&'static [&'static str]> {
     SCALES.into_iter().find_map(|scale| {
         let place = scale.iter().position(|it| it.eq_ignore_ascii_case(word))?;
@@ -54,7 +56,7 @@ pub fn at_least(word: &str) -> Option<&'static [&'static str]> {
     })
 }
 
-/// An array's items. Anything else has none.
+/// Returns an array's items, or an empty slice for any other value.
 fn list(value: &Value) -> &[Value] {
     value.as_array().map(Vec::as_slice).unwrap_or_default()
 }

@@ -1,4 +1,4 @@
-//! An error's level, and the project and environment that an alert's body has only in passing.
+//! Derives an error's level, and the project and environment, which an alert's body gives only indirectly.
 
 use serde_json::{Value, json};
 

@@ -1,10 +1,10 @@
-//! A Slack message's words as its readers see them, and the names of an emoji.
+//! Derives a Slack message's text as its readers see it, and the names of an emoji.
 
 use serde_json::{Value, json};
 
 use super::list;
 
-/// Slack reports the first of each pair, whichever was typed.
+/// Emoji that have two names. Slack reports the first name of each pair, whichever was typed.
 const ALIASES: [(&str, &str); 2] = [("+1", "thumbsup"), ("-1", "thumbsdown")];
 
 pub(super) fn derive(body: &Value) -> Value {
@@ -20,7 +20,7 @@ pub(super) fn derive(body: &Value) -> Value {
     })
 }
 
-/// Apps put their words in blocks or attachments, and leave `text` empty or short.
+/// Returns all the text of a message. Apps put their words in blocks or attachments, and leave `text` empty or short.
 fn text(message: &Value) -> Option<String> {
     let mut words = Words::default();
     words.add_escaped(&message["text"]);
@@ -63,7 +63,7 @@ impl Words {
         self.add(&own.0);
     }
 
-    /// Buttons and menus are left out.
+    /// Adds the text of a block. Buttons and menus are left out.
     fn add_block(&mut self, block: &Value) {
         match block["type"].as_str().unwrap_or_default() {
             "actions" | "input" => {}
@@ -87,7 +87,7 @@ impl Words {
         }
     }
 
-    /// Slack escapes these three characters, and no others.
+    /// Unescapes a text and adds it. Slack escapes these three characters, and no others.
     fn add_escaped(&mut self, text: &Value) {
         let text = text.as_str().unwrap_or_default();
         self.add(
@@ -98,7 +98,7 @@ impl Words {
         );
     }
 
-    /// An app's `text` often repeats its first block.
+    /// Adds a line, unless it equals all the text so far. An app's `text` often repeats its first block.
     fn add(&mut self, line: &str) {
         if line.is_empty() || line == self.0 {
             return;
@@ -110,7 +110,7 @@ impl Words {
     }
 }
 
-/// A piece of rich text, as `text` would spell it.
+/// Returns an element of rich text, written as it would be in a message's `text`.
 fn inline(element: &Value) -> Option<String> {
     let member = |name: &str| element[name].as_str();
     match member("type")? {
@@ -122,7 +122,7 @@ fn inline(element: &Value) -> Option<String> {
     }
 }
 
-/// As it came, without its skin tone, and by its other name.
+/// Returns the names of a reaction: as Slack sent it, without its skin tone, and its alias if it has one.
 fn reaction_names(reaction: &str) -> Vec<&str> {
     let plain = reaction.split("::").next().unwrap_or(reaction);
     let mut names = vec![reaction, plain];

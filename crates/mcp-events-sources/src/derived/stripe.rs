@@ -1,10 +1,10 @@
-//! What changed, where a Stripe event has only the object as it now is and its previous attributes.
+//! Derives what changed. A Stripe event has only the object as it is now, and its previous attributes.
 
 use serde_json::{Value, json};
 
 use super::list;
 
-/// What every new billing period changes. Since API version 2025-03-31 the period is in the items.
+/// The attributes that every new billing period changes. Since API version 2025-03-31 the period is in the items.
 const RENEWED: [&str; 4] = [
     "current_period_start",
     "current_period_end",
@@ -40,7 +40,7 @@ pub(super) fn derive(body: &Value) -> Value {
     })
 }
 
-/// The amount of a charge's latest refund. Its `amount_refunded` is the total of them all.
+/// Returns the amount of a charge's latest refund. The charge's `amount_refunded` is the total of all its refunds.
 fn refunded(charge: &Value, previous: &Value) -> Option<i64> {
     let total = charge["amount_refunded"].as_i64()?;
     match previous["amount_refunded"].as_i64() {

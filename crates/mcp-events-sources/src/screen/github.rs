@@ -1,10 +1,10 @@
-//! Which parts of a GitHub body a stranger wrote.
+//! Finds and removes the parts of a GitHub body that a stranger wrote.
 
 use serde_json::Value;
 
 use super::{Authorship, Trusted, clear, remove_text};
 
-/// The parts of a body that have an author. Of those in one body, the first is what the event is about.
+/// The parts of a body that have an author. If a body has several, the first in this list is what the event is about.
 const AUTHORED: [&str; 6] = [
     "comment",
     "review",
@@ -13,10 +13,10 @@ const AUTHORED: [&str; 6] = [
     "pull_request",
     "discussion",
 ];
-/// Anyone with one merged commit is a `CONTRIBUTOR`.
+/// The values of `author_association` that count as members. `CONTRIBUTOR` does not, since one merged commit earns it.
 const MEMBERS: [&str; 3] = ["OWNER", "MEMBER", "COLLABORATOR"];
-/// Hosted apps that act only where they are installed. A body does not say whether an app is installed, and any
-/// app can write on a public repository, so others need `trusted`.
+/// Well-known hosted apps that are trusted because they act only where they are installed. Other apps must be listed in
+/// `trusted`: any app can write on a public repository, and a body does not say whether an app is installed.
 const APPS: [&str; 16] = [
     "Copilot",
     "changeset-bot[bot]",
@@ -35,7 +35,7 @@ const APPS: [&str; 16] = [
     "sonarqubecloud[bot]",
     "vercel[bot]",
 ];
-/// Within a stranger's part, what GitHub or the repository's members have written.
+/// The members of a stranger's part that are kept, because GitHub or the repository's members wrote them.
 const KEPT: &[&str] = &[
     "assignee",
     "assignees",
@@ -57,7 +57,8 @@ const KEPT: &[&str] = &[
     "state_reason",
     "type",
 ];
-/// What only someone with write access can begin a workflow run by. Any other run may be named after an outsider's text.
+/// The triggers of a workflow run that only someone with write access can cause. A run with any other trigger may be
+/// named after an outsider's text.
 const MEMBERS_TRIGGERS: [&str; 10] = [
     "create",
     "delete",
@@ -70,7 +71,8 @@ const MEMBERS_TRIGGERS: [&str; 10] = [
     "schedule",
     "workflow_dispatch",
 ];
-/// Texts that may be a fork's, in bodies that name no author. Only mappings of the operator's own read these.
+/// Texts that may come from a fork, in bodies that name no author. No built-in mapping reads these, but
+/// an operator's may.
 const UNATTRIBUTED: [&str; 9] = [
     "/check_run/check_suite/head_branch",
     "/check_run/pull_requests",
@@ -96,7 +98,7 @@ pub(super) fn judge(body: &mut Value, trusted: &Trusted) -> Authorship {
             .filter(|part| !is_members(&body[part], trusted)),
     );
     if let Some(subject) = present.first().filter(|it| strangers.contains(it)) {
-        // Besides its author, only a member can close, label or edit a thing.
+        // Only the author or a member can close, label or edit an item. So a sender who is not the author is a member.
         let (subject, action) = (&body[subject], body["action"].as_str());
         let author = &subject["user"]["login"];
         if matches!(action, Some("opened" | "created" | "submitted"))
@@ -108,7 +110,8 @@ pub(super) fn judge(body: &mut Value, trusted: &Trusted) -> Authorship {
 
     let mut is_redacted = !strangers.is_empty();
     for part in strangers {
-        // The links in these have names that the stranger chose: a fork's, and an app's.
+        // Links are kept below, but the links in these two contain names that the stranger chose: a
+        // fork's, and an app's.
         clear(
             &mut body[part],
             &["/head/repo", "/performed_via_github_app"],
@@ -144,7 +147,8 @@ fn is_trusted(account: &Value, trusted: &Trusted) -> bool {
     trusted.has(login) || (account["type"] == "Bot" && APPS.iter().any(|app| login == app))
 }
 
-/// A run does not say how its actor stands to the repository, so it is judged by what began it.
+/// Removes the text that a stranger may have chosen from a workflow run, and returns true if the run needed that. A
+/// run's body does not say whether its actor is a member, so the run is judged by its trigger and its branch.
 fn redact_run(body: &mut Value, trusted: &Trusted) -> bool {
     let run = &body["workflow_run"];
     let (trigger, actor) = (run["event"].as_str().unwrap_or_default(), &run["actor"]);
@@ -152,14 +156,14 @@ fn redact_run(body: &mut Value, trusted: &Trusted) -> bool {
     let is_owner =
         actor["login"].is_string() && actor["login"] == body["repository"]["owner"]["login"];
     let is_trusted = is_owner || is_trusted(actor, trusted);
-    // A member who labels or reviews a stranger's pull request is the actor of the run that this begins.
+    // A trusted actor is not enough: a member who labels or reviews a stranger's pull request is the actor of that run.
     let is_own_branch = !is_fork || trusted.has(&run["head_repository"]["owner"]["login"]);
     let has_members_title =
         MEMBERS_TRIGGERS.contains(&trigger) || (trigger.starts_with("pull_request") && is_trusted);
     if !run.is_object() || (is_own_branch && has_members_title) {
         return false;
     }
-    // A fork brings its own workflow files, except to `pull_request_target`.
+    // A fork's run uses the fork's own workflow files, unless the trigger is `pull_request_target`.
     if !is_own_branch && trigger != "pull_request_target" {
         clear(
             body,
@@ -192,7 +196,8 @@ fn redact_run(body: &mut Value, trusted: &Trusted) -> bool {
     true
 }
 
-/// A run lists every pull request from its branch, including those that strangers open into their own forks.
+/// Removes other repositories' pull requests from a run, and returns true if there were any. A run lists every pull
+/// request from its branch, including those that strangers open into their own forks.
 fn remove_foreign_pull_requests(body: &mut Value) -> bool {
     let own = body["repository"]["id"].clone();
     let Some(Value::Array(requests)) = body.pointer_mut("/workflow_run/pull_requests") else {
@@ -203,7 +208,8 @@ fn remove_foreign_pull_requests(body: &mut Value) -> bool {
     requests.len() < before
 }
 
-/// An alert in a pull request may be about a fork's files, and come from a fork's own rules.
+/// Removes the text of an alert in a pull request, and returns true if the body has such an alert. The alert may be
+/// about a fork's files, and come from the fork's own rules.
 fn redact_alert(body: &mut Value) -> bool {
     let refs = [&body["ref"], &body["alert"]["most_recent_instance"]["ref"]];
     let is_in_pull_request = refs

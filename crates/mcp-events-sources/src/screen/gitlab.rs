@@ -1,16 +1,17 @@
-//! Which parts of a GitLab body a stranger wrote, and which bodies are confidential.
+//! Finds and removes the parts of a GitLab body that a stranger wrote, and recognises confidential bodies.
 //!
-//! A body says nothing of membership. So a member is someone in `trusted`, or someone who has done what only a member can.
+//! A body does not say who is a member. So a member is someone in `trusted`, or someone who has done what only
+//! a member can do.
 
 use serde_json::Value;
 
 use super::{Authorship, Trusted, clear, remove_text};
 use crate::derived::is_forks_pipeline;
 
-/// A project's `visibility_level`.
+/// The `visibility_level` of a public project.
 const PUBLIC: u8 = 20;
-/// GitLab's own accounts that speak for the project. `support-bot` speaks for whoever sends an email, and anyone can
-/// choose a name like that of an access token's user.
+/// GitLab's own accounts that are trusted. `support-bot` is not, because it posts whatever anyone sends by email. Nor
+/// are the users of access tokens, because anyone can choose a name that looks like theirs.
 const BOTS: [&str; 5] = [
     "alert-bot",
     "automation-bot",
@@ -18,7 +19,7 @@ const BOTS: [&str; 5] = [
     "gitlab-security-bot",
     "GitLabDuo",
 ];
-/// Within a stranger's part, what GitLab or the project's members have written.
+/// The members of a stranger's part that are kept, because GitLab or the project's members wrote them.
 const KEPT: &[&str] = &[
     "action",
     "assignees",
@@ -49,7 +50,7 @@ pub(super) fn is_confidential(body: &Value) -> bool {
 }
 
 pub(super) fn judge(body: &mut Value, trusted: &Trusted) -> Authorship {
-    // Anyone can send mail to the Service Desk, even of a private project.
+    // Only a public project has strangers, except that anyone can email the Service Desk of a private project.
     if body["project"]["visibility_level"] != PUBLIC && body["user"]["username"] != "support-bot" {
         return Authorship::Members;
     }
@@ -73,7 +74,7 @@ pub(super) fn judge(body: &mut Value, trusted: &Trusted) -> Authorship {
     }
 }
 
-/// An issue or a merge request was opened or changed.
+/// Judges a body which says that an issue or a merge request was opened or changed.
 fn judge_change(body: &mut Value, trusted: &Trusted) -> Authorship {
     let item = &body["object_attributes"];
     let is_own = item["action"] == "open" || is_senders(item, body);
@@ -85,8 +86,8 @@ fn judge_change(body: &mut Value, trusted: &Trusted) -> Authorship {
     if is_own {
         return Authorship::stranger(&body["user"]["username"], &item["url"]);
     }
-    // Besides its author, only a member can change a thing. The body has only the author's number, which
-    // `trusted` cannot be compared with.
+    // The sender is not the author, and so must be a member. The author may be a stranger: the body has only the
+    // author's numeric id, which cannot be compared with `trusted`.
     redact(body, "object_attributes");
     redact(body, "changes");
     Authorship::Redacted
@@ -133,7 +134,7 @@ fn judge_comment(body: &mut Value, trusted: &Trusted) -> Authorship {
 
 fn redact(body: &mut Value, part: &str) {
     if let Some(part) = body.get_mut(part) {
-        // The links in these have the name that the stranger gave their fork.
+        // Links are kept below, but the links in these two contain the name that the stranger gave their fork.
         clear(part, &["/source", "/last_commit/url"]);
         remove_text(part, KEPT);
     }
@@ -143,7 +144,7 @@ fn is_senders(item: &Value, body: &Value) -> bool {
     !item["author_id"].is_null() && item["author_id"] == body["user"]["id"]
 }
 
-/// Only a developer can open a merge request from a branch of the project itself.
+/// Whether a merge request is from a branch of the project itself. Only a developer can open such a request.
 fn is_from_own_branch(request: &Value) -> bool {
     !request["source_project_id"].is_null()
         && request["source_project_id"] == request["target_project_id"]
@@ -151,7 +152,7 @@ fn is_from_own_branch(request: &Value) -> bool {
 
 fn is_sender_trusted(body: &Value, trusted: &Trusted) -> bool {
     let sender = &body["user"]["username"];
-    // Users and groups share one set of names, so `ada/app` is Ada's own.
+    // Users and groups share one namespace, so the project `ada/app` belongs to the user `ada`, if there is one.
     let path = body["project"]["path_with_namespace"]
         .as_str()
         .unwrap_or_default();

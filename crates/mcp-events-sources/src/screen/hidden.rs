@@ -1,4 +1,4 @@
-//! Removes text that a person who reads a thing on its provider's pages cannot see.
+//! Removes text that a person cannot see when they read the item on the provider's own pages.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -8,10 +8,11 @@ use serde_json::Value;
 use super::invisible;
 use super::markdown::as_rendered;
 
-/// A diff is shown as it is, markup and all.
+/// The members that hold a diff. A diff is displayed with its markup, so comments in it are not hidden.
 const DIFFS: [&str; 2] = ["diff", "diff_hunk"];
 
-/// Cleans every text and name in a value. `markdown` names the members that are Markdown. True if it changed anything.
+/// Removes hidden text from every string and member name in a value, and returns true if it changed anything.
+/// `markdown` names the members that are Markdown.
 pub(super) fn remove(value: &mut Value, markdown: &[String]) -> bool {
     remove_within("", value, markdown)
 }
@@ -20,7 +21,8 @@ fn remove_within(name: &str, value: &mut Value, markdown: &[String]) -> bool {
     let mut is_changed = false;
     match value {
         Value::String(text) => {
-            // Markup is read first. An invisible character can decide whether a line is a code fence.
+            // Markup is parsed before invisible characters are removed, because an invisible character can decide
+            // whether a line is a code fence.
             let unmarked = match name {
                 _ if markdown.iter().any(|it| it == name) => as_rendered(text),
                 _ if DIFFS.contains(&name) => Cow::Borrowed(text.as_str()),
@@ -53,7 +55,7 @@ fn remove_within(name: &str, value: &mut Value, markdown: &[String]) -> bool {
     is_changed
 }
 
-/// Without HTML comments. One that is never closed stays, since in plain text it hides nothing.
+/// Returns the text without HTML comments. An unclosed comment stays, since in plain text it hides nothing.
 pub(super) fn without_comments(text: &str) -> Cow<'_, str> {
     let (mut found, mut at) = (Vec::new(), 0);
     while let Some(start) = text[at..].find("<!--").map(|offset| at + offset) {
@@ -67,7 +69,7 @@ pub(super) fn without_comments(text: &str) -> Cow<'_, str> {
     without(text, found)
 }
 
-/// The text less these ranges, which may overlap.
+/// Returns the text without these ranges, which may overlap.
 pub(super) fn without(text: &str, mut cuts: Vec<Range<usize>>) -> Cow<'_, str> {
     if cuts.is_empty() {
         return text.into();

@@ -12,7 +12,7 @@ const VOID: [&str; 13] = [
     "area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "track",
     "wbr",
 ];
-/// Elements that the next one of the same name closes, as in `<li>a<li>b`.
+/// Elements that are closed by the next element of the same name, as in `<li>a<li>b`.
 const CLOSED_BY_SIBLING: [&str; 8] = ["dd", "dt", "li", "option", "p", "td", "th", "tr"];
 const HIDING_STYLES: [(&str, &str); 5] = [
     ("display", "none"),
@@ -38,11 +38,11 @@ pub(super) struct Tag<'a> {
 pub(super) struct Attribute<'a> {
     pub(super) name: &'a str,
     pub(super) value: &'a str,
-    /// It includes the space before the name.
+    /// Where the attribute is in the text, including the space before its name.
     pub(super) range: Range<usize>,
 }
 
-/// The tags and comments that begin within a range of the text. A comment runs on to its `-->`, or else to the
+/// Returns the tags and comments that begin within a range of the text. A comment runs on to its `-->`, or else to the
 /// end of the whole text, as it does in a browser.
 pub(super) fn markup(text: &str, within: Range<usize>) -> impl Iterator<Item = Markup<'_>> {
     let (html, mut at) = (&text[..within.end], within.start);
@@ -98,7 +98,7 @@ impl<'a> Tag<'a> {
 }
 
 impl<'a> Attribute<'a> {
-    /// `None` at the end of the tag.
+    /// Reads the attribute that begins at `start`. Returns `None` at the end of the tag.
     fn read(html: &'a str, start: usize) -> Option<Self> {
         let from_name = Some(html[start..].trim_start())
             .filter(|it| !it.is_empty() && !it.starts_with('>') && !it.starts_with("/>"))?;
@@ -142,7 +142,7 @@ fn ends_word(character: char) -> bool {
     character.is_whitespace() || character == '>'
 }
 
-/// The text of a piece of HTML, without its tags and without the content of hidden elements.
+/// Returns the text of a piece of HTML, without its tags and without the content of hidden elements.
 pub(crate) fn visible_text(html: &str) -> String {
     let (mut text, mut at) = (String::new(), 0);
     let mut hidden: Option<HiddenElement> = None;
@@ -177,12 +177,13 @@ pub(crate) fn visible_text(html: &str) -> String {
 
 struct HiddenElement {
     name: String,
-    /// How many elements of each name are open within it.
+    /// How many elements of each name are open inside the hidden element.
     open: HashMap<String, usize>,
 }
 
 impl HiddenElement {
-    /// False if the tag closes this element: its own end tag, an ancestor's, or the start tag of a sibling.
+    /// Whether the tag is inside this element. Returns false if the tag closes the element: its own end tag, an
+    /// ancestor's end tag, or a sibling's start tag.
     fn contains(&mut self, tag: &Tag<'_>, outside: &HashMap<String, usize>) -> bool {
         let is_closed = if tag.is_end {
             !self.open.contains_key(&tag.name) && outside.contains_key(&tag.name)

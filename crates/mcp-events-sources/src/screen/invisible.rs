@@ -16,7 +16,7 @@ pub(super) fn remove(text: &str) -> Cow<'_, str> {
     if !text.contains(is_invisible) {
         return text.into();
     }
-    // A program's colour codes go whole, and not only the control character that each begins with.
+    // Remove whole ANSI colour codes, and not only the control character that each begins with.
     let text = &*console::strip_ansi_codes(text);
     let has_right_to_left =
         text.contains(|it| matches!(it, '\u{590}'..='\u{8ff}') && !is_invisible(it));
@@ -40,7 +40,8 @@ pub(super) fn remove(text: &str) -> Cow<'_, str> {
     kept.into()
 }
 
-/// Of a run between two visible characters, at most one variation selector and then one joiner or mark.
+/// Returns the characters to keep from a run of invisible characters: at most one variation selector and then one
+/// joiner or mark, and only if the neighbouring text needs them.
 fn needed(
     run: &str,
     (before, after): (Option<char>, Option<char>),
@@ -50,7 +51,7 @@ fn needed(
         |wanted: fn(char) -> bool| before.is_some_and(wanted) || after.is_some_and(wanted);
     let mut run = run.chars().peekable();
     let selector = run.next_if(|&it| match it {
-        // The second is a keycap, as in 1️⃣.
+        // U+20E3 makes a keycap emoji, such as 1️⃣, whose first character is ASCII.
         '\u{fe00}'..='\u{fe0f}' => {
             before.is_some_and(|it| !it.is_ascii()) || after == Some('\u{20e3}')
         }
@@ -65,7 +66,7 @@ fn needed(
         }
         // Marks of direction.
         '\u{61c}' | '\u{200e}' | '\u{200f}' => has_right_to_left,
-        // It parts words in the scripts from Thai to Myanmar, and in Khmer.
+        // The zero-width space separates words in the scripts from Thai to Myanmar, and in Khmer.
         '\u{200b}' => {
             is_beside(|it| matches!(it, '\u{e00}'..='\u{109f}' | '\u{1780}'..='\u{17ff}'))
         }
@@ -80,7 +81,7 @@ fn is_ideograph(character: char) -> bool {
 
 pub(super) fn is_invisible(character: char) -> bool {
     match character {
-        // White space, and what programs part their fields with.
+        // White space, and the separators that programs put between fields.
         '\t'..='\r' | '\u{1c}'..='\u{1f}' | '\u{85}' => false,
         '\u{ad}'
         | '\u{34f}'

@@ -14,18 +14,19 @@ use super::invisible::is_invisible;
 const EXTENSIONS: Options = Options::ENABLE_TABLES
     .union(Options::ENABLE_FOOTNOTES)
     .union(Options::ENABLE_MATH);
-/// The attributes that a reader can follow, each with its element.
+/// The attributes that hold a link which a reader can follow, each with its element.
 const LINKS: [(&str, &str); 4] = [
     ("a", "href"),
     ("img", "src"),
     ("source", "src"),
     ("video", "src"),
 ];
-/// In bytes. A longer word after a code fence is no language.
+/// The longest name of a language after a code fence, in bytes. A longer word there is removed.
 const MAX_LANGUAGE: usize = 24;
 
-/// The text without what a reader of its rendering cannot see, such as comments, attributes, images' descriptions,
-/// links' titles, and definitions and footnotes that nothing refers to. Code is shown as it is written, so it stays.
+/// Returns the text without what a reader of its rendering cannot see, such as comments, attributes, images'
+/// descriptions, links' titles, and definitions and footnotes that nothing refers to. Code is shown as
+/// written, so it stays.
 pub(super) fn as_rendered(text: &str) -> Cow<'_, str> {
     let (mut cuts, mut rendered, mut labels) = (Vec::new(), Vec::new(), Vec::new());
     let (mut footnotes, mut used_footnotes) = (Vec::new(), HashSet::new());
@@ -39,7 +40,7 @@ pub(super) fn as_rendered(text: &str) -> Cow<'_, str> {
             Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(info))) => {
                 cuts.extend(hidden_in_fence(text, range.clone(), info));
             }
-            // A comment that an earlier block left open may have covered this one.
+            // A comment that an earlier block left open may already have covered this HTML.
             Event::Start(Tag::HtmlBlock) | Event::InlineHtml(_) if range.end > html_end => {
                 let found = hidden_in_html(text, range.start.max(html_end)..range.end);
                 html_end = found.iter().map(|it| it.end).fold(html_end, usize::max);
@@ -113,14 +114,15 @@ pub(super) fn as_rendered(text: &str) -> Cow<'_, str> {
     without(text, cuts)
 }
 
-/// Between what is rendered lie only space, the marks of lists and quotes, and definitions such as `[//]: # (hidden)`.
+/// Returns the ranges of the link definitions that nothing uses, such as `[//]: # (hidden)`. They are found in the gaps
+/// between the rendered ranges, which otherwise hold only white space and the marks of lists and quotes.
 fn unused_definitions(text: &str, mut rendered: Vec<Range<usize>>) -> Vec<Range<usize>> {
     rendered.sort_by_key(|range| range.start);
     rendered.push(text.len()..text.len());
     let (mut found, mut at) = (Vec::new(), 0);
     for range in rendered {
         let gap = &text[at..range.start.max(at)];
-        // The last line of a gap may have the marks of what follows.
+        // Skip the last line of a gap, which may hold the list or quote marks of the next rendered range.
         let lines = if range.is_empty() {
             gap.len()
         } else {
@@ -132,7 +134,8 @@ fn unused_definitions(text: &str, mut rendered: Vec<Range<usize>>) -> Vec<Range<
     found
 }
 
-/// The title of a link that ends at `end`, with the space before it. It is in quotes or parentheses.
+/// Returns the range of the title of a link that ends at `end`, with the space before it. A title is in
+/// quotes or parentheses.
 fn title_before(text: &str, end: usize) -> Option<Range<usize>> {
     let (close, closer) = text.get(..end)?.trim_end().char_indices().next_back()?;
     let opener = if closer == ')' { '(' } else { closer };
@@ -141,7 +144,8 @@ fn title_before(text: &str, end: usize) -> Option<Range<usize>> {
     Some(text[..open].trim_end().len()..end)
 }
 
-/// What follows the language on the first line of a fenced block, or the whole of a formula that has a phantom.
+/// Returns the hidden range of a fenced block: the text after the language on its first line, or the whole block if it
+/// is a formula with a phantom.
 fn hidden_in_fence(text: &str, block: Range<usize>, info: &str) -> Option<Range<usize>> {
     if info == "math" && has_phantom(&text[block.clone()]) {
         return Some(block);
@@ -162,7 +166,8 @@ fn has_phantom(math: &str) -> bool {
     math.contains("phantom")
 }
 
-/// Where a piece of HTML has comments, declarations, attributes other than links, and references to invisible characters.
+/// Returns the ranges of the comments, declarations, attributes other than links, and references to invisible
+/// characters in a piece of HTML.
 fn hidden_in_html(text: &str, within: Range<usize>) -> Vec<Range<usize>> {
     let mut found = Vec::new();
     for (offset, _) in text[within.clone()].match_indices('&') {

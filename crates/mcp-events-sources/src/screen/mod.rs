@@ -1,7 +1,7 @@
-//! What is kept of a body before it becomes events.
+//! The screen, which decides what is kept of a body before it becomes events.
 //!
-//! A body may be refused whole, because it is private or a stranger's. Any other loses its secrets, a stranger's words,
-//! and text that a person cannot see. Summaries and records are both made from what is left.
+//! A body is withheld as a whole if it is private or a stranger's. From any other body, the screen removes secrets,
+//! strangers' words, and text that a person cannot see. Summaries and records are both made from what is left.
 
 mod github;
 mod gitlab;
@@ -19,7 +19,8 @@ use self::hidden::without_comments;
 pub(super) use self::html::visible_text;
 use super::{Item, Provider, Source, Writers};
 
-/// A longer `trusted` line would not fit in a row of refusals.
+/// The longest `trusted = [...]` line that is suggested to the operator. A longer line would not fit in
+/// a stored refusal.
 const MAX_LINE: usize = 200;
 
 /// Whether what outsiders write on a public repository or project reaches agents.
@@ -32,14 +33,14 @@ pub enum Strangers {
     Allow,
 }
 
-/// What one source's config says of all that.
+/// One source's settings for the screen.
 #[derive(Clone)]
 pub(crate) struct Screen {
     /// `None` if strangers are let in, or the provider has none.
     pub(crate) trusted: Option<Trusted>,
     pub(crate) writers: Writers,
     pub(crate) include_private: bool,
-    /// The steps of each pointer.
+    /// The pointers to remove from each body, each split into its steps.
     pub(crate) omit: Vec<Vec<String>>,
 }
 
@@ -50,7 +51,7 @@ impl Screen {
     }
 }
 
-/// The logins that the config calls no strangers.
+/// The logins that the config lists as trusted, and so not strangers.
 #[derive(Clone)]
 pub(crate) struct Trusted(Vec<String>);
 
@@ -59,14 +60,15 @@ impl Trusted {
         Self(logins)
     }
 
-    /// `[bot]` counts, since anyone can give an app the name of a person, or a person the name of an app.
+    /// Whether a login is listed. A `[bot]` suffix must match too, since anyone can give an app the name of a person,
+    /// or a person the name of an app.
     fn has(&self, login: &Value) -> bool {
         let login = login.as_str().unwrap_or_default();
         let mut listed = self.0.iter().map(|it| it.trim().trim_start_matches('@'));
         !login.is_empty() && listed.any(|it| it.eq_ignore_ascii_case(login))
     }
 
-    /// What to write in the config, as the end of a sentence.
+    /// Returns advice on what to write in the config to trust this login. The text is the end of a sentence.
     fn advice(&self, login: &str) -> String {
         let logins = Vec::from_iter(self.0.iter().map(String::as_str).chain([login]));
         let line = format!("trusted = {}", toml::Value::from(logins));
@@ -79,11 +81,11 @@ impl Trusted {
 
 /// What a provider's body says of who wrote it.
 enum Authorship {
-    /// It has no stranger's words.
+    /// The body has no stranger's words.
     Members,
     /// A member acted, and a stranger's words have been removed.
     Redacted,
-    /// A stranger acted. Neither of these is text that a stranger can choose freely.
+    /// A stranger acted. The login and the URL are safe to show, since a stranger cannot choose their text freely.
     Stranger { login: String, url: Option<String> },
 }
 
@@ -111,7 +113,8 @@ pub(crate) enum Withheld {
 }
 
 impl Source {
-    /// Removes from an item all that no agent may get. `event_type` is one that takes the item.
+    /// Removes from an item everything that no agent may get, or withholds the whole item. `event_type` is the name of
+    /// an event type that takes the item, for the message to the operator.
     pub(super) fn screen(&self, item: &mut Item<'_>, event_type: &str) -> Result<(), Withheld> {
         let (screen, body) = (&self.screen, &mut item.value);
         if let Some(cause) = privacy(self.provider, body).filter(|_| !screen.include_private) {
@@ -136,7 +139,7 @@ impl Source {
             }
         }
         item.is_changed = item.has_lost_strangers_text;
-        // A polled line is its own id, and a mapping can read that and the kind.
+        // The id and the kind are cleaned too, because a mapping can read both, and a polled line is its own id.
         for text in item.id.iter_mut().chain([&mut item.kind]) {
             *text = invisible::remove(&without_comments(text)).into_owned();
         }
@@ -151,7 +154,8 @@ impl Source {
     }
 }
 
-/// Cuts the query off the URL of the request that failed, which a Sentry event also has as a tag. True if there was one.
+/// Cuts the query off the URL of the failed request in a Sentry event, and off the copy of that URL in the event's
+/// tags. Returns true if it cut anything.
 fn remove_queries(body: &mut Value) -> bool {
     let mut has_removed = false;
     let mut cut = |url: Option<&mut Value>| {
@@ -172,7 +176,7 @@ fn remove_queries(body: &mut Value) -> bool {
     has_removed
 }
 
-/// Why a body is private, if it is.
+/// Returns the reason that a body is private, or `None` if it is not.
 fn privacy(provider: Provider, body: &Value) -> Option<&'static str> {
     match provider {
         Provider::Slack if is_direct_message(&body["event"]) => {
@@ -185,7 +189,8 @@ fn privacy(provider: Provider, body: &Value) -> Option<&'static str> {
     }
 }
 
-/// A reaction names its channel in `item`. Where Slack gives no type, the id of a direct message starts with `D`.
+/// Whether a Slack event is in a direct message. A reaction names its channel in `item`. Where Slack gives no
+/// `channel_type`, a direct message is known by a channel id that starts with `D`.
 fn is_direct_message(event: &Value) -> bool {
     [event, &event["item"]].into_iter().any(|part| {
         matches!(
@@ -197,8 +202,8 @@ fn is_direct_message(event: &Value) -> bool {
     })
 }
 
-/// Sets each text to null, unless it is a link or a time or is within a member that `kept` names. It goes by what
-/// is known to be safe, so a member that a provider adds later is removed too.
+/// Sets each string to null, unless it is a link or a time, or is within a member that `kept` names. This is an
+/// allowlist, so the text of a member that a provider adds later is removed too.
 fn remove_text(value: &mut Value, kept: &[&str]) {
     match value {
         Value::String(_) => *value = Value::Null,
@@ -216,7 +221,7 @@ fn remove_text(value: &mut Value, kept: &[&str]) {
     }
 }
 
-/// Sets what is at each of these JSON Pointers to null. True if there was anything.
+/// Sets the value at each of these JSON Pointers to null. Returns true if any of them was not null already.
 fn clear(body: &mut Value, pointers: &[&str]) -> bool {
     let mut has_cleared = false;
     for pointer in pointers {

@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-/// Removes what is at a JSON Pointer's steps, where `*` is any name and `**` any depth. True if there was anything.
+/// Removes the values at a JSON Pointer's steps, where `*` is any name and `**` any depth. Returns true
+/// if it removed any.
 pub(super) fn remove(value: &mut Value, steps: &[String]) -> bool {
     let Some((step, rest)) = steps.split_first() else {
         return false;

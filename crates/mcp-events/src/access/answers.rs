@@ -1,4 +1,4 @@
-//! The authorizer's answers: cached, asked once however many wait, and asked only so many at a time.
+//! Asks the authorizer and caches its answers. Identical questions share one call, and concurrent calls are limited.
 
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
@@ -14,31 +14,31 @@ use crate::fair::Limiter;
 use crate::metrics::HookMetrics;
 use crate::protocol::json;
 
-/// A key is a principal and a hash, so this is about 25 MiB when full.
+/// The most answers in the cache. A key is an account and a hash, so a full cache takes about 25 MiB.
 const CAPACITY: NonZeroUsize = NonZeroUsize::new(100_000).unwrap();
-/// Revocations that are remembered by principal. One more empties the cache instead.
+/// How many principals' revocations are remembered one by one. The next revocation empties the whole cache instead.
 const REVOCATIONS: usize = 10_000;
-/// Questions that are out at once. A hook that takes 200 ms still gives 1,200 answers a second.
+/// The most questions in flight. A hook that takes 200 ms still gives 1,200 answers a second.
 const AT_ONCE: usize = 384;
-/// For an answer. An authorizer that never gives one would otherwise keep its place for good.
+/// How long to wait for an answer. An authorizer that never answers would otherwise keep its permit for ever.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy)]
 pub(super) enum Question<'a> {
-    /// With canonical arguments.
+    /// May the caller subscribe with these arguments? They are canonical JSON.
     Subscribe(&'a str),
-    /// With a canonical resource.
+    /// May the caller see this resource? It is canonical JSON.
     See(&'a str),
 }
 
 /// Who is asking, which decides whether a cached answer will do and how long to wait in line.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Requester {
-    /// A request to be let in. It gets a new answer.
+    /// A caller that is being admitted, as at a subscribe or at the start of a poll. It never gets a cached answer.
     Applicant,
-    /// A request for events, whose client is waiting.
+    /// A request for events. Its client is waiting, so its wait for a permit has a time limit.
     Reader,
-    /// A delivery, which waits its turn however long that takes.
+    /// A delivery, which waits for a permit however long that takes.
     Sender,
 }
 
@@ -54,17 +54,18 @@ struct Cache {
     answers: LruCache<(Account, String), Arc<Answer>>,
     /// Counts revocations.
     generation: u64,
-    /// By principal, the generation before which its answers are void.
+    /// For each revoked principal, the generation of its latest revocation. Answers from before that are invalid.
     revoked: HashMap<Arc<str>, u64>,
 }
 
-/// Shared by all who ask while the question is out, so the authorizer hears it once.
+/// The cache entry for one question. All who ask while the question is in flight share the entry, so the
+/// authorizer is called once.
 #[derive(Default)]
 struct Answer {
     generation: u64,
-    /// Held by whoever is getting the answer.
+    /// Locked by the requester that is getting the answer. The others wait for this lock.
     asking: Arc<tokio::sync::Mutex<()>>,
-    /// With when it was asked.
+    /// The authorizer's answer, and when the question was asked.
     said: OnceLock<(Result<bool, Outage>, Instant)>,
 }
 
@@ -88,7 +89,7 @@ impl Answers {
         }
     }
 
-    /// The answer, if a fresh one is cached.
+    /// Returns the answer, if a fresh one is cached.
     pub(super) fn known(&self, selection: &Selection, question: Question<'_>) -> Option<bool> {
         self.entry(selection, question, false)
             .said
@@ -98,7 +99,8 @@ impl Answers {
             .ok()
     }
 
-    /// It may be cancelled. A question that is out then stays out, and its answer is cached.
+    /// Returns the cached answer, or asks the authorizer. The future is safe to cancel: a call that has begun continues
+    /// in its own task, and its answer is cached.
     pub(super) async fn ask(
         &self,
         selection: &Selection,
@@ -143,7 +145,8 @@ impl Answers {
         task.await.map_err(Outage::new)?
     }
 
-    /// Voids a principal's answers, with those that are still on their way. `None` is every principal.
+    /// Invalidates a principal's answers, including those still in flight. `None` invalidates every
+    /// principal's answers.
     pub(super) fn forget(&self, principal: Option<&str>) {
         let cache = &mut *self.cache.lock();
         cache.generation += 1;
@@ -155,7 +158,8 @@ impl Answers {
         }
     }
 
-    /// The place for a question's answer. One that can no longer be used is replaced by an empty one.
+    /// Returns the cache entry for a question. The entry is first replaced by an empty one if it is expired, failed or
+    /// invalidated, or if `afresh` is set.
     fn entry(&self, selection: &Selection, question: Question<'_>, afresh: bool) -> Arc<Answer> {
         let Selection {
             caller, event_type, ..
@@ -202,7 +206,7 @@ fn consult(
     selection: &Selection,
     question: Question<'_>,
 ) -> impl Future<Output = Result<bool, Outage>> + use<> {
-    // The app is asked about a digest as about the event type that it sums up.
+    // For a digest, the authorizer is asked about the event type that the digest summarizes.
     let (caller, name) = (
         selection.caller.clone(),
         selection.event_type.published_name().to_owned(),

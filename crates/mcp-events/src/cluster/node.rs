@@ -36,8 +36,8 @@ pub(super) struct Revoked {
 }
 
 impl Node {
-    /// Handles a query, and returns a future for its answer. An ending, a revocation or an erasure takes effect in
-    /// memory before this returns, without waiting for the future.
+    /// Handles a query, and returns a future for its answer. The end of a subscription, a revocation or an erasure
+    /// takes effect in memory before this returns, without waiting for the future.
     pub(super) fn answer(self: Arc<Self>, query: AnyQuery) -> BoxFuture<'static, Value> {
         match query {
             AnyQuery::Refresh(Refresh(key)) => reply::<Refresh>(async move { self.refresh(key) }),
@@ -174,7 +174,8 @@ impl Node {
     }
 }
 
-/// Serializes an answer. The type parameter makes the compiler check that it is the type which the asker expects.
+/// Serializes an answer. The type parameter makes the compiler check that it is the type which the
+/// querying node expects.
 fn reply<Q: Query>(
     answer: impl Future<Output = Q::Answer> + Send + 'static,
 ) -> BoxFuture<'static, Value> {

@@ -1,5 +1,7 @@
-//! The `gap` and `terminated` envelopes. They are retried like events. One that is unsettled at a restart
-//! begins its attempts again: the store has a row for each `terminated`, and a lane's record tells of its `gap`.
+//! Sends the `gap` and `terminated` envelopes, and retries them like events.
+//!
+//! An envelope that is unsettled at a restart begins its attempts again. For that, the store has a row for each
+//! `terminated` envelope, and the record of a subscription's queue says whether a `gap` is due.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +19,7 @@ use crate::store::{EndReason, Key, Keys, Stored, Subscriptions};
 use crate::task::Tasks;
 use crate::time::{Now, WallTime};
 
-/// Envelopes in flight. Removing an event type can end every subscription at once.
+/// The most envelopes in flight. A limit is needed because removing an event type can end every subscription at once.
 pub(super) const AT_ONCE: usize = 96;
 const ADOPTION_INTERVAL: Duration = Duration::from_secs(2);
 const HOLD_POLL: Duration = Duration::from_millis(100);
@@ -35,7 +37,8 @@ pub(crate) struct Envelopes {
 }
 
 impl Envelopes {
-    /// For a subscription that the store has ended, with the terms that it had.
+    /// Starts sending a `terminated` envelope for a subscription that the store has ended, using the subscription's
+    /// last parameters. Does nothing if the end reason or the dialect has no such envelope.
     pub(crate) fn announce_end(
         self: &Arc<Self>,
         Stored { key, params, .. }: Stored,
@@ -51,13 +54,14 @@ impl Envelopes {
             return self.diagnostics.settled_envelope(key);
         };
         let body = json!({ "type": "terminated", "error": error.to_json(target.dialect) });
-        // A sealed secret begins with a random nonce, and is the same after a restart.
+        // The sealed secret begins with a random nonce, so this id is unique. It is also the same after a restart.
         let id = crypto::derived_id(&[&params.id, &BASE64_STANDARD.encode(&params.secret)]);
         let owner = Owner::new(params.caller().account(), &target.callback.origin);
         let this = self.clone();
         self.tasks.spawn("an envelope", async move {
             let message = async || {
-                // The client may have subscribed again, under the same id, and would take this for that one's end.
+                // If the client has subscribed again under the same id, it would think that the new subscription had
+                // ended, so the envelope is not sent.
                 let is_back = matches!(
                     this.store.live(&target.id, WallTime::now()).await,
                     Ok(Some(_))
@@ -70,7 +74,8 @@ impl Envelopes {
         });
     }
 
-    /// Sends what an earlier run left unsettled. Among several nodes it goes on looking, since any may die.
+    /// Sends the `terminated` envelopes that an earlier run left unsettled. In a cluster this keeps looking for more,
+    /// since another node may die at any time.
     pub(crate) async fn adopt(self: Arc<Self>, is_shared: bool) {
         loop {
             match self.store.adopt_envelopes().await {
@@ -98,7 +103,7 @@ impl Envelopes {
         });
     }
 
-    /// False if a shutdown came first.
+    /// Sends a `gap` envelope, if the subscription can take one. Returns false if a shutdown came first.
     async fn tell_of_gap(&self, key: Key) -> bool {
         let subscription = self
             .dispatcher
@@ -126,7 +131,8 @@ impl Envelopes {
             .read(|scheduler| scheduler.is_on_hold(key, Now::read()))
     }
 
-    /// Each attempt carries the cursor of its own moment, so one envelope covers the gaps until then.
+    /// Returns the target and body of a `gap` envelope, or `None` if none should be sent. Each attempt carries the
+    /// cursor as it is at that moment, so one envelope covers all the gaps until then.
     fn gap_message(&self, key: Key) -> Option<(Target, Value)> {
         let (subscription, status) = self.dispatcher.read(|scheduler| {
             scheduler
@@ -145,8 +151,8 @@ impl Envelopes {
         })
     }
 
-    /// `message` is asked before each attempt, and gives `None` once there is nothing to say.
-    /// False if a shutdown came before it was settled.
+    /// Sends an envelope, with retries. `message` is called before each attempt, and returns `None` if the envelope is
+    /// no longer needed. Returns false if a shutdown came before the envelope was settled.
     async fn announce<F>(&self, kind: &str, id: &str, owner: Owner, message: impl Fn() -> F) -> bool
     where
         F: Future<Output = Option<(Target, Value)>>,
@@ -181,7 +187,7 @@ impl Envelopes {
                 permit.release(true);
                 return true;
             };
-            // One callback's failure says nothing of the others, so it does not narrow the gate.
+            // One callback's failure says nothing about other callbacks, so it must not lower the limiter's limit.
             drop(permit);
             if self
                 .failures

@@ -1,7 +1,7 @@
-//! From positions in the log to requests at the callbacks.
+//! Turns positions in the log into requests to the subscribers' callbacks.
 //!
-//! The [`scheduler`] decides, with no IO. The [`Dispatcher`] keeps it behind a lock, and starts a [`sender`]
-//! task for each attempt that it allows. The [`Checkpointer`] saves how far all of that has come.
+//! The [`scheduler`] decides what to send, with no IO. The [`Dispatcher`] keeps the scheduler behind a lock, and starts
+//! a [`sender`] task for each attempt that the scheduler allows. The [`Checkpointer`] saves the progress of delivery.
 
 mod cache;
 mod checkpointer;
@@ -47,10 +47,10 @@ use crate::metrics::Metrics;
 use crate::store::{Keys, Store};
 use crate::task::Tasks;
 
-/// How late a retry can be.
+/// How often the scheduler's timers are checked, and so how late a retry can be.
 const TICK: Duration = Duration::from_millis(25);
 
-/// What delivery is made from.
+/// The parts of the engine that delivery needs.
 pub(crate) struct DeliveryDependencies {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) keys: Arc<Keys>,
@@ -58,13 +58,13 @@ pub(crate) struct DeliveryDependencies {
     pub(crate) webhook_client: Arc<WebhookClient>,
     pub(crate) diagnostics: Arc<Diagnostics>,
     pub(crate) metrics: Arc<Metrics>,
-    /// Digests share it with the callers that read the log.
+    /// Limits reads of the log. Digests share this limiter with polls and read tools.
     pub(crate) reads: Limiter,
     pub(crate) policy: Policy,
     pub(crate) tasks: Tasks,
 }
 
-/// The parts of delivery that others use. The engine hands each of them on to whoever needs it.
+/// The parts of delivery that other modules use. The engine passes each part to the modules that need it.
 #[derive(Clone)]
 pub(crate) struct Delivery {
     pub(crate) dispatcher: Arc<Dispatcher>,
@@ -77,7 +77,8 @@ pub(crate) struct Delivery {
 }
 
 impl Delivery {
-    /// Nothing is sent before [`start`](Self::start). Someone must run the scheduler's `commands`.
+    /// Builds the parts of delivery. Nothing is sent before [`start`](Self::start). The caller must run the commands
+    /// that the scheduler sends to `commands`.
     pub(crate) fn new(
         dependencies: DeliveryDependencies,
         scheduler: Scheduler,
@@ -160,14 +161,14 @@ impl Delivery {
         );
     }
 
-    /// Drops what this node holds of the events and subscriptions that the store has erased.
+    /// Drops this node's copies of the events and subscriptions that the store has erased.
     pub(crate) fn forget(&self, erasure: Erasure) {
         self.erased.add(erasure);
         self.history.purge();
         self.forget_events();
     }
 
-    /// For a node that may have missed an erasure.
+    /// Drops every cached event and the whole history of attempts. A node does this when it may have missed an erasure.
     pub(crate) fn forget_all(&self) {
         self.history.clear();
         self.forget_events();
@@ -179,7 +180,7 @@ impl Delivery {
             .update(|scheduler, _| scheduler.recount_digests());
     }
 
-    /// Saves where delivery stands, once the tasks have stopped.
+    /// Logs the remaining failures and saves a last checkpoint. Call it once the tasks have stopped.
     pub(crate) async fn finish(&self) {
         self.failures.sum_up();
         // The checkpointer logs a failure, and the next start repeats what was not saved.

@@ -1,4 +1,4 @@
-//! One attempt at one delivery: fetch the event, ask the visibility rule, send, and note what came of it.
+//! Makes one attempt at one delivery: fetches the event, applies the visibility rule, sends, and records the outcome.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -22,13 +22,15 @@ use crate::store::{EndReason, FailedAttempt, Keys};
 use crate::task::Tasks;
 use crate::time::Now;
 
-/// How long the hook's yes holds while its delivery waits for a slot, whatever the hook's cache allows.
+/// How long the hook's permission stays valid while a delivery waits for a slot, however short the
+/// hook's cache time is.
 const CLEARANCE: Duration = Duration::from_secs(1);
-/// In bytes. From here on, signing and encrypting the body is most of an attempt's work.
+/// The size in bytes above which signing and encrypting the body is most of an attempt's work.
 const LARGE_EVENT: usize = 32 << 10;
 
 pub(super) struct Sender {
-    /// Without them, hundreds of large bodies would be signed ahead of each step of everyone else.
+    /// Throttles the sending of large events. Otherwise each step of every other task could wait while hundreds of
+    /// large bodies are signed.
     pub(super) large_events: CpuThrottle,
     pub(super) cache: Arc<Cache>,
     pub(super) erased: Arc<Erased>,
@@ -43,20 +45,21 @@ pub(super) struct Sender {
     pub(super) tasks: Tasks,
 }
 
-/// How far a ticket came.
+/// How far an attempt got.
 enum Reached {
-    /// It was sent, or the callback could not be reached.
+    /// The request was sent, or sending failed because the callback could not be reached.
     Callback {
         outcome: Attempted,
         event: Arc<Event>,
         sent: Sent,
     },
-    /// It came to no attempt.
+    /// No request was made, for example because the event is hidden or the delivery was postponed.
     Nothing(Attempted),
 }
 
 impl Sender {
-    /// Returns the next attempt, if the end of this one makes room for it.
+    /// Makes one attempt and reports its outcome to the scheduler. Returns the next job for this task, if the end of
+    /// this attempt makes room for one.
     pub(super) async fn attempt(&self, dispatcher: &Dispatcher, job: Job) -> Option<Job> {
         let Job { mut ticket, event } = job;
         let reached = match self.prepare(dispatcher, &mut ticket, event).await {
@@ -99,7 +102,7 @@ impl Sender {
         next
     }
 
-    /// The ticket's event, if it is to be sent now. Otherwise what has become of the delivery instead.
+    /// Returns the ticket's event if it should be sent now. Otherwise `Err` holds the outcome to report for the ticket.
     async fn prepare(
         &self,
         dispatcher: &Dispatcher,
@@ -306,7 +309,8 @@ impl Sender {
     }
 }
 
-/// True if the attempt may still be sent. Most are spared the search for further work that an update makes.
+/// Tells the scheduler that the attempt has its connection, and returns true if the attempt may still be sent. Most
+/// attempts only need to read the scheduler, which avoids the search for further work that every update makes.
 fn connected(dispatcher: &Dispatcher, ticket: &Ticket) -> bool {
     if ticket.limits_connecting() {
         return dispatcher.update(|scheduler, now| scheduler.connected(ticket, now));
@@ -320,10 +324,12 @@ fn is_cleared(ticket: &Ticket) -> bool {
     cleared_at.is_some_and(|at| at.elapsed() < CLEARANCE)
 }
 
-/// Gives the slot back, so that a slow hook or a long digest holds up nobody else.
+/// Releases the ticket's slot before a wait, so that a slow hook or a long digest holds up no other delivery. Returns
+/// the kind of requester that the delivery should ask the hook as.
 ///
-/// One whose yes ran out in the line for a slot keeps that slot, or it might never have both at once. It then
-/// asks as a [reader](Requester::Reader) does, who waits only so long.
+/// If the hook's answer expired while the delivery waited for a slot, the delivery keeps the slot and asks again.
+/// Otherwise it might never have a slot and a valid answer at the same time. It then asks as a
+/// [reader](Requester::Reader), whose wait has a time limit.
 fn step_aside(dispatcher: &Dispatcher, ticket: &mut Ticket) -> Requester {
     if ticket.picked.cleared_at.is_some() {
         return Requester::Reader;

@@ -1,6 +1,6 @@
-//! The operations that change something, and the reads of subscribers. It knows no inbound HTTP.
+//! The engine: every operation that changes something, and the subscribers' reads. It knows nothing of inbound HTTP.
 //!
-//! It owns the other parts, and [`start`] hands each of them only what it needs.
+//! The engine owns the other parts, and [`start`] gives each part only what it needs.
 
 mod builder;
 mod change;
@@ -64,7 +64,7 @@ use crate::task::{Tasks, to_completion};
 /// How long a shutdown waits for attempts in flight.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(5);
 
-/// A running MCP Events server, less its listener. Clones share it.
+/// A running MCP Events server, without a listener. Clones share the same server.
 ///
 /// Delivery runs in the background until [`shutdown`](Self::shutdown), or until the last clone is dropped.
 #[derive(Clone)]
@@ -87,7 +87,7 @@ impl Events {
         Ok(self.0.publisher.publish(vec![event]).await?.swap_remove(0))
     }
 
-    /// Stores an event of this type with this payload and a new id. For the rest, make a [`NewEvent`].
+    /// Stores an event of this type with this payload and a new id. To set other fields, publish a [`NewEvent`].
     pub async fn publish_data(
         &self,
         name: &str,
@@ -96,7 +96,7 @@ impl Events {
         self.publish(NewEvent::new(name, data)?).await
     }
 
-    /// Stores up to 1,000 events, all or none, and answers in the same order.
+    /// Stores up to 1,000 events, all or none, and returns a result for each in the same order.
     pub async fn publish_batch(
         &self,
         events: Vec<NewEvent>,
@@ -125,8 +125,8 @@ impl Events {
         Ok(self.0.store.check().await?)
     }
 
-    /// Resolves if a background task dies, which takes a bug.
-    /// Events may then be stored and not delivered, so shut down and start again. Nothing is lost by that.
+    /// Resolves if a background task dies, which happens only through a bug. Events may then be stored but not
+    /// delivered, so shut down and start again. A restart loses nothing.
     pub async fn failed(&self) -> OperationError {
         OperationError::Broken(self.0.tasks.failed().await)
     }
@@ -161,9 +161,9 @@ pub(crate) struct Engine {
     pub(crate) catalog: watch::Receiver<Arc<Catalog>>,
     settings: Settings,
     pub(crate) store: Arc<dyn Store>,
-    /// The same store, if other nodes may share it.
+    /// The same store as `store`, if it is one that other nodes may share.
     shared: Option<Arc<dyn Shared>>,
-    /// True on one node at a time. `None` on a node that is alone.
+    /// Whether this node holds shard 0, which one node does at a time. `None` if this node is not in a cluster.
     has_first_shard: Option<watch::Receiver<bool>>,
     pub(crate) keys: Arc<Keys>,
     guard: Arc<Guard>,
@@ -179,7 +179,7 @@ pub(crate) struct Engine {
     pub(crate) diagnostics: Arc<Diagnostics>,
     pub(crate) metrics: Arc<Metrics>,
     challenges: ChallengeLimits,
-    /// Erasures take turns, so that together they load the store no more than one does.
+    /// Makes erasures run one at a time, so that several load the store no more than one does.
     erasing: tokio::sync::Mutex<()>,
     streams: StreamCounts,
     /// Shares reads of the log among callers.
@@ -208,7 +208,8 @@ impl Engine {
         Selection::new(&self.catalog(), caller, name, arguments)
     }
 
-    /// A misspelling must not look like an operation that found nothing to do.
+    /// Fails if the catalog has no such event type or argument. Without this check, a misspelling would look like an
+    /// operation that found nothing to do.
     fn check_spelling<'a>(
         &self,
         name: Option<&str>,
@@ -232,7 +233,8 @@ impl Engine {
         }
     }
 
-    /// Whether this is the node for work that only one should do.
+    /// Whether this node should do the work that only one node does: it holds shard 0, or is not in a cluster, and
+    /// its lease is fresh.
     pub(crate) fn is_first(&self) -> bool {
         self.has_first_shard.as_ref().is_none_or(|it| *it.borrow()) && self.is_lease_fresh()
     }
@@ -241,7 +243,7 @@ impl Engine {
         self.peers.node.is_lease_fresh()
     }
 
-    /// `None` for an event type without replay.
+    /// Returns the cursor for a position, or `None` for an event type without replay.
     fn cursor(&self, selection: &Selection, position: Position) -> Option<String> {
         selection
             .event_type

@@ -1,4 +1,4 @@
-//! Reading the log for a caller: where a cursor leads, polls, and single events.
+//! Reads the log for a caller: resolves cursors, answers polls, and gets single events.
 
 use std::time::Duration;
 
@@ -14,13 +14,13 @@ use crate::time::WallTime;
 
 /// The most events that one request looks at, however few of them match.
 const SCAN: usize = 2000;
-/// Once a request has spent this long, on a slow hook say, it answers with what it has.
+/// Once a request has taken this long, for example because the hook is slow, it answers with the events that it has.
 pub(super) const TIME_BUDGET: Duration = Duration::from_secs(5);
 
 /// Where a client wants to begin.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Resume {
-    /// `None` is from now.
+    /// `None` means to start from now.
     pub(crate) cursor: Option<String>,
     pub(crate) max_age: Option<Duration>,
 }
@@ -34,7 +34,7 @@ pub(crate) struct Poll {
 }
 
 impl Scope {
-    /// The part of the log that holds whatever these selections can match.
+    /// Returns the part of the log that holds every event that these selections can match.
     pub(super) fn of<'a>(selections: impl IntoIterator<Item = &'a Selection>) -> Self {
         let partitions = selections.into_iter().flat_map(|selection| {
             let tenant = selection.caller.account().tenant.clone();
@@ -45,7 +45,8 @@ impl Scope {
 }
 
 impl Engine {
-    /// The position after which to begin, and whether that skips anything that the client asked for.
+    /// Returns the position after which to begin reading, and whether starting there may skip events that the
+    /// client asked for.
     pub(super) async fn locate(
         &self,
         selection: &Selection,
@@ -77,7 +78,7 @@ impl Engine {
             .store
             .read(Scan::forward(Scope::of([selection]), asked, floor, SCAN))
             .await?;
-        // Filters must not run on events that the hook might hide, or `truncated` would tell what is in them.
+        // Filters must not run on events that the hook might hide, or `truncated` would reveal their contents.
         let is_hooked = matches!(selection.event_type.access, Access::Hook { .. });
         let missed = passed
             .events
@@ -100,7 +101,7 @@ impl Engine {
         self.guard.admit(&selection).await?;
         let mut permit = Some(self.reads.acquire(caller.account().owner()).await);
         let (start, skipped) = self.locate(&selection, resume).await?;
-        // Finding the start has just brought the head up to date.
+        // `locate` has just refreshed the store's head, so the watched value is recent enough.
         let head = if resume.cursor.is_some() {
             start.max(*self.store.head().borrow())
         } else {
@@ -135,7 +136,8 @@ impl Engine {
         })
     }
 
-    /// An event with its record. One that the caller may not see is `None`, like one that does not exist.
+    /// Returns an event with its record. Returns `None` both if the event does not exist and if the
+    /// caller may not see it.
     pub(crate) async fn get(
         &self,
         caller: &Caller,
@@ -162,8 +164,8 @@ impl Engine {
             .then_some((event, record)))
     }
 
-    /// Applies the visibility rule. It gives up the permit to read before it waits for the hook, so that a slow hook
-    /// holds up no other reader.
+    /// Applies the visibility rule to an event. If the hook must be asked, this first releases the read permit, so that
+    /// a slow hook holds up no other reader.
     pub(super) async fn judge(
         &self,
         selection: &Selection,

@@ -16,21 +16,21 @@ const PAGE: usize = 500;
 /// Pages are also cut by size, so this bounds the bytes read as well as the events.
 const MAX_PAGES: usize = 20;
 
-/// Which events are wanted. `None` is any.
+/// Which events are wanted. A field that is `None` does not narrow the search.
 pub(crate) struct Recent {
-    /// A digest stands for the event type that it sums up.
+    /// The event type. The name of a digest type selects the event type that the digest summarizes.
     pub(crate) name: Option<String>,
     pub(crate) arguments: Option<Value>,
-    /// By time of receipt. Both ends count.
+    /// The bounds on the time of receipt. Both are inclusive.
     pub(crate) since: Option<WallTime>,
     pub(crate) until: Option<WallTime>,
-    /// From an earlier answer.
+    /// The cursor from an earlier answer, to continue that search with older events.
     pub(crate) cursor: Option<String>,
     pub(crate) limit: usize,
 }
 
 impl Engine {
-    /// Newest first, with a cursor if older ones went unsearched.
+    /// Returns the matching events, newest first, and a cursor if older events remain to be searched.
     pub(crate) async fn recent(
         &self,
         caller: &Caller,
@@ -70,7 +70,7 @@ impl Engine {
         Ok((events, Some(self.keys.cursor(scan.through))))
     }
 
-    /// By the name of the events that each selects.
+    /// Returns the selections to search with, keyed by the published name of their event types.
     async fn selections(
         &self,
         caller: &Caller,
@@ -96,7 +96,7 @@ impl Engine {
         Ok(selections)
     }
 
-    /// The position after which to search, and the last one.
+    /// Returns the range that is left to search: the position before its first event, and its last position.
     async fn left_to_search(&self, wanted: &Recent) -> Result<(Position, Position), Error> {
         let period = Period {
             since: wanted.since,

@@ -1,4 +1,4 @@
-//! Putting the parts together, in the order of an event's path, and setting them going.
+//! Builds the engine's parts, in the order of an event's path, and starts their tasks.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,12 +29,12 @@ use crate::task::Tasks;
 /// The most attempts in flight, however many files the process may open.
 const MAX_SLOTS: usize = 8192;
 const MAX_IDLE_CONNECTIONS: usize = 512;
-/// The most pages of the log that polls, read tools and digests read and filter at once. The router's own reads
-/// wait behind no more than these.
+/// The most pages of the log that polls, read tools and digests read and filter at once. So a read by the router waits
+/// behind at most this many of theirs.
 const MAX_READS: usize = 12;
 const LONGEST_READ: Duration = Duration::from_secs(5);
 
-/// All that a server is started from, checked.
+/// Everything that a server is started from. The builder has already validated it.
 pub(super) struct Dependencies {
     pub(super) opened: Opened,
     pub(super) catalog: Catalog,
@@ -242,7 +242,8 @@ pub(super) async fn start(dependencies: Dependencies) -> Result<Engine, OpenErro
     })
 }
 
-/// Attempts get three eighths of the files that the process may open, which leaves most to its listeners.
+/// Returns the number of slots. Attempts get three eighths of the files that the process may open, which leaves most of
+/// the files for the listeners.
 fn slots() -> usize {
     #[cfg(unix)]
     let files = rlimit::Resource::NOFILE.get_soft().ok();

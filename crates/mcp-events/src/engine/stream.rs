@@ -1,5 +1,5 @@
-//! Push delivery. Routing tells a stream which positions matched, and it fetches an event only when its
-//! reader asks for the next item. So one that stalls holds no events, and delays nobody.
+//! Push delivery. Routing tells a stream which positions matched, and the stream fetches an event only when its client
+//! is ready for the next item. So a stalled stream holds no events, and delays nobody.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,16 +15,16 @@ use crate::delivery::Loaded;
 use crate::protocol::{Error, Event, Position};
 use crate::routing::{Feed, Next, OpenStream, StreamState};
 
-/// The server then closes the stream, so that its client must show a valid token again. A token that expires
-/// closes it sooner.
+/// How long a stream may stay open. The server then closes it, so that the client must show a valid token again. If the
+/// token expires sooner, the stream closes then.
 const LIFETIME: Duration = Duration::from_secs(24 * 3600);
 /// The wait after the hook or the store has failed.
 const PAUSE: Duration = Duration::from_secs(1);
-/// What a stream sends before it waits for its next turn, in bytes. Each event counts as 1 KiB more.
+/// How many bytes a stream sends before it waits for its next time slice. Each event counts as its size plus 1 KiB.
 const TIME_SLICE: usize = 32 << 10;
 const STORE_IS_AWAY: Error = Error::Unavailable("The store");
 
-/// Each cursor is `None` for an event type without replay.
+/// What a stream sends to its client. Each cursor is `None` for an event type without replay.
 #[derive(Debug)]
 pub(crate) enum Item {
     Active {
@@ -38,7 +38,7 @@ pub(crate) enum Item {
     Heartbeat {
         cursor: Option<String>,
     },
-    /// A passing failure.
+    /// A temporary failure. The stream stays open.
     Error(Error),
     Terminated(Error),
 }
@@ -46,13 +46,14 @@ pub(crate) enum Item {
 pub(crate) struct Stream {
     permit: StreamPermit,
     feed: Arc<Feed>,
-    /// As it was opened. Under any later selection, what is queued may have been matched by this one.
+    /// The stream with the selection that it was opened with. While that selection is current, the queued positions are
+    /// known to match it. After a change of selection, each event must be matched again.
     first: Option<Arc<OpenStream>>,
     heartbeat: Duration,
     closes_at: Instant,
     /// Everything through this position has been sent or passed over.
     position: Position,
-    /// Since its last turn, or since it last had nothing to send.
+    /// The bytes sent since the stream's last time slice began, or since it last had nothing to send.
     sent: usize,
     state: State,
 }
@@ -104,7 +105,8 @@ impl Engine {
             sent: 0,
             state,
         };
-        // A revocation cancels requests and then ends streams, so it has found one or the other.
+        // A revocation first cancels pending requests and then ends open streams. This request is still pending and its
+        // stream is already open, so a concurrent revocation cannot miss both.
         if pending.is_cancelled() {
             Err(Error::REVOKED)
         } else {
@@ -131,7 +133,8 @@ impl Engine {
 }
 
 impl Stream {
-    /// `None` once the server has closed the stream. After a cancelled call the stream must be dropped.
+    /// Returns the next item, or `None` once the server has closed the stream. This is not safe to cancel: after a
+    /// cancelled call, drop the stream.
     pub(crate) async fn next(&mut self) -> Option<Item> {
         let engine = self.permit.engine.clone();
         let heartbeat_at = Instant::now() + self.heartbeat;
@@ -144,7 +147,7 @@ impl Stream {
                 Ok(None) => {}
                 Ok(item) => return item,
                 Err(error @ Error::Unavailable(_)) => {
-                    // The client hears of an outage once, and of nothing but heartbeats until it ends.
+                    // The client is told of an outage once, and then gets only heartbeats until the outage ends.
                     if std::mem::replace(&mut self.state, State::Failing) != State::Failing {
                         return Some(Item::Error(error));
                     }
@@ -212,7 +215,7 @@ impl Stream {
     }
 
     async fn beat(&mut self, engine: &Engine, open: &OpenStream) -> Result<Item, Error> {
-        // A quiet stream would otherwise never learn that its access has gone.
+        // Check access at each heartbeat. A stream with no events would otherwise never learn that it has lost access.
         if let Ok(Ok(false)) = timeout(
             self.heartbeat / 2,
             engine.guard.still_allows(&open.selection),
@@ -229,7 +232,7 @@ impl Stream {
         })
     }
 
-    /// The event at a position, if it is visible. It may be cancelled.
+    /// Returns the event at a position as an item, if the event is visible. The future is safe to cancel.
     async fn fetch(
         &mut self,
         engine: &Engine,
@@ -275,7 +278,8 @@ impl Stream {
         if verdict == Verdict::Revoked {
             return Err(Error::REVOKED);
         }
-        // A revocation may have come while the hook was answering, or on a node that this one cannot hear.
+        // Check again before sending. A revocation may have come while the hook was answering. If the lease is not
+        // fresh, this node may also have missed a revocation on another node.
         if !engine.is_lease_fresh() {
             return Err(STORE_IS_AWAY);
         }

@@ -1,7 +1,7 @@
-//! A fair limit on calls to something outside, which backs off while they fail.
+//! Limits concurrent calls to an outside service, shares the permits fairly, and backs off while the calls fail.
 //!
-//! Each failure takes one place away and each success gives one back. With none left, only the reserve's
-//! paced loans go out, and those find out when the other side is back.
+//! Each failure lowers the limit by one, and each success raises it by one, up to its starting value. When the limit
+//! reaches zero, only the [`Reserve`] gives out permits, at intervals. Those calls find out when the service is back.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,23 +19,23 @@ struct State {
     queue: FairQueue<oneshot::Sender<Permit>>,
     reserve: Reserve,
     size: usize,
-    /// The part of `size` that failures have not closed.
+    /// The current limit: `size`, less what failures have taken off. Reserved permits do not count against it.
     open: usize,
     used: usize,
-    /// Whether a task will come back for the reserve's next loan.
+    /// Whether a timer task is running that will wake the limiter when the next reserved permit is due.
     has_timer: bool,
 }
 
-/// A place beyond the gate. Dropping it gives the place back, and says nothing of the other side.
+/// The right to make one call. Dropping the permit releases it without counting a success or a failure.
 pub(crate) struct Permit {
-    /// `None` once the place has been given back.
+    /// `None` once the permit has been released.
     limiter: Option<Limiter>,
     owner: Owner,
     reserved: Option<ReservedPermit>,
 }
 
 impl Limiter {
-    /// A third of `limit` is the reserve. `longest` is how long a call can take.
+    /// Makes a limiter of `limit` permits, a third of which are the reserve. `longest` is how long a call can take.
     pub(crate) fn new(limit: usize, longest: Duration) -> Self {
         let size = limit - limit / 3;
         let reserve = Reserve::new(limit / 3, longest);
@@ -49,7 +49,7 @@ impl Limiter {
         })))
     }
 
-    /// It may be cancelled.
+    /// Waits for a permit. The future is safe to cancel.
     pub(crate) async fn acquire(&self, owner: Owner) -> Permit {
         let (admit, admitted) = oneshot::channel();
         self.change(|state| {
@@ -61,7 +61,7 @@ impl Limiter {
             .expect("the queue keeps each sender until it is used")
     }
 
-    /// Makes a change, and lets in whoever then has a place.
+    /// Applies a change to the state, and then gives a permit to each waiter that can now have one.
     fn change(&self, change: impl FnOnce(&mut State)) {
         let (mut state, now) = (self.0.lock(), Instant::now().into_std());
         change(&mut state);
@@ -75,7 +75,7 @@ impl Limiter {
                 state.release(&mut unwanted, None, now);
             }
         }
-        // A pass can be dropped outside a runtime, as the runtime shuts down.
+        // A permit can be dropped outside a runtime, while the runtime shuts down. No timer can be started then.
         if state.queue.is_waiting()
             && !state.has_timer
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
@@ -123,7 +123,7 @@ impl State {
 }
 
 impl Permit {
-    /// Gives the place back, and says how the call went.
+    /// Releases the permit and reports how the call went. A success raises the limit, and a failure lowers it.
     pub(crate) fn release(mut self, succeeded: bool) {
         self.give_back(Some(succeeded));
     }
@@ -160,7 +160,7 @@ mod tests {
         most_at_once: AtomicUsize,
     }
 
-    /// 3,000 users each call until they succeed. A call takes `span`.
+    /// Starts 3,000 users, each of which calls the service until it succeeds. A call takes `span`.
     fn crowd(
         limiter: &Limiter,
         service: &Arc<Service>,

@@ -1,8 +1,8 @@
-//! Sharing something scarce between principals, and between the hosts that they call.
+//! Shares a scarce resource fairly between principals, and between the hosts that they call.
 //!
-//! A [`FairQueue`] says whose turn it is. A [`Reserve`] lets a newcomer past a crowd that is stuck. Neither does
-//! IO, and the scheduler uses them as they are. A [`Limiter`] joins the two for tasks that wait.
-//! [`CpuThrottle`] share out the processor.
+//! A [`FairQueue`] decides who is served next. A [`Reserve`] lets a newcomer get past a burst of calls that hang.
+//! Neither does IO, and the scheduler uses both directly. A [`Limiter`] combines the two for async tasks that wait for
+//! a permit. A [`CpuThrottle`] shares out CPU time.
 
 mod limiter;
 mod queue;

@@ -1,7 +1,7 @@
-//! Whose turn it is: the host that holds least, and among its principals the one that holds least.
+//! Decides who gets the next slot: the host that holds the fewest, and of its principals the one that holds the fewest.
 //!
-//! Going by what is held makes shares equal in slot-time. Whoever keeps a slot ten times as long gets a
-//! tenth as many turns.
+//! Ordering by the slots held gives everyone an equal share of slot-time. An owner that keeps each slot ten times as
+//! long is served a tenth as often.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::hash::{BuildHasher, Hash, RandomState};
@@ -9,16 +9,17 @@ use std::sync::LazyLock;
 
 use foldhash::HashMap;
 
-/// A host may hold this many times what is still free. That is nearly everything, because all of ChatGPT's
-/// users are on one host, and still leaves room for every other host.
+/// A host may hold up to this many times the number of slots that are still free. One host can then have nearly all the
+/// slots, which is needed because all of ChatGPT's users are on one host, and there is still room for other hosts.
 const HOST_FACTOR: usize = 16;
-/// Hosts looked at for a principal that is within its share. More are seldom needed, and would cost a scan.
+/// How many hosts `pop` searches for a principal that is within its share. More are seldom needed, and trying every
+/// host would make each `pop` a full scan.
 const HOSTS_TRIED: usize = 4;
 
 /// A keyed hash of a name, which is cheaper to copy and compare than the name.
 type Id = u64;
 
-/// Whom a slot is counted against.
+/// The principal and the host that a slot is counted against.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Owner {
     principal: Id,
@@ -38,14 +39,15 @@ impl Owner {
 pub(crate) struct FairQueue<T> {
     principals: HashMap<Id, Principal<T>>,
     hosts: HashMap<Id, Host>,
-    /// The hosts for which something waits.
+    /// The hosts that have an item waiting, in the order that they will be served.
     line: BTreeSet<Place>,
-    /// Counts arrivals in a line, so that equals take turns.
+    /// A counter that stamps each arrival in a line, so that those who hold equally many slots are served round robin.
     arrivals: u64,
 }
 
 struct Principal<T> {
-    /// The host that it first came with. All that it holds counts there, so many hosts give it no more.
+    /// The host of the principal's first request. All the principal's slots count against that host, so using many
+    /// hosts does not get a principal more slots.
     host: Id,
     held: usize,
     waiting: VecDeque<T>,
@@ -55,12 +57,12 @@ struct Principal<T> {
 #[derive(Default)]
 struct Host {
     held: usize,
-    /// Its principals for which something waits.
+    /// This host's principals that have an item waiting, in the order that they will be served.
     line: BTreeSet<Place>,
     arrival: u64,
 }
 
-/// A place in a line. The fields are in the order that it is sorted by.
+/// An entry in a line of hosts or principals. The derived ordering depends on the order of the fields.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Place {
     held: usize,
@@ -71,14 +73,17 @@ struct Place {
 impl<T> FairQueue<T> {
     pub(crate) fn push(&mut self, owner: Owner, item: T) {
         match self.principals.get_mut(&owner.principal) {
-            // It has its place in line already.
+            // The principal is in line already, and a further item does not move it.
             Some(principal) if !principal.waiting.is_empty() => principal.waiting.push_back(item),
             _ => self.change(owner, |principal| principal.waiting.push_back(item)),
         }
     }
 
-    /// Gives one unit to whoever is next, if that is within its share. A principal may hold as much as is
-    /// still `free`. So it gets half when it is alone, and some always stays free for the next to come.
+    /// Returns the next waiting item and charges its owner one unit, or returns `None` if the next owners have
+    /// their share already.
+    ///
+    /// A principal is served only while it holds fewer units than are `free`. So a principal that is alone gets half of
+    /// the units, and some stay free for the next to arrive.
     pub(crate) fn pop(&mut self, free: usize) -> Option<(Owner, T)> {
         let hosts = self.line.iter().take(HOSTS_TRIED);
         let owner = hosts
@@ -93,7 +98,7 @@ impl<T> FairQueue<T> {
         Some((owner, self.pop_for(owner, usize::MAX)?))
     }
 
-    /// Gives one unit to this owner out of turn, if it waits and holds less than `limit`.
+    /// Returns this owner's next item out of turn and charges it one unit, if the owner holds fewer than `limit` units.
     pub(super) fn pop_for(&mut self, owner: Owner, limit: usize) -> Option<T> {
         self.principals
             .get(&owner.principal)
@@ -195,7 +200,7 @@ impl<T> Default for FairQueue<T> {
 mod tests {
     use super::*;
 
-    /// Gives out as much of `size` as the shares allow.
+    /// Pops items until the shares allow no more of the `size` units to be given out.
     fn fill<T>(queue: &mut FairQueue<T>, size: usize) -> Vec<T> {
         (1..=size)
             .rev()

@@ -1,37 +1,39 @@
-//! Slots that are kept back for when a crowd has taken the others, and does not return them.
+//! Slots that are kept in reserve for when a burst of calls has taken all the others, and hangs.
 //!
-//! Until it has tried, nothing tells a healthy newcomer from the crowd, except that it came later. So half
-//! of the reserve is lent to the latest to arrive, too slowly to run out even if every loan hangs. Whoever
-//! returns a loan quickly is trusted for a moment, and may borrow from the other half with no wait.
+//! Before a healthy newcomer has made a call, the only thing that tells it from the burst is that it arrived later. So
+//! reserved permits go to the latest arrival first, at intervals long enough that only about half of the reserve is in
+//! use even if every call hangs. An owner whose call succeeds quickly is trusted for a moment, and may take more
+//! reserved permits without waiting for the interval.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::{FairQueue, Owner};
 
-/// Arrivals that are remembered. Earlier ones wait their turn in the queue.
+/// How many of the latest arrivals are remembered. Earlier arrivals wait their turn in the queue.
 const NEWCOMERS: usize = 64;
-/// Loans that may be made together after a quiet spell.
+/// How many reserved permits may be taken at once after a quiet period, without waiting for the interval.
 const BURST: u32 = 4;
 const QUICK: Duration = Duration::from_millis(250);
 const TRUST: Duration = Duration::from_secs(1);
-/// Owners that are trusted at once. Each is looked at whenever a slot is wanted and none is free.
+/// The most owners that are trusted at a time. The list is searched whenever a slot is wanted and none is free.
 const TRUSTED: usize = 16;
 
 pub(crate) struct Reserve {
     size: usize,
     in_use: usize,
-    /// The time between loans to those who are not trusted.
+    /// The time between permits for owners that are not trusted.
     interval: Duration,
-    /// When the loans so far will have been paid for, at that pace.
+    /// The state of the rate limit. Each permit for an untrusted owner moves this time one `interval` later, and no
+    /// such permit is given while it is [`BURST`] intervals or more in the future.
     paid_until: Option<Instant>,
-    /// The latest last.
+    /// The owners that most recently began to wait, with the latest at the back.
     newcomers: VecDeque<Owner>,
-    /// Those that returned a loan quickly.
+    /// The owners that recently released a reserved permit after a quick success.
     trusted: Recent,
 }
 
-/// The last few owners that did something within [`TRUST`], each with the end of that time.
+/// The last few owners that were added, each with the time at which its [`TRUST`] runs out.
 #[derive(Default)]
 struct Recent(VecDeque<(Owner, Instant)>);
 
@@ -42,7 +44,7 @@ pub(crate) struct ReservedPermit {
 }
 
 impl Reserve {
-    /// `longest` is how long a slot can be held.
+    /// Makes a reserve of `size` slots. `longest` is how long a slot can be held.
     pub(crate) fn new(size: usize, longest: Duration) -> Self {
         let interval = longest / (size as u32 / 2).max(1);
         Self {
@@ -66,7 +68,8 @@ impl Reserve {
         self.newcomers.push_back(owner);
     }
 
-    /// The queue counts the slot against its owner, as it does any other.
+    /// Takes a waiting item from `queue` and gives it a reserved permit, if one can be given now. The queue counts the
+    /// slot against its owner, like any other slot.
     pub(crate) fn take<T>(
         &mut self,
         queue: &mut FairQueue<T>,
@@ -90,7 +93,8 @@ impl Reserve {
         now: Instant,
     ) {
         self.in_use -= 1;
-        // After a slow success, trust runs out by itself. A pause of this process makes any return slow.
+        // A slow success does not remove trust, because a pause of this process makes every call look slow. The trust
+        // then expires by itself.
         if !succeeded {
             self.trusted.remove(owner);
         } else if now < reserved.since + QUICK {
@@ -103,7 +107,7 @@ impl Reserve {
     }
 
     fn next_trusted<T>(&mut self, queue: &mut FairQueue<T>, now: Instant) -> Option<(Owner, T)> {
-        // Loans that hang can fill the paced half, so the trusted go by what is left beyond a margin for it.
+        // Trusted owners may not take the last quarter of the reserve, so that they do not shut newcomers out.
         if self.in_use + self.size / 4 >= self.size {
             return None;
         }
@@ -125,7 +129,7 @@ impl Reserve {
         Some(next)
     }
 
-    /// Nothing is lent to a principal that holds this much.
+    /// Returns a principal's share: a principal that holds this many slots gets no reserved permit.
     fn share(&self) -> usize {
         (self.size / 4).max(1)
     }

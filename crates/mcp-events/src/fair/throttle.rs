@@ -1,16 +1,17 @@
-//! Turns on the processor, for a crowd of tasks that each have much to do.
+//! Shares the CPU in time slices among many tasks that each have much work to do.
 //!
-//! The runtime goes round all tasks that are ready. If a thousand are, every step of every other task waits for
-//! all of them. Here they wait outside the runtime's queue, and a few at a time are let in.
+//! The runtime polls all ready tasks in rotation. If a thousand are ready, each step of every other task waits for all
+//! of them. The throttle makes the busy tasks wait outside the runtime's queue, and wakes a few at a time.
 
 use tokio::sync::{mpsc, oneshot};
 
 use crate::task::Tasks;
 
-/// The bytes of work that are let in each time the runtime has gone round: about a millisecond.
+/// How many bytes of work are admitted before the throttle yields to the runtime: about a millisecond of CPU time.
 const ROUND: usize = 192 << 10;
 
-/// A turn is not held and given back, so a task that stalls during its turn keeps nobody waiting.
+/// Hands out time slices in order of arrival. A task does not hold or release its slice, so a task that stalls during
+/// its slice keeps nobody waiting.
 pub(crate) struct CpuThrottle(mpsc::UnboundedSender<Waiter>);
 
 struct Waiter {
@@ -19,7 +20,7 @@ struct Waiter {
 }
 
 impl CpuThrottle {
-    /// The queue is as long as the tasks that wait, each of which is in it once.
+    /// Starts the throttle's task. Its channel needs no bound, because each waiting task has only one entry in it.
     pub(crate) fn start(name: &'static str, tasks: &Tasks) -> Self {
         let (line, mut queue) = mpsc::unbounded_channel::<Waiter>();
         tasks.spawn_vital(name, async move {
@@ -36,7 +37,8 @@ impl CpuThrottle {
         Self(line)
     }
 
-    /// For a turn in which to handle this many bytes. At a shutdown it is everyone's turn.
+    /// Waits for a time slice in which to process this many bytes. Returns at once if the throttle's task has stopped,
+    /// as it does at a shutdown.
     pub(crate) async fn wait(&self, bytes: usize) {
         let (call, called) = oneshot::channel();
         drop(self.0.send(Waiter { bytes, call }));

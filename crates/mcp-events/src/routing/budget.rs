@@ -1,23 +1,25 @@
-//! Charges the work that the index cannot save to the principals that cause it.
+//! Limits the router's time on filters that the index cannot rule out, by charging it to the principals that cause it.
 //!
-//! While the router keeps up, any cost is fine. Once it has been busy for a while, and the events that wait
-//! would keep it so, the costly readers are set aside. They then read the log at their own pace.
+//! While the router keeps up with the log, any cost is allowed. Once it has been busy for a while, and the waiting
+//! events would keep it busy, the costly readers are throttled: they leave the router's index, and read the log
+//! separately until they have caught up.
 
 use foldhash::{HashMap, HashSet};
 
 use super::reader::{Reader, ReaderId};
 use crate::access::Account;
 
-/// In comparisons of two short values, of which this is some 10 ms.
+/// The cost that the router may spend before it throttles any reader. The unit is one comparison of two short values,
+/// so this is about 10 ms.
 const ALLOWANCE: usize = 200_000;
-/// An event that costs less than this costs about as much to parse. Setting readers aside would gain nothing.
+/// Below this cost, matching an event takes about as long as parsing it, so throttling readers would gain nothing.
 const TRIVIAL: usize = 256;
-/// A principal that causes one part in this many of an event's cost is set aside before the others are.
+/// A principal that causes at least `1 / LARGE_PART` of an event's cost is throttled before the others are.
 const LARGE_PART: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Budget {
-    /// Since the router was last level with the log.
+    /// The cost spent since the router last caught up with the log.
     spent: usize,
 }
 
@@ -26,8 +28,8 @@ impl Budget {
         self.spent = 0;
     }
 
-    /// Charges an event of this size, with `waiting` more behind it. Returns the candidates that are not to
-    /// be tried, and leaves the others.
+    /// Charges the cost of matching an event of `bytes` bytes, which has `waiting` more events behind it. Removes the
+    /// readers that must be throttled from `candidates`, and returns them. Usually there are none.
     pub(super) fn charge<'a>(
         &mut self,
         candidates: &mut Vec<&'a Reader>,
@@ -58,7 +60,8 @@ impl Budget {
             return candidates.extract_if(.., is_costly).collect();
         }
 
-        // It is a crowd. Those whom the index has singled out are no part of it, unless they are most of the cost.
+        // No single principal stands out, so the cost comes from many users. Spare the readers that the index found in
+        // a small bucket, unless those readers make up most of the cost.
         let mut spared = singled_out();
         let cost_of_spared: usize = candidates
             .iter()
@@ -68,7 +71,7 @@ impl Budget {
         if cost_of_spared > cost / 2 {
             spared.clear();
         }
-        // Nor are those who cost far less than is usual.
+        // Also spare the readers that cost less than half the average.
         let usual = cost / candidates.len();
         candidates
             .extract_if(.., |reader| {
@@ -86,7 +89,7 @@ mod tests {
     use super::*;
     use crate::protocol::Event;
 
-    /// The principals whose readers are still tried after a run of events, with `waiting` more behind each.
+    /// Returns the principals whose readers are not throttled after a run of events, with `waiting` more behind each.
     fn kept(readers: &[Reader], waiting: usize) -> Vec<&str> {
         let (mut budget, mut candidates) = (Budget::default(), Vec::from_iter(readers));
         let (mut index, payload) = (Index::default(), json!({ "a": "own", "text": "a word" }));

@@ -1,4 +1,4 @@
-//! Finds the readers that an event might match, at a cost that follows the matches.
+//! Finds the readers that an event might match, at a cost that grows with the matches and not with all the readers.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::BuildHasher;
@@ -13,11 +13,11 @@ use crate::access::Selection;
 use crate::catalog::{Access, Field, Tenancy};
 use crate::protocol::{Event, json};
 
-/// A bucket with this many entries is crowded, and counting further would not change the choice.
+/// A bucket with this many entries counts as crowded. A search for the emptiest bucket stops counting there.
 const CROWDED: usize = 16;
 
-/// A hash of a [`Stock`] and a [`Requirement`]. A collision only adds a candidate, since every candidate
-/// is then held to its whole selection.
+/// A hash of a [`Stock`] and a [`Requirement`]. A collision only adds a candidate, which is harmless because the router
+/// then checks every candidate's whole selection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Bucket(u64);
 
@@ -41,13 +41,16 @@ impl<'a> Stock<'a> {
     }
 }
 
-/// Each reader is filed under one of its conditions: in a bucket for each value that would meet it. One that
-/// has a filter on a number is in those buckets by its threshold, so an event passes over all that it is short of.
+/// The readers, filed by what an event must have to match them.
+///
+/// Each reader is filed under just one of its conditions, in one bucket for each value that would meet the condition. A
+/// reader that also has a filter on a number goes in `by_threshold`, where a bucket is sorted by threshold. A lookup
+/// then skips all the readers whose thresholds the event does not reach.
 #[derive(Default)]
 pub(super) struct Index {
     entries: BTreeMap<(Bucket, ReaderId), Reader>,
     by_threshold: BTreeMap<(Bucket, AxisId, Threshold, ReaderId), Reader>,
-    /// By event type.
+    /// The fields to look up in an event's payload, by the name of the event type.
     fields: HashMap<String, Fields>,
     hasher: std::hash::RandomState,
 }
@@ -55,14 +58,15 @@ pub(super) struct Index {
 /// The payload fields that readers have been filed under. The catalog bounds their number.
 #[derive(Default)]
 struct Fields {
-    /// `None` stands for readers of the type without tenants. There is more than one only after a reload.
+    /// Each way of finding an event's tenant that readers of this type use. `None` is for readers of the type without
+    /// tenants. There is more than one entry only after a reload.
     tenant: Vec<Option<Tenancy>>,
     equal: Vec<Field>,
     text: HashMap<Field, Fragments>,
     axes: Vec<Axis>,
 }
 
-/// A place in an event type's `axes`.
+/// An index into an event type's `axes`.
 type AxisId = usize;
 
 #[derive(Hash)]
@@ -116,7 +120,7 @@ impl Index {
         }
     }
 
-    /// Which condition it was filed under is not kept, so this looks under each.
+    /// Removes a reader. The index does not record which condition the reader was filed under, so this tries each.
     pub(super) fn remove(&mut self, reader: &Reader) {
         let selection = reader.selection();
         let (name, stock) = (selection.event_type.published_name(), Stock::of(selection));
@@ -153,25 +157,25 @@ impl Index {
         }
     }
 
-    /// False if no event of this type can have a candidate, so that its payload need not be parsed.
+    /// Whether a reader of this event type has ever been filed. If not, the event's payload need not be parsed.
     pub(super) fn knows(&self, name: &str) -> bool {
         self.fields.contains_key(name)
     }
 
-    /// Every reader whose selection matches the event, each once, and perhaps some more.
+    /// Returns every reader whose selection matches the event, and perhaps some that do not match. None is repeated.
     pub(super) fn candidates(&self, event: &Event, payload: &Value) -> Vec<&Reader> {
         let (buckets, reaches) = (self.buckets(event, payload), self.reaches(event, payload));
         let mut found = Vec::new();
         for bucket in buckets {
             found.extend(self.met(bucket, &reaches));
         }
-        // It is made of sorted runs, which this sort merges.
+        // `found` consists of sorted runs, which the stable sort merges quickly.
         found.sort_by_key(|&(id, _)| id);
         found.dedup_by_key(|&mut (id, _)| id);
         found.into_iter().map(|(_, reader)| reader).collect()
     }
 
-    /// The candidates that share the reason for being one with few others.
+    /// Returns the candidates that were found in a small bucket, one where the event meets at most [`CROWDED`] readers.
     pub(super) fn singled_out(&self, event: &Event, payload: &Value) -> HashSet<ReaderId> {
         let (buckets, reaches) = (self.buckets(event, payload), self.reaches(event, payload));
         let mut found = HashSet::default();
@@ -194,7 +198,7 @@ impl Index {
         }
     }
 
-    /// A selection's filter on a number, if it has one. It notes the axis as being in use.
+    /// Returns the axis and threshold of a selection's filter on a number, if it has one. Records the axis as in use.
     fn threshold(&mut self, selection: &Selection) -> Option<(AxisId, Threshold)> {
         let name = selection.event_type.published_name();
         let (axis, least) = Axis::of(&selection.conditions)?;
@@ -205,7 +209,7 @@ impl Index {
         Some((axes.iter().position(|known| *known == axis)?, least))
     }
 
-    /// How far an event reaches on each axis where it has a number.
+    /// Returns how far the event reaches on each axis for which its payload has a number.
     fn reaches(&self, event: &Event, payload: &Value) -> Vec<(AxisId, Threshold)> {
         let axes = self
             .fields
@@ -217,7 +221,7 @@ impl Index {
             .collect()
     }
 
-    /// Those whose requirement an event meets.
+    /// Returns the buckets whose requirement the event meets.
     fn buckets(&self, event: &Event, payload: &Value) -> Vec<Bucket> {
         let Some(fields) = self.fields.get(&event.name) else {
             return Vec::new();
@@ -256,7 +260,7 @@ impl Index {
         buckets
     }
 
-    /// For each text condition, the least used fragment of each of its words.
+    /// Returns the ways to file a selection by text: for each text condition, the least used fragment of each word.
     fn text_choices<'a>(&self, selection: &'a Selection) -> Vec<Vec<Requirement<'a>>> {
         let choice = |(field, words): (&'a Field, &[Value])| {
             let in_use = self
@@ -282,7 +286,7 @@ impl Index {
         Bucket(self.hasher.hash_one((stock, requirement)))
     }
 
-    /// Everyone in a bucket.
+    /// Returns every reader in a bucket, whatever its threshold.
     fn filed(&self, bucket: Bucket) -> impl Iterator<Item = &Reader> {
         let lowest = (bucket, AxisId::MIN, Threshold::MIN, ReaderId::MIN);
         let highest = (bucket, AxisId::MAX, Threshold::MAX, ReaderId::MAX);
@@ -290,7 +294,7 @@ impl Index {
         self.met(bucket, &[]).map(|(_, it)| it).chain(by_threshold)
     }
 
-    /// Those in a bucket that have no threshold, or one that is reached.
+    /// Returns the readers in a bucket that have no threshold, or whose threshold the event reaches.
     fn met<'a>(
         &'a self,
         bucket: Bucket,
@@ -309,7 +313,8 @@ impl Index {
     }
 }
 
-/// The ways to file a selection by its audience or an equality. A matching event meets one requirement of each.
+/// Returns the ways to file a selection by its audience or by an equality. Each way is a list of requirements, and a
+/// matching event meets at least one requirement in every list.
 fn exact_choices(selection: &Selection) -> impl Iterator<Item = Vec<Requirement<'_>>> {
     let has_audience = selection.event_type.access == Access::Audience;
     let by_audience =

@@ -1,4 +1,4 @@
-//! The one task that follows the head of the log.
+//! The router: the one task that follows the head of the log, and passes each event to the routing table.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,15 +11,16 @@ use super::table::Table;
 use crate::protocol::{Event, Position};
 use crate::store::{Log, Scan, Scope};
 
-/// Events that are read at once: enough to make the hop to the store's thread negligible.
+/// How many events are read at once: enough to make the hop to the store's thread negligible.
 const PAGE: usize = 256;
-/// Readers that are tried before other tasks get the thread: about ten milliseconds. Every event waits for the
-/// router, so its turns are longer than theirs.
+/// How many readers the router checks before it yields to other tasks: about ten milliseconds of work. Every event
+/// waits for the router, so its time slices are longer than those of other tasks.
 const TRIED_PER_SLICE: usize = 25_000;
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 const AFTER_NOTHING: Duration = Duration::from_millis(25);
 
-/// `went_back` is notified when this node has taken a shard that is behind the others.
+/// Routes each event as it reaches the log. `went_back` is notified when this node has taken a shard that is behind the
+/// others, so that the router must go back in the log.
 pub(super) async fn run(log: Arc<dyn Log>, table: Arc<Table>, went_back: Arc<Notify>) {
     let (mut head, mut budget) = (log.head(), Budget::default());
     loop {
@@ -45,7 +46,8 @@ pub(super) async fn run(log: Arc<dyn Log>, table: Arc<Table>, went_back: Arc<Not
     }
 }
 
-/// Waits a while before it returns nothing.
+/// Returns the next events after `after`. If there are none or the read fails, it sleeps before it returns an empty
+/// list, so that the caller does not spin.
 async fn read(log: &dyn Log, after: Position, through: Position) -> Vec<Event> {
     let fresh = log.take_fresh(after, through);
     if !fresh.is_empty() {
@@ -56,7 +58,7 @@ async fn read(log: &dyn Log, after: Position, through: Position) -> Vec<Event> {
         .await
     {
         Ok(log_page) if !log_page.events.is_empty() => return log_page.events,
-        // Retention has taken all that this node had yet to see. There is nothing to do but wait for more.
+        // Retention has removed every event that this node had yet to route, so wait for new events.
         Ok(_) => sleep(AFTER_NOTHING).await,
         Err(cause) => {
             tracing::error!(%cause, "cannot read the log");

@@ -1,7 +1,7 @@
-//! Who reads what, and handing each event to them. No IO.
+//! The routing table: keeps the index of subscriptions and streams, and offers each event to those that match. No IO.
 //!
-//! The table has a lock of its own, which is taken before the scheduler's. So matching never delays an
-//! attempt, and no reader comes or goes between a match and its offer.
+//! The table has its own lock, which is taken before the scheduler's. So matching never delays an attempt, and no
+//! reader is added or removed between matching an event and offering it.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -30,7 +30,7 @@ pub(crate) struct Table {
 
 #[derive(Default)]
 struct Readers {
-    /// Every reader that has not been set aside.
+    /// Every reader that is not throttled.
     index: Index,
     streams: HashMap<i64, Arc<OpenStream>>,
     streams_opened: i64,
@@ -46,19 +46,21 @@ impl Table {
         }
     }
 
-    /// Where the router has to read on from.
+    /// Returns the position after which the router must read next: the lowest that the streams or any
+    /// shard has reached.
     pub(super) fn lowest(&self) -> Position {
         let shards = self.dispatcher.read(|scheduler| scheduler.shards.lowest());
         self.streams_routed().min(shards.unwrap_or(Position::MAX))
     }
 
-    /// Matches an event, with `waiting` more behind it, and gives its position to lanes and streams.
-    /// Returns how many readers it tried.
+    /// Matches an event, and gives its position to the subscriptions' queues and the streams that it matches. `waiting`
+    /// is the number of events behind it in the log. Returns how many readers were checked against the event.
     pub(super) fn route(&self, event: Event, waiting: usize, budget: &mut Budget) -> usize {
         let (position, streams_routed) = (event.position, self.streams_routed());
         let readers = &mut *self.readers.lock();
         if position.previous() > streams_routed {
-            // Retention overtook this node. Each stream finds the gap when it reads.
+            // Retention removed events before this node routed them. Throttling sends each stream to the log, where
+            // it finds the gap.
             let streams: Vec<_> = readers
                 .streams
                 .values()
@@ -85,7 +87,7 @@ impl Table {
         {
             match reader {
                 Reader::Queue(subscription) => queues.push(subscription.key),
-                // The router goes back over old events when this node takes a shard. They are no news to a stream.
+                // The router goes back over old events when this node takes a shard. Streams have had those already.
                 Reader::Stream(stream) if position > streams_routed => {
                     feeds.push(stream.feed.clone())
                 }
@@ -107,7 +109,8 @@ impl Table {
         tried
     }
 
-    /// Gives a reader what a page of the log held for it. True if its read is to go on.
+    /// Gives a reader that is behind the matches that a page of the log held for it. Returns true if its read should
+    /// continue with the next page.
     pub(super) fn catch_up(&self, request: &Request, found: &Found) -> bool {
         let unread = request.unread();
         if unread.is_costly && found.reached >= unread.through {
@@ -135,7 +138,7 @@ impl Table {
         }
     }
 
-    /// Adds a subscription or gives it new terms, if its shard is held here.
+    /// Adds a subscription or replaces its parameters, if this node holds its shard.
     pub(super) fn upsert(&self, subscription: Subscription, record: Option<&QueueRecord>) {
         self.put(
             &mut self.readers.lock().index,
@@ -144,7 +147,7 @@ impl Table {
         );
     }
 
-    /// Gives a subscription a new selection, if `select` makes one of its present one.
+    /// Replaces a subscription's selection with the one that `select` returns for it. `None` leaves it unchanged.
     pub(super) fn reselect(&self, key: Key, select: impl FnOnce(&Selection) -> Option<Selection>) {
         let index = &mut self.readers.lock().index;
         if let Some(present) = self
@@ -226,7 +229,8 @@ impl Table {
         }
     }
 
-    /// Gives each stream a new selection, leaves it be, or ends it. Returns how many ended.
+    /// Applies `judge` to each stream's selection: `Ok(None)` keeps the selection, `Ok(Some(_))` replaces it, and `Err`
+    /// ends the stream. Returns how many streams ended.
     pub(crate) fn reconcile_streams(
         &self,
         judge: impl Fn(&Selection) -> Result<Option<Selection>, EndReason>,
@@ -257,7 +261,7 @@ impl Table {
         ended
     }
 
-    /// The tenants in which a principal has a stream open.
+    /// Returns the tenants in which a principal has a stream open.
     pub(crate) fn streaming_tenants(&self, principal: &str) -> BTreeSet<Tenant> {
         let readers = self.readers.lock();
         let callers = readers.streams.values().map(|it| &it.selection.caller);
@@ -270,7 +274,8 @@ impl Table {
         self.readers.lock().streams.len()
     }
 
-    /// The position through which a stream has sent or passed over everything, unless it has a gap to tell of.
+    /// Returns the position through which a stream has sent or skipped every event. Returns `None` if the stream has
+    /// a gap to report.
     pub(crate) fn stream_reached(&self, feed: &Feed) -> Option<Position> {
         feed.reached(self.streams_routed())
     }
@@ -299,7 +304,8 @@ impl Table {
         }
     }
 
-    /// Call it before the event is offered, so that these readers find it in the log.
+    /// Takes these readers out of the index, so that they read the log separately. Call this before the current event
+    /// is offered, so that they find that event in the log.
     fn throttle(&self, index: &mut Index, readers: &[Reader]) {
         for reader in readers {
             index.remove(reader);
@@ -329,7 +335,7 @@ impl Table {
             Request::Digest(_) => None,
         };
         if let Some(reader) = reader {
-            // A refresh or a reload may have filed it meanwhile.
+            // A refresh or a reload may have put the reader back in the index meanwhile, so remove it first.
             index.remove(&reader);
             index.insert(reader);
         }

@@ -1,4 +1,4 @@
-//! Digests and filters on numbers: one of a million events, crowds of them, and thousands of thresholds.
+//! Digests and filters on numbers: a digest of a million events, many users' digests, and thousands of thresholds.
 
 use std::time::{Duration, Instant};
 

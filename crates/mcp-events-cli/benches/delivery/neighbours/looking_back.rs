@@ -54,7 +54,7 @@ pub(super) async fn search(bench: &mut Bench) {
     bystander.report(bench).await;
 }
 
-/// The baseline is the same binary on a store that drops the journal's rows, and so never syncs for them.
+/// The baseline is the same binary on a store that drops the rows of diagnostics, and so never syncs for them.
 pub(super) async fn journal(bench: &mut Bench) {
     const DROP_ROWS: &str = "CREATE TRIGGER no_failures BEFORE INSERT ON failures BEGIN SELECT RAISE(IGNORE); END;
                              CREATE TRIGGER no_times BEFORE INSERT ON last_deliveries BEGIN SELECT RAISE(IGNORE); END";

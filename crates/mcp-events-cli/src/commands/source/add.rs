@@ -18,7 +18,7 @@ use toml::{Table, Value};
 use crate::commands::init::say_link;
 use crate::config_path::ConfigPath;
 
-/// No name under `.invalid` is ever looked up as a real one.
+/// The placeholder for a feed's URL. Names under `.invalid` are reserved, and never resolve.
 const NO_FEED: &str = "https://example.invalid/feed.xml";
 
 /// Add a source to the config, and print what to paste where
@@ -126,7 +126,7 @@ impl Add {
         Ok(table)
     }
 
-    /// Nothing is written unless the result is a valid config.
+    /// Adds the source to the config file, or writes a new config. Nothing is written unless the result is valid.
     fn write(&self, name: &str, table: &Table) -> Result<Outline> {
         let path = &self.config.path;
         let cannot = |verb: &str, error| {
@@ -170,7 +170,7 @@ impl Add {
         }
         let new = with_source(&old, table);
         let outline = Outline::of_text(path, &new)?;
-        // In place, so that the file keeps its owner, its mode and any link to it.
+        // Write in place, so that the file keeps its owner, its mode and any link to it.
         let written = match new.strip_prefix(&old) {
             Some(added) => OpenOptions::new()
                 .append(true)
@@ -255,7 +255,8 @@ impl Add {
             "\nStart the server, or send SIGHUP to one that is running:\n{}",
             run("serve")
         ));
-        // With no `items`, a poll's answer can only change.
+        // With no `items`, a poll's answer is one item, which can change but is never added. So suggest the last
+        // type, `changed`.
         let example = if self.provider == Provider::Poll {
             &types[types.len() - 1]
         } else {
@@ -268,7 +269,7 @@ impl Add {
     }
 }
 
-/// The text with one more source, and nothing else changed.
+/// Returns the config's text with one more source, and nothing else changed.
 fn with_source(text: &str, table: &Table) -> String {
     let body = text.trim_start_matches('\u{feff}');
     let root = DeTable::parse_recoverable(body).0;
@@ -277,7 +278,7 @@ fn with_source(text: &str, table: &Table) -> String {
         .get("sources")
         .filter(|value| matches!(value.get_ref(), DeValue::Array(_)))
         .map(|list| list.span().start);
-    // TOML lets no [[sources]] follow a list that is written inline.
+    // TOML does not allow `[[sources]]` after a list that is written inline, so insert the source into that list.
     if let Some(start) = list.filter(|&start| !body[start..].starts_with("[[")) {
         let (before, after) = text.split_at(text.len() - body.len() + start + 1);
         return format!("{before}{}, {after}", Value::from(table.clone()));

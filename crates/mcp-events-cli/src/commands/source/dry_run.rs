@@ -13,7 +13,7 @@ use tokio_util::task::TaskTracker;
 use crate::commands::signals::stop_on_signal;
 use crate::config_path::ConfigPath;
 
-/// Of an item or an event, as it is shown to a person.
+/// How many characters of an item or an event are shown without `--json`.
 const WIDTH: usize = 400;
 
 /// Poll a source once, and print its items and the events that they would make

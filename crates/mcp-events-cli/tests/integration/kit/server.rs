@@ -76,7 +76,7 @@ const FAULTS: &[(Fault, &str, &str)] = &[
     (StreamsAnyName, SEP, "stream-refusal"),
 ];
 
-/// Faults that their check's usual remedy would not mend, and what the report must say of them.
+/// Faults that their check's usual remedy would not repair, and what the report must say of them.
 const REMEDIES: &[(Fault, &str)] = &[
     (ExpiryWithNoZone, "refreshBefore has no time zone"),
     (ExpiryWithNoZone, "Write the time with its zone"),

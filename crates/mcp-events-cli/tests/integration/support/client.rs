@@ -78,7 +78,7 @@ impl Client {
         self
     }
 
-    /// The same client, in the `initialize` era.
+    /// Returns the same client, with a protocol version that uses the `initialize` handshake.
     pub(crate) fn handshake_era(self) -> Self {
         Self {
             meta: Value::Null,

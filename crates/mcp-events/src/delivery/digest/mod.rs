@@ -1,7 +1,8 @@
-//! Making the body of a digest from the log, afresh for each attempt.
+//! Builds the body of a digest from the log, again for each attempt.
 //!
-//! First its events are found, judged and counted into a small [`Tally`]. That can take long, and needs no
-//! slot. Only once the attempt has a slot are the few listed events read again for the body.
+//! First the digest's events are found, checked against the visibility rule, and counted into a small [`Tally`]. That
+//! can take long, and needs no slot. Once the attempt has a slot, the few events that the digest lists are read again
+//! to make the body.
 
 mod tally;
 
@@ -25,21 +26,22 @@ use crate::protocol::{Event, Position};
 use crate::store::{EndReason, Store, StoreError};
 use crate::task::Tasks;
 
-/// Events that are read and judged together. A tally that waits for the hook holds a little of each.
+/// How many events are read and judged together. While a tally waits for the hook, it keeps a small record of each.
 const CHUNK: usize = 64;
-/// Questions that one tally has out at once.
+/// The most questions that one tally asks the hook at once.
 const QUESTIONS: usize = 8;
-/// The bytes that are parsed in one turn on the processor.
+/// How many bytes are parsed in one time slice of the CPU throttle.
 const TIME_SLICE: usize = 32 << 10;
-/// Filters that cost more than this, for an event of 1 KiB, are tried where they delay no other reader.
+/// A selection whose filters cost more than this for an event of 1 KiB is read as a costly reader, so that it delays
+/// no other reader.
 const COSTLY: usize = 200;
 
-/// A request to have the log read for a digest whose matches are not remembered.
+/// A request to search the log for a digest's events, when the subscription's queue does not remember their positions.
 #[derive(Debug)]
 pub(crate) struct DigestRead {
     pub(crate) subscription: Arc<Subscription>,
     pub(crate) unread: Unread,
-    /// It takes the first page that has a match, or the last. `None` is a failure.
+    /// Receives the first page that has a match, or else the last page. `None` means that the read failed.
     pub(crate) reply: mpsc::UnboundedSender<Option<Found>>,
 }
 
@@ -55,7 +57,7 @@ pub(super) struct Counting<'a> {
     pub(super) dispatcher: &'a Dispatcher,
     pub(super) subscription: &'a Arc<Subscription>,
     pub(super) through: Position,
-    /// If the lane remembers them.
+    /// The positions of the digest's events, if the subscription's queue remembers them.
     pub(super) matches: Option<Arc<[Position]>>,
     pub(super) requester: Requester,
 }
@@ -75,7 +77,8 @@ impl Digester {
         }
     }
 
-    /// `Err` is what has become of the delivery instead. It may be cancelled.
+    /// Finds, judges and counts a digest's events. `Err` holds the outcome to report if the digest cannot be sent now.
+    /// The future is safe to cancel.
     pub(super) async fn tally(&self, counting: &Counting<'_>) -> Result<Tally, Attempted> {
         let Counting {
             subscription,
@@ -91,7 +94,8 @@ impl Digester {
         let event_type = &subscription.selection.event_type;
         let mut tally = Tally::new(digest.ok_or(Attempted::Trimmed)?, event_type.clone());
 
-        // Unless each payload has a say, only the first event and the newest need be read.
+        // Unless the hook or `latest_by` needs each payload, only the first event and the newest few are read. The
+        // events between them are only counted.
         let (mut unread, mut unlisted) = (VecDeque::new(), 0);
         let mut after = tally.digest.first.previous();
         while after < through {
@@ -113,7 +117,7 @@ impl Digester {
         Ok(tally)
     }
 
-    /// The digest as an event.
+    /// Reads the events that the tally lists, and returns the digest as an event that can be sent.
     pub(super) async fn assemble(
         &self,
         tally: &Tally,
@@ -134,7 +138,7 @@ impl Digester {
         })
     }
 
-    /// Reads and judges all of `unread`.
+    /// Reads and judges the events at all the `unread` positions, and adds them to the tally.
     async fn add(
         &self,
         counting: &Counting<'_>,
@@ -169,7 +173,8 @@ impl Digester {
         Ok(())
     }
 
-    /// Takes at least one position off the front, and returns those of their events that are still kept.
+    /// Takes at least one position off the front of `unread`, and returns the events at the positions taken. Events
+    /// that were erased or removed by retention are left out.
     async fn read_some(&self, unread: &mut VecDeque<Position>) -> Result<Vec<Event>, StoreError> {
         let positions: Vec<_> = unread.iter().take(CHUNK).copied().collect();
         let last = positions.last().copied().unwrap_or(Position::MAX);
@@ -180,7 +185,8 @@ impl Digester {
         Ok(log_page.events)
     }
 
-    /// What is needed of each event, with the resource to ask the hook about if that has a say.
+    /// Returns what the tally needs of each event, with the resource to ask the hook about if the hook must decide. An
+    /// event that is hidden without asking the hook is left out.
     async fn look_at(
         &self,
         selection: &Selection,
@@ -231,7 +237,7 @@ impl Digester {
 }
 
 impl Counting<'_> {
-    /// Some or all of the digest's matches after a position.
+    /// Returns some or all of the digest's matches after a position.
     async fn next_matches(&self, after: Position) -> Result<Found, Attempted> {
         if let Some(matches) = &self.matches {
             return Ok(Found {

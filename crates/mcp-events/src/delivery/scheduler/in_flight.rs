@@ -1,14 +1,14 @@
-//! What a lane has under way, and so which class of slot its next attempt draws on.
+//! Tracks the in-flight attempts of a subscription's queue, and picks the class of slot for its next attempt.
 
 use std::time::{Duration, Instant};
 
 use super::slots::Class;
 
-/// A callback that takes longer than this to say yes is slow. It is several times what a busy server adds.
+/// A callback that takes longer than this to answer is slow. This is several times the delay that a busy server adds.
 const SLOW: Duration = Duration::from_millis(500);
-/// A lane that has attempts out and has heard nothing for this long may have turned slow.
+/// If a queue has attempts in flight and gets no answer for this long, its callback is treated as slow.
 const SILENCE: Duration = Duration::from_millis(100);
-/// A lane is live for this long after the router has offered it an event.
+/// A queue counts as live for this long after the router has offered it an event.
 const LIVE: Duration = Duration::from_millis(100);
 
 /// What a callback's latest attempt showed.
@@ -26,9 +26,9 @@ pub(super) struct InFlight {
     pub(super) speed: Speed,
     /// Attempts that hold a slot.
     sending: usize,
-    /// Attempts that gave their slot back, to wait for the hook.
+    /// Attempts that released their slot to wait for the hook.
     asking: usize,
-    /// The latest answer, or the start of the first attempt after a rest.
+    /// When the callback last answered or, if that is later, when an attempt began with no other holding a slot.
     heard_at: Option<Instant>,
     offered_at: Option<Instant>,
 }
@@ -88,7 +88,7 @@ impl InFlight {
         }
     }
 
-    /// The callback judged an event, for it or against it.
+    /// Records how long the callback took to accept or reject an event.
     pub(super) fn answered(&mut self, took: Duration, now: Instant) {
         self.speed = if took < SLOW {
             Speed::Quick

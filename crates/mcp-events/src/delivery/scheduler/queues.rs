@@ -1,4 +1,4 @@
-//! The open lanes, and what each is waiting for: a slot, a time, or a checkpoint.
+//! The subscriptions' open queues, and what each is waiting for: a slot, a timer, or a checkpoint.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -12,20 +12,21 @@ use crate::delivery::Subscription;
 use crate::fair::Owner;
 use crate::store::Key;
 
-/// Names one lane of a subscription. Work that is out may outlast its lane, and must not touch the next.
+/// Identifies one queue of a subscription. A queue can close while work for it is still running, and that work must not
+/// change the subscription's next queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct QueueId {
     pub(super) key: Key,
     serial: u64,
 }
 
-/// Only subscriptions that are busy, or were a moment ago, have a lane.
+/// The open queues. A subscription has a queue only while it is busy, and for a moment afterwards.
 #[derive(Default)]
 pub(super) struct Queues {
-    /// Boxed, so that the table stays small enough for the processor's cache.
+    /// Boxed, so that the table stays small enough for the CPU's cache.
     open: HashMap<Key, Box<Open>>,
     timers: BTreeSet<(Instant, Key)>,
-    /// Those that have changed since the last checkpoint.
+    /// The subscriptions whose queues have changed since the last checkpoint.
     changed: HashSet<Key>,
     opened: u64,
 }
@@ -33,10 +34,10 @@ pub(super) struct Queues {
 pub(super) struct Open {
     pub(super) queue: Queue,
     pub(super) id: QueueId,
-    /// Whether the store may hold a record of it.
+    /// Whether the store may hold a record of this queue.
     pub(super) is_recorded: bool,
     owner: Owner,
-    /// The classes that it is queued in, by `Class as usize`.
+    /// For each class, whether this queue is in line for a slot. Indexed by `Class as usize`.
     queued: [bool; Class::ALL.len()],
     timer: Option<Instant>,
 }
@@ -80,7 +81,7 @@ impl Queues {
         self.open.get_mut(&key).map(Box::as_mut)
     }
 
-    /// `None` if that lane has closed, even if its subscription has another.
+    /// Returns the queue with this id, or `None` if it has closed, even if its subscription now has another queue.
     pub(super) fn find(&mut self, id: QueueId) -> Option<&mut Queue> {
         self.get_mut(id.key)
             .filter(|open| open.id == id)
@@ -97,8 +98,8 @@ impl Queues {
             .map(|(&key, open)| (key, &mut open.queue))
     }
 
-    /// Follows a change to a lane: queues it for the slot that it now wants, and sets its timer to when it
-    /// will want something, or to `latest` if that is sooner.
+    /// Requests the slot that a queue now wants, and sets its timer to its next wake time, or to `latest` if that is
+    /// sooner. Also marks the queue as changed. Call this after each change to a queue.
     pub(super) fn book(
         &mut self,
         key: Key,
@@ -127,14 +128,14 @@ impl Queues {
         }
     }
 
-    /// The lane whose place in a class's queue has just come up.
+    /// Returns the queue that has just been granted a slot of this class, and notes that it is no longer in that line.
     pub(super) fn called(&mut self, key: Key, class: Class) -> Option<&mut Open> {
         let open = self.open.get_mut(&key)?;
         open.queued[class as usize] = false;
         Some(open)
     }
 
-    /// A lane whose timer has run out.
+    /// Clears the earliest timer that has run out, and returns the key of its queue.
     pub(super) fn pop_due(&mut self, now: Instant) -> Option<Key> {
         self.timers.first().filter(|(time, _)| *time <= now)?;
         let (_, key) = self.timers.pop_first()?;

@@ -1,8 +1,8 @@
-//! What may be under way at once, and who gets it.
+//! Limits how many attempts are in flight, and decides which subscription gets the next slot.
 //!
-//! A slot is a connection and 8 KiB of a body, so a large event takes several. Attempts fall into classes by
-//! what is known of their callbacks. Each class stops at a different share of the whole, so those that are
-//! likely to hang can never take the last slots. Within a class, a [`FairQueue`] shares them out.
+//! A slot stands for a connection and 8 KiB of a body, so a large event takes several. Attempts are put in classes by
+//! how their callbacks have behaved. Each class may fill the slots only up to its own ceiling, so attempts that are
+//! likely to hang can never take the last slots. Within a class, a [`FairQueue`] shares the slots out.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -12,48 +12,53 @@ use crate::store::Key;
 
 const BYTES_PER_SLOT: usize = 8 << 10;
 
-/// In the order that they are served.
+/// The classes of attempt, in the order that they are served.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Class {
-    /// A further attempt of a quick callback that is keeping up with new events.
+    /// An additional concurrent attempt to a quick callback that is keeping up with new events.
     Live,
-    /// A subscription's only attempt, unless its last attempt failed.
+    /// An attempt of a subscription that has no other in flight, unless its last attempt failed.
     First,
-    /// A further attempt of a quick callback that is working off a backlog.
+    /// An additional concurrent attempt to a quick callback that is working off a backlog.
     Backlog,
-    /// A further attempt of a slow or untried callback, and any attempt of a failing one.
+    /// An additional concurrent attempt to a slow or untried callback, or any attempt to a failing callback.
     Slow,
 }
 
-/// What bounds a class.
+/// The limits on one class.
 struct Rule {
-    /// It takes no slot once this many sixteenths of all slots are in use.
+    /// The class gets no slot once this many sixteenths of all slots are in use.
     ceiling: usize,
     limit: Limit,
 }
 
 #[derive(Clone, Copy)]
 enum Limit {
-    /// This many may be connecting. It keeps a crowd's handshakes from queueing ahead of everyone's work.
+    /// At most this many of the class's attempts may be connecting. This keeps a burst of TLS handshakes from
+    /// delaying all other work.
     Starting(usize),
-    /// It has this many slots, and one that is held for long no longer counts. So callbacks that turn slow
-    /// free the class within that time.
+    /// The class has this many slots, but a slot stops counting once it has been held for [`YOUNG`]. So callbacks that
+    /// turn slow block the class for no longer than that.
     Young(usize),
-    /// It has this many slots.
+    /// The class has this many slots, however long each is held.
     Held(usize),
 }
 
-/// A connection that takes longer than this is waiting for the network, and not for the processor.
+/// How long an attempt can count as connecting. A connection that takes longer is waiting for the network, not the CPU.
 const STARTING: Duration = Duration::from_millis(100);
-/// Twice what a 50 ms receiver takes, and well inside the delay that a bystander would notice.
+/// How long a slot counts against [`Limit::Young`]. It is twice what a 50 ms receiver takes, and well below a delay
+/// that other subscribers would notice.
 const YOUNG: Duration = Duration::from_millis(100);
 
 impl Class {
     pub(super) const ALL: [Self; 4] = [Self::Live, Self::First, Self::Backlog, Self::Slow];
 
-    /// A principal alone gets half of 128, which keeps a 50 ms receiver above 1,000 deliveries a second.
-    /// More only cost cache misses. The small limits are on attempts that mostly need a TLS handshake: with
-    /// two to four times as many, a crowd's handshakes on two slow cores keep a bystander waiting for a second.
+    /// Returns the class's limits.
+    ///
+    /// A principal that is alone gets half of the 128 slots, which keeps a 50 ms receiver above 1,000 deliveries a
+    /// second. More slots only cost cache misses. `First` and `Slow` have tight limits because their attempts mostly
+    /// need a TLS handshake. With limits two to four times as high, a burst of handshakes on two slow cores keeps other
+    /// subscribers waiting for a second.
     fn rule(self) -> Rule {
         let (ceiling, limit) = match self {
             Self::Live => (15, Limit::Young(128)),
@@ -86,14 +91,14 @@ impl Slot {
 pub(super) struct Slots {
     size: usize,
     used: usize,
-    /// By `Class as usize`.
+    /// One pool for each class, indexed by `Class as usize`.
     pools: [Pool; Class::ALL.len()],
     last_id: u64,
 }
 
 struct Pool {
     queue: FairQueue<Key>,
-    /// The slots that count against the class's limit, oldest first. The limits keep them few.
+    /// The slots that count against the class's limit, oldest first. The limits keep this list short.
     counted: VecDeque<Counted>,
     counted_weight: usize,
     reserve: Option<Reserve>,
@@ -107,7 +112,7 @@ struct Counted {
 }
 
 impl Slots {
-    /// `longest` is how long an attempt can take.
+    /// Makes `size` slots. `longest` is how long an attempt can take.
     pub(super) fn new(size: usize, longest: Duration) -> Self {
         let pool = |class| {
             // The reserve lies in the last sixteenth of the slots, which no class reaches.
@@ -127,7 +132,8 @@ impl Slots {
         }
     }
 
-    /// `is_news` says that the lane waits because of an event that has only just come.
+    /// Puts a subscription in line for a slot of this class. `is_news` says that it is waiting because of an event that
+    /// has only just arrived, which makes it a newcomer for the reserve.
     pub(super) fn request(&mut self, class: Class, owner: Owner, key: Key, is_news: bool) {
         let pool = &mut self.pools[class as usize];
         pool.queue.push(owner, key);
@@ -136,14 +142,16 @@ impl Slots {
         }
     }
 
-    /// Gives the next waiting lane a slot, which must be released even if the lane has no use for it.
+    /// Gives a slot to the next waiting subscription. The slot must be released even if the subscription's queue no
+    /// longer needs it.
     pub(super) fn grant(&mut self, now: Instant) -> Option<(Slot, Key)> {
         Class::ALL
             .into_iter()
             .find_map(|class| self.grant_in(class, now))
     }
 
-    /// Counts the size of an attempt's event, once that is known. It may overdraw the class.
+    /// Adds the size of an attempt's event to the slot's weight, once the size is known. This may take the
+    /// class over its limit.
     pub(super) fn weigh(&mut self, slot: &mut Slot, bytes: usize) {
         let extra = bytes / BYTES_PER_SLOT;
         if extra == 0 {
@@ -162,7 +170,7 @@ impl Slots {
         }
     }
 
-    /// The attempt has its connection.
+    /// Notes that the attempt has its connection, so that it no longer counts against a limit on connecting.
     pub(super) fn connected(&mut self, slot: &Slot) {
         if slot.limits_connecting() {
             self.pools[slot.class as usize].uncount(slot.id);

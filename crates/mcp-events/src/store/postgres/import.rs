@@ -36,11 +36,12 @@ const TABLES: [&str; 21] = [
 ];
 const STEP_BYTES: usize = 4 << 20;
 
-/// Copies the store of a stopped server into a PostgreSQL database that has not been used yet, whole or
-/// not at all. Ids, secrets, cursors and pending deliveries stay valid under the same key.
+/// Copies the store of a stopped server into a PostgreSQL database that has not been used yet. Either everything is
+/// copied or nothing is. Ids, secrets, cursors and pending deliveries stay valid under the same key.
 ///
-/// `secret_key` is as for [`Builder::secret_key`](crate::Builder::secret_key). `progress` is told the rows
-/// copied so far and their total. It blocks its thread on SQLite, so it suits a command and not a server.
+/// `secret_key` is as for [`Builder::secret_key`](crate::Builder::secret_key). `progress` is called with the number of
+/// rows copied so far and the total. This function blocks its thread while it reads SQLite, so call it from a command
+/// and not from a server.
 pub async fn migrate(
     from: &Path,
     to: &str,
@@ -109,7 +110,8 @@ pub async fn migrate(
     Ok(())
 }
 
-/// Some rows from the rowid `first` on, as JSON objects, and the rowid to go on from.
+/// Returns a batch of rows as JSON objects, starting at the rowid `first`. Also returns the rowid at which the next
+/// batch starts, if rows remain.
 fn step(
     source: &rusqlite::Connection,
     table: &str,

@@ -1,7 +1,8 @@
-//! Erasing from the file itself, and not only from its tables.
+//! Erases data from the bytes of the file, and not only from its tables.
 //!
-//! The writer always zeroes what it deletes within a page. Whole pages cost a write each, so it zeroes those
-//! only while it erases, and [`scrub`](Erasing::scrub) sees to the ones that retention has freed.
+//! The writer always zeroes what it deletes within a page. Zeroing a whole freed page costs an extra write, so the
+//! writer does that only during an erasure. [`scrub`](Erasing::scrub) overwrites the pages that were freed at other
+//! times, such as by retention.
 
 use std::time::{Duration, Instant};
 
@@ -18,7 +19,7 @@ use crate::time::CLOCK_JUMP;
 /// The bytes that one step overwrites: a few milliseconds of the writer's time.
 const STEP_BYTES: i64 = 1 << 20;
 const STEP_SUBSCRIPTIONS: i64 = 200;
-/// For those who are reading the write-ahead log to finish.
+/// How long `scrub` waits for readers of the write-ahead log to finish.
 const WAIT: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_millis(200);
 
@@ -93,7 +94,7 @@ fn tombstone(connection: &Connection, events: &[Event]) -> Result<usize> {
         }
     }
     if let Some((first, last)) = events.first().zip(events.last()) {
-        // An identity names only an id, which another tenant's event may have too.
+        // A row of `identities` names only an event id. Keep the row if another tenant's event has the same id.
         connection.execute(
             "DELETE FROM identities WHERE at BETWEEN ? AND ? AND id IN (SELECT value FROM json_each(?))
                  AND NOT EXISTS (SELECT 1 FROM events e WHERE e.id = identities.id)",
@@ -145,7 +146,7 @@ fn delete_ended(connection: &Connection, accounts: &AccountFilter) -> Result<usi
     Ok(keys.len())
 }
 
-/// False if there were none.
+/// Overwrites some free pages, by inserting a row of zeros that takes them. Returns false if no page was free.
 fn fill_free_pages(connection: &Connection) -> Result<bool> {
     let free = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size";
     let free: i64 = connection.query_row(free, [], |row| row.get(0))?;
@@ -158,7 +159,8 @@ fn fill_free_pages(connection: &Connection) -> Result<bool> {
     Ok(free > 0)
 }
 
-/// False if there were none. A row does not fill its last page, so the pages are zeroed once more.
+/// Deletes one row of zeros, and returns false if there was none. A row does not fill its last page, so the caller has
+/// the pages zeroed again as they are freed.
 fn free_filled_pages(connection: &Connection) -> Result<bool> {
     let delete = "DELETE FROM zeros WHERE rowid = (SELECT min(rowid) FROM zeros)";
     Ok(connection.execute(delete, [])? > 0)

@@ -1,4 +1,4 @@
-//! The statements on the log.
+//! The SQL statements that append to the log and read it.
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -14,7 +14,7 @@ use crate::store::{
 };
 use crate::time::{CLOCK_JUMP, WallTime};
 
-/// What [`event`] reads.
+/// The columns that [`event`] reads, in order.
 pub(super) const COLUMNS: &str =
     "position, id, name, timestamp, received_at, audience, data, tenant";
 
@@ -166,7 +166,8 @@ pub(super) fn append(
     Ok(appended)
 }
 
-/// Gives an identity to this event's id, or returns the id that has it already.
+/// Records that an identity, which is a deduplication key, belongs to this event's id. If an earlier event has claimed
+/// the identity, returns that event's id instead.
 fn claim(connection: &Connection, identity: &str, event: &Event) -> Result<Option<String>> {
     let mut insert = connection
         .prepare_cached("INSERT INTO identities VALUES (?, ?, ?) ON CONFLICT DO NOTHING")?;
@@ -209,7 +210,8 @@ pub(super) fn read(connection: &Connection, scan: &Scan, condition: &Condition) 
     log_page(connection, rows, scan.limit)
 }
 
-/// The first positions of a scan: one more than its limit, which shows whether there are more.
+/// Returns the first positions of a scan over these partitions. It returns up to one more than the scan's limit, which
+/// shows whether there are more.
 fn positions_in(
     connection: &Connection,
     partitions: &[Partition],

@@ -32,14 +32,15 @@ use self::wal::Wal;
 use super::{GivenKeys, Keys, OpenError, Opened, Store, StoreError};
 use crate::crypto;
 
-/// The router and one other reader can work at once. More only compete for the same disk and cores.
+/// The number of reader threads. The router and one other reader can work at once. More threads would only compete for
+/// the same disk and cores.
 const READERS: usize = 2;
 
 pub(super) struct Sqlite {
     threads: Threads,
     tail: Arc<Mutex<Tail>>,
     next_request: AtomicI64,
-    /// Tells this run of the server from earlier ones.
+    /// A random id that tells this run of the server from earlier runs.
     node: Arc<str>,
 }
 
@@ -84,7 +85,8 @@ impl Store for Sqlite {
         if self.threads.failure().is_none() {
             return self.threads.read(log::head).await.map(drop);
         }
-        // Only a write can show that the disk has recovered, and a server that is not ready gets none.
+        // The last write failed, and only a write can show that the disk has recovered. A server that is not ready gets
+        // no traffic, so the check makes a write of its own.
         let write = "INSERT INTO records VALUES (0, ''); DELETE FROM records WHERE position = 0";
         self.threads.write(|db| db.execute_batch(write)).await
     }

@@ -1,4 +1,4 @@
-//! Opening the file: the lock, the migrations and the key.
+//! Opens the SQLite file: takes its lock, runs the migrations, and loads or creates the key.
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
@@ -18,7 +18,7 @@ pub(crate) struct Opened {
     pub(crate) writer: Connection,
     pub(crate) ring: Keyring,
     pub(super) epochs: Epochs,
-    /// The operating system lets go of it when the process dies, however it dies.
+    /// The lock file. The operating system releases the lock when the process dies, however it dies.
     pub(super) lock: File,
 }
 
@@ -35,7 +35,7 @@ pub(crate) fn open(path: &Path, keys: GivenKeys) -> Result<Opened, OpenError> {
     let key_path = beside(&path, "key");
     let mut writer = Connection::open(&path)?;
     let version = version(&writer)?;
-    // The key file is written after the schema, so it proves that this file once held a store.
+    // The key file is written after the schema, so a key file proves that this database once held a store.
     if version == 0 && existed && key_path.exists() {
         return Err(OpenError::Damaged(
             "it is empty, though it has a key file".into(),
@@ -82,9 +82,9 @@ pub(super) fn reader(path: &Path) -> rusqlite::Result<Connection> {
     )
 }
 
-/// Returns the real path, so that two names for one file meet at one lock.
+/// Creates the file if it is missing, and returns its canonical path, so that two names for one file share one lock.
 fn create(path: &Path) -> io::Result<PathBuf> {
-    // Closing any handle to a database drops this process's POSIX locks on it, so an existing one is not opened.
+    // An existing file is not opened here, because closing any handle to it drops this process's POSIX locks on it.
     if !path.exists() {
         fs::create_dir_all(path.parent().unwrap_or(path))?;
         private_file(path)?;
@@ -109,7 +109,8 @@ fn version(connection: &Connection) -> Result<usize, OpenError> {
     }
 }
 
-/// A larger file would take too long to read whole. Its subscriptions are still all read at the start.
+/// Runs SQLite's quick check, unless the file is so large that reading it whole would take too long. The subscriptions
+/// of a large file are still all read at the start.
 fn check_integrity(connection: &Connection, path: &Path) -> Result<(), OpenError> {
     const MAX_CHECKED: u64 = 256 << 20;
     if fs::metadata(path).is_ok_and(|file| file.len() > MAX_CHECKED) {
@@ -135,7 +136,8 @@ fn key_records(connection: &Connection, version: usize) -> rusqlite::Result<KeyR
     Ok(records)
 }
 
-/// It also brings the key into force.
+/// Ends the previous epoch and begins a new one. The same transaction records the keyring's own key as
+/// the key in force.
 fn begin_epoch(connection: &mut Connection, ring: &Keyring) -> rusqlite::Result<Epochs> {
     let (transaction, fingerprint) = (connection.transaction()?, ring.own.fingerprint());
     transaction.execute("UPDATE store SET key_fingerprint = ?", [&fingerprint])?;
@@ -147,7 +149,7 @@ fn begin_epoch(connection: &mut Connection, ring: &Keyring) -> rusqlite::Result<
         let keep = "INSERT OR IGNORE INTO keyrings (fingerprint, earlier) VALUES (?, ?)";
         transaction.execute(keep, [fingerprint, earlier])?;
     }
-    // An erasure that was cut short may have left some.
+    // An erasure that was interrupted may have left rows of zeros.
     transaction.execute("DELETE FROM zeros", [])?;
     let head = log::head(&transaction)?;
     transaction.execute(
@@ -179,7 +181,7 @@ fn read_key(path: &Path) -> Result<Option<MasterKey>, OpenError> {
     }
 }
 
-/// The key is whole and on the disk before the store comes to depend on it.
+/// Generates a key and writes its file. The file is complete and on the disk before the store depends on the key.
 fn write_key(path: &Path) -> io::Result<MasterKey> {
     let key = MasterKey::generate();
     let draft = beside(path, "new");

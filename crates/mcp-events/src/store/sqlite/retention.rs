@@ -1,4 +1,4 @@
-//! Finding the old part of the log, and removing it with all that belongs to it.
+//! Finds the part of the log that is past retention, and deletes it with the rows that belong to it.
 
 use std::time::Duration;
 
@@ -9,10 +9,13 @@ use crate::protocol::Position;
 use crate::store::{AttemptId, Trimmed};
 use crate::time::{CLOCK_JUMP, WallTime};
 
-/// How long a callback's pass may be relied on, and so how much longer than retention it is kept.
+/// How long a callback's verification may be relied on, and so how much longer than retention it is kept.
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
-/// It searches each stretch between two steps of the clock, which spares every publish the upkeep of an index.
+/// Returns the last position of the part of the log that was received before `time`.
+///
+/// Times of receipt only rise, except at the positions in `clock_steps`, where the clock was set back. So this does a
+/// binary search of each range between two such steps, and no publish has to update an index on time.
 pub(super) fn position_before(
     connection: &Connection,
     time: WallTime,
@@ -35,14 +38,14 @@ pub(super) fn position_before(
     search(connection, passed, log::head(connection)?, time)
 }
 
-/// The last position in `low ..= high` that was received before `time`, or else `low`.
+/// Returns the last position in `low ..= high` that was received before `time`, or `low` if there is none.
 fn search(
     connection: &Connection,
     mut low: Position,
     mut high: Position,
     time: WallTime,
 ) -> Result<Position> {
-    // Most often nothing is that old, which the first look settles.
+    // Usually no event is that old, so probe the oldest event first, which then ends the search.
     let mut middle = low.next();
     while low < high {
         if received_at(connection, middle)? < time {
@@ -66,7 +69,7 @@ pub(super) fn trim(connection: &Connection, before: WallTime, now: WallTime) -> 
         connection.query_row("SELECT trimmed, routed FROM store", [], |row| {
             row.try_into()
         })?;
-    // What the router has not seen stays, or no lane would know that it had missed anything.
+    // Keep the events that the router has not seen. Otherwise no subscription's queue would know that it missed them.
     let due = position_before(connection, before, now)?
         .min(routed)
         .max(trimmed);

@@ -1,14 +1,15 @@
-//! The events just written, kept for the router, so that it need not read them back.
+//! Keeps the newest events in memory, so that the router need not read them back from the file.
 
 use std::collections::VecDeque;
 
 use crate::protocol::{Event, Position};
 
-/// A few batches. A router that is further behind reads the file.
+/// Room for a few batches. A router that is further behind reads the file.
 const MAX_BYTES: usize = 2 << 20;
 const OVERHEAD: usize = 400;
 
-/// Consecutive positions. Those past the head belong to a transaction that is open, or that failed.
+/// The newest events, at consecutive positions. Events past the log's head belong to a transaction that is still
+/// open, or that failed.
 #[derive(Default)]
 pub(super) struct Tail {
     events: VecDeque<Event>,
@@ -17,7 +18,7 @@ pub(super) struct Tail {
 
 impl Tail {
     pub(super) fn push(&mut self, event: Event) {
-        // A position comes round again only after a failed commit.
+        // A position is used again only after a failed commit, so drop the events that the failed commit pushed.
         while let Some(undone) = self
             .events
             .pop_back_if(|last| last.position >= event.position)
@@ -29,7 +30,7 @@ impl Tail {
         while self.bytes > MAX_BYTES && self.pop_through(Position::MAX).is_some() {}
     }
 
-    /// The events in `after + 1 ..= through`, or none if the first of them is not here.
+    /// Removes and returns the events in `after + 1 ..= through`. Returns nothing if the first of them is not here.
     pub(super) fn take(&mut self, after: Position, through: Position) -> Vec<Event> {
         while self.pop_through(after).is_some() {}
         let has_first = self

@@ -1,6 +1,6 @@
 //! The threads that own the connections: one writer that commits in groups, and a few readers.
 //!
-//! They are not Tokio's blocking pool, which slow name lookups can fill.
+//! These threads are separate from Tokio's blocking pool, which slow DNS lookups can fill.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -15,11 +15,11 @@ use super::wal::{Copier, Wal};
 use crate::protocol::Position;
 use crate::store::{Result, StoreError};
 
-/// Jobs that may wait, and so the most that share one fsync. Callers beyond it wait their turn.
+/// The most jobs that may be queued, and so the most writes that share one fsync. Further callers wait for room.
 const QUEUE: usize = 1024;
 
 type Read = Box<dyn FnOnce(&mut Connection) + Send>;
-/// Runs inside the group's transaction. What it returns is called once that has committed.
+/// A write job, which runs inside its group's transaction. The closure that it returns is called after the commit.
 type Write = Box<dyn FnOnce(&Connection) -> rusqlite::Result<Box<dyn FnOnce()>> + Send>;
 
 pub(super) struct Threads {
@@ -110,7 +110,8 @@ impl Threads {
         })
     }
 
-    /// Cuts the write-ahead log to nothing. False if someone was reading it.
+    /// Tries to truncate the write-ahead log to zero bytes. Returns false if it could not, as when
+    /// something is reading it.
     pub(super) async fn empty_wal(&self) -> Result<bool> {
         let emptied = {
             let copier = self.copier()?;
@@ -130,7 +131,7 @@ impl Threads {
             .clone())
     }
 
-    /// `work` sees one snapshot, however many statements it runs.
+    /// Runs `work` on a reader thread. `work` sees one snapshot, however many statements it runs.
     pub(super) async fn read<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
@@ -145,7 +146,8 @@ impl Threads {
         read_on(queue, work).await
     }
 
-    /// An operator's read, which may scan a whole table, and so has a thread that delivery does not need.
+    /// Runs an operator's read. Such a read may scan a whole table, so it has its own thread and does
+    /// not delay delivery.
     pub(super) async fn inspect<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
@@ -166,7 +168,7 @@ impl Threads {
 
     pub(super) async fn close(&self) {
         self.queues.lock().take();
-        // The writer drops its end of the channel last of all.
+        // The writer thread drops the sender of `head` last of all, so the channel closes once the store is closed.
         let mut head = self.head.clone();
         while head.changed().await.is_ok() {}
     }
@@ -195,7 +197,8 @@ async fn read_on<T: Send + 'static>(
         .map_err(|error| StoreError(error.to_string()))
 }
 
-/// Jobs fail only when the disk does, so a group stands or falls together and needs no savepoints.
+/// Runs a group of writes in one transaction. A job fails only when the disk does, so the group succeeds or fails as a
+/// whole and needs no savepoints.
 fn commit(
     connection: &mut Connection,
     group: &mut Vec<Write>,

@@ -1,8 +1,9 @@
-//! Keeping the write-ahead log small, without keeping the writer waiting.
+//! Keeps the write-ahead log small, without making the writer wait.
 //!
-//! Its pages must be copied into the store before it can start again. A thread of its own copies most of them,
-//! and the writer only the last few. The log also starts again only at a moment when nobody is reading it. Under
-//! readers that never pause there is no such moment, so past a limit the writer makes one.
+//! SQLite can restart the log from its beginning only after its pages have been copied into the store. A separate
+//! thread copies most of the pages, and the writer copies only the last few. A restart also needs a moment when nobody
+//! is reading the log. If the readers never all pause, there is no such moment. So once the log is over a size limit,
+//! the writer waits briefly for the readers and forces a restart.
 
 use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
@@ -11,12 +12,13 @@ use std::time::Duration;
 use rusqlite::{Connection, Result};
 use tokio::sync::{mpsc, oneshot};
 
-/// In pages of 8 KiB. A shorter log is left alone, since its busiest pages are about to be written again.
+/// The length of the log, in pages of 8 KiB, at which copying begins. A shorter log is left alone, since its busiest
+/// pages are about to be written again.
 const COPIED_FROM: i64 = 3000;
-/// Pages that the writer copies itself: a few milliseconds.
+/// The most pages that the writer copies itself: a few milliseconds of work.
 const LAST_FEW: i64 = 500;
 const LIMIT: u64 = 80 << 20;
-/// How long the writer waits for the reads under way. Those of delivery take a few milliseconds.
+/// How long the writer waits for reads in progress. Delivery's reads take a few milliseconds.
 const WAIT: Duration = Duration::from_millis(100);
 
 pub(super) struct Wal {
@@ -24,7 +26,7 @@ pub(super) struct Wal {
     limit: u64,
     restart_past: u64,
     copier: Copier,
-    /// Those who want the log emptied, and to hear whether it was.
+    /// Requests to empty the log. Each is answered with whether the log was emptied.
     emptiers: mpsc::Receiver<oneshot::Sender<bool>>,
     thread: JoinHandle<()>,
 }
@@ -63,7 +65,7 @@ impl Wal {
         self.copier.clone()
     }
 
-    /// Call it after each commit.
+    /// Copies, restarts or empties the log, as needed. The writer calls this after each commit.
     pub(super) fn keep_small(&mut self, writer: &Connection) {
         if let Ok(emptier) = self.emptiers.try_recv() {
             let pages = briefly(writer, "TRUNCATE");
@@ -87,9 +89,10 @@ impl Wal {
         if size <= self.limit {
             self.restart_past = self.limit;
         } else if size > self.restart_past {
-            // A backup reads for minutes. Meanwhile the writer must not wait at every commit.
+            // A backup can read for minutes, and the writer must not wait for it at every commit. So try again only
+            // after the log has grown further.
             self.restart_past = size + self.limit / 10;
-            // If it succeeds, the next commit cuts the file back to the limit.
+            // If the restart succeeds, the next commit truncates the file to the limit.
             if let Err(cause) = briefly(writer, "RESTART") {
                 tracing::warn!(%cause, "cannot fold the write-ahead log into the store");
             }
@@ -102,7 +105,7 @@ impl Wal {
     }
 }
 
-/// Asks the thread that copies pages into the store.
+/// A handle for asking that the log be copied into the store, or emptied.
 #[derive(Clone)]
 pub(super) struct Copier {
     copying: mpsc::Sender<oneshot::Sender<()>>,
@@ -110,14 +113,15 @@ pub(super) struct Copier {
 }
 
 impl Copier {
-    /// Returns once what is in the log now has been copied, as far as its readers allow. It may be cancelled.
+    /// Returns once the log's present pages have been copied, as far as its readers allow. The future
+    /// is safe to cancel.
     pub(super) async fn copy(&self) {
         let (done, copied) = oneshot::channel();
         drop(self.copying.send(done).await);
         copied.await.unwrap_or_default();
     }
 
-    /// Has the writer try to cut the log to nothing after its next commit.
+    /// Asks the writer to try to truncate the log after its next commit. The receiver gets true if that succeeded.
     pub(super) fn ask_to_empty(&self) -> oneshot::Receiver<bool> {
         let (done, emptied) = oneshot::channel();
         drop(self.emptying.try_send(done));
@@ -147,7 +151,7 @@ fn checkpoint(connection: &Connection, mode: &str) -> Result<Pages> {
     })
 }
 
-/// A checkpoint that has to wait for readers, and does not wait long.
+/// Runs a checkpoint in a mode that waits for readers, and limits the wait to [`WAIT`].
 fn briefly(writer: &Connection, mode: &str) -> Result<Pages> {
     let usual: u32 = writer.pragma_query_value(None, "busy_timeout", |row| row.get(0))?;
     writer.busy_timeout(WAIT)?;

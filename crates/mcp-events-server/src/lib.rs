@@ -132,20 +132,22 @@ impl Server {
             Err(failure) => return tracing::error!("{UNCHANGED}: {failure}"),
         };
         self.auth.set(&config);
-        match self.events.reload(config.catalog.clone()).await {
-            Ok(ended) => tracing::info!(
-                "reloaded the event types, sources and tokens, which ended {ended} subscriptions; other keys need a restart"
-            ),
-            Err(unfinished @ OperationError::Unfinished { .. }) => {
-                tracing::error!("reloaded: {unfinished}")
-            }
+        let outcome = match self.events.reload(config.catalog.clone()).await {
+            outcome @ (Ok(_) | Err(OperationError::Unfinished { .. })) => outcome,
             Err(error) => {
                 self.auth.set(&self.config);
                 return tracing::error!("{UNCHANGED}: {error}");
             }
-        }
+        };
+        // A script may wait for the log line, so the sources change first.
         self.sources.set(&config.sources);
         self.config = config;
+        match outcome {
+            Ok(ended) => tracing::info!(
+                "reloaded the event types, sources and tokens, which ended {ended} subscriptions; other keys need a restart"
+            ),
+            Err(unfinished) => tracing::error!("reloaded: {unfinished}"),
+        }
     }
 
     /// Resolves if delivery has stopped for good. The process must then exit, so that its supervisor starts it again.

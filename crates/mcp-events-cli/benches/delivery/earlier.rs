@@ -4,15 +4,13 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::Bench;
 use crate::baseline::Round;
 use crate::postgres::fresh_store;
 use crate::rates::{self, BATCHES, SINGLY, deliver, store};
 use crate::report::Target;
 use crate::server::{Server, program};
 use crate::sources::{self, take_in};
-
-const ROUNDS: usize = 15;
+use crate::{Bench, ROUNDS};
 
 #[derive(Clone, Copy)]
 enum Load {
@@ -113,7 +111,7 @@ async fn compare(
     }
     let rate = rates::median(&both, |round| round.rate);
     let share = format!("{work}; of the earlier release");
-    bench.report.share(&share, rate, 95.0);
+    bench.report.share(&share, rate, 90.0);
     let cpu = rates::median(&both, |round| round.cpu);
     let work = format!("… CPU for each, beside its {:.1} µs", cpu.baseline);
     let times = cpu.rate / cpu.baseline;

@@ -17,8 +17,8 @@ use crate::admin_client::AdminFlags;
 
 /// Say which subscriptions a config would end, and which event types more people could see
 ///
-/// Run this before a deploy, since ChatGPT is not told when a subscription ends. It exits 1 if it finds either. It changes nothing, and the read
-/// token is enough.
+/// It exits 1 if it finds either. Run it before a deploy, since ChatGPT is not told when a subscription ends.
+/// It changes nothing, and the read token is enough.
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Examples:\n  mcp-events plan --config new.toml\n  mcp-events plan --config new.toml --against deployed.toml"

@@ -96,9 +96,11 @@ async fn every_starter_fits_the_schema_and_so_does_every_built_in_mapping() {
     ] {
         let starter = starter(&["--source", "github"]).await;
         let mut with_mappings: toml::Table = starter.parse().unwrap();
-        let mut mappings: toml::Table = read(&format!("src/source/catalogs/{provider}.toml"))
-            .parse()
-            .unwrap();
+        let mut mappings: toml::Table = read(&format!(
+            "../mcp-events-sources/src/catalogs/{provider}.toml"
+        ))
+        .parse()
+        .unwrap();
         mappings.remove("provider");
         with_mappings["sources"][0]
             .as_table_mut()

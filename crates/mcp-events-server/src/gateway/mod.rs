@@ -178,7 +178,9 @@ impl Gateway {
         request: &HeaderMap,
         body: &[u8],
     ) -> Response {
-        let (status, headers) = (reply.status(), for_the_client(reply.headers()));
+        let (status, mut headers) = (reply.status(), for_the_client(reply.headers()));
+        // A body that is too large is dropped.
+        headers.remove(http::header::CONTENT_LENGTH);
         let challenge = reply
             .headers()
             .get(WWW_AUTHENTICATE)

@@ -17,9 +17,18 @@ pub(super) fn remove(value: &mut Value, markdown: &[String]) -> bool {
     remove_within("", value, markdown)
 }
 
+/// Whether the text is printable ASCII with no `<`. It has no early exit, so that the compiler can vectorize it.
+fn is_plain(text: &str) -> bool {
+    text.bytes().fold(true, |all, byte| {
+        all & matches!(byte, b' '..=b'~') & (byte != b'<')
+    })
+}
+
 fn remove_within(name: &str, value: &mut Value, markdown: &[String]) -> bool {
     let mut is_changed = false;
     match value {
+        // Most texts are URLs and ids, in which nothing can hide.
+        Value::String(text) if is_plain(text) && !markdown.iter().any(|it| it == name) => {}
         Value::String(text) => {
             // Markup is parsed before invisible characters are removed, because an invisible character can decide
             // whether a line is a code fence.
@@ -40,7 +49,10 @@ fn remove_within(name: &str, value: &mut Value, markdown: &[String]) -> bool {
             }
         }
         Value::Object(members) => {
-            if members.keys().any(|name| invisible::remove(name) != *name) {
+            if members
+                .keys()
+                .any(|name| !is_plain(name) && invisible::remove(name) != *name)
+            {
                 let renamed = std::mem::take(members).into_iter();
                 members
                     .extend(renamed.map(|(name, it)| (invisible::remove(&name).into_owned(), it)));

@@ -104,9 +104,10 @@ pub(super) fn event_concerning_subscription(events: &str, id: &str) -> String {
 pub(super) fn event_names(events: &str) -> String {
     format!(
         "WITH RECURSIVE names (name) AS (
-             SELECT min(name) FROM {events} WHERE tenant = $1
+             SELECT min(name) FROM {events} WHERE tenant = $1 AND name <> ''
              UNION ALL
-             SELECT (SELECT min(e.name) FROM {events} e WHERE tenant = $1 AND e.name > names.name) FROM names WHERE name IS NOT NULL
+             SELECT (SELECT min(e.name) FROM {events} e WHERE tenant = $1 AND e.name <> '' AND e.name > names.name)
+             FROM names WHERE name IS NOT NULL
          ) SELECT name FROM names WHERE name IS NOT NULL"
     )
 }

@@ -74,4 +74,5 @@ async fn a_caller_from_a_middleware_subscribes_and_outlives_a_reload() {
     let answer: Value = serde_json::from_slice(&answer).unwrap();
     assert!(answer["result"]["id"].is_string(), "{answer}");
     assert_eq!(events.reload(catalog).await.unwrap(), 0);
+    assert_eq!(events.revoke("alice", None, None).await.unwrap(), 1);
 }

@@ -55,7 +55,7 @@ pub(super) async fn search(bench: &mut Bench) {
 }
 
 /// The baseline is the same binary on a store that drops the rows of diagnostics, and so never syncs for them.
-pub(super) async fn journal(bench: &mut Bench) {
+pub(super) async fn diagnostics(bench: &mut Bench) {
     const DROP_ROWS: &str = "CREATE TRIGGER no_failures BEFORE INSERT ON failures BEGIN SELECT RAISE(IGNORE); END;
                              CREATE TRIGGER no_times BEFORE INSERT ON last_deliveries BEGIN SELECT RAISE(IGNORE); END";
     let count = bench.amount(20_000);

@@ -38,7 +38,7 @@ const LOADS: [&str; 21] = [
     "pollers",
     "erasure",
     "search",
-    "journal",
+    "diagnostics",
 ];
 
 pub(crate) async fn run(bench: &mut Bench, arguments: &[String]) {
@@ -78,7 +78,7 @@ pub(crate) async fn run(bench: &mut Bench, arguments: &[String]) {
             "pollers" => pollers::on_many_connections(bench).await,
             "erasure" => tenants::erasure(bench).await,
             "search" => looking_back::search(bench).await,
-            "journal" => looking_back::journal(bench).await,
+            "diagnostics" => looking_back::diagnostics(bench).await,
             _ => memory::wal(bench).await,
         }
     }

@@ -120,7 +120,8 @@ pub(super) fn scanning(scan: &Scan, condition: &str) -> Statement {
                 "position = ANY (ARRAY(
                      SELECT position FROM unnest($4, $5) p (name, tenant), LATERAL (
                          SELECT position FROM mcp_events.events
-                         WHERE events.tenant = ANY (ARRAY[p.tenant]) AND events.name = p.name AND {in_range}
+                         WHERE events.tenant = ANY (ARRAY[p.tenant]) AND events.name = p.name AND events.name <> ''
+                             AND {in_range}
                          ORDER BY events.tenant {direction}, position {direction} LIMIT $3
                      ) found {order} LIMIT $3
                  ))"

@@ -41,7 +41,7 @@ CREATE TABLE events (
     tenant text COLLATE "C" NOT NULL DEFAULT '',
     UNIQUE (id, name, tenant)
 );
-CREATE INDEX events_by_tenant ON events (tenant, name, position);
+CREATE INDEX events_by_tenant ON events (tenant, name, position) WHERE name <> '';
 CREATE INDEX events_by_name ON events (name, position);
 
 CREATE TABLE records (

@@ -220,7 +220,8 @@ fn positions_in(
 ) -> Result<Vec<Position>> {
     let mut select = connection.prepare_cached(&format!(
         "SELECT position FROM events INDEXED BY events_by_tenant
-         WHERE position > ?1 AND position <= ?2 AND {} AND name = ?4 AND tenant = ?5 ORDER BY position {}",
+         WHERE position > ?1 AND position <= ?2 AND {} AND name = ?4 AND tenant = ?5 AND name <> ''
+         ORDER BY position {}",
         condition.sql,
         order(scan)
     ))?;

@@ -51,8 +51,9 @@ CREATE TABLE events (
     -- The id leads, because an operator looks an event up by its id alone.
     UNIQUE (id, name, tenant)
 ) STRICT;
--- SQLite ends every index with the position.
-CREATE INDEX events_by_tenant ON events (tenant, name);
+-- SQLite ends every index with the position. The condition leaves out erased events, and a statement must repeat it
+-- to use this index. That keeps the planner from choosing it for a search by id, which would read a tenant's whole log.
+CREATE INDEX events_by_tenant ON events (tenant, name) WHERE name <> '';
 CREATE INDEX events_by_name ON events (name);
 
 -- The full record of an event, which `get_event` returns.

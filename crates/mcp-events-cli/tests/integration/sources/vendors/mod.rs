@@ -59,7 +59,7 @@ impl Vendor {
             _ => {}
         }
         let path = format!(
-            "{}/src/source/catalogs/{}.toml",
+            "{}/../mcp-events-sources/src/catalogs/{}.toml",
             env!("CARGO_MANIFEST_DIR"),
             self.provider
         );

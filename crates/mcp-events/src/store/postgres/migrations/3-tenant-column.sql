@@ -15,7 +15,7 @@ ALTER TABLE nodes ADD COLUMN key_fingerprint bytea NOT NULL;
 -- migrations.rs then fills the column in batches.
 ALTER TABLE events ADD COLUMN tenant text COLLATE "C" NOT NULL DEFAULT '',
     DROP CONSTRAINT events_id_name_key, ADD UNIQUE (id, name, tenant);
-CREATE INDEX events_by_tenant ON events (tenant, name, position);
+CREATE INDEX events_by_tenant ON events (tenant, name, position) WHERE name <> '';
 
 ALTER TABLE subscriptions ADD COLUMN request bigint NOT NULL DEFAULT 0, ADD COLUMN tenant text NOT NULL DEFAULT '';
 UPDATE subscriptions SET request = number FROM requests WHERE subscription = key;

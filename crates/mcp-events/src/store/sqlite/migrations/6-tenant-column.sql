@@ -14,7 +14,7 @@ CREATE TABLE events (
     data TEXT NOT NULL,
     UNIQUE (id, name, tenant)
 ) STRICT;
-CREATE INDEX events_by_tenant ON events (tenant, name);
+CREATE INDEX events_by_tenant ON events (tenant, name) WHERE name <> '';
 CREATE INDEX events_by_name ON events (name);
 
 -- A large publish kept its texts in `parts`, and left their own columns empty. The backfill does the same for `data`.

@@ -63,8 +63,7 @@ fn answer(name: &str, bytes: &[u8]) {
 
 /// Runs the parsers that read what a child or an upstream sends.
 fn reply(text: &str) {
-    mcp_events_server::id_in(text);
-    mcp_events_server::challenge_parameter(text, "scope");
+    mcp_events_server::fuzz_reply(text);
     if let Ok(value) = text.parse::<Value>() {
         assert_eq!(mcp_events_util::json::parse(text).ok(), Some(value));
     } else {

@@ -29,10 +29,6 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use self::auth::{Auth, SignInRule};
-#[cfg(fuzzing)]
-pub use self::child::id_in;
-#[cfg(fuzzing)]
-pub use self::gateway::challenge::parameter as challenge_parameter;
 use self::sources::{Sources, Surroundings};
 use crate::config::Config;
 use crate::poll::Upstream;
@@ -196,4 +192,11 @@ async fn open(config: &Config, auth: &Auth) -> Result<Events> {
         builder = builder.authorizer(hook::Hook::new(hook.clone())?);
     }
     builder.open().await.map_err(Failure::of_store)
+}
+
+/// For `cargo fuzz`: runs the parsers of what a child or an upstream says.
+#[cfg(fuzzing)]
+pub fn fuzz_reply(text: &str) {
+    child::id_in(text);
+    gateway::challenge::parameter(text, "scope");
 }

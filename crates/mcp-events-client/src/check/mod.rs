@@ -1,6 +1,6 @@
 //! The test kit: graders for servers and receivers, written from SEP-3415 and OpenAI's guide.
 //!
-//! Each grader is a table of checks. A check ends in a [`Verdict`], and a [`Report`] shows them all.
+//! Each grader is a table of checks. A check ends in a `Verdict`, and a [`Report`] shows them all.
 
 mod junit;
 pub mod receiver;

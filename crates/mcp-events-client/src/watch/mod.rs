@@ -1,7 +1,7 @@
 //! Following event types on any MCP Events server, for `watch` and `channel`.
 //!
-//! One [`follower`] for each event type puts what arrives in the [`inbox`]. A handler takes events from the inbox. An
-//! event's cursor is saved in the [`state`] file only after the handler is done with the event.
+//! One `follower` for each event type puts what arrives in the `inbox`. A handler takes events from the inbox. An
+//! event's cursor is saved in the `state` file only after the handler is done with the event.
 
 pub mod channel;
 pub mod exec;

@@ -273,7 +273,7 @@ impl Link {
 }
 
 /// Finds the id of an answer that cannot be parsed. The id comes before the result, or after it at the very end.
-pub(super) fn id_in(line: &str) -> Option<u64> {
+pub(crate) fn id_in(line: &str) -> Option<u64> {
     let (_, members) = line.split_once('{')?;
     // Only members outside every nested value belong to the message itself.
     let before = members.split(['{', '[']).next()?;

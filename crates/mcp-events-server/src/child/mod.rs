@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 #[cfg(fuzzing)]
-pub use self::link::id_in;
+pub(crate) use self::link::id_in;
 pub(crate) use self::link::{Call, Link, Reply};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);

@@ -1,6 +1,6 @@
 //! `check server`: plays a client and its callbacks against a server.
 //!
-//! All checks run at once, so that their waits overlap. Each check reads as a script: subscribe, wait for a [`Cue`] (an
+//! All checks run at once, so that their waits overlap. Each check reads as a script: subscribe, wait for a `Cue` (an
 //! event that the user's trigger command makes the server emit), and look at what arrived. The trigger for a cue fires
 //! once, when every check that asked for that cue is ready.
 

@@ -123,7 +123,9 @@ impl Source {
         if let Some(trusted) = &screen.trusted {
             let authorship = match self.provider {
                 Provider::Gitlab => gitlab::judge(body, trusted),
-                _ => github::judge(body, trusted),
+                Provider::Github => github::judge(body, trusted),
+                // A provider with no rules of its own fails closed.
+                _ => Authorship::stranger(&Value::Null, &Value::Null),
             };
             match authorship {
                 Authorship::Members => {}

@@ -151,6 +151,7 @@ impl Engine {
             selection.event_type.published_name(),
             safe_event_id(id.into()),
         );
+        let mut permit = Some(self.reads.acquire(caller.account().owner()).await);
         let Some((event, record)) = self
             .store
             .find(name, &id, caller.account().tenant.as_ref())
@@ -159,7 +160,7 @@ impl Engine {
             return Ok(None);
         };
         Ok(self
-            .is_visible(&selection, &event, &mut None)
+            .is_visible(&selection, &event, &mut permit)
             .await?
             .then_some((event, record)))
     }

@@ -43,10 +43,12 @@ impl Engine {
             ..Scan::forward(Scope::of(selections.values()), after, through, PAGE)
         };
 
-        let (began, mut events, mut bytes) = (Instant::now(), Vec::new(), 0);
+        let (mut began, mut events, mut bytes) = (None, Vec::new(), 0);
         for _ in 0..MAX_PAGES {
             let mut permit = Some(self.reads.acquire(caller.account().owner()).await);
             let page = self.store.read(scan.clone()).await?;
+            // The wait for the first page does not count, so that a busy server still makes progress.
+            let began = *began.get_or_insert_with(Instant::now);
             for event in page.events {
                 if events.len() == wanted.limit
                     || bytes > LogPage::MAX_BYTES

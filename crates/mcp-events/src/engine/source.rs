@@ -72,7 +72,8 @@ impl SourceHandle<'_> {
             .await
     }
 
-    /// Returns what earlier polls have seen, or `None` if the stored version is still `known`.
+    /// Returns what earlier polls have seen. `known` is the version that the caller has already, and the result is
+    /// `None` if the store has that same version.
     pub async fn seen(&self, known: Option<i64>) -> Result<Option<Seen>, OperationError> {
         Ok(self.events.0.store.seen(self.name, known).await?)
     }

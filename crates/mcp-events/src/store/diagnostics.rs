@@ -101,7 +101,8 @@ impl FailedAttempt {
 /// A group of similar refusals, stored as one row with a count.
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct RefusalRow {
-    /// A hash of what the refusals have in common: their owner, their event type and the gist of their cause.
+    /// A hash of what the refusals have in common: their owner, their event type, and their cause without the
+    /// parts that vary between requests.
     pub(crate) id: i64,
     /// A hash of the kind, source, principal and tenant. Each owner has its own limit on rows, so that one noisy owner
     /// does not evict the rows of the others.

@@ -190,12 +190,11 @@ impl Inspector {
             return true;
         };
         let catalog = self.catalog.borrow().clone();
-        match (&event.tenant, catalog.get(&event.name)) {
-            (Some(tenant), _) => **tenant == **wanted,
-            (None, Some(event_type)) if event_type.tenant.is_some() => {
-                event_type.tenant_in(&event.payload()).as_deref() == Some(wanted)
-            }
-            (None, _) => true,
+        match catalog.tenant_of(event) {
+            Some(tenant) => *tenant == **wanted,
+            None => catalog
+                .get(&event.name)
+                .is_none_or(|it| it.tenant.is_none()),
         }
     }
 

@@ -73,5 +73,6 @@ def test_requests_that_name_real_things_get_the_answers_described(server: Server
     server.call("events/poll", {"name": "no.such.type"})
     assert call("GET", "/v1/refusals")["items"]
     assert call("GET", "/v1/resends")["ready"] == 1
+    assert call("GET", "/v1/period")["since"] is None
     call("POST", "/v1/resends", body={"principal": "alice"})
     assert call("POST", "/v1/revocations", body={"principal": "alice"}) == {"ended": 2}

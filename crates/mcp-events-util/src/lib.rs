@@ -15,6 +15,7 @@ pub mod json;
 pub mod mask;
 #[cfg(feature = "net")]
 pub mod net;
+pub mod period;
 pub mod program;
 pub mod rpc;
 pub mod sample;

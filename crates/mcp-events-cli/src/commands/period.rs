@@ -1,12 +1,8 @@
-//! `--since` and `--until`, as people write times.
+//! `--since` and `--until`.
 
-use jiff::civil::{Date, DateTime, Time};
-use jiff::{SignedDuration, Timestamp, ZonedDateTime};
+use jiff::{Timestamp, ZonedDateTime};
 use mcp_events_util::exit::{Failure, Result};
-use mcp_events_util::span::Span;
-
-const EXAMPLES: &str = "write 1h for an hour ago; a local time such as 15:00, \"yesterday 15:00\", 2026-10-01 or \
-                        \"2026-10-01 15:00\"; or 2026-10-01T15:00:00Z";
+use mcp_events_util::period;
 
 #[derive(Clone, Debug, clap::Args)]
 pub(super) struct PeriodFlags {
@@ -20,163 +16,12 @@ pub(super) struct PeriodFlags {
 
 impl PeriodFlags {
     pub(super) fn filters(&self) -> Result<[(&'static str, Option<String>); 2]> {
-        let [since, until] = self.read(&ZonedDateTime::now())?;
+        let ends = [
+            ("--since", self.since.as_deref()),
+            ("--until", self.until.as_deref()),
+        ];
+        let [since, until] = period::read(ends, &ZonedDateTime::now()).map_err(Failure::usage)?;
         let text = |time: Option<Timestamp>| time.map(|time| time.to_string());
         Ok([("since", text(since)), ("until", text(until))])
-    }
-
-    fn read(&self, now: &ZonedDateTime) -> Result<[Option<Timestamp>; 2]> {
-        let read = |flag: &str, text: &Option<String>, end| {
-            let Some(text) = text else {
-                return Ok(None);
-            };
-            let unreadable = || Failure::usage(format!("{flag} {text:?} is no time; {EXAMPLES}"));
-            moment(text.trim(), end, now)
-                .map(Some)
-                .ok_or_else(unreadable)
-        };
-        let since = read("--since", &self.since, End::Since)?;
-        let until = read("--until", &self.until, End::Until { since })?;
-        match since.zip(until) {
-            Some((since, until)) if since > until => Err(Failure::usage(format!(
-                "--since is {since:.0}, which is after --until, {until:.0}"
-            ))),
-            _ => Ok([since, until]),
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-enum End {
-    Since,
-    Until { since: Option<Timestamp> },
-}
-
-fn moment(text: &str, end: End, now: &ZonedDateTime) -> Option<Timestamp> {
-    let text = &text
-        .replace("today", &now.date().to_string())
-        .replace("yesterday", &now.date().yesterday().ok()?.to_string())
-        .replace("now", "0s");
-    // jiff wants two digits for the hour after a date.
-    let text = &match text.split_once(' ') {
-        Some((day, time)) if time.find(':') == Some(1) => format!("{day} 0{time}"),
-        _ => text.clone(),
-    };
-    if let Ok(time) = text.parse() {
-        return Some(time);
-    }
-    // jiff would read 15:00:00 as a span too.
-    let span = text.trim_start_matches('-').trim_end_matches(" ago");
-    if let (Ok(Span(span)), false) = (span.parse(), text.contains(':')) {
-        return now.timestamp().checked_sub(span).ok();
-    }
-    let local = |time: DateTime| {
-        Some(
-            time.to_zoned_datetime(now.time_zone().clone())
-                .ok()?
-                .timestamp(),
-        )
-    };
-    if !text.contains(':') {
-        let day: Date = text.parse().ok()?;
-        return match end {
-            End::Since => local(day.into()),
-            End::Until { .. } => {
-                Some(local(day.tomorrow().ok()?.into())? - SignedDuration::from_millis(1))
-            }
-        };
-    }
-    if let Ok(time) = text.parse() {
-        return local(time);
-    }
-
-    // A time with no date means its latest occurrence. For `--until` with a `--since`, it means the first occurrence
-    // after `--since`.
-    let (hour, rest) = text
-        .split_once(':')
-        .filter(|(_, rest)| !rest.contains(['+', '-']))?;
-    let time: Time = format!("{hour:0>2}:{rest}").parse().ok()?;
-    if let End::Until { since: Some(since) } = end {
-        let day = since.to_zoned_datetime(now.time_zone().clone()).date();
-        let same_day = local(day.to_datetime(time)).filter(|&until| until >= since);
-        return same_day.or(local(day.tomorrow().ok()?.to_datetime(time)));
-    }
-    let today = local(now.date().to_datetime(time)).filter(|&today| today <= now.timestamp());
-    today.or(local(now.date().yesterday().ok()?.to_datetime(time)))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn read(since: &str, until: &str) -> Result<[String; 2]> {
-        let zone = jiff::tz::TimeZone::fixed(jiff::tz::offset(2));
-        let now = jiff::civil::date(2026, 10, 2)
-            .at(15, 0, 0, 0)
-            .to_zoned_datetime(zone)
-            .unwrap();
-        let given = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
-        let flags = PeriodFlags {
-            since: given(since),
-            until: given(until),
-        };
-        Ok(flags
-            .read(&now)?
-            .map(|time| time.map(|it| format!("{it:.0}")).unwrap_or_default()))
-    }
-
-    #[test]
-    fn times_are_read_as_people_mean_them() {
-        for (since, meant) in [
-            ("1h", "2026-10-02T12:00:00Z"),
-            ("90m ago", "2026-10-02T11:30:00Z"),
-            ("2d", "2026-09-30T13:00:00Z"),
-            ("3:00", "2026-10-02T01:00:00Z"),
-            ("14:30:00", "2026-10-02T12:30:00Z"),
-            ("23:00", "2026-10-01T21:00:00Z"),
-            ("yesterday 09:00", "2026-10-01T07:00:00Z"),
-            ("today", "2026-10-01T22:00:00Z"),
-            ("2026-10-01 15:00", "2026-10-01T13:00:00Z"),
-            ("2026-10-01T15:00:00-05:00", "2026-10-01T20:00:00Z"),
-        ] {
-            assert_eq!(read(since, "").unwrap()[0], meant, "{since}");
-        }
-        for (since, until, meant) in [
-            ("14:00", "16:00", "2026-10-02T14:00:00Z"),
-            ("23:00", "1:00", "2026-10-01T23:00:00Z"),
-            ("", "2026-10-01", "2026-10-01T21:59:59Z"),
-            ("1h", "now", "2026-10-02T13:00:00Z"),
-        ] {
-            assert_eq!(read(since, until).unwrap()[1], meant, "{until}");
-        }
-    }
-
-    #[test]
-    fn what_could_mean_two_times_or_none_is_refused_with_examples() {
-        for since in [
-            "3",
-            "15",
-            "three",
-            "25:00",
-            "15:00+02:00",
-            "10/01/2026",
-            "1 month",
-        ] {
-            let refusal = read(since, "").unwrap_err().to_string();
-            assert!(refusal.contains(EXAMPLES), "{since}: {refusal}");
-        }
-        assert!(
-            read("1h", "2h")
-                .unwrap_err()
-                .to_string()
-                .contains("after --until")
-        );
-    }
-
-    #[test]
-    fn an_hour_may_have_one_digit_after_a_day_too() {
-        for since in ["yesterday 9:00", "2026-10-01 9:00", "2026-10-01 9:00:00"] {
-            assert_eq!(read(since, "").unwrap()[0], "2026-10-01T07:00:00Z");
-        }
     }
 }

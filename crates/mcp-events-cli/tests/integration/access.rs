@@ -437,6 +437,10 @@ async fn a_terminated_envelope_is_not_retried_at_the_subscription_that_replaced_
     server.revoke(json!({ "principal": "bob" })).await;
     receiver.envelope("terminated").await;
     client.subscribe(&receiver, json!({})).await.result();
-    tokio::time::sleep(std::time::Duration::from_millis(1500)).await;
+    // The envelope's row goes once its retry has been made or dropped.
+    eventually("the envelope to be settled", async || {
+        (server.rows("envelopes").await == 0).then_some(())
+    })
+    .await;
     assert_eq!(receiver.envelopes("terminated").len(), 1);
 }

@@ -65,7 +65,11 @@ async fn a_bad_config_names_the_file_the_line_and_what_to_write() {
         ),
         (before("secret_key = { env = 'UNSET' }"), 1, "UNSET"),
         (before("secret_key = 'hunter2'"), 1, "openssl rand"),
-        (before("limits = 'hunter2'"), 1, "found a string"),
+        (
+            before("limits = 'hunter2'"),
+            1,
+            "invalid type: string, expected",
+        ),
         (before("store = 'hunter2"), 1, "string"),
         (
             after("[delivery]\n\ntrusted_origins = ['http://a.example/path']"),

@@ -194,7 +194,7 @@ async fn the_status_decides_whatever_the_body_of_the_reply() {
     });
     server.comment(["large", "binary", "endless"]).await;
     receiver.attempts(3).await;
-    tokio::time::sleep(Duration::from_millis(1400)).await;
+    server.caught_up().await;
     assert_eq!(
         (
             receiver.ids().len(),

@@ -4,6 +4,7 @@ mod inspect;
 mod open;
 mod openapi;
 mod operate;
+mod period;
 mod publish;
 mod query;
 mod route;
@@ -54,6 +55,7 @@ fn routes() -> Vec<Route> {
     [
         publish::routes(),
         inspect::routes(),
+        vec![period::route()],
         operate::routes(),
         open::routes(),
     ]

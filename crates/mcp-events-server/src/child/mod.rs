@@ -50,7 +50,7 @@ enum State {
 }
 
 /// What ended one run of the child.
-enum Ending {
+enum Outcome {
     /// The string completes a sentence about the child.
     HandshakeRefused(String),
     HandshakeTimedOut,
@@ -130,8 +130,8 @@ async fn run(program: &Program, state: &watch::Sender<State>, stop: &Cancellatio
     let greet = async {
         match timeout(HANDSHAKE_TIMEOUT, link.shake_hands()).await {
             Ok(Ok(())) => {}
-            Ok(Err(cause)) => return Ending::HandshakeRefused(cause),
-            Err(_) => return Ending::HandshakeTimedOut,
+            Ok(Err(cause)) => return Outcome::HandshakeRefused(cause),
+            Err(_) => return Outcome::HandshakeTimedOut,
         }
         tracing::info!("the upstream {name} has started");
         state.send_replace(State::Up(link.clone()));
@@ -142,11 +142,11 @@ async fn run(program: &Program, state: &watch::Sender<State>, stop: &Cancellatio
         drop(child.wait().await);
         sleep(FAREWELL).await;
     };
-    let ending = tokio::select! {
-        ending = greet => ending,
-        () = exchange => Ending::ClosedStdout,
-        () = exit => Ending::Exited,
-        () = stop.cancelled() => Ending::Stopped,
+    let outcome = tokio::select! {
+        outcome = greet => outcome,
+        () = exchange => Outcome::ClosedStdout,
+        () = exit => Outcome::Exited,
+        () = stop.cancelled() => Outcome::Stopped,
     };
     state.send_if_modified(|state| {
         let was_up = matches!(state, State::Up(_));
@@ -160,10 +160,10 @@ async fn run(program: &Program, state: &watch::Sender<State>, stop: &Cancellatio
     running.end().await;
     drop(timeout(FAREWELL, logger).await);
     let status = status.ok().and_then(Result::ok);
-    format!("{name} {}", ending.describe(status))
+    format!("{name} {}", outcome.describe(status))
 }
 
-impl Ending {
+impl Outcome {
     /// Describes the end, as the rest of a sentence about the child. After a failed handshake the child exits because
     /// we close its stdin, so its exit status is left out.
     fn describe(self, status: Option<ExitStatus>) -> String {
@@ -197,11 +197,11 @@ mod tests {
     fn a_handshake_that_timed_out_is_the_cause_though_the_child_then_exits_well() {
         let success = Some(ExitStatus::default());
         assert_eq!(
-            Ending::HandshakeTimedOut.describe(success),
+            Outcome::HandshakeTimedOut.describe(success),
             "did not answer initialize within 120s"
         );
         assert!(
-            Ending::ClosedStdout
+            Outcome::ClosedStdout
                 .describe(success)
                 .starts_with("ended with")
         );

@@ -48,10 +48,16 @@ impl Document {
         let parser = toml::Deserializer::parse(&self.text)
             .map_err(|error| self.error_at(at(&error), error.message()))?;
         serde_path_to_error::deserialize(parser).map_err(|error| {
-            self.error_at(
-                at(error.inner()),
-                format!("{}: {}", error.path(), explain(error.inner().message())),
-            )
+            let (path, error) = (error.path(), error.inner());
+            let mut message = suggest(error.message());
+            // A string in the wrong place may be a secret.
+            let value = error
+                .span()
+                .and_then(|span| DeValue::parse(&self.text[span]).ok());
+            if let Some(DeValue::String(text)) = value.map(Spanned::into_inner) {
+                message = message.replace(&format!(" {text:?}"), "");
+            }
+            self.error_at(at(error), format!("{path}: {message}"))
         })
     }
 
@@ -160,14 +166,8 @@ fn read_text(path: &Path) -> std::io::Result<String> {
     std::io::read_to_string(mcp_events_util::without_bom(&std::fs::read(path)?))
 }
 
-/// Rewrites serde's message: suggests the nearest known word, and removes a quoted string value, which may be a secret.
-fn explain(message: &str) -> String {
-    if let Some((_, expected)) = message
-        .strip_prefix("invalid type: string")
-        .and_then(|rest| rest.rsplit_once(", expected"))
-    {
-        return format!("found a string, expected{expected}");
-    }
+/// Adds the nearest known word to serde's message about an unknown key or value.
+fn suggest(message: &str) -> String {
     let mut words = message.split('`').skip(1).step_by(2);
     let (Some(unknown), true) = (words.next(), message.starts_with("unknown ")) else {
         return message.to_owned();

@@ -31,7 +31,6 @@ impl Outline {
 
     /// Reads an outline from a text that is about to be written to `path`.
     pub fn of_text(path: &Path, text: &str) -> Result<Self> {
-        let text = text.trim_start_matches('\u{feff}');
         Self::needing(Document::new(path, text.into()), |_| false)
     }
 

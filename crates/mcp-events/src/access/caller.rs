@@ -1,6 +1,7 @@
 //! Authentication: from a bearer token to a principal.
 
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -36,6 +37,15 @@ impl Account {
     /// For a limiter, which then shares its permits among tenants first, and among each tenant's principals second.
     pub(crate) fn owner(&self) -> Owner {
         Owner::new(self, &self.tenant)
+    }
+
+    /// For requests to a callback. They are shared among tenants first too, or without tenants among the callbacks'
+    /// origins.
+    pub(crate) fn owner_calling(&self, origin: impl Hash) -> Owner {
+        match self.tenant {
+            Some(_) => self.owner(),
+            None => Owner::new(self, origin),
+        }
     }
 }
 
@@ -254,4 +264,25 @@ impl Authenticator for StaticTokens {
 
 fn label(token: &str) -> String {
     format!("token:{}", crypto::derived_id(&[token]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fair::FairQueue;
+
+    #[test]
+    fn a_tenant_with_many_users_does_not_hold_up_another_at_the_same_host() {
+        let mut queue = FairQueue::default();
+        let mut wait = |user: usize, tenant: &'static str| {
+            let caller = Caller::new(&user.to_string()).with_tenant(tenant);
+            queue.push(caller.account().owner_calling("one host"), tenant);
+        };
+        (0..1000).for_each(|user| wait(user, "large"));
+        wait(0, "small");
+        assert_eq!(
+            [(); 2].map(|()| queue.pop(100).unwrap().1),
+            ["large", "small"]
+        );
+    }
 }

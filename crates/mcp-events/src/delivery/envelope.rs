@@ -56,7 +56,10 @@ impl Envelopes {
         let body = json!({ "type": "terminated", "error": error.to_json(target.dialect) });
         // The sealed secret begins with a random nonce, so this id is unique. It is also the same after a restart.
         let id = crypto::derived_id(&[&params.id, &BASE64_STANDARD.encode(&params.secret)]);
-        let owner = Owner::new(params.caller().account(), &target.callback.origin);
+        let owner = params
+            .caller()
+            .account()
+            .owner_calling(&target.callback.origin);
         let this = self.clone();
         self.tasks.spawn("an envelope", async move {
             let message = async || {

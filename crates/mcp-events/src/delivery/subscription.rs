@@ -21,10 +21,8 @@ pub(crate) struct Subscription {
 
 impl Subscription {
     pub(super) fn owner(&self) -> Owner {
-        Owner::new(
-            self.selection.caller.account(),
-            self.target.as_ref().map(|target| &target.callback.origin),
-        )
+        let origin = self.target.as_ref().map(|target| &target.callback.origin);
+        self.selection.caller.account().owner_calling(origin)
     }
 
     /// The body of a delivery.

@@ -34,10 +34,10 @@ impl CommandRunner {
                 }
             }
             if !to_end.is_empty() {
-                let endings = self.terminator.clone();
-                self.tasks.spawn("an ending", async move {
+                let terminator = self.terminator.clone();
+                self.tasks.spawn("the end of subscriptions", async move {
                     // No retry is needed here: each queue will find the same end reason again, and repeat its command.
-                    if let Err(cause) = endings.end(to_end).await {
+                    if let Err(cause) = terminator.end(to_end).await {
                         tracing::error!(%cause, "cannot end a subscription");
                     }
                 });

@@ -91,7 +91,7 @@ impl ConfigFollower {
         for reason in reasons.iter().flatten() {
             tracing::warn!(
                 ?reason,
-                "an event that was published in SQL is set aside in mcp_events.rejected"
+                "an event that was published in SQL was rejected, and is in mcp_events.rejected"
             );
         }
         self.shared

@@ -73,6 +73,8 @@ pub enum PublishErrorKind {
     Unavailable,
 }
 
+type Checked<T> = Result<T, (PublishErrorKind, String)>;
+
 pub(crate) struct Publisher {
     pub(super) log: Arc<dyn Log>,
     pub(super) polling: Arc<dyn Polling>,
@@ -88,22 +90,23 @@ impl Publisher {
         &self,
         batch: &[String],
     ) -> Result<Vec<Option<String>>, StoreError> {
-        let (catalog, now) = (self.catalog.borrow().clone(), WallTime::now());
         let (mut good, mut reasons) = (Vec::new(), Vec::new());
-        for json in batch {
-            let event = serde_json::from_str::<NewEvent>(json).map_err(|error| error.to_string());
-            match event.and_then(|event| event.check(&catalog, now).map_err(|(_, why)| why)) {
-                Ok(event) => {
-                    good.push(event);
-                    reasons.push(None);
-                }
-                Err(why) => reasons.push(Some(why)),
-            }
+        let malformed = |error: serde_json::Error| (PublishErrorKind::Malformed, error.to_string());
+        let parsed = batch
+            .iter()
+            .map(|json| serde_json::from_str(json).map_err(malformed));
+        for checked in self.check(parsed.collect()).await {
+            reasons.push(
+                checked
+                    .map(|event| good.push(event))
+                    .err()
+                    .map(|(_, why)| why),
+            );
         }
         self.append(good).await?;
         for reason in reasons.iter().flatten() {
             self.metrics.rejected_sql_events.inc();
-            let cause = format!("published in SQL, and set aside: {reason}");
+            let cause = format!("published in SQL, and rejected: {reason}");
             self.diagnostics
                 .refused(&NewRefusal::new(RefusalKind::Publish, &cause));
         }
@@ -150,10 +153,9 @@ impl Publisher {
         events: Vec<NewEvent>,
         seen: Option<SeenChange>,
     ) -> Result<Option<Vec<Published>>, OperationError> {
-        let (catalog, now) = (self.catalog.borrow().clone(), WallTime::now());
         let mut good = Vec::new();
-        for event in events {
-            match event.check(&catalog, now) {
+        for checked in self.check(events.into_iter().map(Ok).collect()).await {
+            match checked {
                 Ok(event) => good.push(event),
                 // In a cluster, another node's catalog may be in force for now. Fail, so that the event is sent again.
                 Err((PublishErrorKind::Mismatch, cause)) => {
@@ -164,7 +166,6 @@ impl Publisher {
                         .source_refused(source, RefusalKind::Source, &cause)
                 }
             }
-            tokio::task::coop::consume_budget().await;
         }
         let ids = ids_of(&good);
         let appended = match seen {
@@ -193,16 +194,15 @@ impl Publisher {
                 detail,
             });
         }
-        let (catalog, now) = (self.catalog.borrow().clone(), WallTime::now());
         let mut events = Vec::with_capacity(batch.len());
-        for (index, event) in batch.into_iter().enumerate() {
+        let checked = self.check(batch.into_iter().map(Ok).collect()).await;
+        for (index, event) in checked.into_iter().enumerate() {
             let at_fault = |(kind, detail)| PublishError {
                 kind,
                 index: Some(index),
                 detail,
             };
-            events.push(event.check(&catalog, now).map_err(at_fault)?);
-            tokio::task::coop::consume_budget().await;
+            events.push(event.map_err(at_fault)?);
         }
         let ids = ids_of(&events);
         let appended = self.append(events).await.map_err(|cause| {
@@ -215,6 +215,17 @@ impl Publisher {
             }
         })?;
         Ok(ids.into_iter().zip(appended).map(Published::of).collect())
+    }
+
+    /// Checks each event against the catalog in force. An error that is already in the list is passed on.
+    async fn check(&self, events: Vec<Checked<NewEvent>>) -> Vec<Checked<Unstored>> {
+        let (catalog, now) = (self.catalog.borrow().clone(), WallTime::now());
+        let mut checked = Vec::with_capacity(events.len());
+        for event in events {
+            checked.push(event.and_then(|event| event.check(&catalog, now)));
+            tokio::task::coop::consume_budget().await;
+        }
+        checked
     }
 
     async fn append(&self, events: Vec<Unstored>) -> Result<Vec<Appended>, StoreError> {

@@ -52,6 +52,20 @@ impl Engine {
         selection: &Selection,
         resume: &Resume,
     ) -> Result<(Position, bool), Error> {
+        // Without a cursor no event is read, so the request need not wait for its turn.
+        let _permit = match resume.cursor {
+            Some(_) => Some(self.reads.acquire(selection.caller.account().owner()).await),
+            None => None,
+        };
+        self.locate_with_permit(selection, resume).await
+    }
+
+    /// Like [`locate`](Self::locate), for a caller that holds a permit to read.
+    async fn locate_with_permit(
+        &self,
+        selection: &Selection,
+        resume: &Resume,
+    ) -> Result<(Position, bool), Error> {
         let head = self.store.latest().await?;
         let Some(cursor) = resume
             .cursor
@@ -100,7 +114,7 @@ impl Engine {
         }
         self.guard.admit(&selection).await?;
         let mut permit = Some(self.reads.acquire(caller.account().owner()).await);
-        let (start, skipped) = self.locate(&selection, resume).await?;
+        let (start, skipped) = self.locate_with_permit(&selection, resume).await?;
         // `locate` has just refreshed the store's head, so the watched value is recent enough.
         let head = if resume.cursor.is_some() {
             start.max(*self.store.head().borrow())

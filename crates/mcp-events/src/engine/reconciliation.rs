@@ -51,10 +51,10 @@ pub(super) struct Reconciler {
 /// The changes that a reconciliation has to make.
 struct Reconciliation {
     incoming: Incoming,
-    endings: Vec<(Key, EndReason)>,
+    to_end: Vec<(Key, EndReason)>,
     /// The subscriptions whose callers' scopes have changed, with the new scopes.
     rescoped: Vec<Stored>,
-    /// How many of `endings` are done.
+    /// How many of `to_end` are done.
     ended: usize,
 }
 
@@ -162,7 +162,7 @@ impl Reconciler {
         mut place: impl FnMut(Stored, &Catalog) -> Result<(), EndReason>,
     ) -> Result<Reconciliation, StoreError> {
         let incoming = Incoming::new(catalog, &self.store.payload_schemas().await?);
-        let (mut endings, mut rescoped) = (Vec::new(), Vec::new());
+        let (mut to_end, mut rescoped) = (Vec::new(), Vec::new());
         let mut after = Key::BEFORE_ALL;
         loop {
             let page = self
@@ -172,7 +172,7 @@ impl Reconciler {
             let Some(last) = page.last() else {
                 return Ok(Reconciliation {
                     incoming,
-                    endings,
+                    to_end,
                     rescoped,
                     ended: 0,
                 });
@@ -182,7 +182,7 @@ impl Reconciler {
             for mut stored in page {
                 let (key, params) = (stored.key, &mut stored.params);
                 if let Some(&end_reason) = self.owed.lock().get(&key) {
-                    endings.push((key, end_reason));
+                    to_end.push((key, end_reason));
                     continue;
                 }
                 let has_expired = params.has_expired(now);
@@ -202,8 +202,8 @@ impl Reconciler {
                 }
                 match verdict.and_then(|_| place(stored, &incoming.catalog)) {
                     Ok(()) => rescoped.extend(with_new_scopes),
-                    Err(_) if has_expired => endings.push((key, EndReason::Expired)),
-                    Err(end_reason) => endings.push((key, end_reason)),
+                    Err(_) if has_expired => to_end.push((key, EndReason::Expired)),
+                    Err(end_reason) => to_end.push((key, end_reason)),
                 }
             }
         }
@@ -214,7 +214,7 @@ impl Reconciler {
     async fn enforce(&self, mut reconciliation: Reconciliation) -> Result<usize, OperationError> {
         let outcome = self.carry_out(&mut reconciliation).await;
         // If the store failed to end some subscriptions, stop delivering to them anyway.
-        let owed = &reconciliation.endings[reconciliation.ended..];
+        let owed = &reconciliation.to_end[reconciliation.ended..];
         *self.owed.lock() = owed.iter().copied().collect();
         let unended: Vec<Key> = owed.iter().map(|&(key, _)| key).collect();
         self.terminator.stop_delivering(&unended);
@@ -239,7 +239,7 @@ impl Reconciler {
     /// start finds the same changes and finishes the job.
     async fn carry_out(&self, reconciliation: &mut Reconciliation) -> Result<(), StoreError> {
         let catalog = &reconciliation.incoming.catalog;
-        for page in reconciliation.endings.chunks(PAGE) {
+        for page in reconciliation.to_end.chunks(PAGE) {
             self.terminator.end(page.to_vec()).await?;
             reconciliation.ended += page.len();
         }

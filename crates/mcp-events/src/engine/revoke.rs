@@ -100,9 +100,9 @@ impl Engine {
         loop {
             let held = self.store.unended(&accounts, after, PAGE).await?;
             let covered = held.iter().filter(|it| self.is_covered(it, &revocation));
-            let endings: Vec<_> = covered.map(|it| (it.key, EndReason::Revoked)).collect();
-            ended += endings.len();
-            self.terminator.end(endings).await?;
+            let to_end: Vec<_> = covered.map(|it| (it.key, EndReason::Revoked)).collect();
+            ended += to_end.len();
+            self.terminator.end(to_end).await?;
             match held.last() {
                 Some(last) if held.len() == PAGE => after = last.key,
                 _ => return Ok(ended),

@@ -24,11 +24,11 @@ pub(super) struct Terminator {
 
 impl Terminator {
     /// Ends these subscriptions. Once this returns, no attempt starts for any of them, on any node.
-    pub(super) async fn end(&self, endings: Vec<(Key, EndReason)>) -> Result<(), StoreError> {
-        if endings.is_empty() {
+    pub(super) async fn end(&self, to_end: Vec<(Key, EndReason)>) -> Result<(), StoreError> {
+        if to_end.is_empty() {
             return Ok(());
         }
-        let keys: Vec<Key> = endings.iter().map(|&(key, _)| key).collect();
+        let keys: Vec<Key> = to_end.iter().map(|&(key, _)| key).collect();
         // An ended subscription keeps its queue as last saved, for `explain`. So save any newer progress first.
         if self
             .dispatcher
@@ -36,7 +36,7 @@ impl Terminator {
         {
             self.checkpointer.save().await?;
         }
-        let ended = self.store.end(endings, WallTime::now()).await?;
+        let ended = self.store.end(to_end, WallTime::now()).await?;
         self.stop_delivering(&keys);
         for (stored, end_reason) in ended {
             tracing::info!(subscription = %stored.params.id, end_reason = %json::word(end_reason), "a subscription ended");

@@ -1,4 +1,4 @@
-//! Shares a scarce resource fairly between principals, and between the hosts that they call.
+//! Shares a scarce resource fairly between principals, and between their tenants or the hosts that they call.
 //!
 //! A [`FairQueue`] decides who is served next. A [`Reserve`] lets a newcomer get past a burst of calls that hang.
 //! Neither does IO, and the scheduler uses both directly. A [`Limiter`] combines the two for async tasks that wait for

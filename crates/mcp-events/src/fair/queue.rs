@@ -1,7 +1,9 @@
-//! Decides who gets the next slot: the host that holds the fewest, and of its principals the one that holds the fewest.
+//! Decides who gets the next slot: the group that holds the fewest, and of its principals the one that holds the fewest.
 //!
 //! Ordering by the slots held gives everyone an equal share of slot-time. An owner that keeps each slot ten times as
 //! long is served a tenth as often.
+//!
+//! A principal's group is its tenant. For deliveries to a principal with no tenant, it is the callback's host.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::hash::{BuildHasher, Hash, RandomState};
@@ -9,60 +11,60 @@ use std::sync::LazyLock;
 
 use foldhash::HashMap;
 
-/// A host may hold up to this many times the number of slots that are still free. One host can then have nearly all the
-/// slots, which is needed because all of ChatGPT's users are on one host, and there is still room for other hosts.
-const HOST_FACTOR: usize = 16;
-/// How many hosts `pop` searches for a principal that is within its share. More are seldom needed, and trying every
-/// host would make each `pop` a full scan.
-const HOSTS_TRIED: usize = 4;
+/// A group may hold up to this many times the number of slots that are still free. One group can then have nearly all the
+/// slots, which is needed because all of ChatGPT's users are on one host, and there is still room for other groups.
+const GROUP_FACTOR: usize = 16;
+/// How many groups `pop` searches for a principal that is within its share. More are seldom needed, and trying every
+/// group would make each `pop` a full scan.
+const GROUPS_TRIED: usize = 4;
 
 /// A keyed hash of a name, which is cheaper to copy and compare than the name.
 type Id = u64;
 
-/// The principal and the host that a slot is counted against.
+/// The principal and the group that a slot is counted against.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Owner {
     principal: Id,
-    host: Id,
+    group: Id,
 }
 
 impl Owner {
-    pub(crate) fn new(principal: impl Hash, host: impl Hash) -> Self {
+    pub(crate) fn new(principal: impl Hash, group: impl Hash) -> Self {
         static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
         Self {
             principal: HASHER.hash_one(principal),
-            host: HASHER.hash_one(host),
+            group: HASHER.hash_one(group),
         }
     }
 }
 
 pub(crate) struct FairQueue<T> {
     principals: HashMap<Id, Principal<T>>,
-    hosts: HashMap<Id, Host>,
-    /// The hosts that have an item waiting, in the order that they will be served.
+    groups: HashMap<Id, Group>,
+    /// The groups that have an item waiting, in the order that they will be served.
     line: BTreeSet<Place>,
     /// A counter that stamps each arrival in a line, so that those who hold equally many slots are served round robin.
     arrivals: u64,
 }
 
 struct Principal<T> {
-    /// The host of the principal's first request. All the principal's slots count against that host, so using many
-    /// hosts does not get a principal more slots.
-    host: Id,
+    /// The group of the principal's first request. All the principal's slots count against that group, so using many
+    /// groups does not get a principal more slots.
+    group: Id,
     held: usize,
     waiting: VecDeque<T>,
     arrival: u64,
 }
 
 #[derive(Default)]
-struct Host {
+struct Group {
     held: usize,
-    /// This host's principals that have an item waiting, in the order that they will be served.
+    /// This group's principals that have an item waiting, in the order that they will be served.
     line: BTreeSet<Place>,
     arrival: u64,
 }
 
-/// An entry in a line of hosts or principals. The derived ordering depends on the order of the fields.
+/// An entry in a line of groups or principals. The derived ordering depends on the order of the fields.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Place {
     held: usize,
@@ -85,14 +87,14 @@ impl<T> FairQueue<T> {
     /// A principal is served only while it holds fewer units than are `free`. So a principal that is alone gets half of
     /// the units, and some stay free for the next to arrive.
     pub(crate) fn pop(&mut self, free: usize) -> Option<(Owner, T)> {
-        let hosts = self.line.iter().take(HOSTS_TRIED);
-        let owner = hosts
-            .take_while(|host| host.held < free.saturating_mul(HOST_FACTOR))
-            .find_map(|host| {
-                let first = self.hosts[&host.id].line.first()?;
+        let groups = self.line.iter().take(GROUPS_TRIED);
+        let owner = groups
+            .take_while(|group| group.held < free.saturating_mul(GROUP_FACTOR))
+            .find_map(|group| {
+                let first = self.groups[&group.id].line.first()?;
                 (first.held < free).then_some(Owner {
                     principal: first.id,
-                    host: host.id,
+                    group: group.id,
                 })
             })?;
         Some((owner, self.pop_for(owner, usize::MAX)?))
@@ -122,30 +124,30 @@ impl<T> FairQueue<T> {
         !self.line.is_empty()
     }
 
-    /// Takes a principal and its host out of their lines, changes the principal, and puts both back.
+    /// Takes a principal and its group out of their lines, changes the principal, and puts both back.
     fn change<R>(&mut self, owner: Owner, change: impl FnOnce(&mut Principal<T>) -> R) -> R {
         let id = owner.principal;
         let newcomer = || Principal {
-            host: owner.host,
+            group: owner.group,
             held: 0,
             waiting: VecDeque::new(),
             arrival: 0,
         };
         let principal = self.principals.entry(id).or_insert_with(newcomer);
-        let host_id = principal.host;
-        let host = self.hosts.entry(host_id).or_default();
+        let group_id = principal.group;
+        let group = self.groups.entry(group_id).or_default();
 
-        let host_waited = !host.line.is_empty();
-        if host_waited {
+        let group_waited = !group.line.is_empty();
+        if group_waited {
             self.line.remove(&Place {
-                held: host.held,
-                arrival: host.arrival,
-                id: host_id,
+                held: group.held,
+                arrival: group.arrival,
+                id: group_id,
             });
         }
         let (held, waited) = (principal.held, principal.waiting.len());
         if waited > 0 {
-            host.line.remove(&Place {
+            group.line.remove(&Place {
                 held,
                 arrival: principal.arrival,
                 id,
@@ -154,17 +156,17 @@ impl<T> FairQueue<T> {
 
         let result = change(principal);
 
-        host.held = host.held - held + principal.held;
+        group.held = group.held - held + principal.held;
         self.arrivals += 1;
         let was_served = principal.waiting.len() < waited;
         if was_served || waited == 0 {
             principal.arrival = self.arrivals;
         }
-        if was_served || !host_waited {
-            host.arrival = self.arrivals;
+        if was_served || !group_waited {
+            group.arrival = self.arrivals;
         }
         if !principal.waiting.is_empty() {
-            host.line.insert(Place {
+            group.line.insert(Place {
                 held: principal.held,
                 arrival: principal.arrival,
                 id,
@@ -172,14 +174,14 @@ impl<T> FairQueue<T> {
         } else if principal.held == 0 {
             self.principals.remove(&id);
         }
-        if !host.line.is_empty() {
+        if !group.line.is_empty() {
             self.line.insert(Place {
-                held: host.held,
-                arrival: host.arrival,
-                id: host_id,
+                held: group.held,
+                arrival: group.arrival,
+                id: group_id,
             });
-        } else if host.held == 0 {
-            self.hosts.remove(&host_id);
+        } else if group.held == 0 {
+            self.groups.remove(&group_id);
         }
         result
     }
@@ -189,7 +191,7 @@ impl<T> Default for FairQueue<T> {
     fn default() -> Self {
         Self {
             principals: HashMap::default(),
-            hosts: HashMap::default(),
+            groups: HashMap::default(),
             line: BTreeSet::new(),
             arrivals: 0,
         }
@@ -210,18 +212,18 @@ mod tests {
     }
 
     #[test]
-    fn a_principal_alone_gets_half_however_many_hosts_it_has() {
+    fn a_principal_alone_gets_half_however_many_groups_it_has() {
         let mut queue = FairQueue::default();
-        (0..100).for_each(|host| queue.push(Owner::new("greedy", host), ()));
+        (0..100).for_each(|group| queue.push(Owner::new("greedy", group), ()));
         assert_eq!(fill(&mut queue, 40).len(), 20);
     }
 
     #[test]
     fn whoever_holds_least_goes_first_and_equals_take_turns() {
         let mut queue = FairQueue::default();
-        queue.charge(Owner::new("slow", "host"), 2);
+        queue.charge(Owner::new("slow", "group"), 2);
         for name in ["slow", "slow", "a", "a", "a", "b", "b", "b"] {
-            queue.push(Owner::new(name, "host"), name);
+            queue.push(Owner::new(name, "group"), name);
         }
         assert_eq!(
             fill(&mut queue, 100),
@@ -230,7 +232,7 @@ mod tests {
     }
 
     #[test]
-    fn a_crowd_on_one_host_leaves_room_for_another_host() {
+    fn a_crowd_on_one_group_leaves_room_for_another_group() {
         let mut queue = FairQueue::default();
         (0..1000).for_each(|user| queue.push(Owner::new(user.to_string(), "crowded"), "crowd"));
         assert_eq!(fill(&mut queue, 170).len(), 160);
@@ -240,11 +242,11 @@ mod tests {
 
     #[test]
     fn nothing_is_kept_of_those_who_have_left() {
-        let (mut queue, owner) = (FairQueue::default(), Owner::new("a", "host"));
+        let (mut queue, owner) = (FairQueue::default(), Owner::new("a", "group"));
         queue.push(owner, ());
         queue.pop(1).unwrap();
-        queue.charge(Owner::new("a", "another host"), 3);
+        queue.charge(Owner::new("a", "another group"), 3);
         queue.release(owner, 4);
-        assert!(queue.principals.is_empty() && queue.hosts.is_empty() && !queue.is_waiting());
+        assert!(queue.principals.is_empty() && queue.groups.is_empty() && !queue.is_waiting());
     }
 }

@@ -13,8 +13,8 @@ use crate::access::Selection;
 use crate::catalog::{Access, Field, Tenancy};
 use crate::protocol::{Event, json};
 
-/// A bucket with this many entries counts as crowded. A search for the emptiest bucket stops counting there.
-const CROWDED: usize = 16;
+/// A bucket with this many entries counts as large. A search for the emptiest bucket stops counting there.
+const LARGE_BUCKET: usize = 16;
 
 /// A hash of a [`Stock`] and a [`Requirement`]. A collision only adds a candidate, which is harmless because the router
 /// then checks every candidate's whole selection.
@@ -84,16 +84,16 @@ impl Index {
         let (name, stock) = (selection.event_type.published_name(), Stock::of(selection));
         self.record_type(selection);
         let threshold = self.threshold(selection);
-        let crowd = |choice: &Vec<Requirement<'_>>| {
+        let readers_met = |choice: &Vec<Requirement<'_>>| {
             choice
                 .iter()
                 .flat_map(|requirement| self.filed(self.bucket(stock, requirement)))
-                .take(CROWDED)
+                .take(LARGE_BUCKET)
                 .count()
         };
         let choices = exact_choices(selection).chain(self.text_choices(selection));
         let emptiest = choices
-            .min_by_key(crowd)
+            .min_by_key(readers_met)
             .unwrap_or_else(|| vec![Requirement::Nothing]);
         for requirement in emptiest {
             let (bucket, id) = (self.bucket(stock, &requirement), reader.id());
@@ -175,12 +175,12 @@ impl Index {
         found.into_iter().map(|(_, reader)| reader).collect()
     }
 
-    /// Returns the candidates that were found in a small bucket, one where the event meets at most [`CROWDED`] readers.
+    /// Returns the candidates that were found in a small bucket, one where the event meets at most [`LARGE_BUCKET`] readers.
     pub(super) fn singled_out(&self, event: &Event, payload: &Value) -> HashSet<ReaderId> {
         let (buckets, reaches) = (self.buckets(event, payload), self.reaches(event, payload));
         let mut found = HashSet::default();
         for bucket in buckets {
-            if self.met(bucket, &reaches).nth(CROWDED).is_none() {
+            if self.met(bucket, &reaches).nth(LARGE_BUCKET).is_none() {
                 found.extend(self.met(bucket, &reaches).map(|(id, _)| id));
             }
         }

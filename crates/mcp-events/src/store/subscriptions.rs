@@ -44,7 +44,7 @@ pub(crate) trait Subscriptions: Send + Sync + 'static {
     /// kept until that envelope is settled.
     async fn end(
         &self,
-        endings: Vec<(Key, EndReason)>,
+        to_end: Vec<(Key, EndReason)>,
         now: WallTime,
     ) -> Result<Vec<(Stored, EndReason)>>;
     /// Takes over a batch of the `terminated` envelopes that a stopped node left unsettled. Returns their

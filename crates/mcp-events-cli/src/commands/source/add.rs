@@ -269,18 +269,18 @@ impl Add {
     }
 }
 
-/// Returns the config's text with one more source, and nothing else changed.
+/// Returns the config's text with one more source, and nothing else changed. `toml_edit` would drop the file's BOM and
+/// its CRLF line ends.
 fn with_source(text: &str, table: &Table) -> String {
-    let body = text.trim_start_matches('\u{feff}');
-    let root = DeTable::parse_recoverable(body).0;
+    let root = DeTable::parse_recoverable(text).0;
     let list = root
         .get_ref()
         .get("sources")
         .filter(|value| matches!(value.get_ref(), DeValue::Array(_)))
         .map(|list| list.span().start);
     // TOML does not allow `[[sources]]` after a list that is written inline, so insert the source into that list.
-    if let Some(start) = list.filter(|&start| !body[start..].starts_with("[[")) {
-        let (before, after) = text.split_at(text.len() - body.len() + start + 1);
+    if let Some(start) = list.filter(|&start| !text[start..].starts_with("[[")) {
+        let (before, after) = text.split_at(start + 1);
         return format!("{before}{}, {after}", Value::from(table.clone()));
     }
     let mut lines = vec![String::new(), "[[sources]]".into()];

@@ -66,7 +66,7 @@ export function deliveries(signal) {
   ];
   const sendAll = action("Send all again…", async () => {
     // What was typed and not applied is what the user means, so it is shown first.
-    if (!search.apply()) return null;
+    if (!(await search.apply())) return null;
     await table.refresh();
     const result = await resendAll(query());
     await table.refresh();

@@ -1,14 +1,11 @@
 // The forms that narrow a list. They keep their fields in the address.
 
+import { get } from "./api.js";
 import { byId, html, setText } from "./dom.js";
 import { current, setQuery } from "./route.js";
 import { field } from "./widgets.js";
 
 /** @import { Query } from "./api.js" */
-
-const EXAMPLES = "Write 1h for an hour ago, a time such as 15:00, or 2026-10-01 15:00.";
-/** @type {Record<string, number>} */
-const SECONDS = { s: 1, m: 60, min: 60, h: 3600, d: 86_400 };
 
 /** A filter on the query parameter `name`. @param {string} label @param {string} name @param {string} [value] */
 export function textFilter(label, name, value = current().query[name] ?? "") {
@@ -38,19 +35,19 @@ export function filters(verb, fields, onChange) {
   const error = html("p", { class: "error", role: "alert" });
 
   /** Makes the list show what the fields say. False if one cannot be read. */
-  function apply() {
+  async function apply() {
     /** @type {Query} */
     const query = Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, String(value).trim()]));
     if (query.name) query.name = show("name", eventType(query.name));
-    for (const end of ["since", "until"]) {
-      const [typed, before] = [query[end], current().query[end]];
-      if (!typed) continue;
-      query[end] = typed === local(before) ? before : parse(typed, end === "until", query.since)?.toISOString();
-      if (!query[end]) {
-        setText(error, `“${typed}” is no time. ${EXAMPLES}`);
-        return false;
+    try {
+      for (const [end, time] of Object.entries(await exactTimes(query))) {
+        if (!time) continue;
+        query[end] = time;
+        show(end, local(time));
       }
-      show(end, local(query[end]));
+    } catch (problem) {
+      setText(error, problem instanceof Error ? problem.message : String(problem));
+      return false;
     }
     setText(error, "");
     const shown = current().query;
@@ -98,21 +95,16 @@ function local(timestamp) {
   return Number.isNaN(date.getTime()) ? (timestamp ?? "") : date.toLocaleString("sv");
 }
 
-/** @param {string} text @param {boolean} isEnd @param {string | null | undefined} since */
-function parse(text, isEnd, since) {
-  const [, amount, unit = ""] = /^(\d{1,6}) ?(s|min|m|h|d)(?: ago)?$/.exec(text) ?? [];
-  if (amount) return new Date(Date.now() - Number(amount) * (SECONDS[unit] ?? 0) * 1000);
-
-  // A bare time is the latest such, or for the end of a period, the first after its start.
-  const [, hour, minute, second = 0] = /^([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d))?$/.exec(text) ?? [];
-  if (hour) {
-    const start = isEnd && since ? new Date(since) : null;
-    const date = new Date(start ?? Date.now());
-    date.setHours(Number(hour), Number(minute), Number(second), 0);
-    if (start ? date < start : date > new Date()) date.setDate(date.getDate() + (start ? 1 : -1));
-    return date;
-  }
-  const [, day, clock = isEnd ? "23:59:59.999" : "00:00"] = /^(\d{4}-\d\d-\d\d)(?:[ T](\d\d:.+))?$/.exec(text) ?? [];
-  const date = new Date(day ? `${day}T${clock}` : Number.NaN);
-  return Number.isNaN(date.getTime()) ? null : date;
+/**
+ * Has the server read the times that were typed, so that they mean what they mean to the commands.
+ * @param {Query} query
+ */
+async function exactTimes(query) {
+  const shown = current().query;
+  const isKept = (/** @type {string} */ end) => !query[end] || query[end] === local(shown[end]);
+  const [since, until] = ["since", "until"].map((end) => (query[end] && isKept(end) ? shown[end] : query[end]));
+  if (isKept("since") && isKept("until")) return { since, until };
+  const { timeZone } = Intl.DateTimeFormat().resolvedOptions();
+  const offset = String(-60 * new Date().getTimezoneOffset());
+  return /** @type {Query} */ (await get("v1/period", { since, until, timeZone, offset }));
 }

@@ -131,7 +131,7 @@ END $$;
 -- ## Subscriptions
 
 -- Ends these subscriptions. Returns those that were live, as they were.
-CREATE OR REPLACE FUNCTION end_subscriptions(keys bigint[], endings text[], moment bigint) RETURNS SETOF subscriptions
+CREATE OR REPLACE FUNCTION end_subscriptions(keys bigint[], reasons text[], moment bigint) RETURNS SETOF subscriptions
 LANGUAGE plpgsql SET search_path = mcp_events AS $$
 DECLARE
     was subscriptions;
@@ -140,7 +140,7 @@ BEGIN
     FOR place IN 1 .. cardinality(keys) LOOP
         SELECT * INTO was FROM subscriptions WHERE key = keys[place] AND ended_at IS NULL;
         CONTINUE WHEN NOT FOUND;
-        was.ending := endings[place];
+        was.ending := reasons[place];
         UPDATE subscriptions SET ended_at = moment, ending = was.ending, end_position = head(),
             secret = NULL, previous_secret = NULL,
             end_queue = (

@@ -160,16 +160,16 @@ impl Subscriptions for Postgres {
 
     async fn end(
         &self,
-        endings: Vec<(Key, EndReason)>,
+        to_end: Vec<(Key, EndReason)>,
         now: WallTime,
     ) -> Result<Vec<(Stored, EndReason)>> {
-        let announced = endings
+        let announced = to_end
             .iter()
             .filter(|(_, end_reason)| end_reason.is_announced());
         let announced = Vec::from_iter(announced.map(|&(key, _)| key));
         let dialects = Dialect::ALL.into_iter().filter(|it| it.knows_envelopes());
         let dialects = Vec::from_iter(dialects.map(word));
-        let (keys, endings): (Vec<_>, Vec<_>) = endings
+        let (keys, reasons): (Vec<_>, Vec<_>) = to_end
             .into_iter()
             .map(|(key, end_reason)| (key, word(end_reason)))
             .unzip();
@@ -182,7 +182,7 @@ impl Subscriptions for Postgres {
         );
         let statement = statement
             .bind(keys)
-            .bind(endings)
+            .bind(reasons)
             .bind(now)
             .bind(announced)
             .bind(&self.node)

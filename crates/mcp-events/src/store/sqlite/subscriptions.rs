@@ -70,12 +70,12 @@ impl Subscriptions for Sqlite {
 
     async fn end(
         &self,
-        endings: Vec<(Key, EndReason)>,
+        to_end: Vec<(Key, EndReason)>,
         now: WallTime,
     ) -> store::Result<Vec<(Stored, EndReason)>> {
         let node = self.node.clone();
         self.threads
-            .write(move |db| end_all(db, &endings, &node, now))
+            .write(move |db| end_all(db, &to_end, &node, now))
             .await
     }
 
@@ -242,7 +242,7 @@ fn set_scopes(connection: &Connection, changes: &[(Key, Vec<String>)]) -> Result
 
 fn end_all(
     connection: &Connection,
-    endings: &[(Key, EndReason)],
+    to_end: &[(Key, EndReason)],
     node: &str,
     now: WallTime,
 ) -> Result<Vec<(Stored, EndReason)>> {
@@ -250,7 +250,7 @@ fn end_all(
         "SELECT {COLUMNS} FROM subscriptions WHERE key = ? AND ended_at IS NULL"
     ))?;
     let mut ended = Vec::new();
-    for &(key, end_reason) in endings {
+    for &(key, end_reason) in to_end {
         if let Some(stored) = select.query_row([key], stored).optional()? {
             if end_reason.is_announced() && stored.params.dialect.knows_envelopes() {
                 let keep = "INSERT INTO envelopes SELECT key, secret, previous_secret, ? FROM subscriptions WHERE key = ?";

@@ -164,6 +164,10 @@ impl Authenticator for Auth {
         }
     }
 
+    fn has_removed(&self, caller: &Caller) -> bool {
+        !is_oauth(caller) && self.tokens.read().bearer.has_removed(caller)
+    }
+
     fn fingerprint(&self) -> String {
         let issuer = self.issuer.as_ref().map(Issuer::fingerprint);
         self.tokens.read().bearer.fingerprint() + &issuer.unwrap_or_default()

@@ -51,19 +51,10 @@ pub struct Server {
 
 impl Server {
     pub async fn start(config: Config) -> Result<Self> {
-        // A failure to bind is reported only after the store has opened. A second server usually wants the same ports
-        // too, but "the store is in use" is the more helpful error.
-        let listeners = async {
-            Ok((
-                Listener::bind(&config.listen, "listen").await?,
-                Listener::bind(&config.admin.listen, "admin.listen").await?,
-            ))
-        };
-        let listeners: Result<_> = listeners.await;
-        let local_url = listeners.as_ref().map_or_else(
-            |_| format!("http://{}", config.listen),
-            |(public, _)| public.url(),
-        );
+        // Opening the store brings this config into force on every node. So whatever else can fail comes first.
+        let public = Listener::bind(&config.listen, "listen").await?;
+        let admin = Listener::bind(&config.admin.listen, "admin.listen").await?;
+        let local_url = public.url();
         let base_url = config
             .public_url
             .as_ref()
@@ -71,13 +62,6 @@ impl Server {
         let resource = format!("{base_url}/mcp");
         let (auth, admin_runtime) = (Auth::new(&config, &resource)?, admin_runtime()?);
         let events = open(&config, &auth).await?;
-        let (public, admin) = match listeners {
-            Ok(listeners) => listeners,
-            Err(failure) => {
-                events.shutdown().await;
-                return Err(failure);
-            }
-        };
 
         let (stop, listeners, admin_url) =
             (CancellationToken::new(), TaskTracker::new(), admin.url());

@@ -22,7 +22,7 @@ pub fn parse(parser: &str, bytes: &[u8]) {
             .for_each(|secret| assert_eq!(secret.expose().parse().as_ref(), Ok(secret))),
         "signature" => signature(lines),
         "cursor" => assert_eq!(
-            crate::store::Keys::example().position(&text),
+            crate::store::Keys::example().place(&text),
             None,
             "a cursor cannot be made up"
         ),

@@ -2,7 +2,8 @@
 
 use prometheus::core::Collector;
 use prometheus::{
-    Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry, TextEncoder,
+    Gauge, GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry,
+    TextEncoder,
 };
 
 use crate::protocol::json;
@@ -23,6 +24,8 @@ pub(crate) struct Metrics {
     pub(crate) delivery_latency: Histogram,
     pub(crate) subscriptions: Gauge,
     pub(crate) failing_subscriptions: Gauge,
+    /// Labelled with what paused them: `config` or `hook`.
+    pub(crate) paused_subscriptions: GaugeVec,
     pub(crate) streams: Gauge,
     pub(crate) oldest_waiting: Gauge,
     pub(crate) lag: Gauge,
@@ -85,7 +88,7 @@ impl Metrics {
             store_up: gauge("store_up", "1 while the store takes writes, and else 0."),
             rejected_sql_events: counter(
                 "rejected_sql_events_total",
-                "Events that were published in SQL, and set aside in mcp_events.rejected.",
+                "Events that were published in SQL, and rejected. They are in mcp_events.rejected.",
             ),
             hook: HookMetrics(counters(
                 "hook_questions_total",
@@ -135,6 +138,16 @@ impl Metrics {
             failing_subscriptions: gauge(
                 "failing_subscriptions",
                 "Those of them whose latest attempt failed.",
+            ),
+            paused_subscriptions: register(
+                &registry,
+                GaugeVec::new(
+                    named(
+                        "paused_subscriptions",
+                        "Those of them that are paused, by what does not allow them.",
+                    ),
+                    &["cause"],
+                ),
             ),
             streams: gauge("streams", "Open streams."),
             oldest_waiting: gauge(

@@ -16,6 +16,15 @@ pub(crate) struct Tasks {
 }
 
 impl Tasks {
+    /// Returns a group of tasks that can be stopped apart from these. It stops when these do, and its failure is theirs.
+    pub(crate) fn child(&self) -> Self {
+        Self {
+            tracker: TaskTracker::new(),
+            stop: self.stop.child_token(),
+            failure: self.failure.clone(),
+        }
+    }
+
     /// Spawns a loop that the server cannot do without, and cancels it at shutdown. If the loop ends before then, the
     /// server has failed.
     pub(crate) fn spawn_vital(

@@ -15,9 +15,9 @@ use serde_json::json;
 use super::listing::who;
 use crate::admin_client::AdminFlags;
 
-/// Say which subscriptions a config would end, and which event types more people could see
+/// Say which subscriptions a config would end or pause, and which event types more people could see
 ///
-/// It exits 1 if it finds either. Run it before a deploy, since ChatGPT is not told when a subscription ends.
+/// It exits 1 if it finds either. Run it before a deploy, since ChatGPT is not told when its subscription stops.
 /// It changes nothing, and the read token is enough.
 #[derive(Debug, clap::Args)]
 #[command(
@@ -66,10 +66,10 @@ impl Plan {
                 losses.iter().map(row),
             );
         }
-        let (widenings, endings): (Vec<_>, Vec<_>) = losses
+        let (widenings, ends): (Vec<_>, Vec<_>) = losses
             .iter()
             .partition(|it| it.cause == Loss::ACCESS_WIDENED);
-        let harms = match (endings.is_empty(), widenings.is_empty()) {
+        let harms = match (ends.is_empty(), widenings.is_empty()) {
             (true, true) => return Ok(()),
             (false, true) => "end subscriptions",
             (true, false) => "let more people see events",

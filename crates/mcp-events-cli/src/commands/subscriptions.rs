@@ -20,7 +20,7 @@ pub(crate) struct Subscriptions {
     #[arg(long)]
     name: Option<String>,
     /// Which to include
-    #[arg(long, value_parser = ["live", "failing", "ended", "all"], default_value = "live")]
+    #[arg(long, value_parser = ["live", "failing", "paused", "ended", "all"], default_value = "live")]
     state: String,
     #[command(flatten)]
     page: PageFlags,
@@ -51,6 +51,7 @@ impl Subscriptions {
 fn row(it: Subscription) -> [String; 6] {
     let why = it
         .ending
+        .or(it.pause_reason)
         .or(it.last_error)
         .map_or_else(String::new, |why| format!(": {why}"));
     let until = it

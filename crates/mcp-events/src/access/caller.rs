@@ -158,6 +158,12 @@ pub trait Authenticator: Send + Sync + 'static {
         Some(caller.clone())
     }
 
+    /// Whether the credential of a caller that failed its [`recheck`](Self::recheck) is gone for good. If it is not,
+    /// the caller's subscriptions in ChatGPT's dialect are paused, and go on once a recheck succeeds.
+    fn has_removed(&self, _caller: &Caller) -> bool {
+        true
+    }
+
     /// Returns a text that changes whenever [`recheck`](Self::recheck) would answer differently. A cluster uses it to
     /// recognise a node that was started with an old list of credentials, and to keep that node from acting on the
     /// list.
@@ -242,6 +248,10 @@ impl Authenticator for StaticTokens {
             .get(caller.credential())
             .filter(|now| now.account() == caller.account())
             .cloned()
+    }
+
+    fn has_removed(&self, caller: &Caller) -> bool {
+        !self.0.contains_key(caller.credential())
     }
 
     fn fingerprint(&self) -> String {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use jsonschema::Validator;
 use serde_json::{Map, Value, json};
@@ -28,6 +28,8 @@ pub(crate) struct CompiledType {
     /// One rule for each declared argument.
     rules: Vec<Arc<Rule>>,
     pub(crate) routing_headers: Vec<RoutingHeader>,
+    /// Whether this is a [`placeholder`](Self::placeholder).
+    pub(crate) is_placeholder: bool,
 }
 
 /// How strictly arguments are validated.
@@ -105,6 +107,7 @@ impl CompiledType {
             input: Arc::new(input),
             payload: Arc::new(payload),
             routing_headers,
+            is_placeholder: false,
         })
     }
 
@@ -120,7 +123,25 @@ impl CompiledType {
             payload: self.payload.clone(),
             rules: self.rules.clone(),
             routing_headers: self.routing_headers.clone(),
+            is_placeholder: false,
         }))
+    }
+
+    /// Returns a stand-in for the event type of a subscription that the catalog does not allow. It lets the subscription
+    /// keep its queue while it is paused. No event is ever matched against it.
+    pub(crate) fn placeholder(name: &str) -> Self {
+        static NOTHING: LazyLock<Arc<Validator>> = LazyLock::new(|| {
+            Arc::new(jsonschema::validator_for(&json!(false)).expect("false is a schema"))
+        });
+        Self {
+            definition: EventType::new(name, Access::Audience),
+            digest_of: name.strip_suffix(digest::DIGEST_SUFFIX).map(Into::into),
+            input: NOTHING.clone(),
+            payload: NOTHING.clone(),
+            rules: Vec::new(),
+            routing_headers: Vec::new(),
+            is_placeholder: true,
+        }
     }
 
     pub(crate) fn is_digest(&self) -> bool {

@@ -1,14 +1,14 @@
 //! Keeps this node in the cluster: renews its leases, loads and hands over shards, and reads its messages.
 //!
 //! This task never waits for the engine's locks, because a holder of those locks may be waiting
-//! for it to answer a query.
+//! for it to answer a query. Nor does it wait for a checkpoint, which can take longer than a lease.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
 use super::{FRESH_FOR, Node, PAUSE, POLL, Peers, latest_catalog};
 use crate::catalog::Catalog;
@@ -25,6 +25,8 @@ pub(crate) struct Member {
     /// The shards that are loaded, with the fence of each lease.
     held: BTreeMap<Shard, i64>,
     leaving: BTreeSet<Shard>,
+    /// The handover that is under way. It gives the shards that it has taken out of memory.
+    handover: Option<oneshot::Receiver<Vec<Shard>>>,
     renew_at: Instant,
     /// When the latest renewal that succeeded was sent.
     renewed_at: Instant,
@@ -51,6 +53,7 @@ impl Member {
             tasks,
             held: BTreeMap::new(),
             leaving: BTreeSet::new(),
+            handover: None,
             renew_at: now,
             renewed_at: now,
             answering: HashSet::new(),
@@ -90,8 +93,8 @@ impl Member {
     /// next step should follow without a wait.
     async fn step(&mut self) -> Result<bool, OperationError> {
         let began = Instant::now();
-        if began >= self.renew_at && !self.renew().await? {
-            self.renew_at = began + LEASE / 5;
+        if began >= self.renew_at {
+            self.renew_at = began + self.renew().await?;
         }
         let inbox = self
             .shared
@@ -109,17 +112,13 @@ impl Member {
         if !ids.is_empty() {
             self.shared.dismiss(&ids).await?;
         }
-        for shard in self.leaving.clone() {
-            self.hand_on(shard).await?;
-        }
+        self.hand_over();
         Ok(inbox.cut || began >= self.renew_at)
     }
 
-    /// Renews this node's leases, drops the shards that it lost and loads those that it gained. Returns true if it
-    /// gained a shard, in which case the caller renews again at once to ask for more.
-    async fn renew(&mut self) -> Result<bool, OperationError> {
-        let checkpointer = self.node.delivery.checkpointer.clone();
-        let between_checkpoints = checkpointer.hold().await;
+    /// Renews this node's leases, drops the shards that it lost and loads those that it gained. Returns how long to
+    /// wait before the next renewal. After gaining a shard that is no time at all, since more may be free.
+    async fn renew(&mut self) -> Result<Duration, OperationError> {
         let began = Instant::now();
         let leases = self.shared.renew().await?;
         if self.renewed_at.elapsed() >= LEASE {
@@ -136,28 +135,39 @@ impl Member {
                 .iter()
                 .any(|lease| (lease.shard, lease.fence) == (shard, fence))
             {
-                tracing::warn!(shard, "this node's lease ran out");
+                if !self.leaving.contains(&shard) {
+                    tracing::warn!(shard, "this node's lease ran out");
+                }
                 self.forget(shard);
             }
         }
-        drop(between_checkpoints);
 
         let new: Vec<_> = leases
             .held
             .iter()
             .filter(|lease| !self.held.contains_key(&lease.shard))
             .collect();
+        // A checkpoint or a handover that began under an earlier lease on a shard must not end under the new lease.
+        if !new.is_empty()
+            && (self.handover.is_some() || self.node.delivery.checkpointer.is_saving())
+        {
+            return Ok(POLL);
+        }
         for lease in &new {
             self.take(lease).await?;
         }
         self.leaving.extend(self.held.keys().skip(leases.share));
         self.has_first_shard
             .send_replace(self.held.contains_key(&0));
-        Ok(!new.is_empty())
+        Ok(if new.is_empty() {
+            LEASE / 5
+        } else {
+            Duration::ZERO
+        })
     }
 
     async fn take(&mut self, lease: &Lease) -> Result<(), OperationError> {
-        let saved = self.shared.load(lease.shard).await?;
+        let saved = self.shared.load(lease).await?;
         // Another node may have granted subscriptions under a newer catalog that this node has yet to hear of.
         let latest = if saved.is_empty() {
             None
@@ -221,18 +231,40 @@ impl Member {
         }
     }
 
-    /// Takes one step in handing a shard over to another node. The shard is released only once its in-flight attempts
+    /// Continues to hand the leaving shards over to other nodes. A shard is released only once its in-flight attempts
     /// have ended and a checkpoint is saved, so that no delivery is repeated.
-    async fn hand_on(&mut self, shard: Shard) -> Result<(), OperationError> {
-        let is_sending = self.node.delivery.dispatcher.update(|scheduler, _| {
-            scheduler.shards.begin_leaving(shard);
-            scheduler.is_sending(shard)
-        });
-        if !is_sending && self.node.delivery.checkpointer.save().await.is_ok() {
-            self.forget(shard);
-            self.shared.release(shard).await?;
+    fn hand_over(&mut self) {
+        match self.handover.as_mut().map(oneshot::Receiver::try_recv) {
+            Some(Err(oneshot::error::TryRecvError::Empty)) => return,
+            Some(Ok(dropped)) => dropped.into_iter().for_each(|shard| self.forget(shard)),
+            Some(Err(_)) | None => {}
         }
-        Ok(())
+        self.handover = None;
+        let is_quiet = |&shard: &Shard| {
+            self.node.delivery.dispatcher.update(|scheduler, _| {
+                scheduler.shards.begin_leaving(shard);
+                !scheduler.is_sending(shard)
+            })
+        };
+        let quiet = Vec::from_iter(self.leaving.iter().copied().filter(is_quiet));
+        if quiet.is_empty() {
+            return;
+        }
+        let (done, handover) = oneshot::channel();
+        self.handover = Some(handover);
+        let (node, shared) = (self.node.clone(), self.shared.clone());
+        self.tasks.spawn("a handover", async move {
+            if node.delivery.checkpointer.save().await.is_err() {
+                return;
+            }
+            for &shard in &quiet {
+                node.routing.table.drop_shard(shard);
+                if let Err(cause) = shared.release(shard).await {
+                    tracing::error!(%cause, "cannot hand a shard over");
+                }
+            }
+            drop(done.send(quiet));
+        });
     }
 
     /// Applies the catalog again if it changed while subscriptions were being loaded. A reload itself updates only the
@@ -255,5 +287,7 @@ impl Member {
         self.node.routing.table.drop_shard(shard);
         self.held.remove(&shard);
         self.leaving.remove(&shard);
+        self.has_first_shard
+            .send_replace(self.held.contains_key(&0));
     }
 }

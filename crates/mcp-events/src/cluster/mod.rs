@@ -30,12 +30,12 @@ pub(crate) const ANSWER_LIMIT: Duration = Duration::from_secs(2);
 
 /// Returns the version of the cluster's config, and its catalog.
 pub(crate) async fn latest_catalog(shared: &dyn Shared) -> Result<(i64, Catalog), OperationError> {
-    let (version, catalog) = shared.config(0).await?;
+    let config = shared.config(0).await?;
     let unreadable = |problem| {
         OperationError::Unavailable(format!("the cluster's catalog cannot be read: {problem}"))
     };
     Ok((
-        version,
-        Catalog::from_json(catalog.unwrap_or_default()).map_err(unreadable)?,
+        config.version,
+        Catalog::from_json(config.catalog.unwrap_or_default()).map_err(unreadable)?,
     ))
 }

@@ -8,7 +8,9 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 
-use super::query::{AnyQuery, Cancel, Ended, HealthOf, Query, Refresh, Resend, StreamingTenants};
+use super::query::{
+    AnyQuery, Cancel, Ended, HealthOf, Paused, Query, Refresh, Resend, StreamingTenants,
+};
 use crate::access::{Erasure, Guard, Locks, Revocation, Selection};
 use crate::delivery::{AttemptQuery, Delivery, Status};
 use crate::diagnostics::Diagnostics;
@@ -47,6 +49,10 @@ impl Node {
                 }
                 reply::<Ended>(async move { self.drained(&keys).await })
             }
+            AnyQuery::Paused(paused) => {
+                self.pause(&paused);
+                reply::<Paused>(async {})
+            }
             AnyQuery::Revoke(revocation) => {
                 let revoked = self.revoke(&revocation);
                 reply::<Revocation>(async move { self.settle(revoked).await })
@@ -81,6 +87,12 @@ impl Node {
         self.delivery
             .dispatcher
             .update(|scheduler, now| scheduler.refresh(key, now))
+    }
+
+    pub(super) fn pause(&self, Paused(keys, reasons): &Paused) {
+        for (&key, &reason) in keys.iter().zip(reasons) {
+            self.routing.pause(key, reason);
+        }
     }
 
     /// Waits up to [`DRAIN_LIMIT`] for the attempts that were in flight when these subscriptions were removed.

@@ -7,13 +7,15 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use tokio::sync::Notify;
 
-use super::query::{AnyQuery, Cancel, Ended, HealthOf, Query, Refresh, Resend, StreamingTenants};
+use super::query::{
+    AnyQuery, Cancel, Ended, HealthOf, Paused, Query, Refresh, Resend, StreamingTenants,
+};
 use super::{ANSWER_LIMIT, Node};
 use crate::access::{Erasure, Revocation};
 use crate::catalog::Catalog;
 use crate::delivery::{AttemptQuery, RecentAttempt, Status};
 use crate::protocol::{Position, Tenant};
-use crate::store::{Change, Health, Key, Shared, StoreError, Stored};
+use crate::store::{Change, Health, Key, PauseReason, Shared, StoreError, Stored};
 
 const ANSWER_POLL: Duration = Duration::from_millis(10);
 
@@ -43,6 +45,24 @@ impl Peers {
             // The caller has checked the change against this catalog, under a lock that prevents a reload, so it fits.
             let _fits = self.node.routing.apply(change, catalog);
         }
+    }
+
+    /// Like [`carry`](Self::carry), for a change to a subscription's scopes or pause.
+    pub(crate) fn amend(&self, stored: &Stored, catalog: &Catalog) {
+        if self.shared.is_none() {
+            self.node.routing.amend(stored, catalog);
+        }
+    }
+
+    /// Pauses these subscriptions in the nodes that deliver them, whether or not the store has recorded that. Once this
+    /// returns, no attempt starts for any of them.
+    pub(crate) async fn paused(&self, pauses: &[(Key, PauseReason)]) -> Result<(), StoreError> {
+        let (keys, reasons) = pauses.iter().copied().unzip();
+        let paused = Paused(keys, reasons);
+        if self.shared.is_none() {
+            self.node.pause(&paused);
+        }
+        self.ask(paused).await.map(drop)
     }
 
     /// Resumes a subscription that was refreshed, and returns its delivery status. If no node answers for the
@@ -178,8 +198,10 @@ impl Peers {
             answers.extend(shared.take_answers(&ids).await?);
         }
         // Withdraw an unanswered refresh. If it were handled late, it would mark a gap as reported although the
-        // subscriber never got that answer.
-        if answers.len() < ids.len() && matches!(any_query, AnyQuery::Refresh(_)) {
+        // subscriber never got that answer. A late pause could undo a resumption that came after it.
+        if answers.len() < ids.len()
+            && matches!(any_query, AnyQuery::Refresh(_) | AnyQuery::Paused(_))
+        {
             shared.dismiss(&ids).await?;
         }
         let answers = answers.into_iter().map(serde_json::from_value);

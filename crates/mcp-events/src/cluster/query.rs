@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::access::{Erasure, Revocation};
 use crate::delivery::{AttemptQuery, RecentAttempt, Status};
 use crate::protocol::{Position, Tenant};
-use crate::store::{Addressees, Health, Key};
+use crate::store::{Addressees, Health, Key, PauseReason};
 
 /// A query between nodes, with its addressees and the type of its answer.
 pub(super) trait Query: Into<AnyQuery> + Clone + Send {
@@ -25,6 +25,7 @@ pub(super) trait Query: Into<AnyQuery> + Clone + Send {
 pub(super) enum AnyQuery {
     Refresh(Refresh),
     Ended(Ended),
+    Paused(Paused),
     Revoke(Revocation),
     Cancel(Cancel),
     Health(HealthOf),
@@ -52,6 +53,18 @@ impl Query for Refresh {
 pub(super) struct Ended(pub(super) Vec<Key>);
 
 impl Query for Ended {
+    type Answer = ();
+
+    fn addressees(&self) -> Addressees<'_> {
+        Addressees::HoldersOf(&self.0)
+    }
+}
+
+/// Pause these subscriptions, and answer once no further attempt can start. The second list has the reason for each.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Paused(pub(super) Vec<Key>, pub(super) Vec<PauseReason>);
+
+impl Query for Paused {
     type Answer = ();
 
     fn addressees(&self) -> Addressees<'_> {
@@ -124,6 +137,7 @@ macro_rules! variants {
 variants!(
     Refresh(Refresh),
     Ended(Ended),
+    Paused(Paused),
     Revoke(Revocation),
     Cancel(Cancel),
     Health(HealthOf),

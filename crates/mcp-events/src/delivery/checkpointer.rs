@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::Mutex;
 
 use super::Dispatcher;
 use crate::store::{Progress, StoreError};
@@ -56,10 +56,8 @@ impl Checkpointer {
         self.tasks.finish(saving).await
     }
 
-    /// Blocks checkpoints until the guard is dropped. Hold it while renewing leases, so that a checkpoint taken under
-    /// one lease cannot be saved under a newer one.
-    pub(crate) async fn hold(&self) -> MutexGuard<'_, ()> {
-        self.in_order.lock().await
+    pub(crate) fn is_saving(&self) -> bool {
+        self.in_order.try_lock().is_err()
     }
 
     async fn take_and_save(&self) -> Result<(), StoreError> {

@@ -115,7 +115,7 @@ impl Envelopes {
             return true;
         };
         let id = subscription.target.as_ref().map_or("", |target| &target.id);
-        tracing::warn!(subscription = %id, "retention removed events that were still undelivered");
+        tracing::warn!(subscription = %id, "retention removed events that were still undelivered, or the store has lost some");
         let message = async || {
             while self.is_on_hold(key) && !self.tasks.is_stopping() {
                 tokio::time::sleep(HOLD_POLL).await;

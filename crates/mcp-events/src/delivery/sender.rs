@@ -18,7 +18,7 @@ use crate::fair::CpuThrottle;
 use crate::metrics::Metrics;
 use crate::protocol::Event;
 use crate::report::Status;
-use crate::store::{EndReason, FailedAttempt, Keys};
+use crate::store::{FailedAttempt, Keys};
 use crate::task::Tasks;
 use crate::time::Now;
 
@@ -343,9 +343,7 @@ fn obey(verdict: Verdict, dispatcher: &Dispatcher, ticket: &Ticket) -> Result<()
         Verdict::Visible => Ok(()),
         Verdict::Hidden => Err(Attempted::Withheld),
         Verdict::Revoked => {
-            dispatcher.update(|scheduler, _| {
-                scheduler.end_soon(ticket.subscription.key, EndReason::Revoked)
-            });
+            dispatcher.update(|scheduler, _| scheduler.refused(ticket.subscription.key));
             Err(Attempted::Postponed)
         }
     }

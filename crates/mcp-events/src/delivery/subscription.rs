@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use crate::access::Selection;
 use crate::fair::Owner;
 use crate::protocol::{CallbackUrl, Dialect, Event, Position};
-use crate::store::{Key, Keys, SubscriptionParams};
+use crate::store::{Key, Keys, PauseReason, SubscriptionParams};
 use crate::time::WallTime;
 use crate::webhook::Secret;
 
@@ -17,9 +17,17 @@ pub(crate) struct Subscription {
     pub(crate) selection: Selection,
     /// `None` if the subscription's stored row is damaged. Its events then wait for a refresh, which rewrites the row.
     pub(crate) target: Option<Target>,
+    /// Why the store has the subscription paused, if it does.
+    pub(crate) paused: Option<PauseReason>,
 }
 
 impl Subscription {
+    /// Whether nothing may be sent. A subscription that does not fit this node's catalog is paused too, even before the
+    /// store says so.
+    pub(crate) fn is_paused(&self) -> bool {
+        self.paused.is_some() || self.selection.event_type.is_placeholder
+    }
+
     pub(super) fn owner(&self) -> Owner {
         let origin = self.target.as_ref().map(|target| &target.callback.origin);
         self.selection.caller.account().owner_calling(origin)

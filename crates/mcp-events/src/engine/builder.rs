@@ -3,12 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::start::{Dependencies, start};
+use super::start::{Dependencies, webhook_client};
+use super::supervisor::Supervisor;
 use super::{Events, Settings};
 use crate::access::{Authenticator, Authorizer, Guard};
 use crate::catalog::Catalog;
 use crate::metrics::Metrics;
 use crate::store::{self, GivenKeys, OpenError};
+use crate::task::Tasks;
 
 /// A server that has not started yet. [`Events::builder`] makes one.
 #[must_use]
@@ -74,6 +76,8 @@ impl Builder {
     }
 
     /// Opens the store and starts delivering. It needs a Tokio runtime.
+    ///
+    /// This brings the catalog into force, so call it after whatever else can fail at a start, such as binding a port.
     pub async fn open(self) -> Result<Events, OpenError> {
         let Self {
             store,
@@ -102,17 +106,17 @@ impl Builder {
 
         let keys = GivenKeys::parse(secret_key.as_deref(), previous_secret_key.as_deref())?;
         let opened = store::open(&store, keys).await?;
-        let engine = start(Dependencies {
-            opened,
-            catalog,
+        let dependencies = Dependencies {
             authenticator,
-            guard,
-            dialer,
-            metrics,
+            guard: Arc::new(guard),
+            webhook_client: Arc::new(webhook_client(dialer, &settings)),
+            metrics: Arc::new(metrics),
             settings,
-        })
-        .await?;
-        Ok(Events(Arc::new(engine)))
+            tasks: Tasks::default(),
+        };
+        Ok(Events(Arc::new(
+            Supervisor::start(dependencies, opened, catalog).await?,
+        )))
     }
 }
 

@@ -12,7 +12,7 @@ use crate::catalog::{Catalog, CompiledType, DIGEST_SUFFIX, Tenancy, change};
 use crate::protocol::{Dialect, json};
 use crate::report::{self, Loss};
 use crate::routing::select;
-use crate::store::EndReason;
+use crate::store::{EndReason, PauseReason};
 
 /// A catalog about to come into force.
 pub(super) struct Incoming {
@@ -37,6 +37,8 @@ pub(super) struct Basis<'a> {
     /// Whether a breaking change to the payload always ends it. That is so if its client can be told, and subscribe
     /// again.
     pub(super) ends_on_a_new_payload: bool,
+    /// Whether an earlier change to the payload has paused it.
+    pub(super) is_paused_by_payload: bool,
 }
 
 impl Incoming {
@@ -88,16 +90,17 @@ impl Incoming {
         if !caller.is_listed(event_type) {
             return Err(EndReason::Revoked);
         }
-        let Some(breakage) = self.broken.get(basis.name) else {
+        let breakage = self.broken.get(basis.name);
+        if breakage.is_none() && !basis.is_paused_by_payload {
             return Ok(caller);
-        };
+        }
         // If the input schema has changed too, that is what the subscriber is told.
         let selection = select(&self.catalog, &caller, basis.name, basis.arguments)?;
         let published = self
             .catalog
             .get(event_type.published_name())
             .unwrap_or(event_type);
-        let goes_on = matches!(breakage, Breakage::Reshaped(_))
+        let goes_on = !matches!(breakage, Some(Breakage::Replaced))
             && !basis.ends_on_a_new_payload
             && selection
                 .conditions
@@ -105,6 +108,21 @@ impl Incoming {
         goes_on
             .then_some(caller)
             .ok_or(EndReason::PayloadSchemaChanged)
+    }
+
+    /// Returns the reason to pause a subscription that would otherwise end for `end_reason`, or `None` if the end is
+    /// final. Call it only for a subscription whose dialect pauses.
+    pub(super) fn pause_in_place_of(
+        &self,
+        end_reason: EndReason,
+        authenticator: &dyn Authenticator,
+        basis: &Basis<'_>,
+    ) -> Option<PauseReason> {
+        let is_removed = basis.caller.rechecked(authenticator).is_none()
+            && authenticator.has_removed(basis.caller);
+        // Once a name has moved between a digest and an event type, nothing shows which of the two was subscribed to.
+        let is_replaced = matches!(self.broken.get(basis.name), Some(Breakage::Replaced));
+        PauseReason::in_place_of(end_reason).filter(|_| !is_removed && !is_replaced)
     }
 
     fn payload_change(&self, name: &str) -> Option<String> {
@@ -151,7 +169,7 @@ const GONE: &str = "The event type is gone.";
 impl Catalog {
     /// Predicts the effect of a reload, without changing anything.
     ///
-    /// Returns which of these live subscriptions would end if this catalog replaced the event types in force, and
+    /// Returns which of these live subscriptions would end or be paused if this catalog replaced the event types in force, and
     /// `authenticator` [rechecked](Authenticator::recheck) their callers. The result also lists the event types that
     /// more callers could see.
     pub fn plan(
@@ -169,14 +187,29 @@ impl Catalog {
                 .with_tenant(it.tenant.as_deref().unwrap_or_default())
                 .with_scopes(&it.scopes)
                 .with_credential(&it.credential);
-            let dialect = serde_json::from_value::<Dialect>(it.dialect.as_str().into());
+            let dialect = serde_json::from_value::<Dialect>(it.dialect.as_str().into()).ok();
             let basis = Basis {
                 caller: &caller,
                 name: &it.name,
                 arguments: &json::canonical(&it.arguments),
-                ends_on_a_new_payload: dialect.ok().is_none_or(Dialect::ends_on_a_new_payload),
+                ends_on_a_new_payload: dialect.is_none_or(Dialect::ends_on_a_new_payload),
+                is_paused_by_payload: false,
             };
-            if let Some((end_reason, detail)) = incoming.loss(authenticator, &basis) {
+            if let Some((end_reason, mut detail)) = incoming.loss(authenticator, &basis) {
+                if dialect.is_some_and(Dialect::pauses)
+                    && incoming
+                        .pause_in_place_of(end_reason, authenticator, &basis)
+                        .is_some()
+                {
+                    if it
+                        .pause_reason
+                        .as_ref()
+                        .is_some_and(|it| *it != json::word(PauseReason::HookRefused))
+                    {
+                        continue;
+                    }
+                    detail += " They are ChatGPT's, so they would be paused.";
+                }
                 *counts
                     .entry((it.name.clone(), json::word(end_reason), detail))
                     .or_default() += 1;
@@ -230,7 +263,7 @@ impl Catalog {
                 );
             }
             if let Some(how) = incoming.payload_change(&was.name) {
-                let accounts = "That ends SEP-3415's subscriptions, and ChatGPT's whose arguments no longer make sense.";
+                let accounts = "That ends SEP-3415's subscriptions, and pauses ChatGPT's whose arguments no longer make sense.";
                 lose(EndReason::PayloadSchemaChanged, format!("{how} {accounts}"));
             }
         }

@@ -8,10 +8,9 @@ use tokio::sync::watch;
 
 use super::publish::Publisher;
 use super::reconciliation::Reconciler;
-use crate::catalog::Catalog;
-use crate::cluster::{ANSWER_LIMIT, PAUSE, POLL, latest_catalog};
+use crate::cluster::{PAUSE, POLL, latest_catalog};
 use crate::error::OperationError;
-use crate::store::{LEASE, Shared};
+use crate::store::{Claim, LEASE, Shared};
 
 pub(super) struct ConfigFollower {
     shared: Arc<dyn Shared>,
@@ -19,9 +18,6 @@ pub(super) struct ConfigFollower {
     publisher: Arc<Publisher>,
     /// The version of the cluster's config, as this node last saw it.
     version: i64,
-    /// The catalog that this node was started with, if the cluster had already moved on from that config. If no node
-    /// runs the cluster's config for a while, the start is taken for a rollback and this catalog comes into force.
-    superseded: Option<Arc<Catalog>>,
     /// Since when every check has found that no node runs the cluster's config.
     deserted_since: Option<Instant>,
 }
@@ -32,12 +28,9 @@ impl ConfigFollower {
         shared: Arc<dyn Shared>,
         reconciler: Arc<Reconciler>,
         publisher: Arc<Publisher>,
+        claim: Claim,
     ) -> Result<Self, OperationError> {
-        let own = reconciler.in_force();
-        let is_in_force = reconciler.propose(&own, false).await?;
-        if is_in_force {
-            reconciler.lead().await?;
-        } else {
+        if !reconciler.claim(claim).await? {
             tracing::warn!(
                 "other nodes run a later config, so this one serves their event types; SIGHUP makes its own win"
             );
@@ -47,11 +40,9 @@ impl ConfigFollower {
             reconciler,
             publisher,
             version: 0,
-            superseded: None,
             deserted_since: None,
         };
-        follower.follow().await?;
-        follower.superseded = (!is_in_force).then_some(own);
+        follower.keep_config().await?;
         Ok(follower)
     }
 
@@ -100,38 +91,35 @@ impl ConfigFollower {
         Ok(true)
     }
 
+    /// Adopts the cluster's catalog if it has changed: every node serves that catalog, whichever it was started with.
+    /// But once no node has run that config for a lease's length, this node claims its own.
     async fn keep_config(&mut self) -> Result<(), OperationError> {
         // Take the time out first, so that an error below restarts the wait. After an outage of the store every lease
         // has lapsed, which must not look as if the other nodes had gone.
         let deserted_since = self.deserted_since.take().unwrap_or_else(Instant::now);
-        self.follow().await?;
-        let Some(own) = self.superseded.clone() else {
-            return Ok(());
-        };
-        if self.shared.config_use().await?.is_run {
+        let config = self.shared.config(self.version).await?;
+        if config.version != self.version {
+            return self.follow().await;
+        }
+        if config.is_ours || config.is_run {
             return Ok(());
         }
-        self.deserted_since = Some(deserted_since);
-        if deserted_since.elapsed() > 2 * LEASE && self.reconciler.propose(&own, false).await? {
+        if deserted_since.elapsed() < LEASE {
+            self.deserted_since = Some(deserted_since);
+        } else if self.reconciler.claim(Claim::Start).await? {
             tracing::info!("no node runs the later config any more, so this one's is in force");
-            self.reconciler.reconcile_again(ANSWER_LIMIT);
-            self.follow().await?;
         }
         Ok(())
     }
 
-    /// Adopts the cluster's catalog if it has changed. Every node serves that catalog, whichever it was started with.
     async fn follow(&mut self) -> Result<(), OperationError> {
-        if self.shared.config(self.version).await?.0 == self.version {
-            return Ok(());
-        }
         // Read the config again under the lock, in case a reload on this node has changed it meanwhile.
         let _alone = self.reconciler.locks.all_subscriptions().await;
         let (version, catalog) = latest_catalog(&*self.shared).await?;
         if catalog.to_json() != self.reconciler.in_force().to_json() {
             self.reconciler.follow(Arc::new(catalog));
         }
-        (self.version, self.superseded, self.deserted_since) = (version, None, None);
+        self.version = version;
         Ok(())
     }
 }

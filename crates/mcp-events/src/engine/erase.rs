@@ -5,7 +5,7 @@
 use serde_json::Value;
 
 use super::tenants::{SAY_WHICH_OR_ALL, at_most_one};
-use super::{Engine, Events};
+use super::{AUDIT, Engine, Events};
 use crate::access::{Erasure, Revocation};
 use crate::error::OperationError;
 use crate::inspect::filters;
@@ -28,18 +28,21 @@ impl Events {
     /// again.
     pub async fn erase(&self, erasure: &report::Erasure) -> Result<Erased, OperationError> {
         let (engine, is_vague) = (
-            self.0.clone(),
+            self.engine(),
             erasure.tenant.is_none() && !erasure.all_tenants,
         );
+        let request = serde_json::json!(erasure);
         let erasure = checked(erasure)?;
         if is_vague {
             engine.check_one_tenant(&erasure).await?;
         }
         let name = erasure.event.as_ref().map(|(name, _)| name.clone());
+        // It is logged before it begins, because one that fails halfway has erased something too.
+        tracing::info!(target: AUDIT, %request, "erasing");
         let erased = to_completion(async move { engine.erase(erasure).await }).await?;
         // Events can outlive their type, so an unknown type name is an error only if no event was found.
         if erased.events == 0 {
-            self.0.check_spelling(name.as_deref(), [])?;
+            self.engine().check_spelling(name.as_deref(), [])?;
         }
         Ok(erased)
     }

@@ -7,6 +7,7 @@ mod change;
 mod commands;
 mod config;
 mod erase;
+mod hook_pauses;
 mod maintenance;
 mod new_event;
 mod operate;
@@ -21,6 +22,7 @@ mod source;
 mod start;
 mod stream;
 mod subscribe;
+mod supervisor;
 mod tenants;
 mod terminator;
 mod verify;
@@ -34,6 +36,7 @@ use tokio::sync::watch;
 use tokio_util::sync::DropGuard;
 
 pub use self::builder::Builder;
+use self::hook_pauses::HookPauses;
 pub use self::new_event::NewEvent;
 use self::publish::Publisher;
 pub use self::publish::{PublishError, PublishErrorKind, Published};
@@ -45,6 +48,7 @@ pub use self::source::SourceHandle;
 pub(crate) use self::stream::Item;
 use self::stream::StreamCounts;
 pub(crate) use self::subscribe::Subscribe;
+use self::supervisor::Supervisor;
 use self::terminator::Terminator;
 use self::verify::ChallengeLimits;
 use crate::access::{Authenticator, Caller, Guard, Locks, Selection};
@@ -61,6 +65,8 @@ use crate::routing::Routing;
 use crate::store::{Keys, Shared, Store};
 use crate::task::{Tasks, to_completion};
 
+/// The log target of erasures and revocations, which an operator repeats from the log after a restore.
+const AUDIT: &str = "mcp_events::audit";
 /// How long a shutdown waits for attempts in flight.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(5);
 
@@ -68,7 +74,7 @@ const SHUTDOWN_LIMIT: Duration = Duration::from_secs(5);
 ///
 /// Delivery runs in the background until [`shutdown`](Self::shutdown), or until the last clone is dropped.
 #[derive(Clone)]
-pub struct Events(pub(crate) Arc<Engine>);
+pub struct Events(Arc<Supervisor>);
 
 impl Events {
     /// Starts describing a server. `store` is the path of a SQLite file, which is made if it is missing,
@@ -84,7 +90,12 @@ impl Events {
     /// Stores an event for delivery. Once this returns, the event would survive a power cut.
     /// If the future is dropped, the event may still be stored.
     pub async fn publish(&self, event: NewEvent) -> Result<Published, PublishError> {
-        Ok(self.0.publisher.publish(vec![event]).await?.swap_remove(0))
+        Ok(self
+            .engine()
+            .publisher
+            .publish(vec![event])
+            .await?
+            .swap_remove(0))
     }
 
     /// Stores an event of this type with this payload and a new id. To set other fields, publish a [`NewEvent`].
@@ -101,52 +112,65 @@ impl Events {
         &self,
         events: Vec<NewEvent>,
     ) -> Result<Vec<Published>, PublishError> {
-        self.0.publisher.publish(events).await
+        self.engine().publisher.publish(events).await
     }
 
     /// Replaces the catalog and [rechecks](Authenticator::recheck) every subscriber. It ends just the
-    /// subscriptions and streams that the change breaks, and returns how many.
+    /// subscriptions and streams that the change breaks, and returns how many. ChatGPT cannot be told of an end, so its
+    /// subscriptions are paused instead, and go on if a later catalog fits them again.
     ///
     /// After [`OperationError::Unfinished`] the new catalog is in force. After any other error nothing has changed.
     pub async fn reload(&self, catalog: Catalog) -> Result<usize, OperationError> {
-        self.0
+        self.engine()
             .guard
-            .can_decide(&catalog, &*self.0.authenticator)
+            .can_decide(&catalog, &*self.engine().authenticator)
             .map_err(OperationError::Invalid)?;
-        let reconciler = self.0.reconciler.clone();
+        let reconciler = self.engine().reconciler.clone();
         to_completion(async move { reconciler.reload(catalog).await }).await
     }
 
-    /// Fails while events cannot be stored, and once the server has [failed](Self::failed).
+    /// Fails while events cannot be stored or delivered, and once the server has [failed](Self::failed).
     pub async fn ready(&self) -> Result<(), OperationError> {
-        if let Some(cause) = self.0.tasks.failure() {
+        if let Some(cause) = self.engine().tasks.failure() {
             return Err(OperationError::Broken(cause));
         }
-        Ok(self.0.store.check().await?)
+        let engine = self.engine();
+        engine.store.check().await?;
+        if !engine.is_lease_fresh() {
+            let cause = "this node cannot keep its leases, so it delivers nothing";
+            return Err(OperationError::Unavailable(cause.into()));
+        }
+        Ok(())
     }
 
     /// Resolves if a background task dies, which happens only through a bug. Events may then be stored but not
     /// delivered, so shut down and start again. A restart loses nothing.
     pub async fn failed(&self) -> OperationError {
-        OperationError::Broken(self.0.tasks.failed().await)
+        OperationError::Broken(self.engine().tasks.failed().await)
     }
 
     /// Closes the open streams, gives attempts in flight five seconds, and closes the store.
     /// What is undelivered goes out after the next start.
     pub async fn shutdown(&self) {
-        if !self.0.tasks.stop(SHUTDOWN_LIMIT).await {
+        self.0.tasks.stop(SHUTDOWN_LIMIT).await;
+        let engine = self.engine();
+        if !engine.tasks.stop(SHUTDOWN_LIMIT).await {
             tracing::warn!(
                 "some attempts are still unanswered; they will be repeated after a restart"
             );
         }
-        tokio::join!(self.0.delivery.finish(), self.0.diagnostics.finish());
-        self.0.store.close().await;
+        tokio::join!(engine.delivery.finish(), engine.diagnostics.finish());
+        engine.store.close().await;
     }
 
     /// Closes the open streams and starts no further attempt, but goes on taking requests. Call it before
     /// waiting for an HTTP server to finish its responses, since a stream never finishes by itself.
     pub fn begin_shutdown(&self) {
         self.0.tasks.begin_stopping();
+    }
+
+    pub(crate) fn engine(&self) -> Arc<Engine> {
+        self.0.engine()
     }
 }
 
@@ -174,6 +198,7 @@ pub(crate) struct Engine {
     webhook_client: Arc<WebhookClient>,
     peers: Arc<Peers>,
     terminator: Arc<Terminator>,
+    hook_pauses: Arc<HookPauses>,
     reconciler: Arc<Reconciler>,
     pub(crate) inspector: Inspector,
     pub(crate) diagnostics: Arc<Diagnostics>,

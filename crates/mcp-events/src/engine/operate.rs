@@ -16,7 +16,7 @@ const MAX_RESENT: usize = 10_000;
 impl Events {
     /// The event types in force.
     pub fn event_types(&self) -> Vec<report::EventType> {
-        self.0.inspector.event_types()
+        self.engine().inspector.event_types()
     }
 
     /// Lists the stored events. A search by text has a limit on its work, and the page says if the search reached it.
@@ -25,10 +25,10 @@ impl Events {
         filter: &EventFilter,
         paging: &Paging,
     ) -> Result<EventPage, OperationError> {
-        let page = self.0.inspector.events(filter, paging).await?;
+        let page = self.engine().inspector.events(filter, paging).await?;
         // Events can outlive their type, so an unknown type name is an error only if no event was found.
         if page.items.is_empty() && paging.after.is_none() {
-            self.0.check_spelling(filter.name.as_deref(), [])?;
+            self.engine().check_spelling(filter.name.as_deref(), [])?;
         }
         Ok(page)
     }
@@ -40,7 +40,7 @@ impl Events {
         filter: &RefusalFilter,
         paging: &Paging,
     ) -> Result<Page<Refusal>, OperationError> {
-        self.0.inspector.refusals(filter, paging).await
+        self.engine().inspector.refusals(filter, paging).await
     }
 
     /// Lists webhook subscriptions.
@@ -49,7 +49,7 @@ impl Events {
         filter: &SubscriptionFilter,
         paging: &Paging,
     ) -> Result<Page<report::Subscription>, OperationError> {
-        self.0.inspector.subscriptions(filter, paging).await
+        self.engine().inspector.subscriptions(filter, paging).await
     }
 
     /// Lists the latest attempts, or the deliveries that were given up. Failed attempts are stored. Successful attempts
@@ -59,7 +59,7 @@ impl Events {
         filter: &DeliveryFilter,
         paging: &Paging,
     ) -> Result<Page<Attempt>, OperationError> {
-        self.0.inspector.deliveries(filter, paging).await
+        self.engine().inspector.deliveries(filter, paging).await
     }
 
     /// Says what became of an event, for each webhook subscription to its type.
@@ -73,25 +73,28 @@ impl Events {
         if let (Some(true), Some(principal), None) =
             (filter.redact, &filter.principal, &filter.tenant)
         {
-            self.0.check_one_caller(principal).await?;
+            self.engine().check_one_caller(principal).await?;
         }
-        self.0.inspector.explain(event_id, filter, paging).await
+        self.engine()
+            .inspector
+            .explain(event_id, filter, paging)
+            .await
     }
 
     /// This node's metrics, in Prometheus's text format.
     pub async fn metrics(&self) -> String {
-        self.0.inspector.scrape().await
+        self.engine().inspector.scrape().await
     }
 
     /// Gives the given-up deliveries of live subscriptions a fresh round of attempts, under the same `webhook-id`.
     pub async fn resend(&self, filter: &DeliveryFilter) -> Result<Resent, OperationError> {
         if filter.tenant.is_none() && filter.subscription.is_none() {
             if let Some(principal) = &filter.principal {
-                let tenants = self.0.tenants_of_principal(principal, false).await?;
+                let tenants = self.engine().tenants_of_principal(principal, false).await?;
                 at_most_one(&tenants, "principal", SAY_WHICH)?;
             } else if let Some(id) = &filter.event_id {
                 at_most_one(
-                    &self.0.tenants_of_event(None, id).await?,
+                    &self.engine().tenants_of_event(None, id).await?,
                     "event",
                     SAY_WHICH,
                 )?;
@@ -102,7 +105,7 @@ impl Events {
             .iter()
             .take(MAX_RESENT)
             .map(|GivenUp { delivery, .. }| (delivery.key, delivery.position));
-        let resent = self.0.peers.resend(deliveries.collect()).await?;
+        let resent = self.engine().peers.resend(deliveries.collect()).await?;
         Ok(Resent {
             resent,
             more: resent < found.len(),
@@ -135,7 +138,7 @@ impl Events {
         filter: &DeliveryFilter,
         order: Order,
     ) -> Result<Vec<GivenUp>, OperationError> {
-        let engine = &self.0;
+        let engine = &self.engine();
         if filter
             .status
             .is_some_and(|status| status != Status::GivenUp)

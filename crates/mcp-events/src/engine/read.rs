@@ -74,19 +74,16 @@ impl Engine {
         else {
             return Ok((head, false));
         };
-        let Some(asked) = self
-            .keys
-            .position(cursor)
-            .filter(|position| (Position::START..=head).contains(position))
-        else {
+        let Some(place) = self.keys.place(cursor).filter(|it| it.position <= head) else {
             return Ok((head, true));
         };
+        let asked = place.position;
         let oldest = resume
             .max_age
             .map_or(WallTime::EPOCH, |age| WallTime::now() - age);
         let floor = self.store.position_before(oldest).await?.min(head);
         if floor <= asked {
-            return Ok((asked, false));
+            return Ok((asked, place.is_lost));
         }
         let passed = self
             .store
@@ -98,7 +95,10 @@ impl Engine {
             .events
             .iter()
             .any(|event| is_hooked || selection.matches(event, &event.payload()));
-        Ok((floor, missed || passed.cut || passed.trimmed > asked))
+        Ok((
+            floor,
+            place.is_lost || missed || passed.cut || passed.trimmed > asked,
+        ))
     }
 
     pub(crate) async fn poll(

@@ -108,7 +108,7 @@ impl Engine {
         let (after, mut through) = self.store.range_of(period, head).await?;
         if let Some(cursor) = &wanted.cursor {
             let invalid = "The cursor is not valid; give the nextCursor of an earlier answer";
-            let position = self.keys.position(cursor);
+            let position = self.keys.place(cursor).map(|place| place.position);
             through = through.min(position.ok_or_else(|| Error::InvalidParams(invalid.into()))?);
         }
         Ok((after, through))

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::tenants::{SAY_WHICH_OR_ALL, at_most_one};
-use super::{Engine, Events};
+use super::{AUDIT, Engine, Events};
 use crate::access::Revocation;
 use crate::error::OperationError;
 use crate::inspect::filters;
@@ -63,7 +63,7 @@ impl Events {
         if all_tenants && tenant.is_some() {
             return invalid("give either tenant or allTenants");
         }
-        let engine = self.0.clone();
+        let engine = self.engine();
         engine.check_spelling(name.as_deref(), arguments.iter().flat_map(Map::keys))?;
         if let (Some(principal), None, None, false) =
             (&principal, &tenant, &subscription, all_tenants)
@@ -71,6 +71,7 @@ impl Events {
             let tenants = engine.tenants_of_principal(principal, false).await?;
             at_most_one(&tenants, "principal", SAY_WHICH_OR_ALL)?;
         }
+        tracing::info!(target: AUDIT, request = %serde_json::json!(revocation), "revoking");
         let revocation = Revocation {
             principal,
             tenant: filters::tenant(&tenant)?,

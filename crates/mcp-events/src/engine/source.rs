@@ -24,7 +24,7 @@ impl Events {
 
     /// Returns what each source has sent, over all nodes.
     pub async fn source_stats(&self) -> Result<Vec<SourceStats>, OperationError> {
-        let records = self.0.inspector.source_records().await?;
+        let records = self.engine().inspector.source_records().await?;
         let stats = records.into_iter().map(|record| SourceStats {
             name: record.name,
             heard_at: record.heard_at.map(WallTime::rfc3339),
@@ -40,12 +40,14 @@ impl Events {
 
     /// Whether this node should do the work that only one node does, such as polling. On SQLite it always should.
     pub fn is_leader(&self) -> bool {
-        self.0.is_first()
+        self.engine().is_first()
     }
 
     /// Adds to [`refusals`](Self::refusals) a request that your own code refused.
     pub fn record_refusal(&self, kind: RefusalKind, cause: &str) {
-        self.0.diagnostics.refused(&NewRefusal::new(kind, cause));
+        self.engine()
+            .diagnostics
+            .refused(&NewRefusal::new(kind, cause));
     }
 }
 
@@ -53,7 +55,7 @@ impl SourceHandle<'_> {
     /// Stores the events. An event that is malformed or too large is skipped, and recorded as a refusal. If an event
     /// does not fit the catalog, the call fails and no event is stored.
     pub async fn publish(&self, events: Vec<NewEvent>) -> Result<Vec<Published>, OperationError> {
-        let publisher = &self.events.0.publisher;
+        let publisher = &self.events.engine().publisher;
         let published = publisher.publish_from_source(self.name, events, None);
         Ok(published.await?.unwrap_or_default())
     }
@@ -66,7 +68,7 @@ impl SourceHandle<'_> {
         mut change: SeenChange,
     ) -> Result<Option<Vec<Published>>, OperationError> {
         change.source = self.name.into();
-        let publisher = &self.events.0.publisher;
+        let publisher = &self.events.engine().publisher;
         publisher
             .publish_from_source(self.name, events, Some(change))
             .await
@@ -75,18 +77,18 @@ impl SourceHandle<'_> {
     /// Returns what earlier polls have seen. `known` is the version that the caller has already, and the result is
     /// `None` if the store has that same version.
     pub async fn seen(&self, known: Option<i64>) -> Result<Option<Seen>, OperationError> {
-        Ok(self.events.0.store.seen(self.name, known).await?)
+        Ok(self.events.engine().store.seen(self.name, known).await?)
     }
 
     /// Records that a request came with the source's secret.
     pub fn record_request(&self) {
-        self.events.0.diagnostics.source_heard(self.name, 0);
+        self.events.engine().diagnostics.source_heard(self.name, 0);
     }
 
     /// Records that a poll has ended, with its error if it failed.
     pub fn record_poll(&self, error: Option<&str>) {
         let now = WallTime::now();
-        self.events.0.diagnostics.heard(SourceRecord {
+        self.events.engine().diagnostics.heard(SourceRecord {
             name: self.name.into(),
             heard_at: error.is_none().then_some(now),
             polled_at: Some(now),
@@ -97,19 +99,19 @@ impl SourceHandle<'_> {
 
     /// Records that a request or an item was refused.
     pub fn record_refusal(&self, cause: &str) {
-        let diagnostics = &self.events.0.diagnostics;
+        let diagnostics = &self.events.engine().diagnostics;
         diagnostics.source_refused(self.name, RefusalKind::Source, cause);
     }
 
     /// Records that a valid item made no event.
     pub fn record_ignored(&self, cause: &str) {
-        let diagnostics = &self.events.0.diagnostics;
+        let diagnostics = &self.events.engine().diagnostics;
         diagnostics.source_refused(self.name, RefusalKind::Ignored, cause);
     }
 
     /// Records that an item from an untrusted author was held back from agents. Erasing `tenant` erases the record.
     pub fn record_held_back(&self, tenant: Option<&str>, cause: &str) {
-        self.events.0.diagnostics.refused(&NewRefusal {
+        self.events.engine().diagnostics.refused(&NewRefusal {
             source: Some(self.name),
             tenant,
             ..NewRefusal::new(RefusalKind::HeldBack, cause)

@@ -7,6 +7,7 @@ use tokio::sync::{mpsc, watch};
 
 use super::commands::CommandRunner;
 use super::config::ConfigFollower;
+use super::hook_pauses::HookPauses;
 use super::maintenance::Maintenance;
 use super::publish::Publisher;
 use super::reconciliation::Reconciler;
@@ -23,7 +24,7 @@ use crate::fair::{CpuThrottle, Limiter};
 use crate::inspect::Inspector;
 use crate::metrics::Metrics;
 use crate::routing::Routing;
-use crate::store::{OpenError, Opened};
+use crate::store::{Claim, OpenError, Opened};
 use crate::task::Tasks;
 
 /// The most attempts in flight, however many files the process may open.
@@ -34,53 +35,58 @@ const MAX_IDLE_CONNECTIONS: usize = 512;
 const MAX_READS: usize = 12;
 const LONGEST_READ: Duration = Duration::from_secs(5);
 
-/// Everything that a server is started from. The builder has already validated it.
+/// What outlives an engine, and is handed to the next. The builder has already validated it.
+#[derive(Clone)]
 pub(super) struct Dependencies {
-    pub(super) opened: Opened,
-    pub(super) catalog: Catalog,
     pub(super) authenticator: Arc<dyn Authenticator>,
-    pub(super) guard: Guard,
-    pub(super) dialer: Dialer,
-    pub(super) metrics: Metrics,
+    pub(super) guard: Arc<Guard>,
+    pub(super) webhook_client: Arc<WebhookClient>,
+    pub(super) metrics: Arc<Metrics>,
     pub(super) settings: Settings,
+    pub(super) tasks: Tasks,
 }
 
-pub(super) async fn start(dependencies: Dependencies) -> Result<Engine, OpenError> {
+pub(super) fn webhook_client(dialer: Dialer, settings: &Settings) -> WebhookClient {
+    let slots = slots();
+    WebhookClient {
+        egress: Egress::new(
+            dialer,
+            settings.timeout,
+            slots,
+            MAX_IDLE_CONNECTIONS.min(slots / 8),
+        ),
+        log_attempts: settings.log_attempts,
+    }
+}
+
+pub(super) async fn start(
+    dependencies: Dependencies,
+    Opened {
+        store,
+        shared,
+        keys,
+    }: Opened,
+    own_catalog: Arc<Catalog>,
+    claim: Claim,
+) -> Result<Engine, OpenError> {
     let Dependencies {
-        opened: Opened {
-            store,
-            shared,
-            keys,
-        },
-        catalog,
         authenticator,
         guard,
-        dialer,
+        webhook_client,
         metrics,
         settings,
+        tasks,
     } = dependencies;
-    let (guard, metrics) = (Arc::new(guard), Arc::new(metrics));
     let (catalog, locks) = (
-        watch::Sender::new(Arc::new(catalog)),
+        watch::Sender::new(own_catalog.clone()),
         Arc::new(Locks::default()),
     );
-    let tasks = Tasks::default();
+    let tasks = tasks.child();
     let stop = tasks.stop_on_drop();
     let (routed, queues) = store.at_start().await?;
 
-    let slots = slots();
-    let egress = Egress::new(
-        dialer,
-        settings.timeout,
-        slots,
-        MAX_IDLE_CONNECTIONS.min(slots / 8),
-    );
-    let webhook_client = Arc::new(WebhookClient {
-        egress,
-        log_attempts: settings.log_attempts,
-    });
     let shards = shared.as_ref().map_or(1, |shared| shared.shard_count());
-    let scheduler = Scheduler::new(settings.policy(), shards, slots, fastrand::u64(..));
+    let scheduler = Scheduler::new(settings.policy(), shards, slots(), fastrand::u64(..));
     let (commands, command_queue) = mpsc::unbounded_channel();
     let diagnostics = Arc::new(Diagnostics::new(store.clone(), tasks.clone()));
     let reads = Limiter::new(MAX_READS, LONGEST_READ);
@@ -145,6 +151,7 @@ pub(super) async fn start(dependencies: Dependencies) -> Result<Engine, OpenErro
         routing: routing.clone(),
         peers: peers.clone(),
         terminator: terminator.clone(),
+        own: own_catalog.into(),
         due: Default::default(),
         owed: Default::default(),
     });
@@ -159,7 +166,16 @@ pub(super) async fn start(dependencies: Dependencies) -> Result<Engine, OpenErro
         checkpointer: checkpointer.clone(),
         metrics: metrics.clone(),
     };
+    let hook_pauses = Arc::new(HookPauses {
+        store: store.clone(),
+        catalog: catalog.subscribe(),
+        guard: guard.clone(),
+        locks: locks.clone(),
+        peers: peers.clone(),
+        dispatcher: dispatcher.clone(),
+    });
     let commands = CommandRunner {
+        hook_pauses: hook_pauses.clone(),
         routing: routing.clone(),
         envelopes: envelopes.clone(),
         terminator: terminator.clone(),
@@ -177,7 +193,8 @@ pub(super) async fn start(dependencies: Dependencies) -> Result<Engine, OpenErro
     let mut has_first_shard = None;
     if let Some(shared) = shared.clone() {
         let follower =
-            ConfigFollower::join(shared.clone(), reconciler.clone(), publisher.clone()).await?;
+            ConfigFollower::join(shared.clone(), reconciler.clone(), publisher.clone(), claim)
+                .await?;
         let member =
             Member::join(shared, peers.clone(), catalog.subscribe(), tasks.clone()).await?;
         tasks.spawn_vital(
@@ -192,6 +209,10 @@ pub(super) async fn start(dependencies: Dependencies) -> Result<Engine, OpenErro
     }
     tasks.spawn_vital("the command runner", commands.run(command_queue));
     tasks.spawn_vital("the reconciler", reconciler.clone().run());
+    tasks.spawn_vital(
+        "the resumer of paused subscriptions",
+        hook_pauses.clone().run(),
+    );
     tasks.spawn_vital("maintenance", maintenance.run());
     tasks.spawn_vital("diagnostics", diagnostics.clone().run());
     let (own, adoption) = (tasks.clone(), envelopes.clone().adopt(shared.is_some()));
@@ -228,6 +249,7 @@ pub(super) async fn start(dependencies: Dependencies) -> Result<Engine, OpenErro
         webhook_client,
         peers,
         terminator,
+        hook_pauses,
         reconciler,
         inspector,
         diagnostics,

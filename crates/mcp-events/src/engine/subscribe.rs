@@ -10,8 +10,9 @@ use super::{Engine, Resume};
 use crate::access::{Caller, Selection};
 use crate::delivery::{Status, Target};
 use crate::protocol::{CallbackUrl, Dialect, Error, Missing, json};
+use crate::routing::select;
 use crate::store::{
-    Change, EndReason, Grant, Granted, QueueRecord, RequestNumber, Saved, Stored,
+    Change, EndReason, Grant, Granted, PauseReason, QueueRecord, RequestNumber, Saved, Stored,
     SubscriptionParams,
 };
 use crate::task::to_completion;
@@ -116,9 +117,8 @@ impl Engine {
                 .map(|()| (selection, pending, number))
         };
         let admitted = admitted.await;
-        // If the caller has lost the scope or the hook's consent, a refresh ends its existing subscription.
-        if matches!(admitted, Err(Error::Forbidden(_) | Error::NotFound(_))) {
-            self.end_by_id(&id, EndReason::Revoked).await?;
+        if let Err(refusal @ (Error::Forbidden(_) | Error::NotFound(_))) = &admitted {
+            self.refuse_refresh(&id, refusal).await?;
         }
         let (selection, pending, number) = admitted?;
         let target = self.target(id, request)?;
@@ -160,8 +160,39 @@ impl Engine {
         .await
     }
 
+    /// Ends or pauses the subscription with this id, if there is one, because its caller may no longer subscribe.
+    async fn refuse_refresh(&self, id: &str, refusal: &Error) -> Result<(), Error> {
+        let live = self.store.live(id, WallTime::now()).await?;
+        if let Some(Stored {
+            key,
+            params,
+            paused,
+            ..
+        }) = live.filter(|it| it.params.dialect.pauses())
+        {
+            let by_catalog = select(
+                &self.catalog(),
+                &params.caller(),
+                &params.name,
+                &params.arguments,
+            );
+            match refusal {
+                // Only the hook forbids. The catalog hides an event type instead.
+                Error::Forbidden(_) if paused.is_none() => {
+                    return Ok(self.hook_pauses.pause(vec![key]).await?);
+                }
+                Error::Forbidden(_) => return Ok(()),
+                // The config is the cause, so the reconciler pauses the subscription, or has done so.
+                _ if by_catalog.is_err() => return Ok(()),
+                // The caller's own credential has lost a scope, which no config brings back.
+                _ => {}
+            }
+        }
+        self.end_by_id(id, EndReason::Revoked).await.map(drop)
+    }
+
     /// Makes the selection for a subscribe request. A refresh is checked less strictly, so it may repeat arguments that
-    /// would be refused for a new subscription.
+    /// would be refused for a new subscription, unless the config has paused it.
     async fn select_for(
         &self,
         id: &str,
@@ -172,7 +203,11 @@ impl Engine {
             .select(caller, &request.name, Some(&request.arguments))
             .and_then(|selection| self.within_retention(selection));
         if matches!(selected, Err(Error::InvalidParams(_)))
-            && self.store.live(id, WallTime::now()).await?.is_some()
+            && self
+                .store
+                .live(id, WallTime::now())
+                .await?
+                .is_some_and(|it| matches!(it.paused, None | Some(PauseReason::HookRefused)))
         {
             return Selection::granted(&self.catalog(), caller, &request.name, &request.arguments);
         }

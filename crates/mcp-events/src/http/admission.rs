@@ -99,7 +99,7 @@ pub(super) fn check_site(layer: &EventsLayer, head: &Parts) -> Result<Url, Unadm
             value.map_or_else(String::new, |value| format!("; {name} was {value:?}"))
         });
         let cause = format!("{}{}", unadmitted.error, sent.concat());
-        note(&layer.events.0, None, &cause);
+        note(&layer.events.engine(), None, &cause);
     })
 }
 
@@ -147,13 +147,13 @@ async fn authenticate(layer: &EventsLayer, head: &Parts, base: &Url) -> Result<C
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
         .map(|(_, token)| token.trim());
     let denial = match token {
-        Some(token) => match check_token(&layer.events.0, token).await {
+        Some(token) => match check_token(&layer.events.engine(), token).await {
             Ok(caller) => return Ok(caller),
             Err(denial) => Some(denial),
         },
         None => {
             note(
-                &layer.events.0,
+                &layer.events.engine(),
                 None,
                 "the request had no bearer token, and no known link",
             );

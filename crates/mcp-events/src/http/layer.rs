@@ -143,7 +143,11 @@ impl EventsLayer {
 
     /// Returns the scopes that a client should ask for, or `None` unless callers sign in with OAuth.
     pub fn scopes(&self) -> Option<Vec<String>> {
-        let needed = [self.oauth_scopes.clone()?, self.events.0.catalog().scopes()].concat();
+        let needed = [
+            self.oauth_scopes.clone()?,
+            self.events.engine().catalog().scopes(),
+        ]
+        .concat();
         let mut scopes = self.extra_scopes.clone();
         scopes.extend(
             needed

@@ -104,7 +104,7 @@ impl Endpoint {
         caller: Caller,
         mut request: Request<Bytes>,
     ) -> Response<Body> {
-        let keys = &self.layer.events.0.keys;
+        let keys = &self.layer.events.engine().keys;
         let Some(session) = Session::open(keys, &caller, request.headers_mut()) else {
             return session::not_found();
         };
@@ -160,7 +160,7 @@ impl Endpoint {
                 return refused.response;
             }
         };
-        let (engine, reply) = (self.layer.events.0.clone(), call.reply.clone());
+        let (engine, reply) = (self.layer.events.engine(), call.reply.clone());
         let answer = match call.method.as_str() {
             "server/discover" | "initialize" => Ok(inner.introduce(&call).await),
             "tools/list" => Ok(tools::list(self, inner, call).await),
@@ -202,7 +202,7 @@ impl Endpoint {
         );
         // Skip a failed challenge: the engine has already recorded it, with the full cause that the client is not told.
         if wants_events && !matches!(error, Error::Callback(_)) {
-            let (engine, name) = (&self.layer.events.0, message.name());
+            let (engine, name) = (&self.layer.events.engine(), message.name());
             engine.record_refused_request(caller, began, name.as_deref(), &error.to_string());
         }
     }

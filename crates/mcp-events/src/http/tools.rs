@@ -121,7 +121,7 @@ pub(super) async fn call(
         name,
         call.reply.stateless,
     )?;
-    let (engine, reply) = (&endpoint.layer.events.0, &call.reply);
+    let (engine, reply) = (&endpoint.layer.events.engine(), &call.reply);
     let arguments = Some(&call.params["arguments"])
         .filter(|given| !given.is_null())
         .cloned()

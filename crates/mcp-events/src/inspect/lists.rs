@@ -76,6 +76,7 @@ fn describe(
         dialect: json::word(params.dialect),
         state: match (end, queue.suspended_at, health.failed_since) {
             (Some(_), ..) => State::Ended,
+            _ if stored.paused.is_some() => State::Paused,
             (_, Some(_), _) => State::Suspended,
             (.., Some(_)) => State::Failing,
             _ => State::Healthy,
@@ -84,6 +85,7 @@ fn describe(
         expires_at: params.expires_at.map(WallTime::rfc3339),
         ended_at: end.map(|End { at, .. }| at.rfc3339()),
         ending: end.map(|End { end_reason, .. }| json::word(end_reason)),
+        pause_reason: stored.paused.filter(|_| end.is_none()).map(json::word),
         last_delivery_at: health.delivered_at.max(delivered_at).map(WallTime::rfc3339),
         last_error: health.last_error.map(json::word),
         failed_since: health.failed_since.map(WallTime::rfc3339),

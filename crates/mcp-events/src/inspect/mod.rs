@@ -48,6 +48,15 @@ impl Inspector {
         );
         metrics.subscriptions.set(stats.subscriptions as f64);
         metrics.failing_subscriptions.set(stats.failing as f64);
+        for (cause, count) in [
+            ("config", stats.paused_by_config),
+            ("hook", stats.paused_by_hook),
+        ] {
+            metrics
+                .paused_subscriptions
+                .with_label_values(&[cause])
+                .set(count as f64);
+        }
         metrics
             .streams
             .set(self.routing.table.stream_count() as f64);

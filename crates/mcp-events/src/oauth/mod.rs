@@ -105,6 +105,10 @@ impl Authenticator for Issuer {
         holds.then(|| caller.clone())
     }
 
+    fn has_removed(&self, _: &Caller) -> bool {
+        false
+    }
+
     fn fingerprint(&self) -> String {
         self.0.admission.read().fingerprint()
     }

@@ -64,6 +64,12 @@ impl Dialect {
         self.knows_envelopes()
     }
 
+    /// Whether a subscription that the config or the hook no longer allows is paused, and not ended. That is so if the
+    /// client could not be told of the end, and so would never subscribe again.
+    pub(crate) fn pauses(self) -> bool {
+        !self.knows_envelopes()
+    }
+
     pub(crate) fn unsubscribe_is_idempotent(self) -> bool {
         self == Self::ChatGpt
     }

@@ -120,7 +120,7 @@ pub struct Resent {
 pub struct Resendable {
     /// They would go out at once.
     pub ready: usize,
-    /// They would wait until the client refreshes its suspended subscription.
+    /// They would wait until the client refreshes its suspended subscription, or until its pause ends.
     pub suspended: usize,
     /// They would not be sent, since their subscription has ended.
     pub ended: usize,

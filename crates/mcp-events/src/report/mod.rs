@@ -67,6 +67,8 @@ pub enum StateFilter {
     Live,
     /// Those that are failing or suspended.
     Failing,
+    /// Those that are paused.
+    Paused,
     /// Those that have ended, within retention.
     Ended,
     /// Live and ended.
@@ -109,6 +111,9 @@ pub struct Subscription {
     /// Why it ended: `unsubscribed`, `expired`, `revoked`, `event_type_removed`, `input_schema_changed`,
     /// `payload_schema_changed` or `abandoned`.
     pub ending: Option<String>,
+    /// Why it is paused: `hook_refused`, `not_allowed`, `event_type_removed`, `input_schema_changed` or
+    /// `payload_schema_changed`.
+    pub pause_reason: Option<String>,
     /// The latest delivery.
     pub last_delivery_at: Option<String>,
     /// The kind of failure since then, as the subscriber is told it.
@@ -128,6 +133,8 @@ pub enum State {
     Failing,
     /// It failed for so long that delivery waits for a refresh.
     Suspended,
+    /// It is ChatGPT's, and the config or the hook does not allow it now. Nothing is sent, and it keeps its place.
+    Paused,
     /// Nothing more is sent to it.
     Ended,
 }

@@ -9,7 +9,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 
 use crate::access::{Caller, Selection};
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, CompiledType};
 use crate::delivery::{Subscription, Target};
 use crate::protocol::{Error, json};
 use crate::store::{EndReason, Keys, Stored, SubscriptionParams};
@@ -32,20 +32,33 @@ impl Loader {
     }
 
     /// Builds the in-memory form of a stored subscription. If `catalog` no longer allows the subscription,
-    /// returns the reason to end it.
+    /// it is loaded as paused if its dialect pauses. Otherwise this returns the reason to end it.
     pub(super) fn load(
         &self,
         stored: &Stored,
         catalog: &Catalog,
     ) -> Result<Subscription, EndReason> {
-        let Stored { key, start, params } = stored;
+        let Stored {
+            key,
+            start,
+            params,
+            paused,
+        } = stored;
         let caller = params.caller();
         let caller = self
             .callers
             .lock()
             .get_or_insert(caller.clone(), || caller)
             .clone();
-        let selection = select_granted(catalog, &caller, &params.name, &params.arguments)?;
+        let selection = match select_granted(catalog, &caller, &params.name, &params.arguments) {
+            Err(_) if params.dialect.pauses() => Selection {
+                caller,
+                event_type: Arc::new(CompiledType::placeholder(&params.name)),
+                arguments: Some(params.arguments.as_str().into()),
+                conditions: Default::default(),
+            },
+            selection => selection?,
+        };
         let target = Target::unseal(params, &self.keys);
         if target.is_none() {
             tracing::error!(subscription = %params.id, "its row is damaged, so its events wait until it is refreshed");
@@ -56,6 +69,7 @@ impl Loader {
             expires_at: params.expires_at,
             selection,
             target,
+            paused: *paused,
         })
     }
 }

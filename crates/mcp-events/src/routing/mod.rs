@@ -25,9 +25,9 @@ pub(crate) use self::change::{select, select_granted};
 pub(crate) use self::streams::{Feed, Next, OpenStream, StreamState};
 use self::table::Table;
 use crate::catalog::Catalog;
-use crate::delivery::{Cache, DigestRead, Dispatcher, Read};
+use crate::delivery::{Cache, DigestRead, Dispatcher, Read, Subscription};
 use crate::protocol::Position;
-use crate::store::{Change, EndReason, Key, Keys, Log, Saved, Shard};
+use crate::store::{Change, EndReason, Key, Keys, Log, PauseReason, Saved, Shard, Stored};
 use crate::task::Tasks;
 
 pub(crate) struct Routing {
@@ -123,19 +123,38 @@ impl Routing {
     }
 
     /// Rebuilds the selection of each subscription on this node under a new catalog. A subscription that the catalog
-    /// does not allow is left unchanged, for the node that brought in the catalog to end.
+    /// does not allow is left unchanged, for the node that brought in the catalog to end or pause.
     pub(crate) fn reselect_all(&self, catalog: &Catalog) {
         for key in self.table.keys() {
-            self.table.reselect(key, |old| {
-                select_granted(
+            self.table.replace(key, |present| {
+                let old = &present.selection;
+                let selection = select_granted(
                     catalog,
                     &old.caller,
                     &old.event_type.name,
                     old.arguments_text(),
-                )
-                .ok()
+                );
+                Some(Subscription {
+                    selection: selection.ok()?,
+                    ..present.clone()
+                })
             });
         }
+    }
+
+    /// Loads a subscription again, if this node has it. So a subscription that has ended meanwhile does not come back.
+    pub(crate) fn amend(&self, stored: &Stored, catalog: &Catalog) {
+        self.table
+            .replace(stored.key, |_| self.loader.load(stored, catalog).ok());
+    }
+
+    pub(crate) fn pause(&self, key: Key, reason: PauseReason) {
+        self.table.replace(key, |present| {
+            Some(Subscription {
+                paused: Some(reason),
+                ..present.clone()
+            })
+        });
     }
 
     pub(crate) fn read_for_queue(&self, read: Read) {

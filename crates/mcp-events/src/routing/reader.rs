@@ -86,6 +86,7 @@ impl Reader {
             expires_at: None,
             selection,
             target: None,
+            paused: None,
         }))
     }
 }

@@ -30,7 +30,7 @@ pub(crate) struct Table {
 
 #[derive(Default)]
 struct Readers {
-    /// Every reader that is not throttled.
+    /// Every reader that is neither throttled nor paused.
     index: Index,
     streams: HashMap<i64, Arc<OpenStream>>,
     streams_opened: i64,
@@ -147,22 +147,18 @@ impl Table {
         );
     }
 
-    /// Replaces a subscription's selection with the one that `select` returns for it. `None` leaves it unchanged.
-    pub(super) fn reselect(&self, key: Key, select: impl FnOnce(&Selection) -> Option<Selection>) {
+    /// Replaces a subscription with what `change` makes of it, if this node has it. `None` leaves it unchanged.
+    pub(super) fn replace(
+        &self,
+        key: Key,
+        change: impl FnOnce(&Subscription) -> Option<Subscription>,
+    ) {
         let index = &mut self.readers.lock().index;
-        if let Some(present) = self
+        let present = self
             .dispatcher
-            .read(|scheduler| scheduler.get(key).cloned())
-            && let Some(selection) = select(&present.selection)
-        {
-            self.put(
-                index,
-                Arc::new(Subscription {
-                    selection,
-                    ..Subscription::clone(&present)
-                }),
-                None,
-            );
+            .read(|scheduler| scheduler.get(key).cloned());
+        if let Some(changed) = present.as_deref().and_then(change) {
+            self.put(index, Arc::new(changed), None);
         }
     }
 
@@ -299,7 +295,7 @@ impl Table {
         if let Some(replaced) = replaced {
             index.remove(&Reader::Queue(replaced));
         }
-        if is_held {
+        if is_held && !subscription.is_paused() {
             index.insert(Reader::Queue(subscription));
         }
     }

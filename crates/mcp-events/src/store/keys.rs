@@ -1,6 +1,5 @@
 //! What the secret key is used for: sealing secrets and session ids, cursors, and unguessable webhook ids.
 
-use std::collections::HashMap;
 use std::str::FromStr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -8,6 +7,7 @@ use aws_lc_rs::{aead, cipher, hmac};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_PAD_INDIFFERENT as BASE64, URL_SAFE_NO_PAD};
 
+use super::epochs::{Epochs, Place};
 use super::{Keyring, SubscriptionParams};
 use crate::crypto;
 use crate::protocol::{Event, Position};
@@ -61,19 +61,6 @@ impl FromStr for MasterKey {
     }
 }
 
-/// The store's epochs. An epoch is a part of the log's history that has a random id, and each cursor names the epoch in
-/// which it was made. SQLite begins a new epoch at each start. On PostgreSQL all nodes share one.
-///
-/// Epochs expose a cursor into history that was lost by restoring a backup. The restored store does not know the epochs
-/// that began after the backup, and it ends the backup's last epoch at its own head. So such a cursor is recognised
-/// even after the log has grown past its position.
-#[derive(Debug)]
-pub(super) struct Epochs {
-    pub(super) current: i64,
-    /// The last position of each earlier epoch, by the epoch's id.
-    pub(super) ended: HashMap<i64, Position>,
-}
-
 pub(crate) struct Keys {
     /// The keys for sealing secrets, each with the fingerprint of its master key. This node's own key comes first, and
     /// the oldest key last.
@@ -113,10 +100,7 @@ impl Keys {
                 own: MasterKey([7; 32]),
                 earlier: Vec::new(),
             },
-            Epochs {
-                current: 1,
-                ended: HashMap::new(),
-            },
+            Epochs::new(1, []),
         )
     }
 
@@ -198,22 +182,16 @@ impl Keys {
         URL_SAFE_NO_PAD.encode(block.as_flattened())
     }
 
-    /// Returns the position that a cursor stands for. `None` if the cursor is garbled, is from another store, or points
-    /// into history that was lost.
-    pub(crate) fn position(&self, cursor: &str) -> Option<Position> {
+    /// Returns the place in the log that a cursor stands for. `None` if the cursor is garbled, or was made with another
+    /// key.
+    pub(crate) fn place(&self, cursor: &str) -> Option<Place> {
         let mut block: [u8; 16] = URL_SAFE_NO_PAD.decode(cursor).ok()?.try_into().ok()?;
         self.cursor_opener
             .decrypt(&mut block, cipher::DecryptionContext::None)
             .ok()?;
         let epoch = i64::from_be_bytes(*block.first_chunk()?);
         let position = Position(i64::from_be_bytes(*block.last_chunk()?));
-        let known = epoch == self.epochs.current
-            || self
-                .epochs
-                .ended
-                .get(&epoch)
-                .is_some_and(|&end| position <= end);
-        known.then_some(position)
+        self.epochs.locate(epoch, position)
     }
 }
 
@@ -245,25 +223,17 @@ mod tests {
     use super::*;
     use crate::protocol::CURSOR_LENGTH;
 
-    fn keys(master: &MasterKey, current: i64, ended: &[(i64, Position)]) -> Keys {
-        Keys::new(
-            &Keyring {
-                own: master.clone(),
-                earlier: Vec::new(),
-            },
-            Epochs {
-                current,
-                ended: ended.iter().copied().collect(),
-            },
-        )
+    fn keys(master: &MasterKey) -> Keys {
+        let ring = Keyring {
+            own: master.clone(),
+            earlier: Vec::new(),
+        };
+        Keys::new(&ring, Epochs::new(1, []))
     }
 
     #[test]
     fn a_sealed_secret_opens_only_for_its_subscription_and_key() {
-        let (ours, theirs) = (
-            keys(&MasterKey::generate(), 1, &[]),
-            keys(&MasterKey::generate(), 1, &[]),
-        );
+        let (ours, theirs) = (keys(&MasterKey::generate()), keys(&MasterKey::generate()));
         let secret = Secret::generate();
         let sealed = ours.seal("sub_a", &secret);
         assert_eq!(ours.unseal("sub_a", &sealed), Some(secret));
@@ -273,10 +243,10 @@ mod tests {
 
     #[test]
     fn no_single_change_to_a_cursor_gives_another_position() {
-        let keys = keys(&MasterKey::generate(), 1, &[]);
+        let keys = keys(&MasterKey::generate());
         let cursor = keys.cursor(Position(42));
         assert_eq!(
-            (cursor.len(), keys.position(&cursor)),
+            (cursor.len(), keys.place(&cursor).map(|it| it.position)),
             (CURSOR_LENGTH, Some(Position(42)))
         );
         for (index, replacement) in
@@ -284,24 +254,9 @@ mod tests {
         {
             let garbled = format!("{}{replacement}{}", &cursor[..index], &cursor[index + 1..]);
             assert!(
-                garbled == cursor || keys.position(&garbled).is_none(),
+                garbled == cursor || keys.place(&garbled).is_none(),
                 "{garbled}"
             );
         }
-    }
-
-    #[test]
-    fn a_cursor_from_an_earlier_run_holds_only_up_to_where_that_run_ended() {
-        let master = MasterKey::generate();
-        let (earlier, later) = (
-            keys(&master, 1, &[]),
-            keys(&master, 2, &[(1, Position(10))]),
-        );
-        assert_eq!(
-            later.position(&earlier.cursor(Position(10))),
-            Some(Position(10))
-        );
-        assert_eq!(later.position(&earlier.cursor(Position(11))), None);
-        assert_eq!(earlier.position(&later.cursor(Position(5))), None);
     }
 }

@@ -79,7 +79,6 @@ pub(crate) struct Appended {
     pub(crate) earlier_id: Option<String>,
 }
 
-#[cfg(feature = "postgres")]
 impl Unstored {
     /// Returns the size of the event and its record, in bytes.
     pub(crate) fn size(&self) -> usize {

@@ -14,6 +14,7 @@
 mod contract;
 mod diagnostics;
 mod digest;
+mod epochs;
 mod erasing;
 mod error;
 mod inspection;
@@ -66,11 +67,11 @@ pub(crate) use self::progress::{
     Checkpoint, MissKind, MissedDelivery, Progress, SpillPage, SpillQuery,
 };
 pub(crate) use self::queue::{Health, QueueRecord, Retry, Spill};
-pub(crate) use self::shared::{Addressees, LEASE, Lease, MessageId, Shared};
+pub(crate) use self::shared::{Addressees, Claim, LEASE, Lease, MessageId, Shared};
 pub use self::sqlite::backup;
 pub(crate) use self::subscriptions::{
-    AccountFilter, Allowance, Change, EndReason, Grant, Granted, InForce, Key, RequestNumber,
-    Saved, Shard, Stored, SubscriptionParams, Subscriptions,
+    AccountFilter, Allowance, Change, EndReason, Grant, Granted, InForce, Key, PauseReason,
+    RequestNumber, Saved, Shard, Stored, SubscriptionParams, Subscriptions,
 };
 use crate::protocol::Tenant;
 

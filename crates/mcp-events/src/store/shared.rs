@@ -4,9 +4,10 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use serde::Serialize;
 use serde_json::Value;
 
-use super::{Change, Key, QueueRecord, Result, Saved, Shard};
+use super::{Change, Key, OpenError, Opened, QueueRecord, Result, Saved, Shard};
 use crate::protocol::Position;
 
 /// A node that has not renewed its leases for this long loses them.
@@ -14,14 +15,20 @@ pub(crate) const LEASE: Duration = Duration::from_secs(5);
 
 #[async_trait]
 pub(crate) trait Shared: Send + Sync + 'static {
+    /// Resolves once the store has been restarted, restored or failed over. Every other method fails from then on.
+    async fn epoch_ended(&self);
+    /// Opens the store again, in its new epoch.
+    async fn reopen(&self) -> std::result::Result<Opened, OpenError>;
+
     /// Returns how many shards the subscriptions are divided into.
     fn shard_count(&self) -> usize;
     /// Renews this node's leases, and takes some free shards if it holds less than its share.
     async fn renew(&self) -> Result<Leases>;
     /// Gives up this node's lease on a shard, so that another node can take it.
     async fn release(&self, shard: Shard) -> Result<()>;
-    /// Returns a shard's live subscriptions, with their queues.
-    async fn load(&self, shard: Shard) -> Result<Vec<Saved>>;
+    /// Returns a shard's live subscriptions, with their queues. Later checkpoints of the shard are saved under this
+    /// lease.
+    async fn load(&self, lease: &Lease) -> Result<Vec<Saved>>;
     /// Returns the router's position in a subscription's shard, and the subscription's queue, as of the last
     /// checkpoint.
     async fn saved_progress(&self, key: Key) -> Result<(Position, Option<QueueRecord>)>;
@@ -38,14 +45,9 @@ pub(crate) trait Shared: Send + Sync + 'static {
     async fn take_answers(&self, ids: &[MessageId]) -> Result<Vec<Value>>;
 
     /// Makes a config the cluster's config, and returns whether it is in force now.
-    ///
-    /// Without `force`, the proposal is declined if the cluster has had this config before and a live node runs the
-    /// present config. So a node that restarts with an old config does not undo a newer one.
-    async fn propose(&self, fingerprint: &str, catalog: &Value, force: bool) -> Result<bool>;
-    /// Returns whether this node, and whether any live node, runs the cluster's config.
-    async fn config_use(&self) -> Result<ConfigUse>;
-    /// Returns the version of the cluster's config, with its catalog unless that version is `known`.
-    async fn config(&self, known: i64) -> Result<(i64, Option<Value>)>;
+    async fn propose(&self, fingerprint: &str, catalog: &Value, claim: Claim) -> Result<bool>;
+    /// Returns the config that is in force, with its catalog unless its version is `known`.
+    async fn config(&self, known: i64) -> Result<ClusterConfig>;
 
     /// Returns the oldest committed events that were published in SQL and are not in the log yet. Each comes as its row
     /// id and the JSON that `POST /v1/events` takes.
@@ -74,9 +76,25 @@ pub(crate) enum Addressees<'a> {
     OtherNodes,
 }
 
-/// Whether the cluster's config is in use.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct ConfigUse {
+/// Why a node proposes its config. A config that the cluster has never had comes into force whatever the reason.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Claim {
+    /// The operator asked for this config, so it always comes into force.
+    Reload,
+    /// The node is starting, or no node runs the config in force. An earlier config comes back unless a live node runs a
+    /// later one. So a node that restarts with an old config does not undo a newer one.
+    Start,
+    /// The node has opened the store again. An earlier config does not come back, since the nodes that run later ones
+    /// may be about to return.
+    Rejoin,
+}
+
+/// The config that is in force in the cluster.
+#[derive(Clone, Debug)]
+pub(crate) struct ClusterConfig {
+    pub(crate) version: i64,
+    pub(crate) catalog: Option<Value>,
     /// Whether the cluster's config is the config that this node last proposed.
     pub(crate) is_ours: bool,
     /// Whether some live node proposed the cluster's config.

@@ -27,6 +27,9 @@ pub(crate) trait Subscriptions: Send + Sync + 'static {
     ) -> Result<Allowance>;
     /// Refreshes the live subscription with this id. If there is none, it starts a new subscription, provided that the
     /// principal has fewer than `cap` in its tenant.
+    ///
+    /// A refresh resumes a paused subscription. A start deletes the principal's ended subscriptions beyond the latest
+    /// [`Grant::KEPT_ENDED`].
     async fn grant(&self, grant: Grant, cap: usize, now: WallTime) -> Result<Granted>;
     /// Returns a page of these accounts' subscriptions that have not ended, in order of key. The page can include
     /// expired subscriptions that [`expire`](Self::expire) has not reached yet.
@@ -38,6 +41,15 @@ pub(crate) trait Subscriptions: Send + Sync + 'static {
     ) -> Result<Vec<Stored>>;
     /// Replaces the scopes that are stored with these subscriptions.
     async fn set_scopes(&self, changes: Vec<(Key, Vec<String>)>) -> Result<()>;
+    /// Pauses each of these subscriptions for its reason, or resumes it if that is `None`. Returns the subscriptions as
+    /// they are now, leaving out any that has ended.
+    ///
+    /// With `by_hook`, a subscription that the config has paused is left as it is, and is not returned.
+    async fn set_paused(
+        &self,
+        changes: Vec<(Key, Option<PauseReason>)>,
+        by_hook: bool,
+    ) -> Result<Vec<Stored>>;
     /// Ends these subscriptions. Returns those that had not already ended, as they were just before.
     ///
     /// Ending a subscription deletes its secrets. But if it is to get a `terminated` envelope, a copy of the secrets is
@@ -122,6 +134,7 @@ pub(crate) struct Stored {
     /// Delivery covers the positions after this one.
     pub(crate) start: Position,
     pub(crate) params: SubscriptionParams,
+    pub(crate) paused: Option<PauseReason>,
 }
 
 /// A live subscription, with its queue if that is behind the router.
@@ -161,6 +174,12 @@ pub(crate) struct Grant {
     pub(crate) start: Position,
     /// Whether the callback has just passed verification.
     pub(crate) verified: bool,
+}
+
+impl Grant {
+    /// How many of a principal's ended subscriptions are kept for `explain`. Without a limit, a caller could fill the
+    /// store by subscribing and unsubscribing.
+    pub(super) const KEPT_ENDED: i64 = 100;
 }
 
 #[derive(Debug)]
@@ -206,6 +225,33 @@ impl EndReason {
             Self::InputSchemaChanged => Some(Error::SchemaChanged("inputSchema")),
             Self::PayloadSchemaChanged => Some(Error::SchemaChanged("payloadSchema")),
             Self::Abandoned => Some(Error::NotFound(Missing::Subscription)),
+        }
+    }
+}
+
+/// Why a subscription is paused: nothing is sent to it, and it keeps its place in the log.
+///
+/// A subscription is paused in place of being ended if its subscriber could not be told of the end, and the cause may pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum PauseReason {
+    HookRefused,
+    /// The config does not let the caller sign in, or see the event type.
+    NotAllowed,
+    EventTypeRemoved,
+    InputSchemaChanged,
+    PayloadSchemaChanged,
+}
+
+impl PauseReason {
+    /// Returns the pause that stands in for an end which a config causes.
+    pub(crate) fn in_place_of(end_reason: EndReason) -> Option<Self> {
+        match end_reason {
+            EndReason::Revoked => Some(Self::NotAllowed),
+            EndReason::EventTypeRemoved => Some(Self::EventTypeRemoved),
+            EndReason::InputSchemaChanged => Some(Self::InputSchemaChanged),
+            EndReason::PayloadSchemaChanged => Some(Self::PayloadSchemaChanged),
+            EndReason::Unsubscribed | EndReason::Expired | EndReason::Abandoned => None,
         }
     }
 }

@@ -10,7 +10,8 @@
  *   onlyTenant: string | null, example: unknown }} EventType
  * @typedef {{ principal: string, tenant: string | null, name: string, arguments: object }} Subscriber
  * @typedef {Subscriber & { id: string, url: string, dialect: string, state: string, createdAt: string,
- *   expiresAt: string | null, endedAt: string | null, ending: string | null, lastDeliveryAt: string | null,
+ *   expiresAt: string | null, endedAt: string | null, ending: string | null, pauseReason: string | null,
+ *   lastDeliveryAt: string | null,
  *   lastError: string | null, failedSince: string | null }} Subscription
  * @typedef {{ url: string, headers: Record<string, string>, body: string, curl: string }} SentRequest
  * @typedef {Subscriber & { id: string, subscription: string, origin: string, eventId: string, status: string,

@@ -21,7 +21,8 @@ export function subscriptions(signal) {
       Arguments: (subscription) => code(JSON.stringify(subscription.arguments)),
       Callback: ({ url }) => origin(url),
       "Last delivery": ({ lastDeliveryAt }) => time(lastDeliveryAt) ?? "None known",
-      Cause: ({ state, ending, lastError }) => state !== "healthy" && words(ending ?? lastError ?? ""),
+      Cause: ({ state, ending, pauseReason, lastError }) =>
+        state !== "healthy" && words(ending ?? pauseReason ?? lastError ?? ""),
     },
     key: ({ id, createdAt }) => `${id}.${Date.parse(createdAt)}`,
     load: async (after) => /** @type {Page<Subscription>} */ (await get("v1/subscriptions", { ...query(), after })),
@@ -30,7 +31,7 @@ export function subscriptions(signal) {
     signal,
   });
   const fields = [
-    choiceFilter("State", "state", { "": "Live", failing: "Failing", ended: "Ended", all: "All" }),
+    choiceFilter("State", "state", { "": "Live", failing: "Failing", paused: "Paused", ended: "Ended", all: "All" }),
     textFilter("Principal", "principal"),
     textFilter("Tenant", "tenant"),
     textFilter("Event type", "name"),

@@ -17,6 +17,7 @@ const TONES = {
   failing: "warn",
   failed: "warn",
   waiting: "warn",
+  paused: "warn",
   suspended: "bad",
   given_up: "bad",
 };

@@ -23,7 +23,7 @@ use crate::access::{Guard, Outage, Requester, Selection, Verdict, left_to_hook};
 use crate::catalog::{Access, MAX_LISTED};
 use crate::fair::{CpuThrottle, Limiter};
 use crate::protocol::{Event, Position};
-use crate::store::{EndReason, Store, StoreError};
+use crate::store::{Store, StoreError};
 use crate::task::Tasks;
 
 /// How many events are read and judged together. While a tally waits for the hook, it keeps a small record of each.
@@ -164,7 +164,7 @@ impl Digester {
                         let key = counting.subscription.key;
                         counting
                             .dispatcher
-                            .update(|scheduler, _| scheduler.end_soon(key, EndReason::Revoked));
+                            .update(|scheduler, _| scheduler.refused(key));
                         return Err(Attempted::Postponed);
                     }
                 }

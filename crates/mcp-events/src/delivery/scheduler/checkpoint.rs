@@ -144,11 +144,7 @@ impl Scheduler {
         let query = |&key: &Key| {
             let open = self.queues.get(key)?;
             let (limit, due_by) = open.queue.backlog.wanted_from_spill(now)?;
-            let limit = if open.queue.endpoint_health.is_suspended() {
-                0
-            } else {
-                limit
-            };
+            let limit = if open.queue.is_held_back() { 0 } else { limit };
             Some((open.id, SpillQuery { key, due_by, limit }))
                 .filter(|_| limit > 0 || open.queue.backlog.is_spill_stale())
         };

@@ -69,6 +69,9 @@ impl Queue {
     /// Moves the queue's untried matches into the open digest, and opens a digest if needed. `stored_at` is when the
     /// first of those events was stored.
     pub(super) fn gather(&mut self, routed: Position, stored_at: WallTime, now: Now) {
+        if self.subscription.is_paused() {
+            return;
+        }
         let (Some(digests), untried) = (&mut self.digests, &mut self.backlog.untried) else {
             return;
         };
@@ -84,10 +87,10 @@ impl Queue {
     }
 
     /// Returns when the open digest may close. A digest keeps collecting events until it could be sent, so this is
-    /// `None` while the queue is suspended or has an attempt under way.
+    /// `None` while the queue is held back or has an attempt under way.
     pub(super) fn closing_time(&self) -> Option<Instant> {
         let due = self.digests.as_ref()?.closing_time()?;
-        if self.endpoint_health.is_suspended() || self.in_flight.under_way() > 0 {
+        if self.is_held_back() || self.in_flight.under_way() > 0 {
             return None;
         }
         self.concurrency.not_before(false).max(Some(due))

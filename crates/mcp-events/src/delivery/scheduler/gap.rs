@@ -1,4 +1,4 @@
-//! Tracks whether a subscriber has been told of a gap, where retention removed events before they were delivered.
+//! Tracks whether a subscriber has been told of a gap, where events were removed or lost before they were delivered.
 
 #[derive(Debug, Default)]
 pub(super) struct Gap {

@@ -41,7 +41,7 @@ use self::shards::Shards;
 use self::slots::Slots;
 use super::{DigestRead, Subscription};
 use crate::protocol::Position;
-use crate::store::{EndReason, Health, Key, QueueRecord, Shard};
+use crate::store::{EndReason, Health, Key, PauseReason, QueueRecord, Shard};
 use crate::time::Now;
 
 /// How often an abandoned subscription's queue repeats its [`Command::End`], in case the store failed to end it.
@@ -58,6 +58,8 @@ pub(crate) enum Command {
     AnnounceGap(Key),
     /// End the subscription, and then call [`Scheduler::remove`]. The command may be repeated until that call.
     End(Key, EndReason),
+    /// Pause the subscription, because the hook has refused it. Each attempt repeats the command until that is done.
+    Pause(Key),
 }
 
 /// The state of a subscription's delivery, as reported in the answer to a subscribe request.
@@ -72,8 +74,10 @@ pub(crate) struct Status {
 pub(crate) struct Stats {
     pub(crate) subscriptions: usize,
     pub(crate) failing: usize,
-    /// Every event through this position is routed, and is either settled or in a digest. `None` if
-    /// this node holds no shard.
+    pub(crate) paused_by_config: usize,
+    pub(crate) paused_by_hook: usize,
+    /// Every event through this position is routed, and is either settled or in a digest. Paused subscriptions
+    /// do not count. `None` if this node holds no shard.
     pub(crate) watermark: Option<Position>,
     /// Like `watermark`, but it ignores retries and the queues that are waiting for their callbacks. So it shows only
     /// the delay that this node causes.
@@ -150,7 +154,8 @@ impl Scheduler {
             }
             entry.subscription = subscription.clone();
             if let Some(open) = self.queues.get_mut(key) {
-                open.queue.set_params(subscription);
+                open.queue
+                    .set_params(subscription.clone(), routed.max(subscription.start));
             }
         } else {
             if let Some(record) = record {
@@ -167,11 +172,15 @@ impl Scheduler {
             self.entries.insert(
                 key,
                 Entry {
-                    subscription,
+                    subscription: subscription.clone(),
                     reputation: None,
                     selected_at: routed,
                 },
             );
+        }
+        if subscription.is_paused() {
+            // The router offers a paused subscription nothing, so its queue must remember where to read on.
+            self.throttle(key, now);
         }
         self.wake(key, now);
         true
@@ -222,6 +231,20 @@ impl Scheduler {
         self.commands.push_back(Command::End(key, end_reason));
     }
 
+    /// Asks for a subscription that the hook has refused to be paused or ended, whichever its dialect calls for.
+    pub(crate) fn refused(&mut self, key: Key) {
+        let target = self.get(key).and_then(|it| it.target.as_ref());
+        self.commands.push_back(match target {
+            Some(target) if target.dialect.pauses() => Command::Pause(key),
+            _ => Command::End(key, EndReason::Revoked),
+        });
+    }
+
+    pub(crate) fn paused_by_hook(&self) -> impl Iterator<Item = &Arc<Subscription>> {
+        let subscriptions = self.queues.iter().map(|(_, queue)| &queue.subscription);
+        subscriptions.filter(|it| it.paused == Some(PauseReason::HookRefused))
+    }
+
     pub(crate) fn next_command(&mut self) -> Option<Command> {
         self.commands.pop_front()
     }
@@ -230,12 +253,12 @@ impl Scheduler {
         self.entries.get(&key).map(|entry| &entry.subscription)
     }
 
-    /// Returns the subscription if it may be sent to now: it has not expired, this node's lease is fresh, and its shard
+    /// Returns the subscription if it may be sent to now: it is neither paused nor expired, this node's lease is fresh, and its shard
     /// is not being handed over.
     pub(crate) fn live(&self, key: Key, now: Now) -> Option<&Arc<Subscription>> {
         let subscription = self
             .get(key)
-            .filter(|_| self.shards.may_send(key, now.steady))?;
+            .filter(|it| !it.is_paused() && self.shards.may_send(key, now.steady))?;
         subscription
             .expires_at
             .is_none_or(|at| now.wall < at)
@@ -270,8 +293,12 @@ impl Scheduler {
     }
 
     pub(crate) fn stats(&self, now: Instant) -> Stats {
-        let queues = || self.queues.iter().map(|(_, queue)| queue);
+        let all = || self.queues.iter().map(|(_, queue)| queue);
+        let queues = || all().filter(|queue| !queue.subscription.is_paused());
+        let paused_by_hook = self.paused_by_hook().count();
         Stats {
+            paused_by_config: all().count() - queues().count() - paused_by_hook,
+            paused_by_hook,
             subscriptions: self.entries.len(),
             failing: queues()
                 .filter(|queue| queue.endpoint_health.health.failed_since.is_some())

@@ -119,8 +119,14 @@ impl Queue {
         Some(record)
     }
 
-    pub(super) fn set_params(&mut self, subscription: Arc<Subscription>) {
+    /// Gives the queue its subscription's new parameters. If they end a pause, the queue reads the log through `routed`.
+    pub(super) fn set_params(&mut self, subscription: Arc<Subscription>, routed: Position) {
+        if self.subscription.is_paused() && !subscription.is_paused() {
+            self.backlog.untried.rejoin(routed);
+        }
         let event_type = &subscription.selection.event_type;
+        // A placeholder can only guess from its name whether it stands for a digest.
+        self.digests.take_if(|_| !event_type.is_digest());
         if let Some(digests) = &mut self.digests
             && !Arc::ptr_eq(event_type, &self.subscription.selection.event_type)
         {
@@ -159,6 +165,11 @@ impl Queue {
             || self.in_flight.sending() > 0
     }
 
+    /// Whether the queue keeps its place and sends nothing, because it is suspended or its subscription is paused.
+    pub(super) fn is_held_back(&self) -> bool {
+        self.endpoint_health.is_suspended() || self.subscription.is_paused()
+    }
+
     pub(super) fn reputation(&self) -> Reputation {
         Reputation {
             health: self.endpoint_health.health,
@@ -185,7 +196,7 @@ impl Queue {
             .concurrency
             .paused_until()
             .is_some_and(|until| now < until);
-        if self.is_reading || is_paused || self.endpoint_health.is_suspended() {
+        if self.is_reading || is_paused || self.is_held_back() {
             return None;
         }
         let unread = self.backlog.untried.wanted_read()?;
@@ -217,7 +228,7 @@ impl Queue {
     pub(super) fn abandon_time(&self) -> Option<Instant> {
         self.endpoint_health
             .abandon_at()
-            .filter(|_| self.subscription.expires_at.is_none())
+            .filter(|_| self.subscription.expires_at.is_none() && !self.subscription.is_paused())
     }
 
     pub(super) fn begin(&mut self, now: Instant) -> Option<PickedDelivery> {
@@ -341,7 +352,7 @@ impl Queue {
             Some(_) => 1,
             None => self.concurrency.limit(),
         };
-        if self.endpoint_health.is_suspended() || self.in_flight.under_way() >= limit {
+        if self.is_held_back() || self.in_flight.under_way() >= limit {
             return None;
         }
         if self.backlog.has(Pick::Cleared, now) && self.concurrency.is_in_trouble() {

@@ -101,10 +101,9 @@ impl Scheduler {
     /// if the queue was not throttled, or has closed.
     pub(crate) fn rejoin(&mut self, read: &Read) -> Option<Arc<Subscription>> {
         let routed = self.routed(read.queue.key)?;
-        let queue = self
-            .queues
-            .find(read.queue)
-            .filter(|queue| queue.backlog.untried.is_throttled())?;
+        let queue = self.queues.find(read.queue).filter(|queue| {
+            queue.backlog.untried.is_throttled() && !queue.subscription.is_paused()
+        })?;
         queue.backlog.untried.rejoin(routed);
         Some(queue.subscription.clone())
     }

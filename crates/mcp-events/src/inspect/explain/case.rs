@@ -150,6 +150,9 @@ impl Case<'_> {
             &params.name,
             &params.arguments,
         );
+        if selection.is_err() && self.listed.stored.paused.is_some() && self.is_untried() {
+            return Some(self.unsettled("It has not been matched yet.".into(), None));
+        }
         let Some(selection) = selection.ok().filter(|_| rules_apply) else {
             let detail = "The event type's filters or access have changed since, and the earlier ones are not kept.";
             return Some(self.found(Outcome::Unknown, detail));
@@ -196,11 +199,17 @@ impl Case<'_> {
 
     /// Returns the finding for a delivery that was not settled at the last checkpoint. `state` is a sentence that
     /// describes the delivery at that checkpoint, and `due` is when its next attempt was due.
-    fn unsettled(&self, state: String, due: Option<WallTime>) -> Finding {
+    pub(super) fn unsettled(&self, state: String, due: Option<WallTime>) -> Finding {
         let is_suspended = self
             .queue()
             .is_some_and(|queue| queue.suspended_at.is_some());
+        let paused = self.listed.stored.paused;
+        let is_suspended = is_suspended || paused.is_some();
         match (self.listed.end, due) {
+            (None, _) if paused.is_some() => Finding {
+                cause: paused.map(json::word),
+                ..self.found(Outcome::Waiting, format!("{state} The subscription is paused until the config and the hook allow it again."))
+            },
             (None, _) if is_suspended => self.found(
                 Outcome::Waiting,
                 format!("{state} Delivery is suspended until the client refreshes."),

@@ -59,6 +59,9 @@ impl Case<'_> {
             );
             return self.cut_short(end, detail);
         }
+        if self.listed.stored.paused.is_some() {
+            return self.unsettled("It waits for a digest.".into(), None);
+        }
         let Some((open, queue)) = self.open_digest().zip(self.queue()) else {
             return self.found(
                 Outcome::Waiting,

@@ -91,6 +91,9 @@ impl Fixture {
         if let Some(shared) = &self.opened.shared {
             shards = shared.shard_count();
             while shared.renew().await.unwrap().held.len() < shards {}
+            for lease in shared.renew().await.unwrap().held {
+                shared.load(&lease).await.unwrap();
+            }
         }
         let positions = (0..shards).map(|shard| (shard, Position(routed))).collect();
         let checkpoint = Arc::new(Checkpoint {

@@ -101,7 +101,7 @@ pub(super) async fn append(
         .bind(column(|it| Some(&it.event.data)))
         .bind(column(|it| it.record.as_deref()))
         .bind(WallTime::now())
-        .bind(head.known()?);
+        .bind(head.epoch);
     if let Some(change) = seen {
         let (items, hashes): (Vec<_>, Vec<_>) = change.items.into_iter().unzip();
         statement = statement

@@ -25,7 +25,7 @@ pub(super) fn given_up(filter: &Deliveries, order: Order, limit: usize) -> State
     };
     let columns = "cause, at, ended_at IS NOT NULL AS has_ended, EXISTS (
                        SELECT FROM mcp_events.queues l WHERE l.subscription = key AND queue::json ->> 'suspended_at' IS NOT NULL
-                   ) AS is_suspended";
+                   ) OR paused IS NOT NULL AS is_suspended";
     let rest = format!("kind = 'given_up' AND (position, subscription) < ($10, $11) {in_order}");
     select("missed", columns, &rest, filter, limit)
         .bind(position)

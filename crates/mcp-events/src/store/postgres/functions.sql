@@ -12,19 +12,74 @@
 CREATE OR REPLACE FUNCTION head() RETURNS bigint LANGUAGE sql STABLE SET search_path = mcp_events
 RETURN (SELECT coalesce((SELECT max(position) FROM events), trimmed) FROM store);
 
+-- The epoch that nodes may work in. It is null if the database may have been replaced since that epoch began.
+CREATE OR REPLACE FUNCTION current_epoch() RETURNS bigint LANGUAGE plpgsql STABLE SET search_path = mcp_events AS $$
+BEGIN
+    RETURN (SELECT epoch FROM continuity WHERE (server_start, path) = (pg_postmaster_start_time(), pg_relation_filepath('continuity')));
+END $$;
+
+-- Every function that stores a position calls this, once it has its lock.
+CREATE OR REPLACE FUNCTION check_epoch(own bigint) RETURNS void LANGUAGE plpgsql SET search_path = mcp_events AS $$
+BEGIN
+    IF current_epoch() IS DISTINCT FROM own THEN RAISE 'it has been restarted or replaced'; END IF;
+END $$;
+
+-- Called by a node as it opens the store. Begins the epoch `new_id` if there is no current one, and returns true if
+-- subscribers are then told of a gap.
+--
+-- A node that had the store open before gives its epoch and the last position that it saw. `has_seen_all` says that it
+-- cannot have overlooked a loss, because it was the only node or because replication was synchronous.
+CREATE OR REPLACE FUNCTION join_epoch(new_id bigint, moment bigint, own bigint, known_head bigint, has_seen_all boolean)
+RETURNS boolean LANGUAGE plpgsql SET search_path = mcp_events AS $$
+DECLARE
+    is_gap boolean;
+BEGIN
+    -- A restore builds each table's indexes after it has loaded the rows.
+    IF EXISTS (
+        SELECT FROM pg_class c WHERE relnamespace = 'mcp_events'::regnamespace AND relkind = 'r' AND relname <> 'store'
+            AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid)
+    ) THEN RAISE 'a table of the schema mcp_events has no index, so a restore seems to be unfinished'; END IF;
+    PERFORM pg_advisory_xact_lock(x'4d435045'::int, part) FROM generate_series(1, 3) part;
+
+    is_gap := own IS NOT NULL AND known_head > coalesce((SELECT coalesce(last_position, head()) FROM epochs WHERE id = own), -1);
+    -- A node that saw a loss begins another epoch if the first node to arrive saw none. No other way reaches the queues
+    -- that nodes have loaded since.
+    IF current_epoch() IS NOT NULL AND (NOT is_gap OR (SELECT has_gap AND epoch <> own FROM continuity)) THEN RETURN false; END IF;
+    is_gap := is_gap OR NOT (has_seen_all OR EXISTS (SELECT FROM continuity WHERE path = pg_relation_filepath('continuity')));
+
+    UPDATE epochs SET last_position = head(), ended_at = moment WHERE last_position IS NULL;
+    DELETE FROM epochs WHERE last_position < (SELECT trimmed FROM store) AND ended_at < moment;
+    INSERT INTO epochs VALUES (new_id);
+    DELETE FROM continuity;
+    INSERT INTO continuity (epoch, path, has_gap) VALUES (new_id, pg_relation_filepath('continuity'), is_gap);
+    -- Every node opens the store again, and starts from what is saved.
+    UPDATE shards SET node = NULL;
+    DELETE FROM nodes;
+    DELETE FROM messages;
+    -- A poller may remember a version that was lost, and whose number would be used again.
+    UPDATE polls SET version = new_id;
+    IF is_gap THEN
+        INSERT INTO queues
+        SELECT key, coalesce(queue, '{}')::jsonb || jsonb_build_object('truncated', true, 'gap_unsent', dialect = 'sep-3415')
+        FROM subscriptions LEFT JOIN queues ON subscription = key WHERE ended_at IS NULL
+        ON CONFLICT (subscription) DO UPDATE SET queue = excluded.queue;
+    END IF;
+    RETURN is_gap;
+END $$;
+
 -- Appends the events that are new. Returns their indexes in the arrays, from 1, and the new head.
 -- The lock is held until the commit is visible, so positions follow commit order.
 CREATE OR REPLACE FUNCTION append(
     tenants text[], ids text[], names text[], timestamps text[], audiences text[], payloads text[], fulls text[],
-    received bigint, known_head bigint, OUT added bigint[], OUT head bigint
+    received bigint, epoch bigint, OUT added bigint[], OUT head bigint
 ) LANGUAGE plpgsql SET search_path = mcp_events AS $$
 DECLARE
     latest bigint;
     is_set_back boolean;
 BEGIN
     PERFORM pg_advisory_xact_lock(x'4d435045'::int, 1);
+    PERFORM check_epoch(epoch);
     head := head();
-    IF head < known_head THEN RAISE 'the database has lost commits that this node saw; restart every node'; END IF;
     latest := coalesce((SELECT received_at FROM events WHERE position = head), 0);
     is_set_back := latest - received > 60000;
     IF NOT is_set_back THEN received := greatest(received, latest); END IF;
@@ -168,13 +223,15 @@ END $$;
 -- Starts or refreshes the subscription whose row is `params`, as `Subscriptions::grant` describes.
 -- `granted` is null if the principal is at its limit. `replaced` is an expired subscription with the same id, which this ends.
 CREATE OR REPLACE FUNCTION grant_subscription(
-    params json, verified boolean, cap bigint,
+    params json, verified boolean, cap bigint, kept_ended bigint, epoch bigint,
     OUT is_superseded boolean, OUT granted bigint, OUT starts bigint, OUT is_new boolean, OUT replaced bigint
 ) LANGUAGE plpgsql SET search_path = mcp_events AS $$
 DECLARE
     given subscriptions := json_populate_record(NULL::subscriptions, params);
+    old_url text;
 BEGIN
     PERFORM pg_advisory_xact_lock(x'4d435045'::int, 2);
+    PERFORM check_epoch(epoch);
     IF verified THEN
         INSERT INTO verifications (tenant, principal, url, verified_at)
         VALUES (given.tenant, given.principal, given.url, given.created_at)
@@ -186,9 +243,9 @@ BEGIN
     IF is_superseded THEN RETURN; END IF;
 
     UPDATE subscriptions
-    SET (scopes, credential, dialect, secret, previous_secret, previous_secret_until, expires_at, request) =
+    SET (scopes, credential, dialect, secret, previous_secret, previous_secret_until, expires_at, request, paused) =
         (given.scopes, given.credential, given.dialect, given.secret, given.previous_secret, given.previous_secret_until,
-         given.expires_at, given.request)
+         given.expires_at, given.request, NULL)
     WHERE id = given.id AND ended_at IS NULL RETURNING key, start INTO granted, starts;
     is_new := NOT FOUND;
     IF is_new THEN
@@ -200,6 +257,16 @@ BEGIN
         INSERT INTO principals AS p (tenant, principal, live) VALUES (given.tenant, given.principal, 1)
         ON CONFLICT (principal, tenant) DO UPDATE SET live = p.live + 1;
         INSERT INTO queues VALUES (granted, json_build_object('resume_after', starts));
+        FOR old_url IN
+            DELETE FROM subscriptions WHERE key = ANY (ARRAY(
+                SELECT key FROM subscriptions WHERE (principal, tenant) = (given.principal, given.tenant) AND ended_at IS NOT NULL
+                ORDER BY key DESC OFFSET kept_ended FOR UPDATE SKIP LOCKED
+            )) RETURNING url
+        LOOP
+            DELETE FROM verifications WHERE (principal, tenant, url) = (given.principal, given.tenant, old_url) AND NOT EXISTS (
+                SELECT FROM subscriptions WHERE (principal, tenant, url) = (given.principal, given.tenant, old_url)
+            );
+        END LOOP;
     END IF;
     INSERT INTO messages (shard, subscription) VALUES (granted % 32, granted);
 END $$;
@@ -231,15 +298,19 @@ END $$;
 
 -- Saves a `Checkpoint`, but only for the shards that the node still holds under the same fencing token.
 CREATE OR REPLACE FUNCTION save_checkpoint(
-    positions json, changed json, resent json, newly_missed json, loaded json, spilled json, closed json
+    positions json, changed json, resent json, newly_missed json, loaded json, spilled json, closed json,
+    me text, epoch bigint
 ) RETURNS void LANGUAGE plpgsql SET search_path = mcp_events AS $$
 DECLARE
     held bigint[];
 BEGIN
-    PERFORM pg_advisory_xact_lock_shared(x'4d435045'::int, 2), pg_advisory_xact_lock_shared(x'4d435045'::int, 3);
+    PERFORM pg_advisory_xact_lock_shared(x'4d435045'::int, 2);
+    PERFORM check_epoch(epoch);
+    -- This keeps the node's shards from being taken away meanwhile, and still lets the node renew its lease.
+    PERFORM FROM nodes WHERE id = me FOR KEY SHARE;
     WITH moved AS (
         UPDATE shards s SET routed = p.routed, serial = p.serial FROM json_populate_recordset(NULL::shards, positions) p
-        WHERE (s.shard, s.node, s.fence) = (p.shard, p.node, p.fence) AND s.serial < p.serial RETURNING s.shard
+        WHERE (s.shard, s.node, s.fence) = (p.shard, me, p.fence) AND s.serial < p.serial RETURNING s.shard
     )
     SELECT array_agg(shard) INTO held FROM moved;
 
@@ -331,13 +402,14 @@ END $$;
 
 -- Renews a node's lease, and gives it free shards up to its share. It takes a few at a time, so that it can load them
 -- before the lease runs out.
-CREATE OR REPLACE FUNCTION renew(me text, own_key bytea, running text, lease interval, OUT share bigint, OUT held json)
-LANGUAGE plpgsql SET search_path = mcp_events AS $$
+CREATE OR REPLACE FUNCTION renew(
+    me text, own_key bytea, running text, lease interval, OUT share bigint, OUT held json, OUT has_seen_all boolean
+) LANGUAGE plpgsql SET search_path = mcp_events AS $$
 BEGIN
     PERFORM pg_advisory_xact_lock(x'4d435045'::int, 3);
     INSERT INTO nodes VALUES (me, running, clock_timestamp() + lease, own_key)
     ON CONFLICT (id) DO UPDATE SET config = excluded.config, expires_at = excluded.expires_at;
-    DELETE FROM nodes WHERE expires_at < clock_timestamp();
+    DELETE FROM nodes WHERE id = ANY (ARRAY(SELECT id FROM nodes WHERE expires_at < clock_timestamp() FOR UPDATE SKIP LOCKED));
     DELETE FROM messages WHERE question IS NOT NULL AND sent_at < now() - interval '10 minutes';
     share := (SELECT ceil(32.0 / count(*)) FROM nodes);
     UPDATE shards SET node = me, fence = fence + 1, serial = 0 WHERE shard IN (
@@ -345,6 +417,7 @@ BEGIN
         LIMIT greatest(0, least(8, share - (SELECT count(*) FROM shards WHERE node = me)))
     );
     held := (SELECT coalesce(json_agg(ARRAY[shard, fence, routed] ORDER BY shard), '[]') FROM shards WHERE node = me);
+    has_seen_all := share = 32 OR current_setting('synchronous_standby_names') <> '' AND current_setting('synchronous_commit') <> 'local';
 END $$;
 
 CREATE OR REPLACE FUNCTION leave(me text) RETURNS void LANGUAGE sql SET search_path = mcp_events BEGIN ATOMIC
@@ -353,18 +426,24 @@ CREATE OR REPLACE FUNCTION leave(me text) RETURNS void LANGUAGE sql SET search_p
 END;
 
 -- Offers the cluster a config, as `Shared::propose` describes.
-CREATE OR REPLACE FUNCTION propose(me text, own_key bytea, proposed text, definition text, force boolean, lease interval)
+CREATE OR REPLACE FUNCTION propose(me text, own_key bytea, proposed text, definition text, claim text, lease interval)
 RETURNS boolean LANGUAGE plpgsql SET search_path = mcp_events AS $$
 DECLARE
     present configs;
+    own_version bigint;
 BEGIN
     PERFORM pg_advisory_xact_lock(x'4d435045'::int, 3);
     INSERT INTO nodes VALUES (me, proposed, clock_timestamp() + lease, own_key) ON CONFLICT (id) DO UPDATE SET config = proposed;
     SELECT * INTO present FROM configs ORDER BY version DESC LIMIT 1;
     IF present.fingerprint = proposed THEN RETURN true; END IF;
-    IF NOT force AND EXISTS (SELECT FROM configs WHERE fingerprint = proposed)
-        AND EXISTS (SELECT FROM nodes WHERE config = present.fingerprint AND expires_at > clock_timestamp())
-    THEN RETURN false; END IF;
+    own_version := (SELECT version FROM configs WHERE fingerprint = proposed);
+    IF own_version IS NOT NULL AND claim <> 'reload' THEN
+        IF claim = 'rejoin' OR EXISTS (
+            SELECT FROM nodes JOIN configs ON fingerprint = config WHERE version > own_version AND expires_at > clock_timestamp()
+        ) THEN RETURN false; END IF;
+        -- The later configs are forgotten, so one that is deployed again counts as new.
+        DELETE FROM configs WHERE version > own_version;
+    END IF;
     INSERT INTO configs VALUES (proposed, coalesce(present.version, 0) + 1, definition)
     ON CONFLICT (fingerprint) DO UPDATE SET version = excluded.version;
     RETURN true;
@@ -446,5 +525,6 @@ DO $$ BEGIN
 END $$;
 
 -- The app may call only `publish`.
-REVOKE ALL ON FUNCTION head, append, search_by_time, position_before, trim_step, end_subscriptions, expire, grant_subscription,
+REVOKE ALL ON FUNCTION head, current_epoch, check_epoch, join_epoch, append,
+    search_by_time, position_before, trim_step, end_subscriptions, expire, grant_subscription,
     delete_ended, save_checkpoint, save_seen, save_diagnostics, renew, leave, propose, take_up_key, check_tenant FROM PUBLIC;

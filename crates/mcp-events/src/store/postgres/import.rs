@@ -66,7 +66,7 @@ pub async fn migrate(
         .sum::<Result<i64, _>>()?;
 
     let (_, mut connection) = Dialer::start(to).await?;
-    let target = prepare(&mut connection.client).await?;
+    let target = prepare(&mut connection.client, true).await?;
     claim(&target, source.ring.own.clone(), None).await?;
     let is_used = "SELECT head() > 0 OR EXISTS (SELECT FROM subscriptions) OR EXISTS (SELECT FROM nodes WHERE expires_at > now())";
     if scalar(&target, is_used).await? {
@@ -96,7 +96,8 @@ pub async fn migrate(
         }
     }
     let finish =
-        "WITH store AS (UPDATE store SET trimmed = $1), shards AS (UPDATE shards SET routed = $2)
+        "WITH store AS (UPDATE store SET trimmed = $1), shards AS (UPDATE shards SET routed = $2),
+             continuity AS (UPDATE continuity SET epoch = (SELECT id FROM epochs WHERE last_position IS NULL))
                   SELECT setval(pg_get_serial_sequence('subscriptions', 'key'), $3::bigint + 1, false),
                       setval('request_numbers', (SELECT coalesce(max(request), 0) + 1 FROM subscriptions))";
     let trimmed = number("SELECT trimmed FROM store")?;

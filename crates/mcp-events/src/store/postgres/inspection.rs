@@ -77,6 +77,7 @@ impl Inspection for Postgres {
         let in_state = match search.state {
             StateFilter::Live => "ended_at IS NULL",
             StateFilter::Failing => "queue::json #>> '{health,failed_since}' IS NOT NULL",
+            StateFilter::Paused => "ended_at IS NULL AND paused IS NOT NULL",
             StateFilter::Ended => "ended_at IS NOT NULL",
             StateFilter::All => "true",
         };

@@ -12,7 +12,7 @@ use crate::store::{InForce, OpenError};
 /// the store lacks.
 pub async fn install_schema(url: &str, catalog: &Catalog) -> Result<(), OpenError> {
     let (_, mut connection) = Dialer::start(url).await?;
-    let transaction = prepare(&mut connection.client).await?;
+    let transaction = prepare(&mut connection.client, true).await?;
     if scalar(&transaction, "SELECT key_fingerprint = '' FROM store").await? {
         let clear = "DELETE FROM event_types; DELETE FROM tenant_fields";
         transaction.batch_execute(clear).await?;

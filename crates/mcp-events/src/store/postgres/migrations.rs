@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 use tokio_postgres::Transaction;
 
 use super::open::scalar;
-use crate::crypto;
+use crate::store::epochs::Epochs;
 use crate::store::migration::{Migration, Step, batches};
 use crate::store::{LEASE, OpenError};
+use crate::time::WallTime;
 
 const VERSION: usize = MIGRATIONS[MIGRATIONS.len() - 1].version;
 
@@ -30,13 +31,22 @@ const MIGRATIONS: &[Migration] = &[
     },
 ];
 
-pub(super) async fn migrate(transaction: &Transaction<'_>) -> Result<(), OpenError> {
+/// Brings the schema up to date. If there is none, it is created if `may_create` is true.
+pub(super) async fn migrate(
+    transaction: &Transaction<'_>,
+    may_create: bool,
+) -> Result<(), OpenError> {
     let create = "CREATE TABLE IF NOT EXISTS migrations (version bigint PRIMARY KEY)";
     transaction.batch_execute(create).await?;
     let found = "SELECT coalesce(max(version), 0) FROM migrations";
     match scalar::<i64>(transaction, found).await? as usize {
         VERSION => return Ok(()),
-        0 => create_tables(transaction).await?,
+        0 if may_create => create_tables(transaction).await?,
+        0 => {
+            return Err(OpenError::Unavailable(
+                "the schema mcp_events is gone, or is being restored".into(),
+            ));
+        }
         found @ ..VERSION => {
             wait_for_nodes_to_stop(transaction).await?;
             tracing::info!("migrating the store from schema version {found} to {VERSION}");
@@ -65,8 +75,9 @@ async fn create_tables(transaction: &Transaction<'_>) -> Result<(), OpenError> {
     transaction
         .batch_execute(include_str!("schema.sql"))
         .await?;
-    let epoch = i64::from_be_bytes(crypto::random());
-    let begin = "WITH store AS (INSERT INTO store VALUES ('', 0)) INSERT INTO epochs VALUES ($1)";
+    let epoch = Epochs::new_id(WallTime::now());
+    let begin = "WITH store AS (INSERT INTO store VALUES ('', 0)), epochs AS (INSERT INTO epochs VALUES ($1))
+                 INSERT INTO continuity (epoch, path) VALUES ($1, pg_relation_filepath('continuity'))";
     transaction.execute(begin, &[&epoch]).await?;
     Ok(())
 }

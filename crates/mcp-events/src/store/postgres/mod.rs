@@ -31,12 +31,13 @@ use parking_lot::Mutex;
 use self::append::Appender;
 #[cfg(fuzzing)]
 pub(crate) use self::dial::settings::fuzz as fuzz_url;
-use self::head::Head;
+use self::dial::{Connection, Dialer};
+use self::head::{Head, Memory};
 pub use self::import::migrate;
 pub use self::install::install_schema;
 use self::pool::Pool;
 use self::statement::query;
-use super::{GivenKeys, Keys, OpenError, Opened, Shard, Store, StoreError};
+use super::{GivenKeys, Keys, MasterKey, OpenError, Opened, Shard, Store, StoreError};
 use crate::crypto;
 
 /// The size of the general pool: enough for the router, the node's background tasks and several requests at once.
@@ -45,6 +46,9 @@ const GENERAL_CONNECTIONS: usize = 7;
 const RESERVED_CONNECTIONS: usize = 3;
 
 pub(super) struct Postgres {
+    dialer: Dialer,
+    /// This node's secret key and its previous one, for opening the store again.
+    master_keys: (MasterKey, Option<MasterKey>),
     pool: Pool,
     /// A separate pool for leases, checkpoints and publishes, so that a flood of requests cannot hold them up.
     reserved: Pool,
@@ -57,6 +61,7 @@ pub(super) struct Postgres {
     node: String,
     /// The fingerprint of the config that this node last proposed.
     config: Mutex<String>,
+    /// The fencing token under which each shard was last loaded.
     fences: Mutex<HashMap<Shard, i64>>,
 }
 
@@ -66,15 +71,26 @@ impl Postgres {
         let own = given
             .own
             .ok_or_else(|| OpenError::Settings(advice.into()))?;
-        let (dialer, keys) = open::open(url, own, given.previous).await?;
-        let keys = Arc::new(keys);
-        let (head, reserved) = (
-            Head::default(),
-            Pool::new(dialer.clone(), RESERVED_CONNECTIONS),
-        );
+        let (dialer, connection) = Dialer::start(url).await?;
+        open::check_prepared_statements(&dialer, &connection.client).await?;
+        Self::open_on(dialer, connection, (own, given.previous), None).await
+    }
+
+    async fn open_on(
+        dialer: Dialer,
+        connection: Connection,
+        master_keys: (MasterKey, Option<MasterKey>),
+        memory: Option<Memory>,
+    ) -> Result<Opened, OpenError> {
+        let (keys, epoch) = open::open(connection, master_keys.clone(), memory).await?;
+        let (keys, head) = (Arc::new(keys), Head::new(epoch));
+        let pool = |size| Pool::new(dialer.clone(), head.clone(), size);
+        let reserved = pool(RESERVED_CONNECTIONS);
         let store = Arc::new(Self {
-            pool: Pool::new(dialer, GENERAL_CONNECTIONS),
+            pool: pool(GENERAL_CONNECTIONS),
             appender: Appender::start(reserved.clone(), head.clone()),
+            dialer,
+            master_keys,
             reserved,
             head,
             checkpoints: AtomicI64::default(),
@@ -94,7 +110,6 @@ impl Postgres {
 #[async_trait]
 impl Store for Postgres {
     async fn check(&self) -> Result<(), StoreError> {
-        self.head.known()?;
         self.appender.check()?;
         let row = self
             .pool
@@ -114,6 +129,7 @@ impl Store for Postgres {
             .reserved
             .run(query("SELECT mcp_events.leave($1)").bind(&self.node))
             .await
+            && !self.head.is_over.is_cancelled()
         {
             tracing::warn!(%cause, "cannot hand this node's shards back; they move when their leases run out");
         }

@@ -26,14 +26,14 @@ impl Progress for Postgres {
         let fences = self.fences.lock().clone();
         let serial = self.checkpoints.fetch_add(1, Ordering::Relaxed) + 1;
         let positions = checkpoint.positions.iter().map(|(shard, routed)| {
-            json!({ "shard": shard, "node": self.node, "fence": fences.get(shard), "serial": serial, "routed": routed })
+            json!({ "shard": shard, "fence": fences.get(shard), "serial": serial, "routed": routed })
         });
         let spilled = checkpoint
             .spilled
             .iter()
             .flat_map(|(key, retries)| retries.iter().map(|it| retry_row(*key, it)));
         let statement = "SELECT mcp_events.save_checkpoint(
-                             $1::json, $2::json, $3::json, $4::json, $5::json, $6::json, $7::json
+                             $1::json, $2::json, $3::json, $4::json, $5::json, $6::json, $7::json, $8, $9
                          )";
         let statement = query(statement)
             .bind(array(positions))
@@ -42,7 +42,9 @@ impl Progress for Postgres {
             .bind(array(checkpoint.missed.iter().map(missed_row)))
             .bind(array(checkpoint.reloaded.iter().map(delivery_row)))
             .bind(array(spilled))
-            .bind(array(checkpoint.digests.iter().map(digest_row)));
+            .bind(array(checkpoint.digests.iter().map(digest_row)))
+            .bind(&self.node)
+            .bind(self.head.epoch);
         self.reserved.run(statement).await
     }
 

@@ -83,6 +83,7 @@ pub(super) fn stored(row: &Row) -> Result<Stored> {
     Ok(Stored {
         key: row.try_get("key")?,
         start: row.try_get("start")?,
+        paused: serde_json::from_value(row.try_get::<_, Option<&str>>("paused")?.into())?,
         params,
     })
 }

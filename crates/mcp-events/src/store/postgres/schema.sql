@@ -12,7 +12,19 @@ CREATE TABLE store (
 
 CREATE TABLE epochs (
     id bigint PRIMARY KEY,
-    last_position bigint
+    last_position bigint,
+    ended_at bigint NOT NULL DEFAULT 0
+);
+
+-- One row, which shows that this is still the database in which the current epoch began. The table is unlogged, so it is
+-- empty on a promoted standby, in a physical backup and after a crash. Restoring a dump changes the `path` of the
+-- table's file. `server_start` catches a copy of a stopped server's files. `has_gap` says whether subscribers were told
+-- of a gap when the epoch began.
+CREATE UNLOGGED TABLE continuity (
+    epoch bigint PRIMARY KEY,
+    server_start timestamptz NOT NULL DEFAULT pg_postmaster_start_time(),
+    path text NOT NULL,
+    has_gap boolean NOT NULL DEFAULT false
 );
 
 CREATE TABLE keyrings (
@@ -83,13 +95,15 @@ CREATE TABLE subscriptions (
     end_position bigint,
     end_queue text,
     request bigint NOT NULL DEFAULT 0,
-    tenant text NOT NULL DEFAULT ''
+    tenant text NOT NULL DEFAULT '',
+    paused text
 );
 CREATE UNIQUE INDEX live_by_id ON subscriptions (id) WHERE ended_at IS NULL;
 CREATE INDEX by_tenant ON subscriptions (tenant, key);
 CREATE INDEX by_principal ON subscriptions (principal);
 CREATE INDEX live_by_shard ON subscriptions ((key % 32)) WHERE ended_at IS NULL;
 CREATE INDEX live_by_expiry ON subscriptions (expires_at) WHERE ended_at IS NULL;
+CREATE INDEX ended_by_principal ON subscriptions (principal, tenant, key) WHERE ended_at IS NOT NULL;
 CREATE INDEX ended_by_time ON subscriptions (ended_at) WHERE ended_at IS NOT NULL;
 
 CREATE SEQUENCE request_numbers;

@@ -2,6 +2,7 @@
 //!
 //! Nodes poll, and do not LISTEN: a notification is lost on a reconnect and does not cross a pooler.
 
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -10,11 +11,11 @@ use tokio_postgres::Row;
 
 use super::statement::query;
 use super::{Postgres, rows};
-use crate::protocol::Position;
-use crate::store::shared::{ConfigUse, Inbox, Leases};
+use crate::protocol::{Position, json};
+use crate::store::shared::{ClusterConfig, Inbox, Leases};
 use crate::store::{
-    Addressees, Change, Key, LEASE, Lease, MessageId, QueueRecord, Result, Saved, Shard, Shared,
-    StoreError,
+    Addressees, Change, Claim, Key, LEASE, Lease, MessageId, OpenError, Opened, QueueRecord,
+    Result, Saved, Shard, Shared, StoreError,
 };
 
 /// The number of shards, which must match the SQL. It is also the most nodes that can share delivery.
@@ -26,6 +27,20 @@ const STAGED_WAIT: Duration = Duration::from_secs(20);
 
 #[async_trait]
 impl Shared for Postgres {
+    async fn epoch_ended(&self) {
+        self.head.is_over.cancelled().await;
+    }
+
+    async fn reopen(&self) -> std::result::Result<Opened, OpenError> {
+        let connection = self
+            .dialer
+            .connect()
+            .await
+            .map_err(OpenError::Unavailable)?;
+        let (dialer, master_keys) = (self.dialer.clone(), self.master_keys.clone());
+        Self::open_on(dialer, connection, master_keys, Some(self.head.memory())).await
+    }
+
     fn shard_count(&self) -> usize {
         SHARDS
     }
@@ -33,8 +48,9 @@ impl Shared for Postgres {
     async fn renew(&self) -> Result<Leases> {
         self.check_key().await?;
         let config = self.config.lock().clone();
-        let statement =
-            query("SELECT share, held::text FROM mcp_events.renew($1, $2, $3, $4::interval)");
+        let statement = query(
+            "SELECT share, held::text, has_seen_all FROM mcp_events.renew($1, $2, $3, $4::interval)",
+        );
         let row = self
             .reserved
             .one(
@@ -54,10 +70,9 @@ impl Shared for Postgres {
                 routed,
             })
             .collect();
-        *self.fences.lock() = held
-            .iter()
-            .map(|lease| (lease.shard, lease.fence))
-            .collect();
+        self.head
+            .has_seen_all
+            .store(row.try_get("has_seen_all")?, Ordering::Relaxed);
         Ok(Leases {
             held,
             share: row.try_get::<_, i64>("share")? as usize,
@@ -67,16 +82,17 @@ impl Shared for Postgres {
     async fn release(&self, shard: Shard) -> Result<()> {
         let statement =
             query("UPDATE mcp_events.shards SET node = NULL WHERE shard = $1 AND node = $2");
-        self.reserved
+        self.pool
             .run(statement.bind(shard as i64).bind(&self.node))
             .await
     }
 
-    async fn load(&self, shard: Shard) -> Result<Vec<Saved>> {
+    async fn load(&self, lease: &Lease) -> Result<Vec<Saved>> {
+        self.fences.lock().insert(lease.shard, lease.fence);
         let statement = "SELECT * FROM mcp_events.subscriptions LEFT JOIN mcp_events.queues ON subscription = key
                          WHERE ended_at IS NULL AND key % 32 = $1";
         self.reserved
-            .all(query(statement).bind(shard as i64))
+            .all(query(statement).bind(lease.shard as i64))
             .await?
             .iter()
             .map(saved)
@@ -177,35 +193,33 @@ impl Shared for Postgres {
             .collect()
     }
 
-    async fn propose(&self, fingerprint: &str, catalog: &Value, force: bool) -> Result<bool> {
+    async fn propose(&self, fingerprint: &str, catalog: &Value, claim: Claim) -> Result<bool> {
         fingerprint.clone_into(&mut self.config.lock());
         let statement = query("SELECT mcp_events.propose($1, $2, $3, $4, $5, $6::interval)")
             .bind(&self.node)
             .bind(self.keys.fingerprint())
             .bind(fingerprint)
             .bind(catalog.to_string())
-            .bind(force)
+            .bind(json::word(claim))
             .bind(lease());
         Ok(self.pool.one(statement).await?.try_get(0)?)
     }
 
-    async fn config_use(&self) -> Result<ConfigUse> {
-        let statement = "SELECT fingerprint = $1,
-                             EXISTS (SELECT FROM mcp_events.nodes WHERE config = fingerprint AND expires_at > now())
+    async fn config(&self, known: i64) -> Result<ClusterConfig> {
+        let statement = "SELECT version, CASE WHEN version <> $1 THEN catalog END AS catalog, fingerprint = $2 AS is_ours,
+                             EXISTS (SELECT FROM mcp_events.nodes WHERE config = fingerprint AND expires_at > now()) AS is_run
                          FROM mcp_events.configs ORDER BY version DESC LIMIT 1";
         let own = self.config.lock().clone();
-        let row = self.pool.one(query(statement).bind(own)).await?;
-        Ok(ConfigUse {
-            is_ours: row.try_get(0)?,
-            is_run: row.try_get(1)?,
+        let row = self
+            .pool
+            .one(query(statement).bind(known).bind(own))
+            .await?;
+        Ok(ClusterConfig {
+            version: row.try_get("version")?,
+            catalog: rows::json(&row, "catalog")?,
+            is_ours: row.try_get("is_ours")?,
+            is_run: row.try_get("is_run")?,
         })
-    }
-
-    async fn config(&self, known: i64) -> Result<(i64, Option<Value>)> {
-        let statement = "SELECT version, CASE WHEN version <> $1 THEN catalog END AS catalog
-                         FROM mcp_events.configs ORDER BY version DESC LIMIT 1";
-        let row = self.pool.one(query(statement).bind(known)).await?;
-        Ok((row.try_get("version")?, rows::json(&row, "catalog")?))
     }
 
     async fn staged(&self) -> Result<Vec<(i64, String)>> {

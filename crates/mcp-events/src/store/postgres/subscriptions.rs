@@ -12,8 +12,8 @@ use super::statement::query;
 use crate::protocol::json::word;
 use crate::protocol::{Dialect, Tenant};
 use crate::store::{
-    AccountFilter, Allowance, EndReason, Grant, Granted, InForce, Key, RequestNumber, Result,
-    Stored, Subscriptions, tenant_column,
+    AccountFilter, Allowance, EndReason, Grant, Granted, InForce, Key, PauseReason, RequestNumber,
+    Result, Stored, Subscriptions, tenant_column,
 };
 use crate::time::WallTime;
 
@@ -90,10 +90,13 @@ impl Subscriptions for Postgres {
             "request": request.0,
             "tenant": tenant_column(params.tenant.as_ref()),
         });
-        let statement = query("SELECT * FROM mcp_events.grant_subscription($1::json, $2, $3)")
-            .bind(row.to_string())
-            .bind(verified)
-            .bind(i64::from(u32::try_from(cap).unwrap_or(u32::MAX)));
+        let statement =
+            query("SELECT * FROM mcp_events.grant_subscription($1::json, $2, $3, $4, $5)")
+                .bind(row.to_string())
+                .bind(verified)
+                .bind(i64::from(u32::try_from(cap).unwrap_or(u32::MAX)))
+                .bind(Grant::KEPT_ENDED)
+                .bind(self.head.epoch);
         let row = self.pool.one(statement).await?;
         if row.try_get("is_superseded")? {
             return Ok(Granted::Superseded);
@@ -104,6 +107,7 @@ impl Subscriptions for Postgres {
         let stored = Stored {
             key,
             start: row.try_get("starts")?,
+            paused: None,
             params,
         };
         if row.try_get("is_new")? {
@@ -158,6 +162,29 @@ impl Subscriptions for Postgres {
             .await
     }
 
+    async fn set_paused(
+        &self,
+        changes: Vec<(Key, Option<PauseReason>)>,
+        by_hook: bool,
+    ) -> Result<Vec<Stored>> {
+        let (keys, reasons): (Vec<_>, Vec<_>) = changes
+            .into_iter()
+            .map(|(key, paused)| (key, paused.map(word)))
+            .unzip();
+        let statement = "WITH changed AS (
+                             UPDATE mcp_events.subscriptions s SET paused = c.reason FROM unnest($1, $2) c (key, reason)
+                             WHERE s.key = c.key AND ended_at IS NULL AND ($3 AND paused <> 'hook_refused') IS NOT TRUE
+                             RETURNING s.*
+                         ), told AS (
+                             INSERT INTO mcp_events.messages (shard, subscription) SELECT key % 32, key FROM changed
+                         ) SELECT * FROM changed";
+        let changed = self
+            .pool
+            .all(query(statement).bind(keys).bind(reasons).bind(by_hook))
+            .await?;
+        changed.iter().map(rows::stored).collect()
+    }
+
     async fn end(
         &self,
         to_end: Vec<(Key, EndReason)>,
@@ -199,7 +226,7 @@ impl Subscriptions for Postgres {
                  LIMIT 1000 FOR UPDATE SKIP LOCKED
              ))
              RETURNING key, start, id, principal, tenant, scopes, credential, name, arguments, url, dialect,
-                 e.secret, e.previous_secret, previous_secret_until, expires_at, ending",
+                 e.secret, e.previous_secret, previous_secret_until, expires_at, paused, ending",
         );
         let adopted = self.pool.all(statement.bind(&self.node)).await?;
         adopted.iter().map(ended).collect()

@@ -4,6 +4,9 @@ use std::fs;
 use std::io;
 use std::path::Path;
 
+use rusqlite::Connection;
+
+use super::migrations::VERSION;
 use super::open;
 
 /// Copies a consistent snapshot of a SQLite store, whether or not a server is running on it. This function blocks.
@@ -33,9 +36,26 @@ pub fn backup(from: &Path, to: &Path) -> io::Result<()> {
         open::reader(from)
             .and_then(|store| store.execute("VACUUM INTO ?", [name]))
             .map_err(io::Error::other)?;
+        mark_gaps(&draft).map_err(io::Error::other)?;
         file.sync_all()?;
         fs::rename(&draft, to)?;
         open::sync_directory_of(&draft)
     };
     copy().inspect_err(|_| drop(fs::remove_file(&draft)))
+}
+
+/// Gives each subscription in the copy a gap, because the events that come after a backup are lost if it is restored.
+fn mark_gaps(copy: &Path) -> rusqlite::Result<()> {
+    let copy = Connection::open(copy)?;
+    // A backup before an upgrade stays as the earlier release wrote it.
+    if copy.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? as usize
+        != VERSION
+    {
+        return Ok(());
+    }
+    copy.execute_batch(
+        "INSERT OR REPLACE INTO queues
+         SELECT key, json_patch(coalesce(queue, '{}'), iif(dialect = 'sep-3415', '{\"truncated\":true,\"gap_unsent\":true}', '{\"truncated\":true}'))
+         FROM subscriptions LEFT JOIN queues ON subscription = key WHERE ended_at IS NULL",
+    )
 }

@@ -27,7 +27,7 @@ pub(super) fn given_up(
         table: "missed",
         columns: "cause, at, ended_at IS NOT NULL AS has_ended, EXISTS (
                       SELECT 1 FROM queues l WHERE l.subscription = key AND queue ->> 'suspended_at'
-                  ) AS is_suspended",
+                  ) OR paused IS NOT NULL AS is_suspended",
         rest: format!("kind = 'given_up' AND {in_order}"),
         limit,
     };

@@ -135,6 +135,7 @@ fn search(connection: &Connection, search: &Search) -> Result<Vec<Listed>> {
         StateFilter::Failing => {
             "key IN (SELECT subscription FROM queues WHERE queue ->> '$.health.failed_since')"
         }
+        StateFilter::Paused => "ended_at IS NULL AND paused IS NOT NULL",
         StateFilter::Ended => "ended_at IS NOT NULL",
         StateFilter::All => "true",
     };

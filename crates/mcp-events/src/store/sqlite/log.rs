@@ -21,10 +21,12 @@ pub(super) const COLUMNS: &str =
 #[async_trait]
 impl Log for Sqlite {
     async fn append(&self, events: Vec<Unstored>) -> store::Result<Vec<Appended>> {
-        let tail = self.tail.clone();
-        self.threads
-            .write(move |db| append(db, events, &tail))
-            .await
+        let (tail, room) = (self.tail.clone(), self.room.clone());
+        let write = move |db: &Connection| match room.take(&events) {
+            Ok(()) => append(db, events, &tail).map(Ok),
+            Err(full) => Ok(Err(full)),
+        };
+        self.threads.write(write).await?
     }
 
     fn take_fresh(&self, after: Position, through: Position) -> Vec<Event> {

@@ -13,6 +13,7 @@ mod polling;
 mod progress;
 mod rekeying;
 mod retention;
+mod room;
 mod subscriptions;
 mod tail;
 mod threads;
@@ -26,6 +27,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 
 pub use self::backup::backup;
+use self::room::Room;
 use self::tail::Tail;
 use self::threads::Threads;
 use self::wal::Wal;
@@ -39,6 +41,7 @@ const READERS: usize = 2;
 pub(super) struct Sqlite {
     threads: Threads,
     tail: Arc<Mutex<Tail>>,
+    room: Room,
     next_request: AtomicI64,
     /// A random id that tells this run of the server from earlier runs.
     node: Arc<str>,
@@ -60,10 +63,19 @@ impl Sqlite {
                 .map(|_| open::reader(&path))
                 .collect::<rusqlite::Result<_>>()?;
             let wal = Wal::take_over(&path, &writer)?;
-            let threads = Threads::start(writer, readers, open::reader(&path)?, wal, lock)?;
+            let room = Room::new(&path);
+            let threads = Threads::start(
+                writer,
+                readers,
+                open::reader(&path)?,
+                wal,
+                room.clone(),
+                lock,
+            )?;
             let store = Arc::new(Self {
                 threads,
                 tail: Arc::default(),
+                room,
                 next_request,
                 node: crypto::random_id().into(),
             });
@@ -82,6 +94,7 @@ impl Sqlite {
 #[async_trait]
 impl Store for Sqlite {
     async fn check(&self) -> Result<(), StoreError> {
+        self.room.check()?;
         if self.threads.failure().is_none() {
             return self.threads.read(log::head).await.map(drop);
         }

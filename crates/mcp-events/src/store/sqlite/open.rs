@@ -8,10 +8,9 @@ use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use super::log;
 use super::migrations::{APPLICATION_ID, VERSION, migrate};
-use crate::crypto;
-use crate::protocol::Position;
-use crate::store::keys::Epochs;
+use crate::store::epochs::Epochs;
 use crate::store::{GivenKeys, KeyRecords, Keyring, MasterKey, OpenError};
+use crate::time::WallTime;
 
 pub(crate) struct Opened {
     pub(super) path: PathBuf,
@@ -151,23 +150,23 @@ fn begin_epoch(connection: &mut Connection, ring: &Keyring) -> rusqlite::Result<
     }
     // An erasure that was interrupted may have left rows of zeros.
     transaction.execute("DELETE FROM zeros", [])?;
-    let head = log::head(&transaction)?;
+    let (head, now) = (log::head(&transaction)?, WallTime::now());
     transaction.execute(
-        "UPDATE epochs SET last_position = ? WHERE last_position IS NULL",
-        [head],
+        "UPDATE epochs SET last_position = ?, ended_at = ? WHERE last_position IS NULL",
+        (head, now),
     )?;
     transaction.execute(
         "DELETE FROM epochs WHERE last_position < (SELECT trimmed FROM store)",
         [],
     )?;
-    let ended = transaction
-        .prepare("SELECT id, last_position FROM epochs")?
-        .query_map([], |row| <(i64, Position)>::try_from(row))?
+    let ended: Vec<_> = transaction
+        .prepare("SELECT id, last_position, ended_at FROM epochs")?
+        .query_map([], |row| row.try_into())?
         .collect::<rusqlite::Result<_>>()?;
-    let current = i64::from_be_bytes(crypto::random());
+    let current = Epochs::new_id(now);
     transaction.execute("INSERT INTO epochs (id) VALUES (?)", [current])?;
     transaction.commit()?;
-    Ok(Epochs { current, ended })
+    Ok(Epochs::new(current, ended))
 }
 
 fn read_key(path: &Path) -> Result<Option<MasterKey>, OpenError> {

@@ -18,14 +18,12 @@ impl Polling for Sqlite {
         change: SeenChange,
         events: Vec<Unstored>,
     ) -> store::Result<Option<Vec<Appended>>> {
-        let tail = self.tail.clone();
-        let write = move |db: &Connection| {
-            if !save(db, &change)? {
-                return Ok(None);
-            }
-            log::append(db, events, &tail).map(Some)
+        let (tail, room) = (self.tail.clone(), self.room.clone());
+        let write = move |db: &Connection| match room.take(&events) {
+            Ok(()) if save(db, &change)? => Ok(Ok(Some(log::append(db, events, &tail)?))),
+            refused => Ok(refused.map(|()| None)),
         };
-        self.threads.write(write).await
+        self.threads.write(write).await?
     }
 }
 

@@ -14,10 +14,11 @@ CREATE TABLE store (
 ) STRICT;
 INSERT INTO store VALUES (NULL, 0, 0);
 
--- One row for each run of the server. A cursor names its epoch.
+-- One row for each run of the server. A cursor names its epoch: see epochs.rs.
 CREATE TABLE epochs (
     id INTEGER PRIMARY KEY,
-    last_position INTEGER
+    last_position INTEGER,
+    ended_at INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 
 -- The keys that the store had before the key with this fingerprint, sealed under that key.
@@ -107,12 +108,15 @@ CREATE TABLE subscriptions (
     end_queue TEXT,
     -- The number of the subscribe request that last changed it. A request with a lower number cannot.
     request INTEGER NOT NULL DEFAULT 0,
-    tenant TEXT NOT NULL DEFAULT ''
+    tenant TEXT NOT NULL DEFAULT '',
+    -- Why it is paused, if it is.
+    paused TEXT
 ) STRICT;
 CREATE UNIQUE INDEX live_by_id ON subscriptions (id) WHERE ended_at IS NULL;
 CREATE INDEX by_tenant ON subscriptions (tenant);
 CREATE INDEX by_principal ON subscriptions (principal);
 CREATE INDEX live_by_expiry ON subscriptions (expires_at) WHERE ended_at IS NULL;
+CREATE INDEX ended_by_principal ON subscriptions (principal, tenant) WHERE ended_at IS NOT NULL;
 CREATE INDEX ended_by_time ON subscriptions (ended_at) WHERE ended_at IS NOT NULL;
 
 -- How many live subscriptions each principal has, so that checking the limit counts no rows.

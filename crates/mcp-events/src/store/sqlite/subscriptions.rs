@@ -12,13 +12,13 @@ use super::progress::save_queue;
 use super::{Sqlite, log};
 use crate::protocol::Tenant;
 use crate::store::{
-    self, AccountFilter, Allowance, EndReason, Grant, Granted, InForce, Key, QueueRecord,
-    RequestNumber, Stored, SubscriptionParams, Subscriptions, tenant_column,
+    self, AccountFilter, Allowance, EndReason, Grant, Granted, InForce, Key, PauseReason,
+    QueueRecord, RequestNumber, Stored, SubscriptionParams, Subscriptions, tenant_column,
 };
 use crate::time::WallTime;
 
 pub(super) const COLUMNS: &str = "key, start, id, principal, scopes, credential, name, arguments, url, dialect, \
-                       secret, previous_secret, previous_secret_until, expires_at, tenant";
+                       secret, previous_secret, previous_secret_until, expires_at, tenant, paused";
 
 #[async_trait]
 impl Subscriptions for Sqlite {
@@ -66,6 +66,16 @@ impl Subscriptions for Sqlite {
 
     async fn set_scopes(&self, changes: Vec<(Key, Vec<String>)>) -> store::Result<()> {
         self.threads.write(move |db| set_scopes(db, &changes)).await
+    }
+
+    async fn set_paused(
+        &self,
+        changes: Vec<(Key, Option<PauseReason>)>,
+        by_hook: bool,
+    ) -> store::Result<Vec<Stored>> {
+        self.threads
+            .write(move |db| set_paused(db, &changes, by_hook))
+            .await
     }
 
     async fn end(
@@ -159,7 +169,7 @@ fn grant(connection: &Connection, grant: Grant, cap: usize, now: WallTime) -> Re
     {
         let mut update = connection.prepare_cached(
             "UPDATE subscriptions SET scopes = ?, credential = ?, dialect = ?, secret = ?, previous_secret = ?,
-             previous_secret_until = ?, expires_at = ?, request = ? WHERE key = ? AND request < ?",
+             previous_secret_until = ?, expires_at = ?, request = ?, paused = NULL WHERE key = ? AND request < ?",
         )?;
         if update.execute(&[renewable, params![key, request]].concat()[..])? == 0 {
             return Ok(Granted::Superseded);
@@ -167,6 +177,7 @@ fn grant(connection: &Connection, grant: Grant, cap: usize, now: WallTime) -> Re
         return Ok(Granted::Refreshed(Stored {
             key: *key,
             start: *start,
+            paused: None,
             params,
         }));
     }
@@ -199,10 +210,39 @@ fn grant(connection: &Connection, grant: Grant, cap: usize, now: WallTime) -> Re
     // Save a queue that begins at `start`. The router may pass `start` and be checkpointed before it hears of this
     // subscription, and a crash would then skip the events in between.
     save_queue(connection, key, Some(&QueueRecord::starting_after(start)))?;
+    forget_old_ended(connection, &params)?;
     Ok(Granted::Started {
-        stored: Stored { key, start, params },
+        stored: Stored {
+            key,
+            start,
+            params,
+            paused: None,
+        },
         replaced: expired,
     })
+}
+
+/// Deletes the principal's oldest ended subscriptions, and the verifications of callbacks that only they had.
+fn forget_old_ended(connection: &Connection, params: &SubscriptionParams) -> Result<()> {
+    let (principal, tenant) = (&params.principal, tenant_column(params.tenant.as_ref()));
+    let mut delete = connection.prepare_cached(
+        "DELETE FROM subscriptions WHERE key IN (
+             SELECT key FROM subscriptions INDEXED BY ended_by_principal
+             WHERE principal = ? AND tenant = ? AND ended_at IS NOT NULL ORDER BY key DESC LIMIT -1 OFFSET ?
+         ) RETURNING url",
+    )?;
+    let urls = delete.query_map(params![principal, tenant, Grant::KEPT_ENDED], |row| {
+        row.get(0)
+    })?;
+    for url in urls.collect::<Result<Vec<String>>>()? {
+        let mut forget = connection.prepare_cached(
+            "DELETE FROM verifications WHERE (principal, tenant, url) = (?1, ?2, ?3) AND NOT EXISTS (
+                 SELECT 1 FROM subscriptions INDEXED BY by_principal WHERE (principal, tenant, url) = (?1, ?2, ?3)
+             )",
+        )?;
+        forget.execute([principal, tenant, &url])?;
+    }
+    Ok(())
 }
 
 fn page(
@@ -238,6 +278,26 @@ fn set_scopes(connection: &Connection, changes: &[(Key, Vec<String>)]) -> Result
         update.execute(params![Json(scopes), key])?;
     }
     Ok(())
+}
+
+fn set_paused(
+    connection: &Connection,
+    changes: &[(Key, Option<PauseReason>)],
+    by_hook: bool,
+) -> Result<Vec<Stored>> {
+    let mut update = connection.prepare_cached(&format!(
+        "UPDATE subscriptions SET paused = ?
+         WHERE key = ? AND ended_at IS NULL AND NOT (? AND coalesce(paused <> 'hook_refused', false)) RETURNING {COLUMNS}"
+    ))?;
+    let mut changed = Vec::new();
+    for (key, paused) in changes {
+        changed.extend(
+            update
+                .query_row(params![paused.map(Word), key, by_hook], stored)
+                .optional()?,
+        );
+    }
+    Ok(changed)
 }
 
 fn end_all(
@@ -386,6 +446,7 @@ pub(super) fn stored(row: &Row<'_>) -> Result<Stored> {
     Ok(Stored {
         key: row.get(0)?,
         start: row.get(1)?,
+        paused: row.get::<_, Option<Word<_>>>(15)?.map(|word| word.0),
         params,
     })
 }

@@ -11,6 +11,7 @@ use rusqlite::{Connection, TransactionBehavior};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::log;
+use super::room::Room;
 use super::wal::{Copier, Wal};
 use crate::protocol::Position;
 use crate::store::{Result, StoreError};
@@ -43,6 +44,7 @@ impl Threads {
         readers: Vec<Connection>,
         inspector: Connection,
         mut wal: Wal,
+        room: Room,
         lock: File,
     ) -> rusqlite::Result<Self> {
         let mut threads = Vec::new();
@@ -62,6 +64,7 @@ impl Threads {
 
         let (writes, mut queue) = mpsc::channel::<Write>(QUEUE);
         let (announce, head) = watch::channel(log::head(&writer)?);
+        room.measure(&writer);
         let failure = Arc::new(Mutex::new(None));
         let (report, copier) = (failure.clone(), wal.copier());
         thread::spawn(move || {
@@ -69,6 +72,9 @@ impl Threads {
             while queue.blocking_recv_many(&mut group, QUEUE) > 0 {
                 commit(&mut writer, &mut group, &announce, &report);
                 wal.keep_small(&writer);
+                if wal.empty_if_over(room.measure(&writer), &writer) {
+                    room.measure(&writer);
+                }
             }
             // The last connection to close folds the WAL into the file, and only the writer can.
             threads.into_iter().for_each(|reader| drop(reader.join()));

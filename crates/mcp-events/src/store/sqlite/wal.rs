@@ -99,6 +99,13 @@ impl Wal {
         }
     }
 
+    /// Empties the log if its file is larger than this, which gives its space back to the disk. Returns whether it did.
+    pub(super) fn empty_if_over(&self, bytes: u64, writer: &Connection) -> bool {
+        bytes < self.limit
+            && self.path.metadata().is_ok_and(|file| file.len() > bytes)
+            && briefly(writer, "TRUNCATE").is_ok_and(|it| !it.was_busy)
+    }
+
     pub(super) fn close(self) {
         drop(self.copier);
         drop(self.thread.join());

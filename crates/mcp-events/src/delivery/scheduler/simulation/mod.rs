@@ -45,6 +45,7 @@ fn subscription(catalog: &Catalog, key: Key, principal: &str, start: Position) -
         expires_at: None,
         selection,
         target: Some(target),
+        paused: None,
     }
 }
 

@@ -9,6 +9,7 @@ use crate::protocol::Position;
 use crate::store::{Checkpoint, Digest, Key, QueueRecord, Retry, SpillPage, SpillQuery};
 use crate::time::Now;
 
+#[derive(Clone)]
 pub(super) struct FakeStore {
     /// The router's position in each shard.
     pub(super) routed: Vec<Position>,

@@ -6,9 +6,12 @@ mod tls;
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use tokio::time::timeout;
+use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres::{Client, Config, Row};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
@@ -24,12 +27,13 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// The least time allowed for the first connection, since a database that scales to zero may have to wake first.
 const FIRST_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Connects to whichever of the URL's hosts is the primary. Clones share what they have learnt.
 #[derive(Clone)]
 pub(super) struct Dialer {
-    config: Config,
+    hosts: Arc<[Config]>,
     tls: MakeRustlsConnect,
-    /// The time allowed for one connection, over all of the hosts together.
-    patience: Duration,
+    /// The index of the host that was the primary last time, and so is tried first.
+    primary: Arc<AtomicUsize>,
 }
 
 /// A connection to the database. Dropping it closes the socket, even while a statement waits for an answer.
@@ -52,10 +56,7 @@ impl Dialer {
         let mut causes = Vec::new();
         for security in Security::choices(&settings).map_err(wrong)? {
             let dialer = Self::new(&settings, &security).map_err(wrong)?;
-            match dialer
-                .connect_within(dialer.patience.max(FIRST_CONNECT_TIMEOUT))
-                .await
-            {
+            match dialer.connect_within(FIRST_CONNECT_TIMEOUT).await {
                 Ok(connection) => return Ok((dialer, connection)),
                 Err(cause) => causes.push(format!("{cause}{}", security.note)),
             }
@@ -65,32 +66,54 @@ impl Dialer {
 
     /// Opens another connection. The future is safe to cancel.
     pub(super) async fn connect(&self) -> Result<Connection, String> {
-        self.connect_within(self.patience).await
+        self.connect_within(Duration::ZERO).await
     }
 
     fn new(settings: &Settings, security: &Security) -> Result<Self, String> {
-        let mut config = settings.driver_config()?;
-        config
-            .ssl_mode(security.mode)
-            .channel_binding(security.binding);
-        let hosts = config.get_hosts().len().max(1) as u32;
-        let each = config
-            .get_connect_timeout()
-            .copied()
-            .unwrap_or(CONNECT_TIMEOUT);
-        if hosts > 1 {
-            config.connect_timeout(each);
-        }
-        let tls = MakeRustlsConnect::new(security.client_config(settings)?);
+        let host = |settings: Settings| {
+            let mut config = settings.driver_config()?;
+            // libpq uses no TLS on a Unix socket, whatever the mode.
+            let is_local =
+                settings.get("hostaddr").is_none() && !matches!(config.get_hosts(), [Host::Tcp(_)]);
+            let mode = if is_local {
+                SslMode::Disable
+            } else {
+                security.mode
+            };
+            config.ssl_mode(mode).channel_binding(security.binding);
+            Ok(config)
+        };
         Ok(Self {
-            config,
-            tls,
-            patience: each.saturating_mul(hosts),
+            hosts: settings
+                .for_each_host()?
+                .into_iter()
+                .map(host)
+                .collect::<Result<_, String>>()?,
+            tls: MakeRustlsConnect::new(security.client_config(settings)?),
+            primary: Arc::default(),
         })
     }
 
+    /// Tries each host in turn, for at least `patience` each. The driver could do that too, but it would wait for ever
+    /// at a host that accepts the connection and then says nothing.
     async fn connect_within(&self, patience: Duration) -> Result<Connection, String> {
-        let connected = timeout(patience, self.config.connect(self.tls.clone())).await;
+        let (first, mut causes) = (self.primary.load(Ordering::Relaxed), Vec::new());
+        for index in (first..self.hosts.len()).chain(0..first) {
+            match self.connect_to(&self.hosts[index], patience).await {
+                Ok(connection) => {
+                    self.primary.store(index, Ordering::Relaxed);
+                    return Ok(connection);
+                }
+                Err(cause) if self.hosts.len() == 1 => return Err(cause),
+                Err(cause) => causes.push(format!("host {}: {cause}", index + 1)),
+            }
+        }
+        Err(causes.join("; "))
+    }
+
+    async fn connect_to(&self, host: &Config, patience: Duration) -> Result<Connection, String> {
+        let patience = patience.max(*host.get_connect_timeout().unwrap_or(&CONNECT_TIMEOUT));
+        let connected = timeout(patience, host.connect(self.tls.clone())).await;
         let connected = connected.map_err(|_| "the database did not answer")?;
         let (client, driver) = connected.map_err(|error| describe(&error))?;
         let driver = tokio::spawn(async move {

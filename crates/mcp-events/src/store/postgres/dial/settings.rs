@@ -98,6 +98,7 @@ const VARIABLES: &[(&str, &str)] = &[
 /// Connection settings, by their libpq names. The type has no `Debug`, because it holds the password.
 ///
 /// Each error is a text that completes a sentence beginning "the store's URL".
+#[derive(Clone)]
 pub(super) struct Settings {
     values: BTreeMap<String, String>,
     home: Option<PathBuf>,
@@ -123,6 +124,8 @@ impl Settings {
         settings
             .read_address(address)
             .ok_or("is not a valid PostgreSQL URL")?;
+        // To libpq a plus sign is itself, and not a space as in a form.
+        let parameters = parameters.replace('+', "%2B");
         let parameters: Vec<_> = url::form_urlencoded::parse(parameters.as_bytes()).collect();
         let has_mode = parameters.iter().any(|(name, _)| name == "sslmode");
         for (name, value) in &parameters {
@@ -156,6 +159,34 @@ impl Settings {
         Some(self.home.as_ref()?.join(path)).filter(|path| path.exists())
     }
 
+    /// Splits the settings into one set for each host that they list.
+    pub(super) fn for_each_host(&self) -> Result<Vec<Self>, String> {
+        let lists = ["host", "hostaddr", "port"].map(|name| {
+            (
+                name,
+                Vec::from_iter(self.get(name).into_iter().flat_map(|it| it.split(','))),
+            )
+        });
+        let count = lists[0].1.len().max(lists[1].1.len()).max(1);
+        let mut hosts = vec![self.clone(); count];
+        for (name, values) in lists {
+            if values.is_empty() || (name == "port" && values.len() == 1) {
+                continue;
+            }
+            if values.len() != count {
+                return Err(format!(
+                    "has {count} hosts, and {} values for {name}",
+                    values.len()
+                ));
+            }
+            for (host, value) in hosts.iter_mut().zip(values) {
+                host.values.remove(name);
+                host.set(name, value);
+            }
+        }
+        Ok(hosts)
+    }
+
     /// Returns the driver's config, with every setting except those for TLS.
     pub(super) fn driver_config(&self) -> Result<Config, String> {
         let quoted = |name: &&str| {
@@ -166,11 +197,8 @@ impl Settings {
         let invalid = |error| format!("is wrong: {}", super::describe(&error));
         let mut config: Config = text.parse().map_err(invalid)?;
         if self.get("host").is_none() {
-            // The driver's TLS needs a name for each address.
-            let hosts = self.get("hostaddr").unwrap_or_else(|| self.local_host());
-            for host in hosts.split(',') {
-                config.host(host);
-            }
+            // The driver's TLS needs a name for an address.
+            config.host(self.get("hostaddr").unwrap_or_else(|| self.local_host()));
         }
         if self.get("application_name").is_none() {
             config.application_name(
@@ -190,8 +218,7 @@ impl Settings {
             config.tcp_user_timeout(Duration::from_millis(milliseconds.into()));
         }
         match self.get("target_session_attrs") {
-            None | Some("any") => {}
-            Some("read-write" | "primary") => {
+            None | Some("any" | "read-write" | "primary") => {
                 config.target_session_attrs(tokio_postgres::config::TargetSessionAttrs::ReadWrite);
             }
             Some(other) => {
@@ -246,9 +273,7 @@ impl Settings {
     }
 
     fn port(&self) -> &str {
-        self.get("port")
-            .and_then(|ports| ports.split(',').next())
-            .unwrap_or("5432")
+        self.get("port").unwrap_or("5432")
     }
 
     /// Returns the default host: the folder of a local server's socket if there is one, and otherwise `localhost`.
@@ -273,7 +298,6 @@ impl Settings {
         let host = self
             .get("host")
             .or(self.get("hostaddr"))
-            .and_then(|hosts| hosts.split(',').next())
             .unwrap_or("localhost");
         let user = self.get("user").unwrap_or_default();
         let wanted = [host, self.port(), self.get("dbname").unwrap_or(user), user];
@@ -345,7 +369,11 @@ pub(crate) fn fuzz(text: &str) {
     escaped_fields(text);
     // Skip `driver_config` if the input names a password file, because it would read that file.
     match Settings::read(text, |_| None) {
-        Ok(settings) if settings.get("passfile").is_none() => drop(settings.driver_config()),
+        Ok(settings) if settings.get("passfile").is_none() => {
+            for host in settings.for_each_host().unwrap_or_default() {
+                drop(host.driver_config());
+            }
+        }
         Ok(_) => {}
         Err(problem) => drop(without_password(text, problem)),
     }
@@ -359,7 +387,26 @@ mod tests {
     use super::*;
 
     fn config(url: &str) -> Result<Config, String> {
-        Settings::read(url, |name| (name == "PGPORT").then(|| "6432".into()))?.driver_config()
+        Ok(configs(url)?.remove(0))
+    }
+
+    fn configs(url: &str) -> Result<Vec<Config>, String> {
+        let settings = Settings::read(url, |name| (name == "PGPORT").then(|| "6432".into()))?;
+        settings
+            .for_each_host()?
+            .iter()
+            .map(Settings::driver_config)
+            .collect()
+    }
+
+    #[test]
+    fn a_plus_sign_in_a_parameter_is_no_space() {
+        assert_eq!(
+            config("postgres://h/d?password=a+b")
+                .unwrap()
+                .get_password(),
+            Some(&b"a+b"[..])
+        );
     }
 
     #[test]
@@ -380,16 +427,17 @@ mod tests {
         assert_eq!(one.get_application_name(), Some("mcp-events"));
 
         let two =
-            config("postgres://a:1,[::1]/app?target_session_attrs=primary&application_name=x")
+            configs("postgres://a:1,[::1]/app?target_session_attrs=primary&application_name=x")
                 .unwrap();
         assert_eq!(
-            two.get_hosts(),
-            [Host::Tcp("a".into()), Host::Tcp("::1".into())]
+            (two[0].get_hosts(), two[0].get_ports()),
+            (&[Host::Tcp("a".into())][..], &[1][..])
         );
         assert_eq!(
-            (two.get_ports(), two.get_application_name()),
-            (&[1, 5432][..], Some("x"))
+            (two[1].get_hosts(), two[1].get_ports()),
+            (&[Host::Tcp("::1".into())][..], &[][..])
         );
+        assert_eq!(two[1].get_application_name(), Some("x"));
     }
 
     #[test]
@@ -458,12 +506,12 @@ mod tests {
             .unwrap();
         let path = file.path().display();
         let url = format!("postgres:///d?user=u&hostaddr=127.0.0.2,127.0.0.3&passfile={path}");
-        let config = config(&url).unwrap();
+        let two = configs(&url).unwrap();
+        assert_eq!(two[1].get_hosts(), [Host::Tcp("127.0.0.3".into())]);
         assert_eq!(
-            config.get_hosts(),
-            [Host::Tcp("127.0.0.2".into()), Host::Tcp("127.0.0.3".into())]
+            (two[0].get_password(), two[1].get_password()),
+            (Some(&b"own"[..]), None)
         );
-        assert_eq!(config.get_password(), Some(&b"own"[..]));
     }
 
     #[test]

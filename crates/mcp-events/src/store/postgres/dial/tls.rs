@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::pki_types::{
+    CertificateDer, PrivateKeyDer, ServerName, SubjectPublicKeyInfoDer, UnixTime,
+};
 use rustls::server::ParsedCertificate;
 use rustls::version::{TLS12, TLS13};
 use rustls::{
@@ -15,6 +17,8 @@ use rustls::{
     SupportedProtocolVersion,
 };
 use tokio_postgres::config::{ChannelBinding, SslMode};
+use x509_cert::Certificate;
+use x509_cert::der::{Decode, Encode};
 
 use super::settings::Settings;
 
@@ -231,6 +235,13 @@ impl ServerCertVerifier for Verifier {
         let Some(Authorities { roots, listed }) = &self.authorities else {
             return Ok(ServerCertVerified::assertion());
         };
+        if Certificate::from_der(certificate)
+            .is_ok_and(|it| it.tbs_certificate.version != x509_cert::Version::V3)
+        {
+            return Err(Error::General(
+                "the server's certificate is of X.509 version 1, which cannot be verified; issue it again with a subjectAltName".into(),
+            ));
+        }
         let parsed = ParsedCertificate::try_from(certificate)?;
         match verify_server_cert_signed_by_trust_anchor(
             &parsed,
@@ -258,7 +269,24 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        let key = public_key(certificate)?;
+        let key = webpki::RawPublicKeyEntity::try_from(&key)
+            .map_err(|_| CertificateError::BadEncoding)?;
+        // In TLS 1.2 a scheme does not name the curve, so it stands for several algorithms.
+        let mapping = self
+            .algorithms
+            .mapping
+            .iter()
+            .filter(|(scheme, _)| *scheme == signature.scheme);
+        let mut algorithms = mapping.flat_map(|(_, algorithms)| *algorithms);
+        if algorithms.any(|it| {
+            key.verify_signature(*it, message, signature.signature())
+                .is_ok()
+        }) {
+            Ok(HandshakeSignatureValid::assertion())
+        } else {
+            Err(CertificateError::BadSignature.into())
+        }
     }
 
     fn verify_tls13_signature(
@@ -267,12 +295,25 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        verify_tls13_signature_with_raw_key(
+            message,
+            &public_key(certificate)?,
+            signature,
+            &self.algorithms,
+        )
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
     }
+}
+
+/// Returns a certificate's key. rustls could find it too, but refuses a certificate of X.509 version 1, which is what the
+/// recipe in PostgreSQL's manual makes.
+fn public_key(certificate: &CertificateDer<'_>) -> Result<SubjectPublicKeyInfoDer<'static>, Error> {
+    let key = Certificate::from_der(certificate)
+        .and_then(|it| it.tbs_certificate.subject_public_key_info.to_der());
+    Ok(key.map_err(|_| CertificateError::BadEncoding)?.into())
 }
 
 #[cfg(test)]

@@ -57,3 +57,15 @@ ALTER TABLE subscriptions RENAME COLUMN end_lane TO end_queue;
 ALTER TABLE exceptions RENAME TO missed;
 ALTER INDEX exceptions_pkey RENAME TO missed_pkey;
 ALTER INDEX exceptions_by_time RENAME TO missed_by_time;
+
+ALTER TABLE epochs ADD COLUMN ended_at bigint NOT NULL DEFAULT 0;
+CREATE UNLOGGED TABLE continuity (
+    epoch bigint PRIMARY KEY,
+    server_start timestamptz NOT NULL DEFAULT pg_postmaster_start_time(),
+    path text NOT NULL,
+    has_gap boolean NOT NULL DEFAULT false
+);
+INSERT INTO continuity (epoch, path) SELECT id, pg_relation_filepath('continuity') FROM epochs WHERE last_position IS NULL;
+
+ALTER TABLE subscriptions ADD COLUMN paused text;
+CREATE INDEX ended_by_principal ON subscriptions (principal, tenant, key) WHERE ended_at IS NOT NULL;

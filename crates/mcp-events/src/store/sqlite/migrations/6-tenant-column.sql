@@ -83,3 +83,7 @@ DROP INDEX given_up;
 ALTER TABLE exceptions RENAME TO missed;
 CREATE INDEX missed_by_time ON missed (at);
 CREATE INDEX given_up ON missed (position, subscription) WHERE kind = 'given_up';
+
+ALTER TABLE epochs ADD COLUMN ended_at INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE subscriptions ADD COLUMN paused TEXT;
+CREATE INDEX ended_by_principal ON subscriptions (principal, tenant) WHERE ended_at IS NOT NULL;

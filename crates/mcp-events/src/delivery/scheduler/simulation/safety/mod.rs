@@ -1,12 +1,14 @@
-//! Checks that nothing is lost when anything happens in any order: crashes, moves of shards, reloads, resends,
-//! retention and jumps of the clock.
+//! Checks that nothing is lost when anything happens in any order: crashes, moves of shards, reloads, pauses,
+//! resends, retention, restores of the store and jumps of the clock.
 
+mod branching;
 mod invariants;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::branching::Backup;
 use super::super::{Attempted, Command, Fate, Fault, Policy, Read, Scheduler, Ticket};
 use super::store::FakeStore;
 use super::{catalog, failed, positions, reselected, subscription};
@@ -14,7 +16,7 @@ use crate::Catalog;
 use crate::delivery::{Found, READ_SIZE, Subscription};
 use crate::egress::Failure;
 use crate::protocol::{Position, Reason};
-use crate::store::{EndReason, Key, QueueRecord, Shard};
+use crate::store::{EndReason, Key, PauseReason, QueueRecord, Shard};
 use crate::time::{Now, WallTime};
 
 const SHARDS: usize = 2;
@@ -31,9 +33,11 @@ fn every_history_delivers_at_least_once_within_bounds_and_never_after_the_end() 
     }
     for rarity in [
         "abandoned",
+        "branched",
         "gap",
         "reselected",
         "resent",
+        "resumed",
         "reloaded",
         "withheld",
     ] {
@@ -71,6 +75,7 @@ struct World {
     /// For each event, the document that it is about. Subscribers filter on this.
     log: Vec<u8>,
     store: FakeStore,
+    backup: Option<Backup>,
     subscribers: BTreeMap<Key, Subscriber>,
     seen: HashSet<&'static str>,
 }
@@ -80,6 +85,7 @@ enum Work {
     Command(Command),
 }
 
+#[derive(Clone)]
 struct Subscriber {
     subscription: Arc<Subscription>,
     /// The document that the subscriber filters on. `None` matches every document.
@@ -119,6 +125,7 @@ impl World {
             work: Vec::new(),
             log: Vec::new(),
             store: FakeStore::new(SHARDS),
+            backup: None,
             subscribers: BTreeMap::new(),
             seen: HashSet::new(),
         };
@@ -128,7 +135,7 @@ impl World {
 
     fn step(&mut self) {
         let key = Key(self.random.i64(1..=self.subscribers.len() as i64 + 1));
-        match self.random.u8(..100) {
+        match self.random.u8(..108) {
             0..6 => self.subscribe(),
             6..24 if self.random.u16(..300) == 0 => self.flood(),
             6..24 => {
@@ -153,6 +160,14 @@ impl World {
                 self.store.trimmed = Position(self.random.i64(self.store.trimmed.0..=routed.0));
                 self.scheduler.trim(self.store.trimmed, self.now);
             }
+            98..102 => self.set_paused(
+                key,
+                self.subscribers
+                    .get(&key)
+                    .is_some_and(|it| !it.subscription.is_paused()),
+            ),
+            102..104 => self.back_up(),
+            104 => self.restore(),
             _ => {}
         }
         self.pump();
@@ -240,6 +255,22 @@ impl World {
         }
     }
 
+    /// Pauses or resumes a subscription, as a config that comes and goes does.
+    fn set_paused(&mut self, key: Key, is_paused: bool) {
+        let Some(subscriber) = self.subscribers.get_mut(&key).filter(|it| !it.has_ended) else {
+            return;
+        };
+        if subscriber.subscription.is_paused() && !is_paused {
+            self.seen.insert("resumed");
+        }
+        subscriber.subscription = Arc::new(Subscription {
+            paused: is_paused.then_some(PauseReason::EventTypeRemoved),
+            ..Subscription::clone(&subscriber.subscription)
+        });
+        self.scheduler
+            .upsert(subscriber.subscription.clone(), None, self.now);
+    }
+
     fn publish(&mut self, count: usize) {
         self.log.extend((0..count).map(|_| self.random.u8(..2)));
         self.route();
@@ -261,10 +292,9 @@ impl World {
             return;
         };
         for position in positions(lowest, self.head()) {
-            let subscribers = self
-                .subscribers
-                .iter()
-                .filter(|(_, it)| self.matches(&it.subscription, position));
+            let subscribers = self.subscribers.iter().filter(|(_, it)| {
+                !it.subscription.is_paused() && self.matches(&it.subscription, position)
+            });
             let matched: Vec<Key> = subscribers.map(|(&key, _)| key).collect();
             self.scheduler
                 .route(position, self.now.wall, matched, self.now);
@@ -336,7 +366,9 @@ impl World {
             let (key, position) = (ticket.subscription.key, ticket.picked.position);
             let subscriber = &self.subscribers[&key];
             assert!(
-                !subscriber.has_ended && self.is_held[key.shard(SHARDS)],
+                !subscriber.has_ended
+                    && !subscriber.subscription.is_paused()
+                    && self.is_held[key.shard(SHARDS)],
                 "seed {}",
                 self.seed
             );
@@ -365,7 +397,9 @@ impl World {
         match self.work.swap_remove(index) {
             Work::Attempt(ticket) => self.attempt(ticket, mood),
             Work::Command(Command::Read(read)) => self.read(read, mood),
-            Work::Command(Command::ReadForDigest(_)) => unreachable!("only a sender asks for it"),
+            Work::Command(Command::ReadForDigest(_) | Command::Pause(_)) => {
+                unreachable!("only a sender asks for it")
+            }
             Work::Command(Command::AnnounceGap(key)) => {
                 self.seen.insert("gap");
                 self.scheduler.gap_announced(key, self.now);
@@ -461,7 +495,10 @@ impl World {
             .subscription
             .expires_at
             .is_some_and(|at| at <= self.now.wall);
-        let is_over = subscriber.has_ended || has_expired || !self.is_held[key.shard(SHARDS)];
+        let is_over = subscriber.has_ended
+            || has_expired
+            || subscriber.subscription.is_paused()
+            || !self.is_held[key.shard(SHARDS)];
         assert_eq!(
             self.scheduler.connected(ticket, self.now),
             !is_over,
@@ -502,6 +539,7 @@ impl World {
             if self.subscribers[&key].subscription.expires_at.is_some() {
                 self.end(key);
             }
+            self.set_paused(key, false);
         }
         for shard in 0..SHARDS {
             if !self.is_held[shard] {

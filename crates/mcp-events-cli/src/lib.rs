@@ -53,5 +53,6 @@ pub fn run() -> ExitCode {
             runtime.shutdown_background();
             result
         });
+    logging::sum_up();
     result.map_or_else(exit::Failure::report, |()| ExitCode::SUCCESS)
 }

@@ -30,7 +30,7 @@ use tokio_util::task::TaskTracker;
 
 pub use self::auth::{Auth, SignInRule};
 use self::sources::{Sources, Surroundings};
-use crate::config::Config;
+use crate::config::{Config, UpstreamConfig};
 use crate::poll::Upstream;
 
 pub struct Server {
@@ -54,6 +54,10 @@ impl Server {
         // Opening the store brings this config into force on every node. So whatever else can fail comes first.
         let public = Listener::bind(&config.listen, "listen").await?;
         let admin = Listener::bind(&config.admin.listen, "admin.listen").await?;
+        if let Some(UpstreamConfig::Url(url)) = &config.upstream {
+            // The gateway's client cannot be built on a machine with no root certificates.
+            net::client([url])?;
+        }
         let local_url = public.url();
         let base_url = config
             .public_url

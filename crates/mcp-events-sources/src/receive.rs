@@ -127,7 +127,7 @@ impl Source {
     }
 
     fn unproven(&self, fault: String) -> Rejection {
-        tracing::warn!(source = self.name, "refused a request: {fault}");
+        tracing::warn!(target: "mcp_events::refusal", source = self.name, "refused a request: {fault}");
         Rejection::new(StatusCode::UNAUTHORIZED, fault)
     }
 }
@@ -142,7 +142,7 @@ impl Request<'_> {
         }
         webhook::read(self.source, self.headers, body).map_err(|cause| {
             let status = match cause {
-                Unreadable::TooManyItems => StatusCode::PAYLOAD_TOO_LARGE,
+                Unreadable::TooManyItems | Unreadable::TooDense(_) => StatusCode::PAYLOAD_TOO_LARGE,
                 Unreadable::NotText | Unreadable::NotJson(_) => StatusCode::BAD_REQUEST,
             };
             Rejection::new(status, cause)

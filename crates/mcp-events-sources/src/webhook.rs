@@ -3,6 +3,7 @@
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use mcp_events::NewEvent;
+use mcp_events_util::json::{TooDense, check_density};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
@@ -33,6 +34,8 @@ pub(crate) enum Unreadable {
     NotJson(#[from] serde_json::Error),
     #[error("the body has more than {MAX_ITEMS} items")]
     TooManyItems,
+    #[error("the body is refused, because {0}")]
+    TooDense(#[from] TooDense),
 }
 
 pub(crate) fn read(
@@ -50,6 +53,7 @@ pub(crate) fn read(
         }
         Err(error) => return Err(error.into()),
     };
+    check_density(json.get())?;
     let mut reading = Reading::default();
     let Some(pointer) = &source.description.items else {
         let item = identified(source, headers, json, None)?;

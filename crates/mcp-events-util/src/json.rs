@@ -26,7 +26,9 @@ impl Members {
 
     /// Returns a member as a `T`, or `None` if the member is absent or of another type.
     pub fn get<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
-        serde_json::from_str(self.raw(name)?.get()).ok()
+        let json = self.raw(name)?.get();
+        check_density(json).ok()?;
+        serde_json::from_str(json).ok()
     }
 
     /// Returns a member that should be an object. If it is absent or of another type, returns an empty object.
@@ -57,8 +59,41 @@ impl Members {
     }
 }
 
+/// JSON that would take far more memory than its text, if it were parsed.
+#[derive(Debug, thiserror::Error)]
+#[error("it has too many values for its size")]
+pub struct TooDense;
+
+/// Fails if this JSON would take more than 32 MiB plus eight times its length as a [`Value`]. What providers send takes
+/// about five times, and `[{"a":1},…]` takes over sixty.
+pub fn check_density(json: &str) -> Result<(), TooDense> {
+    /// The first allocation of an array or an object, and the room for each further value, in bytes.
+    const COLLECTION: usize = 384;
+    const VALUE: usize = 160;
+    let limit = (32 << 20) + 8 * json.len();
+    if json.len() * COLLECTION <= limit {
+        return Ok(());
+    }
+    let (mut bytes, mut memory, mut is_in_string) = (json.bytes(), 0, false);
+    while let Some(byte) = bytes.next() {
+        match (byte, is_in_string) {
+            (b'"', _) => is_in_string = !is_in_string,
+            (b'\\', true) => drop(bytes.next()),
+            (b'[' | b'{', false) => memory += COLLECTION,
+            (b',', false) => memory += VALUE,
+            _ => {}
+        }
+    }
+    if memory > limit {
+        Err(TooDense)
+    } else {
+        Ok(())
+    }
+}
+
 /// Parses JSON, replacing each lone surrogate with U+FFFD. JavaScript leaves a lone surrogate when it cuts an emoji.
 pub fn parse(json: &str) -> serde_json::Result<Value> {
+    check_density(json).map_err(serde::de::Error::custom)?;
     json.parse()
         .or_else(|_| without_lone_surrogates(json).parse())
 }
@@ -88,6 +123,13 @@ pub fn one_line(json: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn only_values_count_as_dense_and_not_text_that_looks_like_them() {
+        let dense = format!("[{}1]", r#"{"a":1},"#.repeat(100_000));
+        assert!(super::parse(&dense).is_err());
+        assert!(super::parse(&serde_json::json!(dense).to_string()).is_ok());
+    }
+
     #[test]
     fn only_half_a_surrogate_pair_is_replaced() {
         let json = r#""\ud83d \udeb4 \ud83d\ud83d\udeb4 \\ud83d \"\u00e9\ud83d""#;

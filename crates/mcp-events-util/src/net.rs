@@ -65,7 +65,7 @@ impl Listener {
         };
         bind.await.map_err(|error| {
             Failure::failed(format!(
-                "cannot listen on {address}: {error}; change {setting}"
+                "cannot listen on {address}: {error}; stop the server that is there, or change {setting}"
             ))
         })
     }

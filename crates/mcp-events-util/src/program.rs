@@ -175,11 +175,16 @@ async fn guard(_: &mut Command) -> Option<Child> {
     None
 }
 
+/// A line of this many bytes is taken to have no end.
+const ENDLESS: usize = 128 << 20;
+
 /// A line of a program's output.
 pub struct Line {
     pub text: String,
     /// Whether it was longer than the limit, so that its middle is missing.
     pub is_cut: bool,
+    /// Whether it went on for so long that the rest was not read.
+    pub is_endless: bool,
 }
 
 /// Reads a line to be masked and quoted. A line that is too long is replaced by a notice, because the mask would miss a
@@ -208,16 +213,19 @@ pub async fn read_line(output: &mut (impl AsyncBufRead + Unpin), limit: usize) -
     };
     let mut bytes = read(limit).await?;
     let is_cut = bytes.len() == limit && !bytes.ends_with(b"\n");
-    while is_cut && !bytes.ends_with(b"\n") {
+    let mut length = bytes.len();
+    while is_cut && !bytes.ends_with(b"\n") && length < ENDLESS {
         let Some(rest) = read(64 << 10).await else {
             break;
         };
+        length += rest.len();
         bytes.extend(rest);
         bytes.drain(limit..limit.max(bytes.len().saturating_sub(ENDING)));
     }
     Some(Line {
         text: String::from_utf8_lossy(bytes.trim_ascii_end()).into_owned(),
         is_cut,
+        is_endless: length >= ENDLESS,
     })
 }
 

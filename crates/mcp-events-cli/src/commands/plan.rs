@@ -71,7 +71,7 @@ impl Plan {
             .partition(|it| it.cause == Loss::ACCESS_WIDENED);
         let harms = match (ends.is_empty(), widenings.is_empty()) {
             (true, true) => return Ok(()),
-            (false, true) => "end subscriptions",
+            (false, true) => "end subscriptions, or pause ChatGPT's",
             (true, false) => "let more people see events",
             (false, false) => "end subscriptions, and let more people see events",
         };

@@ -71,10 +71,9 @@ async fn a_change_ends_just_what_it_breaks_at_a_reload_and_at_a_restart() {
                 envelope.header("webhook-id").starts_with("msg_terminated_")
                     && envelope.is_signed_with(SECRET)
             );
-            assert_eq!(
-                server.revoke(json!({ "principal": "alice" })).await["ended"],
-                u8::from(spares_others)
-            );
+            server
+                .until_states(&[if spares_others { "healthy" } else { "paused" }])
+                .await;
             assert!(chatgpt.envelopes("terminated").is_empty());
         }
     }

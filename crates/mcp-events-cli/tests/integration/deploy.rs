@@ -68,13 +68,20 @@ async fn a_new_payload_spares_chatgpts_subscriptions_that_still_make_sense_as_pl
     assert_eq!(plan(&server, &["--token", READER]).await, (1, foretold));
     assert_eq!(server.items("subscriptions").await.len(), 6);
     server.reload("").await;
-    let live = server.items("subscriptions").await;
-    assert!(live.len() == 3 && live.iter().all(|it| it["url"] == kept.url));
+    let states = ["paused", "paused", "healthy", "healthy", "healthy"];
+    server.until_states(&states).await;
+    server.reload("").await;
+    server.until_states(&states).await;
+    server
+        .client(ALICE)
+        .subscribe(&ended, json!({ "arguments": { "state": "shut" } }))
+        .await
+        .error(-32602);
     assert_eq!(
         server
             .metric(r#"endings_total{cause="payload_schema_changed"}"#)
             .await,
-        3.0
+        1.0
     );
     server
         .publish(json!({ "name": "comment.created", "data": { "doc": 1, "state": "open" } }))
@@ -85,7 +92,7 @@ async fn a_new_payload_spares_chatgpts_subscriptions_that_still_make_sense_as_pl
         "auth.tokens = [{{ token = '{BOB}', principal = 'bob' }}]"
     ));
     let foretold = json!([
-        ["comment.created", "revoked", 2],
+        ["comment.created", "revoked", 4],
         ["comment.created.digest", "revoked", 1]
     ]);
     assert_eq!(plan(&server, &[]).await, (1, foretold));

@@ -294,9 +294,9 @@ async fn explain_follows_an_event_through_its_digest_and_resend_sends_that_again
 
     turn_on(&mut server, "false");
     server.reload("").await;
-    let ended = server.items("subscriptions?state=ended").await;
+    let paused = server.items("subscriptions?state=paused").await;
     assert_eq!(
-        (ended.len(), &ended[0]["ending"]),
+        (paused.len(), &paused[0]["pauseReason"]),
         (3, &json!("event_type_removed"))
     );
 }

@@ -13,7 +13,10 @@ mod deploy;
 mod digests;
 mod erasure;
 mod explain;
+mod failover;
 mod gateway;
+#[cfg(target_os = "linux")]
+mod hostile;
 mod install;
 mod kit;
 mod large_publishes;
@@ -22,6 +25,7 @@ mod looking_back;
 mod neighbours;
 mod oauth;
 mod operate;
+mod paused;
 mod postgres;
 mod publish;
 mod quiet_tenant;

@@ -330,7 +330,7 @@ async fn an_introspection_answer_needs_no_iss_or_exp_but_needs_aud_unless_the_ri
 }
 
 #[tokio::test]
-async fn only_those_who_are_allowed_sign_in_and_taking_one_out_ends_their_subscriptions() {
+async fn only_those_who_are_allowed_sign_in_and_taking_one_out_pauses_their_subscriptions() {
     let (key, receiver) = (Key::new("k1"), Receiver::start().await);
     let allow = "auth.oauth.allow = { email = ['Ada@example.com'], groups = ['staff'], id = [7] }";
     let (mut server, issuer) = with_issuer(&key, allow).await;
@@ -383,8 +383,7 @@ async fn only_those_who_are_allowed_sign_in_and_taking_one_out_ends_their_subscr
     }
     assert_eq!(server.traces(&["example.com"]).await, [""; 0]);
     server.reload("auth.oauth.allow.groups = []").await;
-    let live = server.items("subscriptions").await;
-    assert!(live.len() == 1 && live[0]["principal"] == "ada");
+    server.until_states(&["paused", "healthy"]).await;
     assert_eq!(
         (status(&server, &ada).await, status(&server, &staff).await),
         (200, 403)
@@ -447,7 +446,8 @@ async fn a_grant_from_before_allow_was_required_is_honoured_and_one_made_for_eve
     server.sql(unmark).await;
     server.configure("auth.oauth = { max_ttl = '24h', allow.groups = ['staff'] }");
     server.launch().await;
-    let live = server.items("subscriptions").await;
+    let mut live = server.items("subscriptions").await;
+    live.retain(|it| it["state"] != "paused");
     assert!(
         live.len() == 1 && live[0]["principal"] == "earlier" && live[0]["expiresAt"] == expiry,
         "{live:?}"
@@ -456,5 +456,5 @@ async fn a_grant_from_before_allow_was_required_is_honoured_and_one_made_for_eve
     // Where the principal alone decides, it is known to be left out.
     server.config["auth"]["oauth"]["allow"] = "everyone".into();
     server.reload("auth.oauth.allow.sub = ['another']").await;
-    assert_eq!(server.items("subscriptions").await, [Value::Null; 0]);
+    server.until_states(&["paused"; 2]).await;
 }

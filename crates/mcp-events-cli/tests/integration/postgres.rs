@@ -299,27 +299,14 @@ async fn while_the_database_is_away_publishing_is_503_and_the_node_recovers_by_i
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn a_node_whose_database_has_lost_commits_accepts_nothing_until_it_is_restarted() {
-    let (database, mut server, receiver) = subscribed().await;
+async fn a_node_whose_database_has_lost_commits_goes_on_from_what_is_left() {
+    let (database, server, receiver) = subscribed().await;
     server.comment(["lost"]).await;
     receiver.event("lost").await;
     server.caught_up().await;
     server.checkpointed().await;
-    database
-        .execute("DELETE FROM events; UPDATE shards SET routed = 0")
-        .await;
-    let refusal = server
-        .admin(
-            "/v1/events",
-            PUBLISHER,
-            r#"{"name":"task.created","data":{}}"#,
-        )
-        .await;
-    assert!(
-        refusal.status == 503 && refusal.text.contains("restart every node"),
-        "{refusal:?}"
-    );
-    server.crash_and_restart().await;
+    database.execute("DELETE FROM events").await;
+    server.logged("has opened the database again").await;
     server.comment(["new"]).await;
     receiver.event("new").await;
 }
@@ -372,4 +359,33 @@ async fn a_node_recovers_each_time_that_all_its_connections_go_silent() {
         _ = load => {}
         () = recoveries => {}
     }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_checkpoint_that_takes_longer_than_a_lease_does_not_cost_the_lease() {
+    let (database, server, receiver) = subscribed().await;
+    let slow = "CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(8); RETURN NULL; END';
+                CREATE TRIGGER slow AFTER INSERT ON missed FOR EACH ROW EXECUTE FUNCTION slow()";
+    database.execute(slow).await;
+    receiver.on_event(|request| {
+        Reply::status(if request.event_id() == "refused" {
+            410
+        } else {
+            200
+        })
+    });
+    server.comment(["refused"]).await;
+    eventually("the slow checkpoint", async || {
+        assert_eq!(server.readiness().await, 200);
+        assert_eq!(
+            database
+                .number("SELECT count(*) FROM mcp_events.nodes WHERE expires_at > now()")
+                .await,
+            1
+        );
+        crate::support::outlast(200).await;
+        (server.rows("missed").await == 1).then_some(())
+    })
+    .await;
 }

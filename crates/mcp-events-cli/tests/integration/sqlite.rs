@@ -100,36 +100,6 @@ async fn a_damaged_foreign_or_newer_store_stops_the_start_and_is_left_as_it_is()
     }
 }
 
-#[tokio::test]
-async fn a_cursor_into_history_that_a_restored_backup_lacks_is_truncated_even_once_the_log_has_grown()
- {
-    let mut server = Server::start_on(None, "").await;
-    server
-        .sql(&format!(
-            "VACUUM INTO '{}'",
-            server.directory().join("backup.db").display()
-        ))
-        .await;
-    server.comment(["lost1", "lost2"]).await;
-    let cursor = server.client(BOB).poll(json!({})).await.result()["cursor"].clone();
-    server.stop().await;
-    fs::rename(
-        server.directory().join("backup.db"),
-        server.directory().join("events.db"),
-    )
-    .unwrap();
-    server.launch().await;
-    server.comment(["new1", "new2", "new3"]).await;
-    assert_eq!(
-        server
-            .client(BOB)
-            .poll(json!({ "cursor": cursor }))
-            .await
-            .result()["truncated"],
-        true
-    );
-}
-
 /// A limit on the size of files stands in for a full disk. Lifting it needs `prlimit`.
 #[cfg(target_os = "linux")]
 #[tokio::test]
@@ -174,4 +144,40 @@ async fn a_full_disk_gives_503_and_no_false_202_and_the_server_recovers_without_
     accepted.push("after".into());
     receiver.attempts(accepted.len()).await;
     assert_eq!(receiver.ids(), accepted);
+}
+
+#[tokio::test]
+async fn after_a_backup_is_restored_subscribers_hear_of_a_gap_and_get_all_that_comes_later() {
+    let (mut server, receiver) = (Server::start_on(None, "").await, Receiver::start().await);
+    server
+        .client(BOB)
+        .sep()
+        .subscribe(&receiver, json!({}))
+        .await
+        .result();
+    assert_eq!(
+        server.run(&["backup", "backup.db"], b"").await.code,
+        Some(0)
+    );
+    // The restart begins an epoch of which the backup knows nothing.
+    server.crash_and_restart().await;
+    server.comment(["lost1", "lost2"]).await;
+    let cursor = crate::cursors::cursor_now(&server.client(BOB)).await;
+    server.stop().await;
+    fs::rename(
+        server.directory().join("backup.db"),
+        server.directory().join("events.db"),
+    )
+    .unwrap();
+    server.launch().await;
+    server.comment(["new1", "new2", "new3"]).await;
+    receiver.envelope("gap").await;
+    receiver.event("new1").await;
+    let polled = server
+        .client(BOB)
+        .poll(json!({ "cursor": cursor }))
+        .await
+        .result();
+    assert_eq!(polled["truncated"], true);
+    assert_eq!(crate::cursors::ids(&polled), ["new1", "new2", "new3"]);
 }

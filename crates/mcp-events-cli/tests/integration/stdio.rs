@@ -9,7 +9,7 @@ use crate::sources::all_events;
 use crate::sources::polls::{poll_error, polled};
 use crate::support::{ALICE, Answer, BOB, Client, Server, ended, eventually, file_with};
 
-fn prepared(changes: &str) -> Server {
+pub(crate) fn prepared(changes: &str) -> Server {
     let mut server =
         Server::prepare("upstream_command = ['sh', 'child.sh']\nupstream_tools = 'all'");
     server.configure(changes);
@@ -27,7 +27,7 @@ async fn started() -> Server {
     server
 }
 
-fn call(client: &Client, name: &str, arguments: Value) -> reqwest::RequestBuilder {
+pub(crate) fn call(client: &Client, name: &str, arguments: Value) -> reqwest::RequestBuilder {
     client.clone().with("mcp-name", name).request(
         "tools/call",
         json!({ "name": name, "arguments": arguments }),

@@ -446,10 +446,10 @@ async fn a_tokens_tenant_is_its_claim_unless_that_is_missing_or_a_list() {
         .subscribe(&receiver, json!({ "name": "ticket" }))
         .await
         .result();
-    for (claim, live) in [("org", 1), ("team", 0)] {
+    for (claim, state) in [("org", "healthy"), ("team", "paused"), ("org", "healthy")] {
         server.configure(&format!("auth.oauth.tenant_claim = '{claim}'"));
         server.crash_and_restart().await;
-        assert_eq!(server.items("subscriptions").await.len(), live);
+        server.until_states(&[state]).await;
     }
 }
 

@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use mcp_events_client::{HANDSHAKE_VERSION, VERSION};
 use mcp_events_util::json::{self, Members};
@@ -16,12 +17,20 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::mpsc::error::TrySendError;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::Outcome;
 
 /// The most bytes in one message from the child.
 const MAX_LINE: usize = 32 << 20;
 /// How many lines may be queued for the child to read. Further requests wait in their own tasks.
-const OUTGOING: usize = 32;
+const OUTGOING: usize = 8;
+/// How many answers and cancellations may wait for room in that queue. A child that lets more pile up is not reading.
+const BACKLOG: usize = 1024;
+/// The most bytes in a request or a notification from the child. A larger one is refused or dropped.
+const MAX_NOTIFICATION: usize = 16 << 10;
 /// How many progress notifications are queued for one call. A caller that reads slowly misses the rest, and so
 /// holds up nobody.
 const PROGRESS: usize = 256;
@@ -35,6 +44,16 @@ pub struct Link {
     waiting: Mutex<Option<HashMap<u64, Waiter>>>,
     last_id: AtomicU64,
     greeting: OnceLock<Greeting>,
+    /// How long a call may go with neither an answer nor progress.
+    patience: Duration,
+    backlog: Arc<Semaphore>,
+    is_clogged: CancellationToken,
+    /// Notified when a call begins.
+    called: Notify,
+    /// Counts the answers and the progress that calls have had.
+    heard: AtomicU64,
+    /// The value of `heard` when the latest call began.
+    heard_at_call: AtomicU64,
 }
 
 struct Greeting {
@@ -67,18 +86,25 @@ pub enum Reply {
 
 impl Link {
     /// Makes a link over the child's pipes. The returned future carries the messages, and ends when the child
-    /// closes its stdout.
+    /// closes its stdout or stops working.
     pub(super) fn over(
         mut stdin: ChildStdin,
         stdout: ChildStdout,
         mask: Mask,
-    ) -> (Arc<Self>, impl Future<Output = ()>) {
+        patience: Duration,
+    ) -> (Arc<Self>, impl Future<Output = Outcome>) {
         let (outgoing, mut lines) = mpsc::channel::<String>(OUTGOING);
         let link = Arc::new(Self {
             outgoing,
             waiting: Mutex::new(Some(HashMap::new())),
             last_id: AtomicU64::new(0),
             greeting: OnceLock::new(),
+            patience,
+            backlog: Arc::new(Semaphore::new(BACKLOG)),
+            is_clogged: CancellationToken::new(),
+            called: Notify::new(),
+            heard: AtomicU64::new(0),
+            heard_at_call: AtomicU64::new(0),
         });
         let write = async move {
             while let Some(line) = lines.recv().await {
@@ -90,10 +116,13 @@ impl Link {
             }
         };
         let read = link.clone().read(stdout, mask);
-        let exchange = async {
+        let watched = link.clone();
+        let exchange = async move {
             tokio::select! {
-                () = write => {}
-                () = read => {}
+                () = write => Outcome::ClosedStdout,
+                outcome = read => outcome,
+                () = watched.is_clogged.cancelled() => Outcome::Broken("does not read its stdin"),
+                () = watched.frozen() => Outcome::Broken("has stopped answering"),
             }
         };
         (link, exchange)
@@ -195,7 +224,15 @@ impl Link {
         request.set("id", &id);
         request.set("method", method);
         request.set("params", &params);
-        call.is_sent = self.outgoing.send(request.line()).await.is_ok();
+        let line = request.line();
+        drop((request, params));
+        self.heard_at_call
+            .store(self.heard.load(Ordering::Relaxed), Ordering::Relaxed);
+        self.called.notify_one();
+        match timeout(self.patience(), self.outgoing.send(line)).await {
+            Ok(sent) => call.is_sent = sent.is_ok(),
+            Err(_) => self.fail(id, &self.silence()),
+        }
         call
     }
 
@@ -206,15 +243,63 @@ impl Link {
 
     /// Queues a line for the child, without waiting for room in the queue.
     fn send(&self, line: String) {
-        if let Err(TrySendError::Full(line)) = self.outgoing.try_send(line) {
-            let outgoing = self.outgoing.clone();
-            tokio::spawn(async move { outgoing.send(line).await });
+        let Err(TrySendError::Full(line)) = self.outgoing.try_send(line) else {
+            return;
+        };
+        let Ok(place) = self.backlog.clone().try_acquire_owned() else {
+            return self.is_clogged.cancel();
+        };
+        let outgoing = self.outgoing.clone();
+        tokio::spawn(async move { drop((outgoing.send(line).await, place)) });
+    }
+
+    /// Resolves once the child has been called, and has then answered nothing for as long as a call may take, not even a
+    /// ping. No less will do, because many servers answer nothing else while they run a tool.
+    async fn frozen(self: &Arc<Self>) {
+        loop {
+            self.called.notified().await;
+            let heard = self.heard_at_call.load(Ordering::Relaxed);
+            let is_silent =
+                || self.greeting.get().is_some() && self.heard.load(Ordering::Relaxed) == heard;
+            sleep(self.patience / 8).await;
+            if is_silent() {
+                drop(self.ask("ping", Members::default()).await);
+                if is_silent() {
+                    return;
+                }
+            }
         }
     }
 
-    async fn read(self: Arc<Self>, stdout: ChildStdout, mask: Mask) {
+    /// The handshake has a limit of its own.
+    fn patience(&self) -> Duration {
+        self.greeting.get().map_or(Duration::MAX, |_| self.patience)
+    }
+
+    fn silence(&self) -> String {
+        format!(
+            "The upstream gave no answer and no progress for {:?}",
+            self.patience
+        )
+    }
+
+    /// Answers a call with an error of our own.
+    fn fail(&self, id: u64, cause: &str) {
+        if let Some(waiter) = self.waiting.lock().as_mut().and_then(|it| it.remove(&id)) {
+            drop(
+                waiter
+                    .answer
+                    .send(rpc::failure(&id, rpc::INTERNAL_ERROR, cause)),
+            );
+        }
+    }
+
+    async fn read(self: Arc<Self>, stdout: ChildStdout, mask: Mask) -> Outcome {
         let mut stdout = BufReader::with_capacity(64 << 10, stdout);
         while let Some(line) = program::read_line(&mut stdout, MAX_LINE).await {
+            if line.is_endless {
+                return Outcome::Broken("sent a line with no end");
+            }
             if line.is_cut {
                 self.refuse(&line.text, &format!("is over {} MiB", MAX_LINE >> 20));
                 continue;
@@ -227,12 +312,16 @@ impl Link {
                 .chain(starts)
                 .filter_map(|at| Members::parse(&line.text[at..]));
             match messages.find(|message| message.has("jsonrpc")) {
+                Some(message) if message.has("method") && line.text.len() > MAX_NOTIFICATION => {
+                    self.refuse_request(&message)
+                }
                 Some(message) => self.receive(message),
                 None if line.text.is_empty() => {}
                 None if line.text.contains("\"jsonrpc\"") => self.refuse(&line.text, "is not JSON"),
                 None => tracing::info!("upstream, on stdout: {}", mask.clean(&line.text)),
             }
         }
+        Outcome::ClosedStdout
     }
 
     fn receive(&self, message: Members) {
@@ -241,6 +330,7 @@ impl Link {
             message.get::<Value>("id"),
         ) {
             (None, Some(id)) => {
+                self.heard.fetch_add(1, Ordering::Relaxed);
                 if let Some(waiter) = id
                     .as_u64()
                     .and_then(|id| self.waiting.lock().as_mut()?.remove(&id))
@@ -249,12 +339,12 @@ impl Link {
                 }
             }
             (Some("ping"), Some(id)) => self.send(rpc::success(&id, &json!({})).line()),
-            // Refuse sampling, roots and elicitation, because the child's request does not say which caller it is for.
-            (Some(_), Some(id)) => self.send(rpc::method_not_found(&id).line()),
+            (Some(_), Some(_)) => self.refuse_request(&message),
             (Some("notifications/progress"), None) => {
                 let id = message.object("params").get::<u64>("progressToken");
                 let waiting = self.waiting.lock();
                 if let Some(waiter) = id.and_then(|id| waiting.as_ref()?.get(&id)) {
+                    self.heard.fetch_add(1, Ordering::Relaxed);
                     waiter.progress.try_send(message).unwrap_or_default();
                 }
             }
@@ -264,11 +354,23 @@ impl Link {
         }
     }
 
+    /// Refuses sampling, roots and elicitation, because the child's request does not say which caller it is for.
+    fn refuse_request(&self, request: &Members) {
+        if let Some(id) = request
+            .raw("id")
+            .filter(|id| id.get().len() <= MAX_NOTIFICATION)
+        {
+            self.send(rpc::method_not_found(id).line());
+        }
+    }
+
     /// Drops a line that cannot be read. If the line was the answer to a call, that call gets an error instead.
     fn refuse(&self, line: &str, problem: &str) {
         let cause = format!("The upstream sent a message that {problem}");
         tracing::warn!("{cause}, which was dropped");
-        self.receive(rpc::failure(&id_in(line), rpc::INTERNAL_ERROR, &cause));
+        if let Some(id) = id_in(line) {
+            self.fail(id, &cause);
+        }
     }
 }
 
@@ -301,11 +403,21 @@ impl Call {
         self.progress_token.is_some()
     }
 
-    /// Returns the next progress notification or the answer, or `None` if the child has gone. The future is safe to
-    /// cancel. Do not call this again after the answer.
+    /// Returns the next progress notification or the answer, or `None` if the child has gone. If neither comes in time,
+    /// the answer is an error. The future is safe to cancel. Do not call this again after the answer.
     pub async fn next(&mut self) -> Option<Reply> {
         // The progress channel closes when the answer comes, so all progress is read before the answer.
-        while let Some(mut message) = self.progress.recv().await {
+        loop {
+            let Ok(progress) = timeout(self.link.patience(), self.progress.recv()).await else {
+                return Some(Reply::Answer(rpc::failure(
+                    &self.id,
+                    rpc::INTERNAL_ERROR,
+                    &self.link.silence(),
+                )));
+            };
+            let Some(mut message) = progress else {
+                return (&mut self.answer).await.ok().map(Reply::Answer);
+            };
             if let Some(token) = &self.progress_token {
                 let mut params = message.object("params");
                 params.set("progressToken", token);
@@ -313,7 +425,6 @@ impl Call {
                 return Some(Reply::Progress(message));
             }
         }
-        (&mut self.answer).await.ok().map(Reply::Answer)
     }
 }
 

@@ -1,4 +1,5 @@
-//! Runs a stdio MCP server as a child process. This process is its only client, and restarts it when it dies.
+//! Runs a stdio MCP server as a child process. This process is its only client, and restarts it when it dies or
+//! stops answering.
 
 mod link;
 
@@ -55,16 +56,23 @@ enum Outcome {
     HandshakeRefused(String),
     HandshakeTimedOut,
     ClosedStdout,
+    /// The child is running, but is of no use. The text completes a sentence about it.
+    Broken(&'static str),
     Exited,
     Stopped,
 }
 
 impl Child {
     /// Starts the child, and keeps it running until `stop` is cancelled. The child has exited once `tasks` are done.
-    pub fn start(program: Program, stop: &CancellationToken, tasks: &TaskTracker) -> Self {
+    pub fn start(
+        program: Program,
+        call_timeout: Duration,
+        stop: &CancellationToken,
+        tasks: &TaskTracker,
+    ) -> Self {
         let (state, receiver) = watch::channel(State::Starting);
         let secrets = program.secrets().collect();
-        tasks.spawn(keep_running(program, state, stop.clone()));
+        tasks.spawn(keep_running(program, call_timeout, state, stop.clone()));
         Self {
             state: receiver,
             secrets,
@@ -88,11 +96,16 @@ impl Child {
     }
 }
 
-async fn keep_running(program: Program, state: watch::Sender<State>, stop: CancellationToken) {
+async fn keep_running(
+    program: Program,
+    call_timeout: Duration,
+    state: watch::Sender<State>,
+    stop: CancellationToken,
+) {
     let mut backoff = Backoff::new(FIRST_PAUSE, MAX_PAUSE);
     loop {
         let began = Instant::now();
-        let cause = run(&program, &state, &stop).await;
+        let cause = run(&program, call_timeout, &state, &stop).await;
         if stop.is_cancelled() {
             state.send_replace(State::Down("has been stopped".into()));
             return;
@@ -112,7 +125,12 @@ async fn keep_running(program: Program, state: watch::Sender<State>, stop: Cance
 }
 
 /// Runs the child once, and returns a description of how it ended.
-async fn run(program: &Program, state: &watch::Sender<State>, stop: &CancellationToken) -> String {
+async fn run(
+    program: &Program,
+    call_timeout: Duration,
+    state: &watch::Sender<State>,
+    stop: &CancellationToken,
+) -> String {
     let name = program.name();
     let mut running = match program.start(Stdio::piped()).await {
         Ok(running) => running,
@@ -126,7 +144,7 @@ async fn run(program: &Program, state: &watch::Sender<State>, stop: &Cancellatio
     };
     let mask = Mask::new(program.secrets(), []);
     let logger = tokio::spawn(log_lines(stderr, mask.clone()));
-    let (link, exchange) = Link::over(stdin, stdout, mask);
+    let (link, exchange) = Link::over(stdin, stdout, mask, call_timeout);
     let greet = async {
         match timeout(HANDSHAKE_TIMEOUT, link.shake_hands()).await {
             Ok(Ok(())) => {}
@@ -144,7 +162,7 @@ async fn run(program: &Program, state: &watch::Sender<State>, stop: &Cancellatio
     };
     let outcome = tokio::select! {
         outcome = greet => outcome,
-        () = exchange => Outcome::ClosedStdout,
+        outcome = exchange => outcome,
         () = exit => Outcome::Exited,
         () = stop.cancelled() => Outcome::Stopped,
     };
@@ -172,6 +190,7 @@ impl Outcome {
             (Self::HandshakeTimedOut, _) => {
                 format!("did not answer initialize within {HANDSHAKE_TIMEOUT:?}")
             }
+            (Self::Broken(cause), _) => cause.into(),
             (Self::Stopped, _) => "was stopped".into(),
             (Self::ClosedStdout | Self::Exited, Some(status)) => format!("ended with {status}"),
             (Self::ClosedStdout, None) => "closed its stdout".into(),

@@ -59,6 +59,8 @@ pub(super) struct File {
     /// Variables for `upstream_command`. It also gets ours, less those that hold our secrets.
     #[serde(default)]
     pub(super) upstream_env: BTreeMap<String, Concealed>,
+    /// How long a call to `upstream_command` may go with neither an answer nor progress. The default is 2 minutes.
+    pub(super) upstream_timeout: Option<Span>,
     /// Passes the caller's OAuth token to the upstream.
     #[serde(default)]
     pub(super) forward_authorization: bool,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::time::Duration;
 
 use mcp_events_util::exit::Result;
 use mcp_events_util::program::{self, Program};
@@ -22,10 +23,13 @@ const OURS: [&str; 5] = [
 /// The variables that can open a PostgreSQL store. They are withheld too if the store may be PostgreSQL.
 const OF_POSTGRES: [&str; 2] = ["PGPASSWORD", "PGPASSFILE"];
 
+/// Twice the time after which the official TypeScript SDK gives up on a request.
+const UPSTREAM_TIMEOUT: Duration = Duration::from_secs(120);
+
 #[derive(Clone)]
 pub enum UpstreamConfig {
     Url(Url),
-    Command(Program),
+    Command { program: Program, timeout: Duration },
 }
 
 /// Returns the names of the variables to withhold from a program, given the config at `path`. If that cannot be read,
@@ -40,6 +44,9 @@ impl Document {
         let Some(words) = &file.upstream_command else {
             if !file.upstream_env.is_empty() {
                 return Err(self.wrong("upstream_env", "is used only with upstream_command"));
+            }
+            if file.upstream_timeout.is_some() {
+                return Err(self.wrong("upstream_timeout", "is used only with upstream_command"));
             }
             if file.upstream_tools.is_some() && file.upstream.is_none() {
                 return Err(self.wrong(
@@ -75,7 +82,14 @@ impl Document {
                 r#"needs upstream_tools, since callers use its tools with its rights; below it, write upstream_tools = [] if it is only polled, the tools to serve as in upstream_tools = ["git_log"], or upstream_tools = "all""#,
             ));
         }
-        Ok(Some(UpstreamConfig::Command(program)))
+        let timeout = file
+            .upstream_timeout
+            .as_ref()
+            .map_or(UPSTREAM_TIMEOUT, |span| span.0);
+        if timeout.is_zero() {
+            return Err(self.wrong("upstream_timeout", "must be more than zero"));
+        }
+        Ok(Some(UpstreamConfig::Command { program, timeout }))
     }
 
     /// Checks a command in the config, and returns it as a program that runs in the config's folder.

@@ -35,8 +35,8 @@ impl Upstream {
     pub fn start(upstream: &UpstreamConfig, stop: &CancellationToken, tasks: &TaskTracker) -> Self {
         match upstream {
             UpstreamConfig::Url(url) => Self::Url(url.clone()),
-            UpstreamConfig::Command(program) => {
-                Self::Child(Child::start(program.clone(), stop, tasks))
+            UpstreamConfig::Command { program, timeout } => {
+                Self::Child(Child::start(program.clone(), *timeout, stop, tasks))
             }
         }
     }

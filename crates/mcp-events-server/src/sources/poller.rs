@@ -23,10 +23,9 @@ use crate::poll::{Answer, Fault, Fetcher, Validators};
 
 /// How often a node that is not the leader checks whether it has become the leader, and so should poll.
 const STANDBY: Duration = Duration::from_secs(1);
-/// The most changes in one transaction, so that a large set of changes holds up no other writer.
-const BATCH: usize = 500;
-/// The same limit for a baseline, which is the first poll. A baseline makes no events, so its rows are small.
-const BASELINE_BATCH: usize = 5000;
+/// The most changes in one transaction. A larger one would hold up other writers. Smaller ones would each rewrite most of
+/// the index of what was seen, since its keys are hashes.
+const BATCH: usize = 5000;
 
 /// What is stored for a source beside the hashes of its items.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -173,9 +172,7 @@ impl Poller<'_> {
             fingerprint: fingerprint.filter(|_| !is_baseline),
             validators: Validators::default(),
         };
-        let mut batches = changes
-            .chunks(if is_baseline { BASELINE_BATCH } else { BATCH })
-            .peekable();
+        let mut batches = changes.chunks(BATCH).peekable();
         while let Some(batch) = batches.next() {
             let events = if is_baseline {
                 Vec::new()

@@ -53,7 +53,7 @@ impl WebhookClient {
                 Err(failure) => failure.cause.clone(),
             };
             let request = transcript::describe(target, webhook_id, body(), signed_at);
-            tracing::info!("attempt: {outcome}; to send it again: {}", request.curl);
+            tracing::info!(target: "mcp_events::attempt", "attempt: {outcome}; to send it again: {}", request.curl);
         }
         Posted { signed_at, reply }
     }

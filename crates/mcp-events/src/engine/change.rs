@@ -195,20 +195,17 @@ impl Catalog {
                 ends_on_a_new_payload: dialect.is_none_or(Dialect::ends_on_a_new_payload),
                 is_paused_by_payload: false,
             };
-            if let Some((end_reason, mut detail)) = incoming.loss(authenticator, &basis) {
-                if dialect.is_some_and(Dialect::pauses)
+            if let Some((end_reason, detail)) = incoming.loss(authenticator, &basis) {
+                let is_paused = it
+                    .pause_reason
+                    .as_ref()
+                    .is_some_and(|it| *it != json::word(PauseReason::HookRefused));
+                if is_paused
                     && incoming
                         .pause_in_place_of(end_reason, authenticator, &basis)
                         .is_some()
                 {
-                    if it
-                        .pause_reason
-                        .as_ref()
-                        .is_some_and(|it| *it != json::word(PauseReason::HookRefused))
-                    {
-                        continue;
-                    }
-                    detail += " They are ChatGPT's, so they would be paused.";
+                    continue;
                 }
                 *counts
                     .entry((it.name.clone(), json::word(end_reason), detail))

@@ -1,15 +1,19 @@
 //! The checks that a request must pass before its body is parsed: host, origin, token and size.
 
+use std::pin::pin;
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{BufMut, Bytes, BytesMut};
 use http::header::{AUTHORIZATION, HOST, ORIGIN, WWW_AUTHENTICATE};
 use http::request::Parts;
 use http::{Request, Response, StatusCode};
+use http_body::Frame;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+use tokio::time::timeout;
 use tower::BoxError;
 use url::Url;
 
+use super::budget::Room;
 use super::reply::Reply;
 use super::{Body, EventsLayer};
 use crate::access::{Caller, Denial};
@@ -20,6 +24,11 @@ use crate::report::RefusalKind;
 
 /// Bounds how long a client that trickles its body can hold a connection and a buffer.
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+/// A body of up to this many bytes needs no room in the budget. Each connection already has a buffer of this size.
+const SMALL_BODY: usize = 64 << 10;
+const ROOM_TIMEOUT: Duration = Duration::from_secs(5);
+/// The log target of refusals that anyone can cause, so that a logger can sum them up.
+const REFUSAL: &str = "mcp_events::refusal";
 
 pub(super) struct Unadmitted {
     status: StatusCode,
@@ -49,12 +58,14 @@ impl Unadmitted {
     }
 }
 
+/// Authenticates a request and reads its body. A large body comes with its room in the budget, which the caller must keep
+/// while it serves the request.
 pub(super) async fn admit<B>(
     layer: &EventsLayer,
     base: &Url,
     mut head: Parts,
     body: B,
-) -> Result<(Caller, Request<Bytes>), Unadmitted>
+) -> Result<(Caller, Request<Bytes>, Option<Room>), Unadmitted>
 where
     B: http_body::Body<Error: Into<BoxError>>,
 {
@@ -73,18 +84,53 @@ where
     if body.size_hint().lower() > layer.max_body as u64 {
         return Err(too_large());
     }
-    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, layer.max_body).collect()).await {
-        Ok(Ok(body)) => Ok((caller, Request::from_parts(head, body.to_bytes()))),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        Ok(Err(_)) => Err(Unadmitted::new(
-            StatusCode::BAD_REQUEST,
-            "The body was cut short",
-        )),
-        Err(_) => Err(Unadmitted::new(
+    let expected = body
+        .size_hint()
+        .upper()
+        .map_or(layer.max_body, |size| size as usize);
+    let read = async {
+        let (mut body, mut bytes, mut room) = (
+            pin!(Limited::new(body, layer.max_body)),
+            BytesMut::new(),
+            None,
+        );
+        loop {
+            match body.frame().await.map(|frame| frame.map(Frame::into_data)) {
+                None => return Ok((bytes.freeze(), room)),
+                Some(Ok(data)) => data.into_iter().for_each(|data| bytes.put(data)),
+                Some(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large()),
+                Some(Err(_)) => {
+                    return Err(Unadmitted::new(
+                        StatusCode::BAD_REQUEST,
+                        "The body was cut short",
+                    ));
+                }
+            }
+            if bytes.len() > SMALL_BODY && room.is_none() {
+                room = Some(wait_for_room(layer, &caller, expected).await?);
+            }
+        }
+    };
+    let too_slow = |_| {
+        Unadmitted::new(
             StatusCode::REQUEST_TIMEOUT,
             "The body did not arrive in time",
-        )),
-    }
+        )
+    };
+    let (body, room) = timeout(BODY_TIMEOUT, read).await.map_err(too_slow)??;
+    Ok((caller, Request::from_parts(head, body), room))
+}
+
+async fn wait_for_room(
+    layer: &EventsLayer,
+    caller: &Caller,
+    bytes: usize,
+) -> Result<Room, Unadmitted> {
+    let room = timeout(ROOM_TIMEOUT, layer.bodies.room(caller.account(), bytes)).await;
+    let busy = "Too many large requests are under way; wait for one to end";
+    room.ok()
+        .flatten()
+        .ok_or_else(|| Unadmitted::new(StatusCode::TOO_MANY_REQUESTS, busy))
 }
 
 /// Checks `Host` and `Origin`, to refuse DNS rebinding and requests from other sites' pages. Returns the URL by which
@@ -94,7 +140,7 @@ pub(super) fn check_site(layer: &EventsLayer, head: &Parts) -> Result<Url, Unadm
         // Log and record the refusal. A wrong host is the likeliest first mistake with a tunnel, and the client may not
         // show our reply to its user.
         let (host, origin) = (head.headers.get(HOST), head.headers.get(ORIGIN));
-        tracing::warn!(?host, ?origin, "refused a request: {}", unadmitted.error);
+        tracing::warn!(target: REFUSAL, ?host, ?origin, "refused a request: {}", unadmitted.error);
         let sent = [("Host", host), ("Origin", origin)].map(|(name, value)| {
             value.map_or_else(String::new, |value| format!("; {name} was {value:?}"))
         });
@@ -210,15 +256,15 @@ async fn check_token(engine: &Engine, token: &str) -> Result<Caller, Denial> {
     let result = match &checked {
         Ok(_) => "accepted",
         Err(Denial::Outage(cause)) => {
-            tracing::warn!(%cause, "cannot check a token");
+            tracing::warn!(target: REFUSAL, %cause, "cannot check a token");
             "outage"
         }
         Err(denial @ Denial::NotAllowed { principal }) => {
-            tracing::info!(?principal, "refused a token: {denial}");
+            tracing::info!(target: REFUSAL, ?principal, "refused a token: {denial}");
             "refused"
         }
         Err(denial) => {
-            tracing::info!("refused a token: {denial}");
+            tracing::info!(target: REFUSAL, "refused a token: {denial}");
             "refused"
         }
     };

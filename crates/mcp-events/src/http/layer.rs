@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use tower::{BoxError, Layer, Service, ServiceExt};
 use url::Url;
 
+use super::budget::BodyBudget;
 use super::{Endpoint, EventsService, InnerService, Standalone, allowlist};
 use crate::engine::Events;
 use crate::protocol::{Dialect, DialectChoice};
@@ -27,6 +28,7 @@ pub struct EventsLayer {
     pub(super) public_url: Option<Url>,
     pub(super) dialects: DialectChoice,
     pub(super) max_body: usize,
+    pub(super) bodies: Arc<BodyBudget>,
     pub(super) allowed_origins: Vec<Url>,
     allowed_tools: Option<Arc<[String]>>,
     oauth_scopes: Option<Vec<String>>,
@@ -43,6 +45,7 @@ impl Events {
             public_url: None,
             dialects,
             max_body: 4 << 20,
+            bodies: Arc::default(),
             allowed_origins: Vec::new(),
             allowed_tools: None,
             oauth_scopes: None,

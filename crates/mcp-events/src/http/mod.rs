@@ -4,6 +4,7 @@
 mod admission;
 mod allowlist;
 mod batch;
+mod budget;
 mod check;
 mod cors;
 mod event_frame;
@@ -89,7 +90,7 @@ impl Endpoint {
         let mut response = match cors::preflight(&head) {
             Some(response) => response,
             None => match admission::admit(&self.layer, &base, head, body).await {
-                Ok((caller, request)) => self.serve_admitted(caller, request).await,
+                Ok((caller, request, _room)) => self.serve_admitted(caller, request).await,
                 Err(unadmitted) => unadmitted.into_response(),
             },
         };

@@ -30,12 +30,14 @@ const CLIENT_KEY: &str = "io.modelcontextprotocol/clientInfo";
 /// The largest `params` that we parse, in bytes. Parsed JSON can take forty times the memory of its text. The limit
 /// does not apply to requests that only pass through, since their params are not parsed.
 const MAX_PARAMS: usize = 256 << 10;
+/// The most commas and opening brackets in those params. Each can stand for a value, which takes hundreds of bytes.
+const MAX_PARAM_VALUES: usize = 10_000;
 
 /// A JSON-RPC message whose `params` are still text, so that a message that only passes through costs little.
 #[derive(Debug, Deserialize)]
 pub(super) struct Message<'a> {
     jsonrpc: String,
-    #[serde(default, deserialize_with = "present")]
+    #[serde(default, deserialize_with = "id")]
     pub(super) id: Option<Value>,
     /// Empty in a client's response to the server.
     #[serde(default)]
@@ -76,6 +78,17 @@ impl<'a> Message<'a> {
     }
 }
 
+/// Deserializes a message's id. An array or an object is no valid id, so it is read as null without being built.
+fn id<'de, D: Deserializer<'de>>(member: D) -> Result<Option<Value>, D::Error> {
+    let id = <&RawValue>::deserialize(member)?.get();
+    let scalar = if id.starts_with(['[', '{']) {
+        "null"
+    } else {
+        id
+    };
+    scalar.parse().map(Some).map_err(serde::de::Error::custom)
+}
+
 /// Deserializes a member as `Some`, even if it is null. With `#[serde(default)]`, only an absent member is `None`.
 pub(super) fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     member: D,
@@ -106,6 +119,15 @@ impl Call {
         if params.len() > MAX_PARAMS {
             return Err(reply.refuse(Error::InvalidParams(format!(
                 "params is over {MAX_PARAMS} bytes"
+            ))));
+        }
+        if params
+            .matches([',', '[', '{'])
+            .nth(MAX_PARAM_VALUES)
+            .is_some()
+        {
+            return Err(reply.refuse(Error::InvalidParams(format!(
+                "params has over {MAX_PARAM_VALUES} values"
             ))));
         }
         let params = match serde_json::from_str(params) {

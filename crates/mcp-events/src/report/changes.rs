@@ -55,7 +55,7 @@ pub struct Erased {
     pub subscriptions: usize,
 }
 
-/// Harm that a change of config would do: it ends subscriptions to one event type, or shows that type to more callers.
+/// Harm that a change of config would do: it ends or pauses subscriptions to one event type, or shows that type to more callers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Loss {
@@ -65,7 +65,7 @@ pub struct Loss {
     pub cause: String,
     /// For people.
     pub detail: String,
-    /// How many would end. Null where only catalogs were compared.
+    /// How many would end or be paused. Null where only catalogs were compared.
     pub subscriptions: Option<usize>,
 }
 

@@ -17,7 +17,7 @@ use crate::support::{Database, Server, ended, eventually, file_with, outlast};
 
 const LIST: &str = "items = '/rows'\nid = '/key'\npoll = { command = ['cat', 'answer'], every = '20ms', ignore = ['/seen', '/tags/*/at'] }";
 
-pub(super) fn source(provider: &str, rest: &str) -> String {
+pub(crate) fn source(provider: &str, rest: &str) -> String {
     format!("[[sources]]\nname = 'it'\nprovider = '{provider}'\naccess = 'authenticated'\n{rest}")
 }
 

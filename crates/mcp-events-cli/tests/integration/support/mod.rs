@@ -2,6 +2,7 @@
 
 mod client;
 mod database;
+mod postgres;
 mod proxy;
 mod receiver;
 mod server;
@@ -15,6 +16,7 @@ use tokio::process::Command;
 
 pub(crate) use self::client::{Answer, Client};
 pub(crate) use self::database::Database;
+pub(crate) use self::postgres::Postgres;
 pub(crate) use self::proxy::Proxy;
 pub(crate) use self::receiver::{Receiver, Reply, Request};
 pub(crate) use self::server::{ADMIN, ALICE, BOB, PUBLISHER, Server};

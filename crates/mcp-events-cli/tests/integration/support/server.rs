@@ -171,10 +171,13 @@ impl Server {
     /// Later launches have this hard limit on open files.
     #[cfg(target_os = "linux")]
     pub(crate) fn limit_files(&mut self, files: usize) {
-        let script = format!(
-            "ulimit -n {files}; exec '{}' serve\n",
-            self.binary.display()
-        );
+        self.launch_after(&format!("ulimit -n {files}"));
+    }
+
+    /// Later launches run this line of shell first, in the same process.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn launch_after(&mut self, line: &str) {
+        let script = format!("{line}; exec '{}' serve\n", self.binary.display());
         // The shell takes the launch's one argument for a script.
         std::fs::write(self.directory().join("serve"), script).unwrap();
         self.binary = "sh".into();
@@ -207,6 +210,42 @@ impl Server {
             .parse::<usize>()
             .unwrap()
             << 10
+    }
+
+    /// The bytes that the process has written, to files and to sockets.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn bytes_written(&self) -> usize {
+        let counts = std::fs::read_to_string(format!(
+            "/proc/{}/io",
+            self.child.as_ref().unwrap().id().unwrap()
+        ))
+        .unwrap();
+        counts
+            .lines()
+            .find_map(|line| line.strip_prefix("wchar: "))
+            .unwrap()
+            .parse()
+            .unwrap()
+    }
+
+    pub(crate) async fn readiness(&self) -> u16 {
+        self.get(format!("{}/readyz", self.admin_url)).await.status
+    }
+
+    pub(crate) async fn until_ready(&self) {
+        eventually("readiness", async || {
+            (self.readiness().await == 200).then_some(())
+        })
+        .await;
+    }
+
+    /// Waits until the live subscriptions, newest first, are in these states.
+    pub(crate) async fn until_states(&self, states: &[&str]) {
+        eventually(&format!("the states {states:?}"), async || {
+            let live = self.items("subscriptions").await;
+            live.iter().map(|it| &it["state"]).eq(states).then_some(())
+        })
+        .await;
     }
 
     pub(crate) fn directory(&self) -> &Path {

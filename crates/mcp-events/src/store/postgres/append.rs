@@ -84,11 +84,11 @@ pub(super) async fn append(
             .map(|audience| serde_json::json!(audience).to_string())
     });
     let mut statement = match seen {
-        None => query("SELECT * FROM mcp_events.append($1, $2, $3, $4, $5, $6, $7, $8, $9)"),
+        None => query("SELECT * FROM mcp_events.append($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)"),
         Some(_) => query(
             "SELECT (appended).* FROM (
-                 SELECT mcp_events.append($1, $2, $3, $4, $5, $6, $7, $8, $9) AS appended
-                 WHERE mcp_events.save_seen($10, $11, $12, $13, $14) OFFSET 0
+                 SELECT mcp_events.append($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) AS appended
+                 WHERE mcp_events.save_seen($11, $12, $13, $14, $15) OFFSET 0
              ) once",
         ),
     };
@@ -101,7 +101,8 @@ pub(super) async fn append(
         .bind(column(|it| Some(&it.event.data)))
         .bind(column(|it| it.record.as_deref()))
         .bind(WallTime::now())
-        .bind(head.epoch);
+        .bind(head.epoch)
+        .bind(head.known()?);
     if let Some(change) = seen {
         let (items, hashes): (Vec<_>, Vec<_>) = change.items.into_iter().unzip();
         statement = statement

@@ -53,7 +53,7 @@ BEGIN
     DELETE FROM continuity;
     INSERT INTO continuity (epoch, path, has_gap) VALUES (new_id, pg_relation_filepath('continuity'), is_gap);
     -- Every node opens the store again, and starts from what is saved.
-    UPDATE shards SET node = NULL;
+    UPDATE shards SET node = NULL, routed = least(routed, head());
     DELETE FROM nodes;
     DELETE FROM messages;
     -- A poller may remember a version that was lost, and whose number would be used again.
@@ -71,7 +71,7 @@ END $$;
 -- The lock is held until the commit is visible, so positions follow commit order.
 CREATE OR REPLACE FUNCTION append(
     tenants text[], ids text[], names text[], timestamps text[], audiences text[], payloads text[], fulls text[],
-    received bigint, epoch bigint, OUT added bigint[], OUT head bigint
+    received bigint, epoch bigint, known_head bigint, OUT added bigint[], OUT head bigint
 ) LANGUAGE plpgsql SET search_path = mcp_events AS $$
 DECLARE
     latest bigint;
@@ -80,6 +80,7 @@ BEGIN
     PERFORM pg_advisory_xact_lock(x'4d435045'::int, 1);
     PERFORM check_epoch(epoch);
     head := head();
+    IF head < known_head THEN RAISE 'it has lost commits that this node saw'; END IF;
     latest := coalesce((SELECT received_at FROM events WHERE position = head), 0);
     is_set_back := latest - received > 60000;
     IF NOT is_set_back THEN received := greatest(received, latest); END IF;

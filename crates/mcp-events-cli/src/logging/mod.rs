@@ -1,11 +1,19 @@
 //! The log on stderr.
 
+mod flood;
+
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tracing::Level;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::{Targets, dynamic_filter_fn};
 use tracing_subscriber::prelude::*;
+
+use self::flood::FloodLimit;
+pub(crate) use self::flood::sum_up;
+
+/// The library's target for erasures and revocations. They are logged at any level, to be repeated after a restore.
+const AUDIT: &str = "mcp_events::audit";
 
 static IS_HUSHED: AtomicBool = AtomicBool::new(false);
 
@@ -20,7 +28,9 @@ pub(crate) fn start(format: LogFormat) {
         .ok()
         .and_then(|level| level.parse().ok());
     // Only our own lines: a dependency's debug output could hold a URL or a header.
-    let ours = Targets::new().with_target("mcp_events", level.unwrap_or(LevelFilter::INFO));
+    let ours = Targets::new()
+        .with_target("mcp_events", level.unwrap_or(LevelFilter::INFO))
+        .with_target(AUDIT, Level::INFO);
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)
         .log_internal_errors(false)
@@ -34,6 +44,7 @@ pub(crate) fn start(format: LogFormat) {
     });
     tracing_subscriber::registry()
         .with(lines)
+        .with(FloodLimit::start())
         .with(unless_hushed)
         .with(ours)
         .init();

@@ -88,3 +88,18 @@ tests:
         exp_samples:
           - { labels: '{alertname="McpEventsSqlRejected"}', value: 1 }
           - { labels: '{alertname="McpEventsDeployEndedSubscriptions"}', value: 1 }
+
+  - name: a config that pauses one subscription, and a hook that refuses many
+    interval: 1m
+    input_series:
+      - { series: 'mcp_events_subscriptions{instance="a"}', values: 100x20 }
+      - { series: 'mcp_events_paused_subscriptions{instance="a",cause="config"}', values: 1x20 }
+      - { series: 'mcp_events_paused_subscriptions{instance="a",cause="hook"}', values: 2x20 }
+      - { series: 'mcp_events_subscriptions{instance="b"}', values: 100x20 }
+      - { series: 'mcp_events_paused_subscriptions{instance="b",cause="hook"}', values: 50x20 }
+    promql_expr_test:
+      - expr: count by (alertname, instance, cause) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - { labels: '{alertname="McpEventsSubscriptionsPaused",instance="a",cause="config"}', value: 1 }
+          - { labels: '{alertname="McpEventsSubscriptionsPaused",instance="b",cause="hook"}', value: 1 }

@@ -59,4 +59,13 @@ groups:
       - alert: McpEventsDeployEndedSubscriptions
         expr: increase(mcp_events_endings_total{cause=~"event_type_removed|.*_schema_changed"}[1h]) > 0
         labels: { severity: ticket }
-        annotations: { summary: A change of config ended subscriptions. ChatGPT is not told. }
+        annotations: { summary: A change of config ended subscriptions. Their clients were told. }
+
+      # A hook that refuses a few users is at work. One that refuses many has probably broken.
+      - alert: McpEventsSubscriptionsPaused
+        expr: |
+          mcp_events_paused_subscriptions{cause="config"} > 0
+            or mcp_events_paused_subscriptions{cause="hook"} > ignoring (cause) 0.1 * mcp_events_subscriptions
+        for: 5m
+        labels: { severity: page }
+        annotations: { summary: ChatGPT's subscriptions are paused. Mend the config or the hook before they expire. }

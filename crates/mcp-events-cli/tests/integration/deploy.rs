@@ -76,7 +76,7 @@ async fn a_new_payload_spares_chatgpts_subscriptions_that_still_make_sense_as_pl
         .client(ALICE)
         .subscribe(&ended, json!({ "arguments": { "state": "shut" } }))
         .await
-        .error(-32602);
+        .error(-32014);
     assert_eq!(
         server
             .metric(r#"endings_total{cause="payload_schema_changed"}"#)

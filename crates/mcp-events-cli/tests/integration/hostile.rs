@@ -21,7 +21,7 @@ fn small_objects(count: usize) -> String {
 
 #[tokio::test]
 async fn json_of_millions_of_small_objects_is_refused_before_it_is_built() {
-    let server = Server::start(&source("webhook", "secret = 'the-providers-secret'")).await;
+    let server = Server::start(&source("token", "secret = 'the-providers-secret'")).await;
     let webhook = http()
         .post(format!("{}/sources/it", server.url))
         .bearer_auth("the-providers-secret");
@@ -44,7 +44,7 @@ async fn json_of_millions_of_small_objects_is_refused_before_it_is_built() {
     client
         .poll(json!({ "padding": padding }))
         .await
-        .error(-32602);
+        .error(-32700);
     assert_memory_under(200, &server);
 }
 

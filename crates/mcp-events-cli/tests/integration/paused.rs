@@ -191,6 +191,22 @@ async fn removing_a_token_is_final_even_for_a_paused_subscription() {
 }
 
 #[tokio::test]
+async fn a_revocation_reaches_a_subscription_whose_type_is_gone_for_now() {
+    let (mut server, receiver) = (Server::start("").await, Receiver::start().await);
+    let of_d1 = json!({ "arguments": { "doc": "d1" } });
+    server
+        .client(ALICE)
+        .subscribe(&receiver, of_d1)
+        .await
+        .result();
+    rename(&mut server, "coment.created");
+    server.reload("").await;
+    let revocation =
+        json!({ "principal": "alice", "name": "comment.created", "arguments": { "doc": "d1" } });
+    assert_eq!(server.revoke(revocation).await["ended"], 1);
+}
+
+#[tokio::test]
 async fn a_pause_that_the_store_could_not_save_holds_and_can_be_taken_back() {
     let (mut server, receiver) = (Server::start("").await, Receiver::start().await);
     server
@@ -279,4 +295,23 @@ async fn once_a_canary_has_stopped_the_running_nodes_config_is_in_force_again() 
             .await;
         receiver.event(id).await;
     }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_token_that_only_a_stopped_node_knows_is_not_taken_for_removed() {
+    let (database, receiver) = (Database::required(), Receiver::start().await);
+    let only_bob = format!("auth.tokens = [{{ token = '{BOB}', principal = 'bob' }}]");
+    let older = Server::start_on(Some(database.clone()), &only_bob).await;
+    let mut newer = Server::start_on(Some(database), "").await;
+    newer
+        .client(ALICE)
+        .subscribe(&receiver, json!({}))
+        .await
+        .result();
+    newer.stop().await;
+    older.until_states(&["paused"]).await;
+    older.comment(["e1"]).await;
+    newer.launch().await;
+    receiver.event("e1").await;
 }

@@ -93,7 +93,7 @@ async fn a_trigger_publishes_with_one_grant_that_opens_nothing_else() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn a_bad_event_raises_at_once_or_is_set_aside_and_holds_up_nothing() {
+async fn a_bad_event_raises_at_once_or_is_rejected_and_holds_up_nothing() {
     let (database, server, receiver) = subscribed().await;
     let publish = async |name: &str, data: String, id: &str| {
         let client = database.connect().await;
@@ -121,7 +121,7 @@ async fn a_bad_event_raises_at_once_or_is_set_aside_and_holds_up_nothing() {
     );
     publish("comment.created", sized(room), "e3").await.unwrap();
     receiver.event("e3").await;
-    server.logged("set aside").await;
+    server.logged("was rejected").await;
     assert_eq!(
         database
             .number("SELECT count(*) FROM mcp_events.rejected WHERE reason LIKE '%doc%'")

@@ -502,7 +502,7 @@ async fn sql_publishes_within_a_tenant_and_raises_without_one_even_with_no_serve
         publish(data).await.unwrap();
     }
     assert_eq!(receiver.event("e1").await.json["data"]["n"], 2);
-    server.logged("set aside").await;
+    server.logged("was rejected").await;
     assert_eq!(
         (
             server.rows("events").await,

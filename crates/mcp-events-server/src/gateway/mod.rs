@@ -3,6 +3,7 @@
 
 pub(super) mod challenge;
 mod stdio;
+mod unread;
 
 use std::convert::Infallible;
 

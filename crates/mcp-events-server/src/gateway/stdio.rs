@@ -24,6 +24,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use tower::util::BoxCloneSyncService;
 
+use super::unread::UnreadAnswers;
 use super::{SESSION, unreachable};
 use crate::child::{Call, Child, Reply};
 
@@ -52,11 +53,12 @@ const CACHEABLE: [&str; 5] = [
 #[derive(Clone)]
 pub(crate) struct StdioGateway {
     child: Child,
+    unread: UnreadAnswers,
     calls: Arc<Mutex<HashMap<Account, Vec<Arc<Ticket>>>>>,
 }
 
 /// A principal and its tenant.
-type Account = (String, Option<String>);
+pub(super) type Account = (String, Option<String>);
 
 /// Identifies a call in progress, so that a cancellation can find it.
 struct Ticket {
@@ -79,6 +81,7 @@ impl StdioGateway {
     pub(crate) fn new(child: Child) -> Self {
         Self {
             child,
+            unread: UnreadAnswers::default(),
             calls: Arc::default(),
         }
     }
@@ -213,7 +216,8 @@ impl Passage {
     async fn answer(self, mut call: Call) -> Option<Response> {
         loop {
             if let Reply::Answer(answer) = self.next(&mut call).await? {
-                return Some(respond(&answer, self.is_stateless));
+                let body = self.hold(&answer, |line| line);
+                return Some(respond_with(&answer, body, self.is_stateless));
             }
         }
     }
@@ -222,21 +226,22 @@ impl Passage {
     fn stream(self, call: Call) -> Response {
         let frames = stream::unfold(Some((self, call)), async |state| {
             let (passage, mut call) = state?;
-            let (message, state) = match passage.next(&mut call).await {
-                Some(Reply::Progress(message)) => (message, Some((passage, call))),
-                Some(Reply::Answer(answer)) => (answer, None),
+            let (message, goes_on) = match passage.next(&mut call).await {
+                Some(Reply::Progress(message)) => (message, true),
+                Some(Reply::Answer(answer)) => (answer, false),
                 None => (
                     rpc::failure(
                         &passage.id,
                         rpc::INTERNAL_ERROR,
                         "The upstream MCP server ended before it answered",
                     ),
-                    None,
+                    false,
                 ),
             };
+            let frame = passage.hold(&message, |line| format!("data: {line}\n\n"));
             Some((
-                Ok::<_, Infallible>(format!("data: {}\n\n", message.line())),
-                state,
+                Ok::<_, Infallible>(frame),
+                goes_on.then_some((passage, call)),
             ))
         });
         let headers = [
@@ -249,6 +254,19 @@ impl Passage {
             Body::from_stream(frames),
         )
             .into_response()
+    }
+
+    /// Returns a message's line, framed for the caller. If the caller has too much unread already, it gets an error instead.
+    fn hold(&self, message: &Members, frame: fn(String) -> String) -> Bytes {
+        let held = self
+            .gateway
+            .unread
+            .hold(&self.account, frame(message.line()));
+        held.unwrap_or_else(|| {
+            let cause =
+                "The answer was dropped, because too many of your earlier answers are unread";
+            frame(rpc::failure(&self.id, rpc::INTERNAL_ERROR, cause).line()).into()
+        })
     }
 
     async fn next(&self, call: &mut Call) -> Option<Reply> {
@@ -361,6 +379,10 @@ fn without_arguments(mut message: Members, params: &Members, body: &[u8]) -> Vec
 }
 
 fn respond(answer: &Members, is_stateless: bool) -> Response {
+    respond_with(answer, answer.line().into(), is_stateless)
+}
+
+fn respond_with(answer: &Members, body: Bytes, is_stateless: bool) -> Response {
     // Only a stateless client gets 404. To a client that uses the handshake, 404 would mean that its session is gone.
     let is_unknown =
         is_stateless && answer.object("error").get("code") == Some(rpc::METHOD_NOT_FOUND);
@@ -369,7 +391,7 @@ fn respond(answer: &Members, is_stateless: bool) -> Response {
     } else {
         StatusCode::OK
     };
-    (status, [(CONTENT_TYPE, "application/json")], answer.line()).into_response()
+    (status, [(CONTENT_TYPE, "application/json")], body).into_response()
 }
 
 fn refusal(status: StatusCode, request: &[u8], code: i64, message: &str) -> Response {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Caller, Selection};
-use crate::catalog::{CompiledType, items};
+use crate::catalog::{CompiledType, DIGEST_SUFFIX, items};
 use crate::protocol::{Tenant, json};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,7 +31,14 @@ impl Revocation {
     ) -> bool {
         let values = |argument: &str, value: &Value| match event_type {
             Some(event_type) => event_type.compared(argument, value),
-            None => items(value).to_vec(),
+            // The subscription is paused, and its filters may ignore case once its type is back.
+            None => items(value)
+                .iter()
+                .map(|it| {
+                    it.as_str()
+                        .map_or_else(|| it.clone(), |it| it.to_lowercase().into())
+                })
+                .collect(),
         };
         let has = |(argument, revoked): (&String, &Value)| {
             let revoked = values(argument, revoked);
@@ -40,7 +47,10 @@ impl Revocation {
                 .any(|held| revoked.iter().any(|revoked| json::same(held, revoked)))
         };
         // Revoking an event type also revokes its digest.
-        let published_name = event_type.map_or(name, CompiledType::published_name);
+        let published_name = event_type.map_or(
+            name.trim_end_matches(DIGEST_SUFFIX),
+            CompiledType::published_name,
+        );
         caller.is_among(self.principal.as_deref(), self.tenant.as_deref())
             && self
                 .name

@@ -19,6 +19,9 @@ pub(super) struct Incoming {
     pub(super) catalog: Arc<Catalog>,
     /// The breaking changes to payloads, by the name of the event type.
     broken: HashMap<String, Breakage>,
+    /// Whether a credential that is missing has been removed. That is not so when a node falls back to its own config,
+    /// which may merely be older than the credential.
+    pub(super) is_deliberate: bool,
 }
 
 #[derive(Clone)]
@@ -62,7 +65,11 @@ impl Incoming {
             };
             broken.extend(breakage.map(|breakage| (event_type.name.clone(), breakage)));
         }
-        Self { catalog, broken }
+        Self {
+            catalog,
+            broken,
+            is_deliberate: true,
+        }
     }
 
     pub(super) fn after(old: &Catalog, catalog: Arc<Catalog>) -> Self {
@@ -118,7 +125,8 @@ impl Incoming {
         authenticator: &dyn Authenticator,
         basis: &Basis<'_>,
     ) -> Option<PauseReason> {
-        let is_removed = basis.caller.rechecked(authenticator).is_none()
+        let is_removed = self.is_deliberate
+            && basis.caller.rechecked(authenticator).is_none()
             && authenticator.has_removed(basis.caller);
         // Once a name has moved between a digest and an event type, nothing shows which of the two was subscribed to.
         let is_replaced = matches!(self.broken.get(basis.name), Some(Breakage::Replaced));

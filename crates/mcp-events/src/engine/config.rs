@@ -106,7 +106,7 @@ impl ConfigFollower {
         }
         if deserted_since.elapsed() < LEASE {
             self.deserted_since = Some(deserted_since);
-        } else if self.reconciler.claim(Claim::Start).await? {
+        } else if self.reconciler.claim(Claim::Fallback).await? {
             tracing::info!("no node runs the later config any more, so this one's is in force");
         }
         Ok(())

@@ -6,6 +6,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -39,6 +40,8 @@ pub(super) struct Reconciler {
     pub(super) catalog: watch::Sender<Arc<Catalog>>,
     /// The catalog that this node was started or last reloaded with. In a cluster, another may be in force.
     pub(super) own: Mutex<Arc<Catalog>>,
+    /// As [`Incoming::is_deliberate`], for the latest time that this node brought its config into force.
+    pub(super) is_deliberate: AtomicBool,
     pub(super) locks: Arc<Locks>,
     pub(super) routing: Arc<Routing>,
     pub(super) peers: Arc<Peers>,
@@ -97,6 +100,8 @@ impl Reconciler {
         if !self.propose(&own, claim).await? {
             return Ok(false);
         }
+        self.is_deliberate
+            .store(matches!(claim, Claim::Start), Ordering::Relaxed);
         self.reconcile_again(ANSWER_LIMIT);
         self.enforce(self.reconciliation(own, drop).await?).await?;
         Ok(true)
@@ -105,6 +110,7 @@ impl Reconciler {
     /// Brings a new catalog into force, and returns how many subscriptions and streams that ended.
     pub(super) async fn reload(&self, catalog: Catalog) -> Result<usize, OperationError> {
         let _alone = self.locks.all_subscriptions().await;
+        self.is_deliberate.store(true, Ordering::Relaxed);
         let reconciliation = self.reconciliation(Arc::new(catalog), drop).await?;
         if self.shared.is_some() {
             self.propose(&reconciliation.incoming.catalog, Claim::Reload)
@@ -191,6 +197,7 @@ impl Reconciler {
             rescoped: Vec::new(),
             ended: 0,
         };
+        reconciliation.incoming.is_deliberate = self.is_deliberate.load(Ordering::Relaxed);
         let mut after = Key::BEFORE_ALL;
         loop {
             let page = self

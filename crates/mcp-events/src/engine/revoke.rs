@@ -7,8 +7,9 @@ use super::{AUDIT, Engine, Events};
 use crate::access::Revocation;
 use crate::error::OperationError;
 use crate::inspect::filters;
+use crate::protocol::Tenant;
 use crate::report;
-use crate::store::{AccountFilter, EndReason, Key, StoreError, Stored};
+use crate::store::{AccountFilter, EndReason, Key, Search, StoreError, Stored};
 use crate::task::to_completion;
 use crate::time::WallTime;
 
@@ -64,7 +65,15 @@ impl Events {
             return invalid("give either tenant or allTenants");
         }
         let engine = self.engine();
-        engine.check_spelling(name.as_deref(), arguments.iter().flat_map(Map::keys))?;
+        let spelling = engine.check_spelling(name.as_deref(), arguments.iter().flat_map(Map::keys));
+        // A paused subscription may have an event type or an argument that the catalog lacks for now.
+        if spelling.is_err()
+            && !engine
+                .has_paused(principal.clone(), filters::tenant(&tenant)?)
+                .await?
+        {
+            spelling?;
+        }
         if let (Some(principal), None, None, false) =
             (&principal, &tenant, &subscription, all_tenants)
         {
@@ -109,6 +118,24 @@ impl Engine {
                 _ => return Ok(ended),
             }
         }
+    }
+
+    async fn has_paused(
+        &self,
+        principal: Option<String>,
+        tenant: Option<Tenant>,
+    ) -> Result<bool, StoreError> {
+        let search = Search {
+            principal,
+            principal_contains: None,
+            tenant,
+            name: None,
+            state: report::StateFilter::Paused,
+            event_id: None,
+            before: Key(i64::MAX),
+            limit: 1,
+        };
+        Ok(!self.store.search(search).await?.is_empty())
     }
 
     async fn revoke_one(&self, revocation: &Revocation, id: &str) -> Result<usize, StoreError> {

@@ -152,6 +152,7 @@ pub(super) async fn start(
         peers: peers.clone(),
         terminator: terminator.clone(),
         own: own_catalog.into(),
+        is_deliberate: true.into(),
         due: Default::default(),
         owed: Default::default(),
     });

@@ -348,6 +348,13 @@ impl Engine {
         now: WallTime,
     ) -> Result<SubscriptionParams, Error> {
         let live = self.store.live(&target.id, now).await?;
+        // Such a subscription's arguments are valid, but its filter cannot match. Only a change of config resumes it.
+        if live
+            .as_ref()
+            .is_some_and(|it| it.paused == Some(PauseReason::PayloadSchemaChanged))
+        {
+            return Err(Error::SchemaChanged("payloadSchema"));
+        }
         let previous_secret = match live.and_then(|live| Target::unseal(&live.params, &self.keys)) {
             Some(live) if live.secret == target.secret => {
                 let previous = live.previous_secret.map(|boxed| *boxed);

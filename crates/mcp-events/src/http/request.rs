@@ -30,6 +30,8 @@ const CLIENT_KEY: &str = "io.modelcontextprotocol/clientInfo";
 /// The largest `params` that we parse, in bytes. Parsed JSON can take forty times the memory of its text. The limit
 /// does not apply to requests that only pass through, since their params are not parsed.
 const MAX_PARAMS: usize = 256 << 10;
+/// The most bytes in an id or a method, which are kept for as long as their request is under way.
+const MAX_NAME: usize = 1024;
 /// The most commas and opening brackets in those params. Each can stand for a value, which takes hundreds of bytes.
 const MAX_PARAM_VALUES: usize = 10_000;
 
@@ -62,6 +64,8 @@ impl<'a> Message<'a> {
             serde_json::from_str(value.get()).map_err(|error| invalid(&error.to_string()))?;
         match &message.id {
             _ if message.jsonrpc != "2.0" => Err(invalid(r#"jsonrpc must be "2.0""#)),
+            Some(Value::String(id)) if id.len() > MAX_NAME => Err(invalid("id is too long")),
+            _ if message.method.len() > MAX_NAME => Err(invalid("method is too long")),
             None | Some(Value::String(_) | Value::Number(_)) => Ok(message),
             Some(_) => Err(invalid("id must be a string or a number")),
         }
@@ -126,7 +130,7 @@ impl Call {
             .nth(MAX_PARAM_VALUES)
             .is_some()
         {
-            return Err(reply.refuse(Error::InvalidParams(format!(
+            return Err(reply.refuse(Error::Parse(format!(
                 "params has over {MAX_PARAM_VALUES} values"
             ))));
         }

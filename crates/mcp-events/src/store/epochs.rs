@@ -47,7 +47,7 @@ impl Epochs {
         now.0 << RANDOM_BITS | i64::from(u32::from_be_bytes(crypto::random()) >> (32 - RANDOM_BITS))
     }
 
-    /// Returns the place of a cursor with this epoch and position, or `None` if no such cursor can have been made.
+    /// Returns the place of a cursor with this epoch and position, or `None` if it cannot be from this store.
     pub(super) fn locate(&self, epoch: i64, position: Position) -> Option<Place> {
         if !(Position::START..MAX_POSITION).contains(&position) {
             return None;
@@ -55,7 +55,7 @@ impl Epochs {
         let (last, is_known) = match self.ended.get(&epoch) {
             _ if epoch == self.current => (position, true),
             Some(&(last, _)) => (last, true),
-            None => (self.branch_before(WallTime(epoch >> RANDOM_BITS)), false),
+            None => (self.branch_before(WallTime(epoch >> RANDOM_BITS))?, false),
         };
         Some(Place {
             position: position.min(last),
@@ -66,13 +66,10 @@ impl Epochs {
     /// Returns where history branched from an epoch that began at this time, and that the store has never heard of.
     ///
     /// That epoch began after the backup was made, and before it was restored. The backup's last epoch ended with the
-    /// restore, so it is the first one to have ended since.
-    fn branch_before(&self, began: WallTime) -> Position {
+    /// restore, so it is the first one to have ended since. If none has, the cursor is from another store.
+    fn branch_before(&self, began: WallTime) -> Option<Position> {
         let ended_since = self.ended.values().filter(|&&(_, at)| at > began);
-        ended_since
-            .map(|&(last, _)| last)
-            .min()
-            .unwrap_or(Position::START)
+        ended_since.map(|&(last, _)| last).min()
     }
 }
 

@@ -82,9 +82,11 @@ pub(crate) enum Addressees<'a> {
 pub(crate) enum Claim {
     /// The operator asked for this config, so it always comes into force.
     Reload,
-    /// The node is starting, or no node runs the config in force. An earlier config comes back unless a live node runs a
+    /// The node is starting. An earlier config comes back unless a live node runs a
     /// later one. So a node that restarts with an old config does not undo a newer one.
     Start,
+    /// No node runs the config in force. The rule is the same as for a start.
+    Fallback,
     /// The node has opened the store again. An earlier config does not come back, since the nodes that run later ones
     /// may be about to return.
     Rejoin,

@@ -229,6 +229,7 @@ CREATE OR REPLACE FUNCTION grant_subscription(
 ) LANGUAGE plpgsql SET search_path = mcp_events AS $$
 DECLARE
     given subscriptions := json_populate_record(NULL::subscriptions, params);
+    old_key bigint;
     old_url text;
 BEGIN
     PERFORM pg_advisory_xact_lock(x'4d435045'::int, 2);
@@ -258,12 +259,15 @@ BEGIN
         INSERT INTO principals AS p (tenant, principal, live) VALUES (given.tenant, given.principal, 1)
         ON CONFLICT (principal, tenant) DO UPDATE SET live = p.live + 1;
         INSERT INTO queues VALUES (granted, json_build_object('resume_after', starts));
-        FOR old_url IN
+        FOR old_key, old_url IN
             DELETE FROM subscriptions WHERE key = ANY (ARRAY(
                 SELECT key FROM subscriptions WHERE (principal, tenant) = (given.principal, given.tenant) AND ended_at IS NOT NULL
                 ORDER BY key DESC OFFSET kept_ended FOR UPDATE SKIP LOCKED
-            )) RETURNING url
+            )) RETURNING key, url
         LOOP
+            DELETE FROM missed WHERE subscription = old_key;
+            DELETE FROM retries WHERE subscription = old_key;
+            DELETE FROM digests WHERE subscription = old_key;
             DELETE FROM verifications WHERE (principal, tenant, url) = (given.principal, given.tenant, old_url) AND NOT EXISTS (
                 SELECT FROM subscriptions WHERE (principal, tenant, url) = (given.principal, given.tenant, old_url)
             );

@@ -157,6 +157,7 @@ CREATE TABLE missed (
     PRIMARY KEY (position, subscription)
 );
 CREATE INDEX missed_by_time ON missed (at);
+CREATE INDEX missed_by_subscription ON missed (subscription);
 CREATE INDEX given_up ON missed (position, subscription) WHERE kind = 'given_up';
 
 CREATE TABLE digests (

@@ -73,8 +73,7 @@ impl Room {
         let free = free.saturating_sub((pragma("page_count") * page).saturating_sub(file));
         // An event is written twice: to the log, and then to the file. Pages that retention has freed need only the first.
         let in_new_pages = free.saturating_sub(reserve) / 2;
-        let in_freed_pages =
-            (pragma("freelist_count") * page).min(free.saturating_sub(reserve / 2));
+        let in_freed_pages = (pragma("freelist_count") * page).min(free / 4);
         self.bytes
             .store(in_new_pages.max(in_freed_pages), Ordering::Relaxed);
         free / 16

@@ -174,6 +174,7 @@ CREATE TABLE missed (
     PRIMARY KEY (position, subscription)
 ) STRICT;
 CREATE INDEX missed_by_time ON missed (at);
+CREATE INDEX missed_by_subscription ON missed (subscription);
 CREATE INDEX given_up ON missed (position, subscription) WHERE kind = 'given_up';
 
 -- A closed digest holds a subscription's matching events from `first` through `position`.

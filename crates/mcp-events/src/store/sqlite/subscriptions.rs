@@ -222,19 +222,25 @@ fn grant(connection: &Connection, grant: Grant, cap: usize, now: WallTime) -> Re
     })
 }
 
-/// Deletes the principal's oldest ended subscriptions, and the verifications of callbacks that only they had.
+/// Deletes the principal's oldest ended subscriptions with their deliveries, and the verifications of
+/// callbacks that only they had.
 fn forget_old_ended(connection: &Connection, params: &SubscriptionParams) -> Result<()> {
     let (principal, tenant) = (&params.principal, tenant_column(params.tenant.as_ref()));
     let mut delete = connection.prepare_cached(
         "DELETE FROM subscriptions WHERE key IN (
              SELECT key FROM subscriptions INDEXED BY ended_by_principal
              WHERE principal = ? AND tenant = ? AND ended_at IS NOT NULL ORDER BY key DESC LIMIT -1 OFFSET ?
-         ) RETURNING url",
+         ) RETURNING key, url",
     )?;
-    let urls = delete.query_map(params![principal, tenant, Grant::KEPT_ENDED], |row| {
-        row.get(0)
+    let deleted = delete.query_map(params![principal, tenant, Grant::KEPT_ENDED], |row| {
+        row.try_into()
     })?;
-    for url in urls.collect::<Result<Vec<String>>>()? {
+    for (key, url) in deleted.collect::<Result<Vec<(Key, String)>>>()? {
+        for table in ["missed", "retries", "digests"] {
+            connection
+                .prepare_cached(&format!("DELETE FROM {table} WHERE subscription = ?"))?
+                .execute([key])?;
+        }
         let mut forget = connection.prepare_cached(
             "DELETE FROM verifications WHERE (principal, tenant, url) = (?1, ?2, ?3) AND NOT EXISTS (
                  SELECT 1 FROM subscriptions INDEXED BY by_principal WHERE (principal, tenant, url) = (?1, ?2, ?3)

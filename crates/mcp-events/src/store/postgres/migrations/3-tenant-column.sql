@@ -1,7 +1,7 @@
 -- Gives the tenant a column of its own. It was in a side table, and packed as `id@tenant` and `url#tenant`.
 
-DROP FUNCTION IF EXISTS append, count_live, delete_ended, grant_in_order, grant_in_tenant, grant_subscription, propose,
-    renew, require_tenants, save_checkpoint, save_notes, save_whole_checkpoint, take_up_key, trim_all_step,
+DROP FUNCTION IF EXISTS append, count_live, delete_ended, end_subscriptions, grant_in_order, grant_in_tenant, grant_subscription,
+    propose, renew, require_tenants, save_checkpoint, save_notes, save_whole_checkpoint, take_up_key, trim_all_step,
     trim_notes, trim_step;
 DROP VIEW IF EXISTS whole_subscriptions;
 DROP TABLE IF EXISTS additions;
@@ -69,3 +69,4 @@ INSERT INTO continuity (epoch, path) SELECT id, pg_relation_filepath('continuity
 
 ALTER TABLE subscriptions ADD COLUMN paused text;
 CREATE INDEX ended_by_principal ON subscriptions (principal, tenant, key) WHERE ended_at IS NOT NULL;
+CREATE INDEX missed_by_subscription ON missed (subscription);

@@ -87,3 +87,4 @@ CREATE INDEX given_up ON missed (position, subscription) WHERE kind = 'given_up'
 ALTER TABLE epochs ADD COLUMN ended_at INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE subscriptions ADD COLUMN paused TEXT;
 CREATE INDEX ended_by_principal ON subscriptions (principal, tenant) WHERE ended_at IS NOT NULL;
+CREATE INDEX missed_by_subscription ON missed (subscription);

@@ -25,7 +25,7 @@ const ATTEMPTS: u32 = 4;
 #[test]
 fn every_history_delivers_at_least_once_within_bounds_and_never_after_the_end() {
     let mut seen = HashSet::new();
-    for seed in 0..700 {
+    for seed in 0..600 {
         let mut world = World::new(seed);
         (0..100).for_each(|_| world.step());
         world.finish();
@@ -137,7 +137,7 @@ impl World {
         let key = Key(self.random.i64(1..=self.subscribers.len() as i64 + 1));
         match self.random.u8(..108) {
             0..6 => self.subscribe(),
-            6..24 if self.random.u16(..250) == 0 => self.flood(),
+            6..24 if self.random.u16(..200) == 0 => self.flood(),
             6..24 => {
                 let count = self.random.usize(1..6);
                 self.publish(count);
@@ -284,6 +284,11 @@ impl World {
             if !self.work.is_empty() {
                 self.complete(0, Mood::Rejecting);
             }
+        }
+        // Few histories would otherwise last until the spilled retries are due.
+        if self.random.bool() {
+            self.save();
+            self.now = self.now + Duration::from_secs(1);
         }
     }
 

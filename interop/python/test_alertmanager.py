@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from harness import Callback, eventually, free_port, running, serving
@@ -12,7 +13,7 @@ SOURCE = f'[[sources]]\nname = "alertmanager"\nprovider = "alertmanager"\nsecret
 ROUTE = "route: { receiver: agents, group_by: [alertname], group_wait: 0s, group_interval: 1s, repeat_interval: 1s }\n"
 
 
-def test_an_alert_wakes_once_when_it_fires_and_once_when_it_resolves(tmp_path: Path, callback: Callback) -> None:
+def test_an_alert_wakes_once_each_time_that_it_fires_or_resolves(tmp_path: Path, callback: Callback) -> None:
     [receivers] = blocks_in("yaml", "docs/sources.md")
     with serving(tmp_path, callback, more=SOURCE) as server:
         receivers = receivers.replace("http://127.0.0.1:8080", server.url.removesuffix("/mcp"))
@@ -47,4 +48,15 @@ def test_an_alert_wakes_once_when_it_fires_and_once_when_it_resolves(tmp_path: P
             alert("a", "--start=2026-01-01T00:00:00Z", "--end=2026-01-02T00:00:00Z")
             eventually("the resolution", lambda: len(events()) >= 3)
             repeats()
-        assert events() == [("alert.firing", "host=a"), ("alert.firing", "host=b"), ("alert.resolved", "host=a")]
+            assert events() == [("alert.firing", "host=a"), ("alert.firing", "host=b"), ("alert.resolved", "host=a")]
+
+            # An alert that is not refreshed in time lapses, and then fires again with the same start.
+            start, soon = "--start=2026-01-01T00:00:00Z", datetime.now(UTC) + timedelta(seconds=4)
+            alert("c", start, f"--end={soon:%Y-%m-%dT%H:%M:%SZ}")
+            eventually("the lapse", lambda: len(events()) >= 5)
+            alert("c", start)
+            eventually("the alert to fire again", lambda: len(events()) >= 6)
+            alert("c", start, f"--end={datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}")
+            eventually("the resolution", lambda: len(events()) >= 7)
+            repeats()
+        assert events()[3:] == [("alert.firing", "host=c"), ("alert.resolved", "host=c")] * 2

@@ -40,8 +40,8 @@ def test_the_guides_server_filesystem_is_polled_and_lends_no_tool(tmp_path: Path
     [recipe] = blocks_in("toml", "docs/polling.md", "A tool of an MCP server")
     installed = f'"node", "{FILESYSTEM}"'
     recipe = recipe.replace('"npx", "-y", "@modelcontextprotocol/server-filesystem"', installed)
-    settings, more = recipe.replace("/srv/docs", str(folder)).replace("true }", 'true, every = "200ms" }').split("\n\n")
-    with serving(tmp_path, callback, settings=settings, more=more) as server:
+    more = recipe.replace("/srv/docs", str(folder)) + 'every = "200ms"'
+    with serving(tmp_path, callback, more=more) as server:
         assert woken_by(server, callback, "docs.added", (folder / "new.txt").touch)["body"] == "[FILE] new.txt"
         tools = server.call("tools/list")["result"]["tools"]
         assert [tool["name"] for tool in tools] == ["recent_events", "get_event"]

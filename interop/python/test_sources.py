@@ -1,4 +1,4 @@
-"""Sources, with requests signed by the providers' own libraries, and with GitHub's example bodies."""
+"""Sources, with requests signed by the providers' own libraries, and with GitHub's and GitLab's example bodies."""
 
 import json
 import re
@@ -18,7 +18,7 @@ from slack_sdk.signature import SignatureVerifier
 SECRET = "whsec_the-providers-secret"
 SOURCES = "".join(
     f'\n[[sources]]\nname = "{name}"\nprovider = "{name}"\nsecret = "{SECRET}"\naccess = "authenticated"\n'
-    for name in ("github", "slack", "stripe")
+    for name in ("github", "gitlab", "slack", "stripe")
 )
 ISSUE = {"action": "opened", "issue": {"number": 1, "title": "Caf\u00e9 crashes"}, "repository": {"full_name": "o/r"}}
 
@@ -99,9 +99,24 @@ def test_every_example_body_is_accepted_and_its_event_fits_its_schema(server: Se
     silent = {
         path.parent.name for number, path in enumerate(paths) if all(it["eventId"] != str(number) for it in events)
     }
-    # The example of a closed pull request was not merged.
-    assert silent == {"ping", "pull_request"}
-    assert len(events) == len(paths) - 2
+    assert silent == {"ping"}
+    # The pull request that is opened is also ready.
+    assert len(events) == len(paths)
+
+
+def test_every_gitlab_body_is_accepted_and_makes_the_events_that_it_should(tmp_path: Path, callback: Callback) -> None:
+    more = SOURCES.replace('provider = "gitlab"', 'provider = "gitlab"\nstrangers = "allow"')
+    with serving(tmp_path, callback, more=more) as server:
+        for path in sorted(reference("data/gitlab").glob("*.json")):
+            headers = {"x-gitlab-token": SECRET, "x-gitlab-webhook-uuid": path.stem.removesuffix("-event")}
+            assert post(server, "gitlab", path.read_text(), headers).status_code == 200, path
+        schemas = {entry["name"]: entry["payloadSchema"] for entry in server.call("events/list")["result"]["events"]}
+        made: dict[str, list[str]] = {}
+        for event in reversed(recent(server)):
+            jsonschema.validate(event["data"], schemas[event["name"]])
+            assert event["data"]["url"], event
+            made.setdefault(event["eventId"], []).append(event["name"].removeprefix("gitlab."))
+    assert made == {}
 
 
 def test_from_init_alone_a_signed_issue_reaches_watch_through_the_link(tmp_path: Path) -> None:

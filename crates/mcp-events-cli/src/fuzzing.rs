@@ -49,7 +49,11 @@ fn answer(name: &str, bytes: &[u8]) {
         let Some(poll_config) = source.poll_config() else {
             unreachable!("each is polled");
         };
-        let list = || changes::list(source, poll_config, bytes, &Mask::new([], []));
+        let pages = [changes::Page {
+            text: String::from_utf8_lossy(bytes).into_owned(),
+            url: "https://example.com/feed".parse().ok(),
+        }];
+        let list = || changes::list(source, poll_config, &pages, &Mask::new([], []));
         let (Ok(first), Ok(again)) = (list(), list()) else {
             continue;
         };

@@ -90,6 +90,7 @@ impl Server {
             public.address,
             admin.address
         );
+        sources::warn_of_downtime(&events, &config.sources).await;
         sources.set(&config.sources);
         listeners.spawn(public.serve(routers.0, stop.clone()));
         listeners.spawn_on(admin.serve(routers.1, stop.clone()), admin_runtime.handle());

@@ -10,16 +10,25 @@ use mcp_events::NewEvent;
 use mcp_events_util::mask::Mask;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
+use url::Url;
 
 use super::place::scalar;
-use super::{Item, Outcome, Place, PollConfig, Provider, Source, Target, feed};
+use super::{Item, Outcome, Place, Pointer, PollConfig, Provider, Source, Target, feed};
 
-const MAX_ITEMS: usize = 100_000;
+pub(crate) const MAX_ITEMS: usize = 100_000;
 /// How deep JSON is put in canonical form. Each level parses its text again, so deeper values are compared as written.
 const MAX_DEPTH: usize = 32;
 /// How many entries that have left a feed are still remembered. A feed shows only its latest entries, and an old entry
 /// that comes back must not count as new. Past this limit, all the entries that have left are forgotten.
 const MAX_REMEMBERED_ENTRIES: usize = 10_000;
+
+/// One page of an answer. Only a list at a URL can have several.
+pub struct Page {
+    /// The page's text.
+    pub text: String,
+    /// Where it came from after any redirects, if the target is a URL.
+    pub url: Option<Url>,
+}
 
 /// The items of one answer.
 #[derive(Default)]
@@ -40,6 +49,10 @@ pub struct Entry {
     pub key: i64,
     /// A hash of the item's content, without the ignored parts.
     pub hash: i64,
+    /// The page that it is on, counted from 0.
+    pub page: usize,
+    /// Other keys under which the item may have been seen, since how a feed's entry is known depends on its neighbours.
+    pub aliases: Vec<i64>,
 }
 
 /// How an answer differs from what was seen before.
@@ -56,51 +69,65 @@ pub enum Change<'a> {
 pub fn list(
     source: &Source,
     poll_config: &PollConfig,
-    answer: &[u8],
+    pages: &[Page],
     mask: &Mask,
 ) -> Result<Listing, String> {
-    let whole = match (&poll_config.target, source.provider) {
-        (Target::Url(url), Provider::Feed) => feed::entries(answer, url)?,
-        _ => json_or_text(&String::from_utf8_lossy(mcp_events_util::without_bom(
-            answer,
-        ))),
-    };
     let ignored = Vec::from_iter(
         poll_config
             .ignore
             .iter()
             .map(|it| Vec::from_iter(it.steps())),
     );
-    if !is_list(source, poll_config) {
-        let hash = content_hash(&whole, &ignored);
-        return Ok(Listing {
-            entries: vec![Entry {
-                id: None,
-                json: whole,
-                key: 0,
-                hash,
-            }],
-            problems: Vec::new(),
-        });
-    }
-
-    let (mut listing, mut keys) = (Listing::default(), HashSet::new());
-    let mut problems = Problems::default();
-    for json in split(source, poll_config, answer, &whole, mask)? {
-        let hash = content_hash(&json, &ignored);
-        let Some((id, key)) = identify(source, &json, hash) else {
-            problems.without_id += 1;
-            continue;
+    let (mut listing, mut problems) = (Listing::default(), Problems::default());
+    let mut pages_by_key = HashMap::new();
+    for (page, Page { text, url }) in pages.iter().enumerate() {
+        let entry = |json: Box<RawValue>| Entry {
+            id: None,
+            key: 0,
+            hash: content_hash(&json, &ignored),
+            json,
+            page,
+            aliases: Vec::new(),
         };
-        if keys.insert(key) {
-            listing.entries.push(Entry {
-                id,
-                json,
-                key,
-                hash,
-            });
-        } else {
-            problems.repeated.push(id.unwrap_or_default());
+        let mut entries = Vec::new();
+        let mut add = |mut entry: Entry| match identify(source, &entry.json, entry.hash) {
+            Some((id, key)) => {
+                (entry.id, entry.key) = (id, key);
+                entries.push(entry);
+            }
+            None => problems.without_id += 1,
+        };
+        match url.as_ref().filter(|_| source.provider == Provider::Feed) {
+            Some(url) => {
+                for one in feed::entries(text, &link_base(url, mask))? {
+                    let aliases = vec![hash(&one.long_id), hash(&one.undated_id)];
+                    add(Entry {
+                        aliases,
+                        ..entry(one.json)
+                    });
+                }
+                tell_apart(&mut entries);
+            }
+            None if is_list(source, poll_config) => {
+                split(source, poll_config, text, mask)?
+                    .into_iter()
+                    .map(entry)
+                    .for_each(add);
+            }
+            None => entries.push(entry(json_or_text(text))),
+        }
+        for entry in entries {
+            match pages_by_key.insert(entry.key, page) {
+                None => listing.entries.push(entry),
+                Some(earlier) if earlier == page => {
+                    problems.repeated.push(entry.id.unwrap_or_default())
+                }
+                // The list grew between two requests, and pushed the item to the next page.
+                Some(_) => {}
+            }
+        }
+        if listing.entries.len() > MAX_ITEMS {
+            return Err(too_many());
         }
     }
     listing.problems = problems.describe(source, mask);
@@ -108,6 +135,34 @@ pub fn list(
         Some(problem) if listing.entries.is_empty() => Err(problem.clone()),
         _ => Ok(listing),
     }
+}
+
+/// Returns the folder of a feed's URL, against which its relative links are resolved. Subscribers see those links, so if
+/// the path seems to hold a secret, this is only the origin.
+fn link_base(url: &Url, mask: &Mask) -> Url {
+    let mut base = url.join("./").unwrap_or_else(|_| url.clone());
+    base.set_username("")
+        .and(base.set_password(None))
+        .unwrap_or_default();
+    if mask.clean(base.path()) != base.path() {
+        base.set_path("/");
+    }
+    base
+}
+
+/// Where entries of a feed have the same key, swaps it for their first alias, which is more exact.
+fn tell_apart(entries: &mut [Entry]) {
+    let mut counts = HashMap::<i64, usize>::new();
+    entries
+        .iter()
+        .for_each(|it| *counts.entry(it.key).or_default() += 1);
+    for entry in entries.iter_mut().filter(|it| counts[&it.key] > 1) {
+        std::mem::swap(&mut entry.key, &mut entry.aliases[0]);
+    }
+}
+
+fn too_many() -> String {
+    format!("the answer has more than {MAX_ITEMS} items")
 }
 
 /// Whether the source's answers are lists of items. If not, the whole answer is one item.
@@ -143,16 +198,19 @@ pub fn compare<'a>(
 }
 
 /// Returns a hash of what the source polls and how it reads the answer. When this hash changes, the items seen before
-/// can no longer be compared with new answers.
-pub fn fingerprint(source: &Source, poll_config: &PollConfig) -> i64 {
-    let target = match &poll_config.target {
+/// can no longer be compared with new answers. With `ignore` left empty, it says only whether their ids can.
+pub fn fingerprint(source: &Source, poll_config: &PollConfig, ignore: &[Pointer]) -> i64 {
+    let mut target = match &poll_config.target {
         Target::Url(url) => json!({ "url": url }),
         Target::Command(program) => json!({ "command": program.words() }),
         Target::Tool { name, arguments } => json!({ "tool": name, "arguments": arguments }),
         Target::Resource(uri) => json!({ "resource": uri }),
     };
+    if let Some(server) = &poll_config.server {
+        target["server"] = json!(server.words());
+    }
     let items = source.description.items.as_ref().map(|it| it.as_str());
-    let ignore = Vec::from_iter(poll_config.ignore.iter().map(|it| it.as_str()));
+    let ignore = Vec::from_iter(ignore.iter().map(|it| it.as_str()));
     let mut all = json!([
         source.provider,
         target,
@@ -196,16 +254,23 @@ impl Entry {
 fn split(
     source: &Source,
     poll_config: &PollConfig,
-    answer: &[u8],
-    whole: &RawValue,
+    answer: &str,
     mask: &Mask,
 ) -> Result<Vec<Box<RawValue>>, String> {
     let pointer = source.description.items.as_ref();
     let place = pointer.map_or("", |it| it.as_str());
+    // Some programs, such as `sqlite3 -json`, print nothing for an empty list.
+    if place.is_empty()
+        && answer.trim().is_empty()
+        && matches!(poll_config.target, Target::Command(_))
+    {
+        return Ok(Vec::new());
+    }
+    let whole = &*json_or_text(answer);
     let found = pointer.and_then(|it| it.find(whole));
     let missing = |what: &str| {
         let start = mask.start_of(whole.get(), 100);
-        if let Err(error) = serde_json::from_slice::<&RawValue>(answer)
+        if let Err(error) = serde_json::from_str::<&RawValue>(answer)
             && whole.get().starts_with('"')
         {
             return format!(
@@ -214,7 +279,6 @@ fn split(
         }
         format!("the answer has no {what} at {place:?}, where items points; it begins {start}")
     };
-    let too_many = || format!("the answer has more than {MAX_ITEMS} items");
     // A tool may return its list as one content block for each item. A list of one item then arrives as a bare object.
     if !poll_config.lines
         && place.is_empty()
@@ -232,7 +296,7 @@ fn split(
         return Ok(items.into_iter().map(ToOwned::to_owned).collect());
     }
     let text = if place.is_empty() {
-        String::from_utf8_lossy(answer).into_owned()
+        answer.to_owned()
     } else {
         let text = found.and_then(|it| serde_json::from_str(it.get()).ok());
         text.ok_or_else(|| missing("text"))?
@@ -256,9 +320,7 @@ fn json_or_text(text: &str) -> Box<RawValue> {
 fn identify(source: &Source, json: &RawValue, content_hash: i64) -> Option<(Option<String>, i64)> {
     let found = match source.description.id.first() {
         Some(Place::Body(pointer)) => pointer.find(json)?,
-        _ if json.get().starts_with('{') => super::Pointer::try_from("/id".to_owned())
-            .ok()?
-            .find(json)?,
+        _ if json.get().starts_with('{') => Pointer::try_from("/id".to_owned()).ok()?.find(json)?,
         _ => json,
     };
     match scalar(found) {
@@ -380,26 +442,36 @@ mod tests {
     fn a_secret_at_the_end_of_a_quoted_answer_or_id_is_masked() {
         let mut config = SourceConfig::new("it", Provider::Poll, mcp_events::Access::Authenticated);
         config.items = serde_json::from_value(json!("")).unwrap();
-        let poll_config = &PollConfig {
-            target: Target::Resource("file:///list".into()),
-            headers: Default::default(),
-            every: Default::default(),
-            timeout: Default::default(),
-            ignore: Vec::new(),
-            lines: false,
-        };
+        let poll_config = &PollConfig::new(Target::Resource("file:///list".into()));
         let source = &config.polled(poll_config.clone()).unwrap();
         let mask = Mask::new(["swordfish".into()], []);
 
         let page = format!("{}swordfish", "x".repeat(94));
-        let cause = list(source, poll_config, page.as_bytes(), &mask)
-            .err()
-            .unwrap();
+        let cause = list(
+            source,
+            poll_config,
+            &[Page {
+                text: page,
+                url: None,
+            }],
+            &mask,
+        )
+        .err()
+        .unwrap();
         assert!(cause.contains("x***"), "{cause}");
 
         let id = format!("{}swordfish", "x".repeat(59));
         let twice = json!([id, id]).to_string();
-        let listing = list(source, poll_config, twice.as_bytes(), &mask).unwrap();
+        let listing = list(
+            source,
+            poll_config,
+            &[Page {
+                text: twice,
+                url: None,
+            }],
+            &mask,
+        )
+        .unwrap();
         assert!(listing.problems[0].contains("x***"));
     }
 }

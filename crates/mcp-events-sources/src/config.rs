@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use mcp_events::Access;
 use mcp_events::webhook::Secret;
 
-use crate::mapping::Mappings;
+use crate::catalog::Mappings;
 use crate::provider::{Description, Writers};
 use crate::screen::{Screen, Trusted};
 use crate::verifier::Verifier;
@@ -185,6 +185,7 @@ impl SourceConfig {
             provider: Description::default(),
             fields: self.fields,
             filters: self.filters,
+            groups: Vec::new(),
             events: self.events,
         };
         let kept = built_in
@@ -237,6 +238,7 @@ impl SourceConfig {
                 Owner::Tenant(tenant) => Some(tenant),
                 Owner::Shared | Owner::Unstated => None,
             },
+            catch_up: None,
             screen,
             mappings,
             event_types,

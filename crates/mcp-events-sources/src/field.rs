@@ -41,6 +41,9 @@ pub struct Field {
     /// For a string: it is null unless it starts with this, which is taken off.
     #[serde(default)]
     strip_prefix: String,
+    /// Leaves the field out of the data when it is null.
+    #[serde(default)]
+    pub(super) omit_null: bool,
     /// What it holds, for a model to read.
     description: Option<String>,
     #[serde(skip)]

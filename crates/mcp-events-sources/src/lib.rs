@@ -32,13 +32,12 @@
     reason = "many of its types hold secrets"
 )]
 
+mod catalog;
 pub mod changes;
 mod config;
 mod derived;
 mod example;
 mod feed;
-mod feed_person;
-mod feed_xml;
 mod field;
 mod mapping;
 mod place;
@@ -54,14 +53,14 @@ use std::borrow::Cow;
 
 use jiff::Timestamp;
 use mcp_events::{EventType, NewEvent};
-use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
 
+use self::catalog::Mappings;
 pub use self::config::{ConfigError, Owner, SourceConfig, is_source_name};
 pub use self::derived::at_least;
 pub use self::example::Example;
 pub use self::field::Field;
-use self::mapping::Mappings;
 pub use self::mapping::{Mapping, SourceFilter};
 pub use self::place::{Header, Place, Pointer};
 pub use self::poll_config::{PollConfig, Target};
@@ -95,6 +94,8 @@ pub struct Source {
     pub audience: Option<Vec<String>>,
     /// The tenant that the source belongs to, if it belongs to just one.
     pub tenant: Option<String>,
+    /// For GitHub: where the hooks are listed whose failed deliveries are fetched, and how often.
+    pub catch_up: Option<PollConfig>,
     pub(crate) screen: Screen,
     pub(crate) mappings: Vec<Mapping>,
     event_types: Vec<EventType>,
@@ -142,6 +143,7 @@ pub(crate) struct Summary<'a> {
     name: String,
     pub(crate) data: Value,
     identity: Option<String>,
+    subject: Option<Value>,
 }
 
 /// What becomes of an item.
@@ -175,6 +177,11 @@ impl Source {
         self.screen.include_private
     }
 
+    /// Whether any of the source's event types takes bodies of this kind.
+    pub fn takes_kind(&self, kind: &str) -> bool {
+        self.mappings.iter().any(|it| it.takes_kind(kind))
+    }
+
     /// Returns the steps for setting up the webhook at the provider, if the source is served at `url`.
     pub fn setup_steps(&self, url: &str, secret: &str) -> Vec<String> {
         self.description.steps(url, secret)
@@ -202,6 +209,7 @@ impl Source {
                 name,
                 data,
                 identity,
+                subject: mapping.subject(&item.value),
             });
         }
         let Some(first) = summaries.first() else {
@@ -230,15 +238,24 @@ impl Source {
             Cow::Borrowed(item.json)
         };
         let mut events = Vec::new();
-        for (summary, timestamp) in summaries.into_iter().zip(timestamps) {
-            let mut event = NewEvent::new(summary.name, &summary.data)?;
+        for (summary, timestamp) in summaries.iter().zip(timestamps) {
+            let mut event = NewEvent::new(&summary.name, &summary.data)?;
             // Only a webhook's id becomes the event's id. A polled item can change many times, and each change is an
             // event with a new id.
             if let (Arrival::Webhook(_), Some(id)) = (&self.arrival, &item.id) {
                 event = event.id(id);
             }
-            if let Some(identity) = summary.identity {
+            if let Some(identity) = &summary.identity {
                 event = event.identity(identity);
+            }
+            if let Some(subject) = &summary.subject {
+                // The events that one body makes of a subject report one state together.
+                let siblings = summaries.iter().filter(|it| it.subject == summary.subject);
+                let state = Vec::from_iter(siblings.map(|it| (&it.name, &it.identity)));
+                event = event.state(
+                    json!([self.name, subject]).to_string(),
+                    json!(state).to_string(),
+                );
             }
             if let Some(timestamp) = timestamp {
                 event = event.timestamp(timestamp.to_string());

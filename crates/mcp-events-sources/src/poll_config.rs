@@ -25,6 +25,10 @@ pub struct PollConfig {
     pub ignore: Vec<Pointer>,
     /// Whether the list is a text, with an item on each line.
     pub lines: bool,
+    /// The most pages that one poll of a URL reads.
+    pub pages: usize,
+    /// The source's own stdio server, which is asked in place of the upstream.
+    pub server: Option<Program>,
 }
 
 /// What a poll asks.
@@ -34,18 +38,32 @@ pub enum Target {
     Url(Url),
     /// A program whose stdout is the answer.
     Command(Program),
-    /// A tool of the upstream.
+    /// A tool of the upstream, or of the source's own server.
     Tool {
         /// The tool's name.
         name: String,
         /// The tool's arguments.
         arguments: Value,
     },
-    /// The URI of a resource of the upstream.
+    /// The URI of a resource of the upstream, or of the source's own server.
     Resource(String),
 }
 
 impl PollConfig {
+    /// Polls a target every minute, and reads one page.
+    pub fn new(target: Target) -> Self {
+        Self {
+            target,
+            headers: HeaderMap::new(),
+            every: Duration::from_secs(60),
+            timeout: Duration::from_secs(60),
+            ignore: Vec::new(),
+            lines: false,
+            pages: 1,
+            server: None,
+        }
+    }
+
     /// Describes the target and the interval. A URL's path and a command's arguments are left out, since
     /// they may be secret.
     pub fn describe(&self) -> String {

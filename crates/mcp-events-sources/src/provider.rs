@@ -7,6 +7,7 @@ use std::fmt;
 use http::HeaderMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::place::{Header, Place, Pointer};
@@ -53,6 +54,8 @@ pub(crate) struct Description {
     pub(crate) writers: Writers,
     /// The names of the members of a body that are Markdown.
     pub(crate) markdown: Vec<String>,
+    /// What follows the `@` of a mention, if the provider does not call that a login.
+    pub(crate) login: Option<String>,
     /// The secrets in a body, which are removed before anything is stored.
     pub(crate) omit: Vec<Pointer>,
     /// If the provider chooses the secret, the usual name of a variable for it.
@@ -83,7 +86,7 @@ impl Description {
 
 impl Provider {
     pub(crate) fn catalog(self) -> Mappings {
-        built_in(match self {
+        Mappings::built_in(match self {
             Self::Github => include_str!("catalogs/github.toml"),
             Self::Gitlab => include_str!("catalogs/gitlab.toml"),
             Self::Slack => include_str!("catalogs/slack.toml"),
@@ -102,7 +105,7 @@ impl Provider {
 
     /// Returns the catalog for a source that has no built-in event types and no mappings of the user's.
     pub(crate) fn plain_catalog(self) -> Mappings {
-        let mut catalog = built_in(include_str!("catalogs/plain.toml"));
+        let mut catalog = Mappings::built_in(include_str!("catalogs/plain.toml"));
         catalog
             .events
             .retain(|mapping| (mapping.name == "received") != self.is_polled());
@@ -137,6 +140,16 @@ impl Provider {
             .map(Cow::from)
     }
 
+    /// Says what the sender left out of a body's list, if the body admits to that.
+    pub(super) fn omission(self, body: &RawValue) -> Option<String> {
+        let pointer = Pointer::try_from("/truncatedAlerts".to_owned()).ok()?;
+        let count = (self == Self::Alertmanager).then(|| pointer.find(body))??;
+        let count = count.get().parse::<u64>().ok().filter(|count| *count > 0)?;
+        Some(format!(
+            "Alertmanager left {count} alerts out of a group (truncatedAlerts), and they make no event; remove max_alerts from its receiver"
+        ))
+    }
+
     /// Returns the answer to send, if the request only tests that the endpoint is there.
     pub(super) fn handshake(self, headers: &HeaderMap, body: &Value) -> Option<Value> {
         match self {
@@ -155,11 +168,4 @@ impl fmt::Display for Provider {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(json!(self).as_str().unwrap_or_default())
     }
-}
-
-fn built_in(text: &str) -> Mappings {
-    let mut catalog: Mappings =
-        toml::from_str(text).expect("the built-in catalogs are well formed");
-    catalog.mark_built_in();
-    catalog
 }

@@ -84,6 +84,17 @@ impl Source {
         })
     }
 
+    /// Maps a body that needs no signature, because it was fetched from the provider's own API.
+    pub fn read_fetched(&self, headers: &HeaderMap, body: &[u8]) -> Result<Reading, Rejection> {
+        webhook::read(self, headers, body).map_err(|cause| {
+            let status = match cause {
+                Unreadable::TooManyItems | Unreadable::TooDense(_) => StatusCode::PAYLOAD_TOO_LARGE,
+                Unreadable::NotText | Unreadable::NotJson(_) => StatusCode::BAD_REQUEST,
+            };
+            Rejection::new(status, cause)
+        })
+    }
+
     /// Stores the events of a request, and records why any of its items made no event.
     pub async fn store(&self, events: &Events, reading: Reading) -> Result<Receipt, Rejection> {
         let (source, handle) = (&self.name, events.source(&self.name));
@@ -140,12 +151,6 @@ impl Request<'_> {
                 .check_signature(self.headers, body, Timestamp::now())
                 .map_err(|fault| self.source.unproven(fault))?;
         }
-        webhook::read(self.source, self.headers, body).map_err(|cause| {
-            let status = match cause {
-                Unreadable::TooManyItems | Unreadable::TooDense(_) => StatusCode::PAYLOAD_TOO_LARGE,
-                Unreadable::NotText | Unreadable::NotJson(_) => StatusCode::BAD_REQUEST,
-            };
-            Rejection::new(status, cause)
-        })
+        self.source.read_fetched(self.headers, body)
     }
 }

@@ -22,7 +22,7 @@ pub struct Reading {
     pub(crate) ignored: Vec<String>,
     /// For each item that was held back, what the stranger did and how to admit them.
     pub(crate) held_back: Vec<String>,
-    /// Why an item could not be read.
+    /// Why an item could not be read, or was not sent.
     pub(crate) bad_items: Vec<String>,
 }
 
@@ -77,6 +77,7 @@ pub(crate) fn read(
     if list.len() > MAX_ITEMS {
         return Err(Unreadable::TooManyItems);
     }
+    reading.bad_items.extend(source.provider.omission(json));
     for (index, json) in list.into_iter().enumerate() {
         let item = identified(source, headers, json, Some(index));
         if let Err(error) = item.and_then(|item| reading.add(source, item)) {

@@ -62,7 +62,7 @@ pub use crate::engine::{
     Builder, Events, NewEvent, PublishError, PublishErrorKind, Published, Settings, SourceHandle,
 };
 pub use crate::error::{OperationError, SettingsError};
-pub use crate::http::{CheckedRequest, EventsLayer, EventsService, check_request};
+pub use crate::http::{CheckedRequest, EventsLayer, EventsService, check_mirrored, check_request};
 pub use crate::protocol::Dialect;
 pub use crate::store::{OpenError, Seen, SeenChange, backup};
 #[cfg(feature = "postgres")]

@@ -12,6 +12,7 @@ use mcp_events_util::ids::random_token;
 use mcp_events_util::terminal::{own_command, say, shell_word};
 use url::Url;
 
+use super::source::offer_of_catch_up;
 use crate::config_path::ConfigPath;
 
 /// Write a commented config with fresh tokens
@@ -85,6 +86,9 @@ impl Init {
                 ))
             }
         };
+        if self.source == Some(Provider::Github) {
+            say(offer_of_catch_up());
+        }
         if self.link {
             say_link(base, &starter.token);
         }

@@ -102,6 +102,7 @@ async fn every_starter_fits_the_schema_and_so_does_every_built_in_mapping() {
         .parse()
         .unwrap();
         mappings.remove("provider");
+        mappings.remove("groups");
         with_mappings["sources"][0]
             .as_table_mut()
             .unwrap()

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use crate::sources::all_events;
-use crate::sources::polls::{poll_error, polled};
+use crate::sources::polls::{poll_error, polled, put};
 use crate::support::{ALICE, Answer, BOB, Client, Server, ended, eventually, file_with};
 
 pub(crate) fn prepared(changes: &str) -> Server {
@@ -427,5 +427,167 @@ async fn callers_reach_only_the_tools_that_the_config_names() {
     assert!(
         !heard.contains("echo") && !heard.contains("resources/"),
         "{heard}"
+    );
+}
+
+#[tokio::test]
+async fn each_client_gets_only_what_its_protocol_version_allows() {
+    let mut server = prepared("");
+    let write = |server: &Server, name: &str, json: Value| {
+        fs::write(server.directory().join(name), json.to_string()).unwrap()
+    };
+    let output = json!({ "type": "array", "items": { "$ref": "#/$defs/n" }, "$defs": { "n": { "type": "integer" } } });
+    write(
+        &server,
+        "tools",
+        json!({ "tools": [{ "name": "file", "inputSchema": { "type": "object" }, "outputSchema": output }] }),
+    );
+    server.launch().await;
+    let (new, old) = (server.client(ALICE), server.client(BOB).handshake_era());
+    let listed = async |client: &Client| {
+        client.call("tools/list", json!({})).await.result()["tools"][0]["outputSchema"].take()
+    };
+    let called =
+        async |client: &Client, name: &str| Answer::of(call(client, name, json!({}))).await;
+    assert_eq!(listed(&new).await, output);
+    let wrapped = listed(&old).await;
+
+    write(
+        &server,
+        "answer",
+        json!({ "content": [], "structuredContent": [1] }),
+    );
+    assert_eq!(
+        called(&new, "file").await.result()["structuredContent"],
+        json!([1])
+    );
+    let result = called(&old, "file").await.result();
+    assert_eq!(
+        result,
+        json!({ "content": [{ "type": "text", "text": "[1]" }], "structuredContent": { "result": [1] } })
+    );
+    assert_eq!(wrapped["type"], "object");
+    assert!(jsonschema::is_valid(&wrapped, &result["structuredContent"]));
+    assert!(!jsonschema::is_valid(&wrapped, &json!({ "result": ["1"] })));
+
+    write(
+        &server,
+        "answer",
+        json!({ "resultType": "input_required", "requestState": "s" }),
+    );
+    assert_eq!(called(&new, "file").await.result()["requestState"], "s");
+    assert!(
+        called(&old, "file").await.json["error"]["message"]
+            .as_str()
+            .unwrap()
+            .contains("input_required")
+    );
+
+    for (given, status, code) in [
+        (-32002, 200, -32602),
+        (-32021, 400, -32021),
+        (-32042, 200, -32603),
+    ] {
+        write(&server, "answer", given.into());
+        let (new, old) = (called(&new, "fail").await, called(&old, "fail").await);
+        assert_eq!(
+            json!([new.status, new.json["error"]["code"]]),
+            json!([status, code])
+        );
+        assert_eq!(
+            json!([old.status, old.json["error"]["code"]]),
+            json!([200, given])
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_header_that_mirrors_an_argument_must_agree_with_it() {
+    let mut server = prepared("");
+    let properties = json!({ "region": { "type": "string", "x-mcp-header": "Region" } });
+    let tools = json!({ "tools": [{ "name": "size", "inputSchema": { "type": "object", "properties": properties } }] });
+    fs::write(server.directory().join("tools"), tools.to_string()).unwrap();
+    server.launch().await;
+    for (header, region, is_served) in [
+        (Some("us"), json!("eu"), false),
+        (None, json!("eu"), false),
+        (Some("eu"), json!("eu"), true),
+        (Some("=?base64?w6k=?="), json!("é"), true),
+        (None, Value::Null, true),
+    ] {
+        let mut request = call(&server.client(ALICE), "size", json!({ "region": region }));
+        if let Some(header) = header {
+            request = request.header("mcp-param-region", header);
+        }
+        let answer = Answer::of(request).await;
+        let expected = if is_served {
+            json!([200, null])
+        } else {
+            json!([400, -32020])
+        };
+        assert_eq!(
+            json!([answer.status, answer.json["error"]["code"]]),
+            expected,
+            "{header:?}"
+        );
+    }
+    let old = call(
+        &server.client(BOB).handshake_era(),
+        "size",
+        json!({ "region": "eu" }),
+    );
+    Answer::of(old).await.result();
+}
+
+#[tokio::test]
+async fn each_source_can_have_a_server_of_its_own_which_nobody_is_served() {
+    let source = |name: &str| {
+        format!(
+            "[[sources]]\nname = '{name}'\nprovider = 'poll'\naccess = 'authenticated'\n\
+             poll = {{ server = ['sh', '-c', 'cd {name} && exec sh ../child.sh'], env.WHO = 'is-{name}', tool = 'file', every = '20ms' }}\n"
+        )
+    };
+    let mut server = Server::prepare(&(source("one") + &source("two")));
+    let folder = server.directory().to_owned();
+    fs::write(folder.join("child.sh"), include_str!("support/child.sh")).unwrap();
+    let answer = |name: &str, n: u8| {
+        put(
+            &folder.join(name).join("answer"),
+            &json!({ "structuredContent": { "n": n } }).to_string(),
+        )
+    };
+    for name in ["one", "two"] {
+        fs::create_dir(folder.join(name)).unwrap();
+        answer(name, 1);
+    }
+    server.launch().await;
+    eventually("both baselines", async || {
+        (server.log().matches("took the baseline").count() == 2).then_some(())
+    })
+    .await;
+    answer("two", 2);
+    let event = eventually("the event", async || all_events(&server).await.pop()).await;
+    assert_eq!(
+        (event.0.as_str(), &event.1["body"]),
+        ("two.changed", &json!({ "n": 2 }))
+    );
+    file_with(&folder.join("two/environment"), "WHO=is-two").await;
+    assert!(
+        Answer::of(call(&server.client(ALICE), "file", json!({})))
+            .await
+            .json["error"]
+            .is_object()
+    );
+
+    server.reload(&source("one")).await;
+    ended(&folder.join("two/pids")).await;
+    assert_eq!(
+        server
+            .run(&["source", "dry-run", "one"], b"")
+            .await
+            .stdout
+            .matches(r#"{"n":1}"#)
+            .count(),
+        2
     );
 }

@@ -283,6 +283,8 @@ pub(super) struct Source {
     pub(super) signature: Option<Signature>,
     /// With the provider `poll` or `feed`: what to ask, and how often.
     pub(super) poll: Option<Poll>,
+    /// For GitHub: fetches the deliveries that failed, as when the server was down. GitHub never sends them again.
+    pub(super) catch_up: Option<CatchUp>,
     /// Points to a list, each item of which is mapped as a body of its own. `""` is the whole body.
     pub(super) items: Option<Pointer>,
     /// Where a body has its id. A webhook with the same id again is a repeat.
@@ -340,7 +342,10 @@ pub(super) struct Poll {
     pub(super) headers: BTreeMap<String, Concealed>,
     /// A program and its arguments, whose stdout is the answer. No shell reads them.
     pub(super) command: Option<Vec<String>>,
-    /// Variables for the command. It also gets ours, less those that hold our secrets.
+    /// A stdio MCP server of the source's own, as a program and its arguments. `tool` or `resource` is asked of it
+    /// in place of the upstream, and it is served to nobody.
+    pub(super) server: Option<Vec<String>>,
+    /// Variables for the command or the server. It also gets ours, less those that hold our secrets.
     #[serde(default)]
     pub(super) env: BTreeMap<String, Concealed>,
     /// A tool of the upstream to call.
@@ -355,6 +360,23 @@ pub(super) struct Poll {
     /// Each line of the answer, or of the text at `items`, is an item.
     #[serde(default)]
     pub(super) lines: bool,
+    /// The most pages of a list that one poll reads, by `Link: rel="next"` within the same origin. The default is 10.
+    pub(super) pages: Option<usize>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct CatchUp {
+    /// The repository that has the webhook, as `owner/name`.
+    pub(super) repository: Option<String>,
+    /// In place of `repository`: the organization that has the webhook.
+    pub(super) organization: Option<String>,
+    /// A token that may read its webhooks.
+    pub(super) token: Concealed,
+    /// The default is `https://api.github.com`.
+    pub(super) api_url: Option<String>,
+    /// How often to look. The default is `5m`.
+    pub(super) every: Option<Span>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]

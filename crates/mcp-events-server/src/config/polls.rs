@@ -1,7 +1,8 @@
-//! A source's `poll` table.
+//! A source's `poll` and `catch_up` tables.
 
 use std::time::Duration;
 
+use http::header::{ACCEPT, AUTHORIZATION};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use mcp_events_sources::{PollConfig, Provider, Target};
 use mcp_events_util::exit::Result;
@@ -12,6 +13,9 @@ use super::programs::UpstreamConfig;
 
 const EVERY: Duration = Duration::from_secs(60);
 const FEED_EVERY: Duration = Duration::from_secs(300);
+const CATCH_UP_EVERY: Duration = Duration::from_secs(300);
+const PAGES: usize = 10;
+const MAX_PAGES: usize = 1000;
 const SHORTEST: Duration = Duration::from_millis(10);
 const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
 /// The range of the default timeout.
@@ -29,7 +33,11 @@ impl Document {
     ) -> Result<PollConfig> {
         let wrong = |part: &str, problem: &str| Err(self.wrong(&format!("{key}.{part}"), problem));
         let target = self.target(key, poll)?;
-        let asks_upstream = matches!(target, Target::Tool { .. } | Target::Resource(_));
+        let is_mcp = matches!(target, Target::Tool { .. } | Target::Resource(_));
+        if poll.server.is_some() && !is_mcp {
+            return wrong("server", "is used only with tool or resource");
+        }
+        let asks_upstream = is_mcp && poll.server.is_none();
         let is_url = matches!(target, Target::Url(_));
         if provider == Provider::Feed && (!is_url || poll.lines) {
             return Err(self.wrong(
@@ -40,7 +48,7 @@ impl Document {
         if asks_upstream && upstream.is_none() {
             return Err(self.wrong(
                 key,
-                "asks the upstream, so set upstream or upstream_command",
+                r#"asks the upstream, so set upstream or upstream_command, or give the source a server of its own, as in server = ["uvx", "mcp-server-git"]"#,
             ));
         }
         let is_http = is_url || (asks_upstream && matches!(upstream, Some(UpstreamConfig::Url(_))));
@@ -53,9 +61,26 @@ impl Document {
         if poll.arguments.is_some() && poll.tool.is_none() {
             return wrong("arguments", "is used only with tool");
         }
-        if !poll.env.is_empty() && poll.command.is_none() {
-            return wrong("env", "is used only with command");
+        if !poll.env.is_empty() && poll.command.is_none() && poll.server.is_none() {
+            return wrong("env", "is used only with command or server");
         }
+        if poll.pages.is_some() && (!is_url || provider == Provider::Feed) {
+            return wrong("pages", r#"is used only with url, and provider = "poll""#);
+        }
+        if poll
+            .pages
+            .is_some_and(|pages| !(1..=MAX_PAGES).contains(&pages))
+        {
+            return wrong("pages", &format!("must be from 1 to {MAX_PAGES}"));
+        }
+        let server = poll.server.as_ref().map(|words| {
+            self.program(
+                &format!("{key}.server"),
+                words,
+                &format!("{key}.env"),
+                &poll.env,
+            )
+        });
         if poll
             .ignore
             .iter()
@@ -86,6 +111,64 @@ impl Document {
                 .map_or(every.clamp(MIN_TIMEOUT, MAX_TIMEOUT), |span| span.0),
             ignore: poll.ignore.clone(),
             lines: poll.lines,
+            pages: poll.pages.unwrap_or(PAGES),
+            server: server.transpose()?,
+        })
+    }
+
+    /// Checks a source's `catch_up` table, and returns a poll config for the list of the owner's webhooks.
+    pub(super) fn catch_up(
+        &self,
+        key: &str,
+        provider: Provider,
+        table: &file::CatchUp,
+    ) -> Result<PollConfig> {
+        let wrong = |part: &str, problem: &str| Err(self.wrong(&format!("{key}{part}"), problem));
+        if provider != Provider::Github {
+            return wrong("", r#"is used only with provider = "github""#);
+        }
+        let is_name = |it: &str| {
+            !it.trim_matches('.').is_empty()
+                && it
+                    .bytes()
+                    .all(|it| it.is_ascii_alphanumeric() || b"_-.".contains(&it))
+        };
+        let owner = match (&table.repository, &table.organization) {
+            (Some(it), None)
+                if it
+                    .split_once('/')
+                    .is_some_and(|it| is_name(it.0) && is_name(it.1)) =>
+            {
+                format!("repos/{it}")
+            }
+            (None, Some(it)) if is_name(it) => format!("orgs/{it}"),
+            (Some(_), None) => return wrong(".repository", "must be owner/name"),
+            (None, Some(_)) => return wrong(".organization", "must be the organization's login"),
+            _ => return wrong("", "needs exactly one of repository and organization"),
+        };
+        let api = table
+            .api_url
+            .as_deref()
+            .unwrap_or("https://api.github.com")
+            .trim_end_matches('/');
+        let hooks = self.url(&format!("{key}.api_url"), &format!("{api}/{owner}/hooks"))?;
+        if hooks.scheme() != "https" && !mcp_events::webhook::is_loopback(&hooks) {
+            return wrong(".api_url", "must be https, since the token goes there");
+        }
+        let token = self.secret(&format!("{key}.token"), &table.token)?;
+        let Ok(mut authorization) = HeaderValue::try_from(format!("Bearer {token}")) else {
+            return wrong(".token", "has a character that a header cannot hold");
+        };
+        authorization.set_sensitive(true);
+        let every = table.every.map_or(CATCH_UP_EVERY, |span| span.0);
+        if !(SHORTEST..=LONGEST).contains(&every) {
+            return wrong(".every", "must be from 10ms to 366d");
+        }
+        let accept = HeaderValue::from_static("application/vnd.github+json");
+        Ok(PollConfig {
+            headers: HeaderMap::from_iter([(AUTHORIZATION, authorization), (ACCEPT, accept)]),
+            every,
+            ..PollConfig::new(Target::Url(hooks))
         })
     }
 

@@ -71,10 +71,14 @@ impl Document {
                 key.to_owned()
             }
         };
-        let source = source.map_err(|error| match &error {
+        let mut source = source.map_err(|error| match &error {
             ConfigError::Key { key, problem } => wrong(key, problem),
             ConfigError::EventType { index, .. } => self.error(&key_of_type(*index), error),
         })?;
+        if let Some(table) = &entry.catch_up {
+            source.catch_up =
+                Some(self.catch_up(&format!("{key}.catch_up"), entry.provider, table)?);
+        }
         let event_types = (0..).map(key_of_type).zip(source.event_types()).collect();
         Ok((source, event_types))
     }

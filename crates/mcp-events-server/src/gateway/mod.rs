@@ -3,7 +3,9 @@
 
 pub(super) mod challenge;
 mod stdio;
+mod tools;
 mod unread;
+mod versions;
 
 use std::convert::Infallible;
 

@@ -24,8 +24,9 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use tower::util::BoxCloneSyncService;
 
+use super::tools::{Tool, Tools};
 use super::unread::UnreadAnswers;
-use super::{SESSION, unreachable};
+use super::{SESSION, unreachable, versions};
 use crate::child::{Call, Child, Reply};
 
 /// The prefix of the session ids that this gateway gives out. Nothing is stored for a session. Its id only tells apart
@@ -41,18 +42,13 @@ const NOT_SHARED: [&str; 5] = [
     "subscriptions/",
     "tasks/",
 ];
-/// The methods whose results, in the stateless protocol, must say how long they may be cached.
-const CACHEABLE: [&str; 5] = [
-    "tools/list",
-    "prompts/list",
-    "resources/list",
-    "resources/templates/list",
-    "resources/read",
-];
+const HEADER_MISMATCH: i64 = -32020;
+const MISSING_CAPABILITY: i64 = -32021;
 
 #[derive(Clone)]
 pub(crate) struct StdioGateway {
     child: Child,
+    tools: Arc<Tools>,
     unread: UnreadAnswers,
     calls: Arc<Mutex<HashMap<Account, Vec<Arc<Ticket>>>>>,
 }
@@ -74,6 +70,8 @@ struct Passage {
     ticket: Arc<Ticket>,
     id: Box<RawValue>,
     method: String,
+    /// The tool that is called, if any.
+    tool: Arc<Tool>,
     is_stateless: bool,
 }
 
@@ -81,6 +79,7 @@ impl StdioGateway {
     pub(crate) fn new(child: Child) -> Self {
         Self {
             child,
+            tools: Arc::default(),
             unread: UnreadAnswers::default(),
             calls: Arc::default(),
         }
@@ -141,7 +140,7 @@ impl StdioGateway {
             return response;
         }
 
-        let Some(passage) = self.admit(head, id, method, checked.is_stateless) else {
+        let Some(mut passage) = self.admit(head, id, method, checked.is_stateless) else {
             let cause =
                 format!("You have {MAX_CALLS_PER_PRINCIPAL} calls under way; wait for one to end");
             return (
@@ -155,6 +154,17 @@ impl StdioGateway {
             )
                 .into_response();
         };
+        if passage.method == "tools/call" {
+            passage.tool = self
+                .tools
+                .get(&link, &params.get::<String>("name").unwrap_or_default())
+                .await;
+        }
+        if checked.is_stateless
+            && let Err(cause) = passage.tool.check_headers(&head.headers, &params)
+        {
+            return refusal(StatusCode::BAD_REQUEST, body, HEADER_MISMATCH, &cause);
+        }
         params.remove("task");
         let call = link.call(&passage.method, params).await;
         let accepts = head.headers.get(ACCEPT).and_then(|it| it.to_str().ok());
@@ -194,6 +204,7 @@ impl StdioGateway {
             ticket,
             id: id.to_owned(),
             method,
+            tool: Arc::default(),
             is_stateless,
         })
     }
@@ -284,19 +295,16 @@ impl Passage {
     /// Gives an answer the caller's id, and adapts its result to the caller's protocol version.
     fn translate(&self, mut answer: Members) -> Members {
         answer.set("id", &self.id);
-        let Some(mut result) = answer.get::<Members>("result") else {
-            return answer;
-        };
-        if !self.is_stateless {
-            result.remove("resultType");
-        } else if !result.has("resultType") {
-            result.set("resultType", "complete");
-            if CACHEABLE.contains(&self.method.as_str()) {
-                result.set("ttlMs", &0);
-                result.set("cacheScope", "private");
-            }
+        if self.method == "tools/list" {
+            self.gateway
+                .tools
+                .note(&answer.get("result").unwrap_or_default());
         }
-        answer.set("result", &result);
+        if self.is_stateless {
+            versions::for_stateless(&mut answer, &self.method);
+        } else {
+            versions::for_handshake(&mut answer, &self.method, self.tool.is_wrapped);
+        }
         answer
     }
 }
@@ -384,12 +392,10 @@ fn respond(answer: &Members, is_stateless: bool) -> Response {
 
 fn respond_with(answer: &Members, body: Bytes, is_stateless: bool) -> Response {
     // Only a stateless client gets 404. To a client that uses the handshake, 404 would mean that its session is gone.
-    let is_unknown =
-        is_stateless && answer.object("error").get("code") == Some(rpc::METHOD_NOT_FOUND);
-    let status = if is_unknown {
-        StatusCode::NOT_FOUND
-    } else {
-        StatusCode::OK
+    let status = match answer.object("error").get("code").filter(|_| is_stateless) {
+        Some(rpc::METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
+        Some(MISSING_CAPABILITY) => StatusCode::BAD_REQUEST,
+        _ => StatusCode::OK,
     };
     (status, [(CONTENT_TYPE, "application/json")], body).into_response()
 }

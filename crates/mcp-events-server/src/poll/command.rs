@@ -65,7 +65,7 @@ async fn finish(
             .await;
         match read.map_err(|error| error.to_string())? {
             ..=MAX_ANSWER => Ok(bytes),
-            _ => Err(too_large()),
+            _ => Err(too_large(MAX_ANSWER)),
         }
     };
     let exit = async {

@@ -1,28 +1,33 @@
 //! Makes one poll of a URL, a command or the upstream. [`mcp_events_sources::changes`] interprets the answer.
 
 mod command;
+mod text;
 mod upstream;
 mod url;
 
 use std::time::Duration;
 
-use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
 use mcp_events_client::Client;
-use mcp_events_sources::{PollConfig, Target};
+use mcp_events_sources::changes::{self, Page};
+use mcp_events_sources::{PollConfig, Provider, Source, Target};
+use mcp_events_util::backoff::Backoff;
 use mcp_events_util::mask::Mask;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use crate::child::Child;
 use crate::config::UpstreamConfig;
 
-/// The most bytes in one answer.
+/// The most bytes in one answer, over all its pages.
 const MAX_ANSWER: usize = 16 << 20;
 /// The most characters of the polled server's or command's output that an error quotes.
 const MAX_QUOTE: usize = 300;
+/// The longest pause after a refusal that does not say how long to wait.
+const MAX_BACKOFF: Duration = Duration::from_secs(3600);
 
 /// The upstream, once any child has been started.
 #[derive(Clone)]
@@ -51,13 +56,19 @@ pub struct Validators {
 }
 
 pub enum Answer {
-    New { body: Bytes, validators: Validators },
+    New {
+        pages: Vec<Page>,
+        validators: Validators,
+        /// Why a list was not read to its end.
+        problem: Option<String>,
+    },
     Unchanged,
 }
 
 #[derive(Debug)]
 pub struct Fault {
     pub cause: String,
+    pub(crate) status: Option<StatusCode>,
     pub(crate) retry_after: Option<Duration>,
 }
 
@@ -65,6 +76,7 @@ impl From<String> for Fault {
     fn from(cause: String) -> Self {
         Self {
             cause,
+            status: None,
             retry_after: None,
         }
     }
@@ -73,7 +85,11 @@ impl From<String> for Fault {
 /// Fetches the answer for one poll config, and keeps its connection from one poll to the next.
 pub struct Fetcher {
     poll_config: PollConfig,
+    follows_pages: bool,
+    backoff: Backoff,
     upstream: Option<Upstream>,
+    /// Ends the source's own server.
+    _server: DropGuard,
     http: Option<reqwest::Client>,
     session: Option<Client>,
     /// Hides the poll config's secrets, which an error may quote.
@@ -81,7 +97,18 @@ pub struct Fetcher {
 }
 
 impl Fetcher {
-    pub fn new(poll_config: &PollConfig, upstream: Option<Upstream>) -> Self {
+    /// Starts the source's own server, if it has one. That runs until the fetcher is dropped or `stop` is cancelled.
+    pub fn new(
+        source: &Source,
+        poll_config: &PollConfig,
+        upstream: Option<Upstream>,
+        stop: &CancellationToken,
+        tasks: &TaskTracker,
+    ) -> Self {
+        let stop = stop.child_token();
+        let start =
+            |program| Upstream::Child(Child::start(program, poll_config.timeout, &stop, tasks));
+        let upstream = poll_config.server.clone().map(start).or(upstream);
         let values = poll_config
             .headers
             .values()
@@ -98,7 +125,11 @@ impl Fetcher {
         }
         Self {
             poll_config: poll_config.clone(),
+            follows_pages: source.provider != Provider::Feed
+                && changes::is_list(source, poll_config),
+            backoff: Backoff::new(2 * poll_config.every, MAX_BACKOFF),
             upstream,
+            _server: stop.drop_guard(),
             http: None,
             session: None,
             mask: Mask::new(secrets, urls),
@@ -115,12 +146,13 @@ impl Fetcher {
         };
         let (method, params) = match self.poll_config.target.clone() {
             Target::Url(url) => {
-                return timeout(limit, self.get(&url, validators))
+                return timeout(limit, self.get_pages(&url, validators))
                     .await
                     .map_err(too_slow)?;
             }
             Target::Command(program) => {
-                return Ok(Answer::of(command::run(&program, limit, &self.mask).await?));
+                let stdout = command::run(&program, limit, &self.mask).await?;
+                return Ok(Answer::of(text::decode(&HeaderMap::new(), &stdout)));
             }
             Target::Tool { name, arguments } => (
                 "tools/call",
@@ -132,24 +164,25 @@ impl Fetcher {
             .await
             .map_err(too_slow)??;
         if text.len() > MAX_ANSWER {
-            return Err(too_large().into());
+            return Err(too_large(MAX_ANSWER).into());
         }
         Ok(Answer::of(text))
     }
 }
 
 impl Answer {
-    fn of(body: impl Into<Bytes>) -> Self {
+    fn of(text: String) -> Self {
         Self::New {
-            body: body.into(),
+            pages: vec![Page { text, url: None }],
+            problem: None,
             validators: Validators::default(),
         }
     }
 }
 
-fn too_large() -> String {
+fn too_large(limit: usize) -> String {
     format!(
         "the answer is over {} MiB, and was cut off",
-        MAX_ANSWER >> 20
+        limit.max(MAX_ANSWER) >> 20
     )
 }

@@ -20,9 +20,12 @@ impl Fetcher {
             Some(Upstream::Child(child)) => {
                 let params = Members::parse(&params.to_string()).unwrap_or_default();
                 let result = async { child.link().await?.ask(method, params).await };
-                result
-                    .await
-                    .map_err(|cause| format!("the upstream {cause}"))?
+                let whose = if self.poll_config.server.is_some() {
+                    "the source's server"
+                } else {
+                    "the upstream"
+                };
+                result.await.map_err(|cause| format!("{whose} {cause}"))?
             }
             Some(Upstream::Url(url)) => self.call(url, method, params).await?,
             None => return Err("the upstream was added after the start; restart the server".into()),
@@ -105,12 +108,10 @@ fn text(blocks: &[Value]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use axum::Router;
+    use http::StatusCode;
     use http::header::AUTHORIZATION;
-    use http::{HeaderMap, StatusCode};
-    use mcp_events_sources::{PollConfig, Target};
+    use mcp_events_sources::{PollConfig, Provider, SourceConfig, Target};
     use mcp_events_util::net::Listener;
     use serde_json::json;
     use tokio_util::sync::CancellationToken;
@@ -123,15 +124,14 @@ mod tests {
         let upstream = Upstream::Url(listener.url().parse().unwrap());
         let router = Router::new().fallback(async move || (status, axum::Json(answer)));
         tokio::spawn(listener.serve(router, CancellationToken::new()));
-        let poll_config = PollConfig {
-            target: Target::Resource("status://now".into()),
-            headers: HeaderMap::from_iter([(AUTHORIZATION, "swordfish".parse().unwrap())]),
-            every: Duration::from_secs(60),
-            timeout: Duration::from_secs(30),
-            ignore: Vec::new(),
-            lines: false,
-        };
-        let mut fetcher = Fetcher::new(&poll_config, Some(upstream));
+        let mut poll_config = PollConfig::new(Target::Resource("status://now".into()));
+        poll_config
+            .headers
+            .insert(AUTHORIZATION, "swordfish".parse().unwrap());
+        let source = SourceConfig::new("it", Provider::Poll, mcp_events::Access::Authenticated);
+        let source = source.polled(poll_config.clone()).unwrap();
+        let (stop, tasks) = Default::default();
+        let mut fetcher = Fetcher::new(&source, &poll_config, Some(upstream), &stop, &tasks);
         fetcher
             .ask_upstream("resources/read", json!({}))
             .await

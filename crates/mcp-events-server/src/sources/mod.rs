@@ -1,5 +1,7 @@
 //! The sources in force: receives their webhooks, polls them, and reports their status.
 
+mod catch_up;
+mod memory;
 mod metrics;
 mod poller;
 mod receive;
@@ -15,6 +17,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub(super) use self::catch_up::warn_of_downtime;
 use self::metrics::Metrics;
 pub(super) use self::receive::receive;
 pub(super) use self::status::SourceStatus;
@@ -60,7 +63,7 @@ impl Sources {
             .iter()
             .map(|source| (source.name.clone(), Arc::new(source.clone())));
         let by_name: HashMap<_, _> = by_name.collect();
-        let is_polled = |source: &Arc<Source>| source.poll_config().is_some();
+        let is_polled = |source: &Arc<Source>| poller::polled(source).is_some();
         let mut pollers = self.0.pollers.lock();
         pollers.retain(|name, _| by_name.get(name).is_some_and(is_polled));
         for source in by_name.values().filter(|source| is_polled(source)) {

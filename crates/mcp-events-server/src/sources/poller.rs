@@ -1,7 +1,4 @@
 //! The task that polls one source, and stores what has changed together with the events that it makes.
-//!
-//! The stored state has a version, and each write names the version that it replaces. So no event is made twice, even
-//! by a node that is no longer the leader, or that cannot know whether its last write was committed.
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
@@ -9,16 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use mcp_events::{NewEvent, SeenChange, SourceHandle};
+use mcp_events::{NewEvent, SourceHandle};
 use mcp_events_sources::changes::{self, Change};
-use mcp_events_sources::{PollConfig, Source, Target};
-use serde::{Deserialize, Serialize};
-use serde_json::json;
+use mcp_events_sources::{PollConfig, Provider, Source, Target};
 use tokio::sync::watch;
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep_until};
 
-use super::Shared;
+use super::memory::{Memory, Note};
+use super::{Shared, Surroundings, catch_up};
 use crate::poll::{Answer, Fault, Fetcher, Validators};
 
 /// How often a node that is not the leader checks whether it has become the leader, and so should poll.
@@ -26,24 +22,6 @@ const STANDBY: Duration = Duration::from_secs(1);
 /// The most changes in one transaction. A larger one would hold up other writers. Smaller ones would each rewrite most of
 /// the index of what was seen, since its keys are hashes.
 const BATCH: usize = 5000;
-
-/// What is stored for a source beside the hashes of its items.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-struct Note {
-    /// The fingerprint of the poll config for which a complete baseline is stored.
-    fingerprint: Option<i64>,
-    validators: Validators,
-}
-
-/// A copy of the source's stored state.
-#[derive(Default)]
-struct Memory {
-    /// The version of the stored state, or `None` until that has been read.
-    version: Option<i64>,
-    note: Note,
-    seen: HashMap<i64, i64>,
-}
 
 struct Poller<'a> {
     shared: &'a Shared,
@@ -53,6 +31,11 @@ struct Poller<'a> {
     error: Option<String>,
 }
 
+/// Returns what is polled for a source: its target, or the deliveries that it has missed.
+pub(super) fn polled(source: &Source) -> Option<&PollConfig> {
+    source.poll_config().or(source.catch_up.as_ref())
+}
+
 pub(super) async fn run(shared: Arc<Shared>, mut sources: watch::Receiver<Arc<Source>>) {
     let mut poller = Poller {
         shared: &shared,
@@ -60,15 +43,15 @@ pub(super) async fn run(shared: Arc<Shared>, mut sources: watch::Receiver<Arc<So
         problems: Vec::new(),
         error: None,
     };
-    // When the polled server's `Retry-After` runs out.
+    // Until when the polled server wants to be left alone.
     let mut quiet_until = Instant::now();
     let mut polled_url = None;
     loop {
         let source = sources.borrow_and_update().clone();
-        let Some(poll_config) = source.poll_config() else {
+        let Some(poll_config) = polled(&source) else {
             return;
         };
-        // A `Retry-After` applies only to the URL that gave it.
+        // That applies only to the URL that said so.
         let url = match &poll_config.target {
             Target::Url(url) => Some(url.clone()),
             _ => None,
@@ -77,7 +60,7 @@ pub(super) async fn run(shared: Arc<Shared>, mut sources: watch::Receiver<Arc<So
             quiet_until = Instant::now();
             polled_url = url;
         }
-        let mut fetcher = Fetcher::new(poll_config, shared.surroundings.upstream.clone());
+        let mut own_fetcher = None;
         // A reload polls at once, so that its effect can be seen.
         let mut due = quiet_until;
         let reloaded = loop {
@@ -87,20 +70,30 @@ pub(super) async fn run(shared: Arc<Shared>, mut sources: watch::Receiver<Arc<So
                 () = sleep_until(due) => {}
             }
             if !shared.events.is_leader() {
+                own_fetcher = None;
                 shared.metrics.no_longer_polled(&source.name);
                 due = Instant::now() + STANDBY.min(poll_config.every);
                 continue;
             }
             due = Instant::now() + poll_config.every;
+            let Surroundings {
+                upstream,
+                stop,
+                tasks,
+                ..
+            } = &shared.surroundings;
+            let fetcher = own_fetcher.get_or_insert_with(|| {
+                Fetcher::new(&source, poll_config, upstream.clone(), stop, tasks)
+            });
             let fault = poller
-                .poll_and_survive(&source, poll_config, &mut fetcher)
+                .poll_and_survive(&source, poll_config, fetcher)
                 .await
                 .err();
             if let Some(wait) = fault.as_ref().and_then(|it| it.retry_after) {
                 quiet_until = Instant::now() + wait;
                 due = due.max(quiet_until);
             }
-            poller.report(&source.name, fault.map(|it| fetcher.mask.clean(&it.cause)));
+            poller.report(&source, fault.map(|it| fetcher.mask.clean(&it.cause)));
         };
         if reloaded.is_err() {
             return shared.metrics.no_longer_polled(&source.name);
@@ -135,56 +128,79 @@ impl Poller<'_> {
         poll_config: &PollConfig,
         fetcher: &mut Fetcher,
     ) -> Result<(), Fault> {
-        self.recall(&source.name).await?;
-        let fingerprint = Some(changes::fingerprint(source, poll_config));
-        let is_baseline = self.memory.note.fingerprint != fingerprint;
-        let known = if is_baseline {
-            &Validators::default()
-        } else {
-            &self.memory.note.validators
+        let handle = self.shared.events.source(&source.name);
+        self.memory.recall(&handle).await?;
+        if source.catch_up.is_some() {
+            return catch_up::run(self.shared, source, poll_config, fetcher, &mut self.memory)
+                .await;
+        }
+        let stored = self.memory.note.clone();
+        let mut finished = Note {
+            fingerprint: Some(changes::fingerprint(
+                source,
+                poll_config,
+                &poll_config.ignore,
+            )),
+            id_fingerprint: Some(changes::fingerprint(source, poll_config, &[])),
+            pages: Some(poll_config.pages),
+            ..Note::default()
         };
-        let Answer::New { body, validators } = fetcher.ask(known).await? else {
+        let is_as_before =
+            (stored.fingerprint, stored.pages) == (finished.fingerprint, finished.pages);
+        let known = if is_as_before {
+            &stored.validators
+        } else {
+            &finished.validators
+        };
+        let Answer::New {
+            pages,
+            validators,
+            problem,
+        } = fetcher.ask(known).await?
+        else {
             return Ok(());
         };
-        let listing = block_in_place(|| changes::list(source, poll_config, &body, &fetcher.mask))?;
-        drop(body);
+        finished.validators = validators;
+        let listing = block_in_place(|| changes::list(source, poll_config, &pages, &fetcher.mask))?;
+        drop(pages);
+        let problems = listing.problems.iter().chain(&problem);
         self.report_problems(
             &source.name,
-            listing
-                .problems
-                .iter()
-                .map(|it| fetcher.mask.clean(it))
-                .collect(),
+            problems.map(|it| fetcher.mask.clean(it)).collect(),
         );
 
         let changes = changes::compare(source, &listing, &self.memory.seen);
-        let finished = Note {
-            fingerprint,
-            validators,
-        };
-        if changes.is_empty() && finished != self.memory.note {
-            self.store(&source.name, &[], Vec::new(), finished.clone())
+        let comparison = Comparison::new(source, &stored, &finished);
+        let is_baseline = !comparison.has_ids;
+        let changes = Vec::from_iter(
+            changes
+                .into_iter()
+                .map(|it| (comparison.is_news(&it, &self.memory.seen), it)),
+        );
+        if changes.is_empty() && finished != stored {
+            self.memory
+                .store(&handle, Vec::new(), Vec::new(), finished.clone())
                 .await?;
         }
         // This note is stored with every batch but the last. After a crash halfway, a baseline is then taken again, and
         // any other poll fetches the whole answer because it has no validators.
-        let halfway = Note {
-            fingerprint: fingerprint.filter(|_| !is_baseline),
-            validators: Validators::default(),
-        };
+        let mut halfway = if is_baseline { Note::default() } else { stored };
+        halfway.validators = Validators::default();
         let mut batches = changes.chunks(BATCH).peekable();
         while let Some(batch) = batches.next() {
-            let events = if is_baseline {
-                Vec::new()
-            } else {
-                block_in_place(|| events(&self.shared.events.source(&source.name), source, batch))
-            };
+            let news = batch.iter().filter(|it| it.0).map(|it| &it.1);
+            let events = block_in_place(|| events(&handle, source, news));
+            let items = batch.iter().map(|(_, change)| match change {
+                Change::Added(entry) | Change::Changed(entry) => (entry.key, Some(entry.hash)),
+                Change::Gone(key) => (*key, None),
+            });
             let note = if batches.peek().is_some() {
                 &halfway
             } else {
                 &finished
             };
-            self.store(&source.name, batch, events, note.clone())
+            self.memory
+                .store(&handle, items.collect(), events, note.clone())
                 .await?;
         }
         if is_baseline {
@@ -198,57 +214,6 @@ impl Poller<'_> {
         Ok(())
     }
 
-    /// Brings the copy in memory up to date. The items are read from the store only the first time, or if another node
-    /// or a write that seemed to fail has changed them.
-    async fn recall(&mut self, name: &str) -> Result<(), String> {
-        let stored = self
-            .shared
-            .events
-            .source(name)
-            .seen(self.memory.version)
-            .await;
-        if let Some(seen) = stored.map_err(|error| error.to_string())? {
-            self.memory = Memory {
-                version: Some(seen.version),
-                note: serde_json::from_str(&seen.note).unwrap_or_default(),
-                seen: seen.items.into_iter().collect(),
-            };
-        }
-        Ok(())
-    }
-
-    async fn store(
-        &mut self,
-        name: &str,
-        batch: &[Change<'_>],
-        events: Vec<NewEvent>,
-        note: Note,
-    ) -> Result<(), String> {
-        let items = Vec::from_iter(batch.iter().map(|change| match change {
-            Change::Added(entry) | Change::Changed(entry) => (entry.key, Some(entry.hash)),
-            Change::Gone(key) => (*key, None),
-        }));
-        let version = self.memory.version.unwrap_or_default();
-        let change = SeenChange::new(version, json!(note).to_string(), items.clone());
-        let stored = self
-            .shared
-            .events
-            .source(name)
-            .publish_polled(events, change)
-            .await;
-        stored
-            .map_err(|error| error.to_string())?
-            .ok_or("another node polled meanwhile, so this answer was dropped")?;
-        for (key, hash) in items {
-            match hash {
-                Some(hash) => self.memory.seen.insert(key, hash),
-                None => self.memory.seen.remove(&key),
-            };
-        }
-        (self.memory.version, self.memory.note) = (Some(version + 1), note);
-        Ok(())
-    }
-
     fn report_problems(&mut self, name: &str, problems: Vec<String>) {
         for problem in problems.iter().filter(|it| !self.problems.contains(it)) {
             tracing::warn!(source = name, "{problem}");
@@ -257,7 +222,13 @@ impl Poller<'_> {
         self.problems = problems;
     }
 
-    fn report(&mut self, name: &str, error: Option<String>) {
+    fn report(&mut self, source: &Source, error: Option<String>) {
+        let name = source.name.as_str();
+        let what = if source.catch_up.is_some() {
+            "catch_up"
+        } else {
+            "a poll"
+        };
         self.shared.metrics.polled(name, error.is_none());
         self.shared
             .events
@@ -266,12 +237,12 @@ impl Poller<'_> {
         match &error {
             _ if error == self.error => {}
             Some(cause) => {
-                tracing::warn!(source = name, "a poll failed: {cause}");
+                tracing::warn!(source = name, "{what} failed: {cause}");
                 // Record a refusal too, because the source's own status forgets the error at the next successful poll.
                 self.shared
                     .events
                     .source(name)
-                    .record_refusal(&format!("a poll failed: {cause}"));
+                    .record_refusal(&format!("{what} failed: {cause}"));
             }
             None => tracing::info!(source = name, "polls work again"),
         }
@@ -279,7 +250,51 @@ impl Poller<'_> {
     }
 }
 
-fn events(handle: &SourceHandle<'_>, source: &Source, changes: &[Change<'_>]) -> Vec<NewEvent> {
+/// How much of an answer can be compared with what was seen, given what has changed in the config since.
+struct Comparison {
+    has_ids: bool,
+    has_contents: bool,
+    /// Whether a feed was last read by the parser of an earlier release.
+    is_upgrade: bool,
+    /// How many pages the last poll could read.
+    pages: usize,
+}
+
+impl Comparison {
+    fn new(source: &Source, stored: &Note, now: &Note) -> Self {
+        let is_same = stored.fingerprint == now.fingerprint;
+        let is_upgrade = source.provider == Provider::Feed && stored.pages.is_none();
+        Self {
+            has_ids: is_same || stored.id_fingerprint.or(stored.fingerprint) == now.id_fingerprint,
+            has_contents: is_same && !is_upgrade,
+            is_upgrade,
+            pages: stored.pages.unwrap_or(1),
+        }
+    }
+
+    /// Whether a difference is one in the world, and not only in how it is read.
+    fn is_news(&self, change: &Change<'_>, seen: &HashMap<i64, i64>) -> bool {
+        match change {
+            Change::Added(entry) => {
+                let is_known = |alias| {
+                    seen.get(alias)
+                        .is_some_and(|hash| self.is_upgrade || *hash == entry.hash)
+                };
+                // An item with no id is known by its content.
+                let is_comparable = self.has_contents || (self.has_ids && entry.id.is_some());
+                is_comparable && entry.page < self.pages && !entry.aliases.iter().any(is_known)
+            }
+            Change::Changed(_) => self.has_contents,
+            Change::Gone(_) => false,
+        }
+    }
+}
+
+fn events<'a>(
+    handle: &SourceHandle<'_>,
+    source: &Source,
+    changes: impl Iterator<Item = &'a Change<'a>>,
+) -> Vec<NewEvent> {
     let mut events = Vec::new();
     for change in changes {
         let made = match change {

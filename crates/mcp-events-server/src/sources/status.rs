@@ -22,9 +22,9 @@ pub(crate) struct SourceStatus {
     setup: Vec<String>,
     /// If it is polled, what is asked and how often.
     polls: Option<String>,
-    /// When the last poll ended.
+    /// When the last poll or catch-up ended.
     polled_at: Option<String>,
-    /// Why the last poll failed.
+    /// Why the last poll or catch-up failed.
     poll_error: Option<String>,
     /// The event types that it brings.
     event_types: Vec<String>,
@@ -50,13 +50,14 @@ impl Sources {
             let counts = counts.cloned().unwrap_or_default();
             let url = format!("{}/sources/{}", self.0.surroundings.base_url, source.name);
             let polls = source.poll_config().map(PollConfig::describe);
+            let is_polled = super::poller::polled(&source).is_some();
             statuses.push(SourceStatus {
                 name: source.name.clone(),
                 provider: source.provider.to_string(),
                 setup: source.setup_steps(&url, "the source's secret"),
                 url: polls.is_none().then_some(url),
-                polled_at: counts.polled_at.filter(|_| polls.is_some()),
-                poll_error: counts.poll_error.filter(|_| polls.is_some()),
+                polled_at: counts.polled_at.filter(|_| is_polled),
+                poll_error: counts.poll_error.filter(|_| is_polled),
                 polls,
                 event_types: source.event_type_names().collect(),
                 heard_at: counts.heard_at,

@@ -1,8 +1,8 @@
-//! Derives a workflow run's branch, an alert's severity, and the names of a requested team.
+//! Derives a workflow run's branch, an alert's severity, and whether a pull request asks for a review and of whom.
 
 use serde_json::{Value, json};
 
-use super::at_least;
+use super::{at_least, list};
 
 pub(super) fn derive(body: &Value) -> Value {
     let run = &body["workflow_run"];
@@ -16,11 +16,30 @@ pub(super) fn derive(body: &Value) -> Value {
     let alert = &body["alert"];
     let security = security_severity(alert);
     let alert_ref = [&body["ref"], &alert["most_recent_instance"]["ref"]];
+    let (action, request) = (&body["action"], &body["pull_request"]);
+    let was_made_ready = action == "ready_for_review";
+    let waiting = |part: &str| {
+        if was_made_ready {
+            list(&request[part])
+        } else {
+            &[]
+        }
+    };
+    let (reviewers, teams) = (waiting("requested_reviewers"), waiting("requested_teams"));
+    let asks_for_review =
+        action == "review_requested" || !reviewers.is_empty() || !teams.is_empty();
+    let teams = teams.iter().chain([&body["requested_team"]]);
+    let team_names = Vec::from_iter(teams.filter_map(|it| team_names(it, body)).flatten());
+    let has_failed = run["conclusion"] == "timed_out" || run["conclusion"] == "startup_failure";
     json!({
+        "is_ready": was_made_ready || (action == "opened" && request["draft"] != true),
+        "asks_for_review": asks_for_review,
+        "waiting_reviewers": was_made_ready.then(|| Vec::from_iter(reviewers.iter().map(|it| &it["login"]))),
+        "failed_as": has_failed.then_some("failure"),
         "fork": is_fork,
         "branch": branch,
         "is_pull_request": !body["issue"]["pull_request"].is_null(),
-        "team_names": team_names(body),
+        "team_names": (!team_names.is_empty()).then_some(team_names),
         "severity": security.or(alert["rule"]["severity"].as_str()),
         "severity_at_least": security.and_then(at_least),
         // The body's top-level `ref` is empty when a person reopens an alert.
@@ -53,9 +72,8 @@ fn security_severity(alert: &Value) -> Option<&str> {
     })
 }
 
-/// Returns the names by which people refer to the requested team: its slug, its name, and `org/slug`.
-fn team_names(body: &Value) -> Option<Vec<String>> {
-    let team = &body["requested_team"];
+/// Returns the names by which people refer to a team: its slug, its name, and `org/slug`.
+fn team_names(team: &Value, body: &Value) -> Option<Vec<String>> {
     let slug = team["slug"].as_str()?;
     let mut names = vec![slug.to_owned()];
     names.extend(

@@ -1,4 +1,4 @@
-//! Derives who is a bot, what a push did, who has just been asked for a review, and a pipeline's branch.
+//! Derives who is a bot, what a push did, what was just added to an issue or a merge request, and a pipeline's branch.
 
 use serde_json::{Value, json};
 
@@ -35,8 +35,20 @@ pub(super) fn derive(body: &Value) -> Value {
         .iter()
         .filter(has_failed)
         .map(|job| &job["name"]);
-    let new_reviewers = new_reviewers(body);
+    let is_draft = attributes["draft"] == true || attributes["work_in_progress"] == true;
+    let is_new = attributes["action"] == "open";
+    let was_made_ready =
+        attributes["action"] == "update" && !is_draft && was_draft(&body["changes"]);
+    let new_reviewers = added(body, "reviewers", "username", is_new || was_made_ready);
+    let new_assignees = added(body, "assignees", "username", is_new);
+    let new_labels = added(body, "labels", "title", is_new);
     json!({
+        "is_ready": was_made_ready || (is_new && !is_draft),
+        "has_new_commits": attributes["action"] == "update" && attributes["oldrev"].is_string(),
+        "was_assigned": !new_assignees.is_empty(),
+        "new_assignees": new_assignees,
+        "was_labeled": !new_labels.is_empty(),
+        "new_labels": new_labels,
         "bot": sender.is_some_and(is_bot),
         "deleted": after.map(|commit| commit.bytes().all(|digit| digit == b'0')),
         "head": head,
@@ -59,23 +71,37 @@ fn is_bot(username: &str) -> bool {
         || BOTS.contains(&username.to_lowercase().as_str())
 }
 
-fn new_reviewers(body: &Value) -> Vec<&Value> {
-    let change = &body["changes"]["reviewers"];
-    let (before, now) = match change {
-        _ if body["object_attributes"]["action"] == "open" => (&[][..], list(&body["reviewers"])),
-        Value::Array(pair) if pair.len() == 2 => (list(&pair[0]), list(&pair[1])),
-        _ => (list(&change["previous"]), list(&change["current"])),
+/// Whether a change shows that a merge request was a draft before. Until GitLab 16.3 only its title showed that.
+fn was_draft(changes: &Value) -> bool {
+    let title = before_and_after(&changes["title"])
+        .0
+        .as_str()
+        .unwrap_or_default()
+        .to_lowercase();
+    ["draft", "work_in_progress"]
+        .iter()
+        .any(|it| before_and_after(&changes[it]).0 == true)
+        || ["draft:", "[draft]", "(draft)"]
+            .iter()
+            .any(|it| title.starts_with(it))
+}
+
+/// Returns the `name` of each label or person that a body adds to the list `part`, or with `all` of everyone in it.
+fn added<'a>(body: &'a Value, part: &str, name: &str, all: bool) -> Vec<&'a Value> {
+    let (before, now) = match before_and_after(&body["changes"][part]) {
+        _ if all => (&[][..], list(&body[part])),
+        (before, now) => (list(before), list(now)),
     };
-    let is_new = |reviewer: &&Value| {
-        reviewer["re_requested"] == true
-            || before
-                .iter()
-                .all(|it| it["username"] != reviewer["username"])
-    };
-    now.iter()
-        .filter(is_new)
-        .map(|it| &it["username"])
-        .collect()
+    let is_new =
+        |one: &&Value| one["re_requested"] == true || before.iter().all(|it| it[name] != one[name]);
+    now.iter().filter(is_new).map(|it| &it[name]).collect()
+}
+
+fn before_and_after(change: &Value) -> (&Value, &Value) {
+    match list(change) {
+        [before, after] => (before, after),
+        _ => (&change["previous"], &change["current"]),
+    }
 }
 
 /// Returns a pipeline's branch, or null for a tag or a fork. A stranger's fork can have a `main` too, which must not

@@ -33,8 +33,12 @@ pub(super) fn derive(body: &Value) -> Value {
     let has_author = !issue["userId"].is_null()
         || !issue["user"].is_null()
         || !issue["externalUserId"].is_null();
+    // `botActor` names who created the item, and stays on it when a person changes it.
+    let is_made_by_bot = is_new && !issue["botActor"].is_null();
     json!({
-        "bot": (is_app || !issue["botActor"].is_null()) && !has_author,
+        "bot": (is_app || is_made_by_bot) && !has_author,
+        "changed_priority": changed("priority"),
+        "was_delegated": !issue["delegateId"].is_null() && (is_new || changed("delegateId")),
         "changed_status": changed("stateId"),
         "was_assigned": has_assignee && (is_new || changed("assigneeId")),
         "was_labeled": !added_labels.is_empty(),

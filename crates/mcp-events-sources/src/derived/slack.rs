@@ -32,8 +32,9 @@ fn text(message: &Value) -> Option<String> {
         }
     }
     for attachment in list(&message["attachments"]) {
-        // The preview of a link is somebody else's words.
-        if !(has_text && attachment.get("from_url").is_some()) {
+        // The preview of a link is somebody else's words. A forwarded message has a link too, but the sender chose it.
+        let is_link = attachment.get("from_url").is_some() || attachment["is_app_unfurl"] == true;
+        if !(has_text && is_link) || attachment["is_share"] == true {
             words.add_attachment(attachment);
         }
     }

@@ -325,8 +325,11 @@ fn rules(definition: &EventType) -> Result<Vec<Arc<Rule>>, Problem> {
         ..
     } = definition;
     let arguments = schema::properties(input_schema, input_schema);
-    for (argument, filter) in filters {
-        let field = &filter.field;
+    let fields = filters.iter().flat_map(|(argument, filter)| {
+        let fields = [&filter.field].into_iter().chain(&filter.or_fields);
+        fields.map(move |field| (argument, filter, field))
+    });
+    for (argument, filter, field) in fields {
         let problem = if !arguments.contains_key(argument.as_str()) {
             format!("has {argument:?}, which is no argument; add it to input_schema.properties")
         } else if !field.starts_with('/') {

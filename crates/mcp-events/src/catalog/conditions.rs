@@ -61,12 +61,13 @@ impl Conditions {
     pub(crate) fn make_sense_for(&self, payload_schema: &Value) -> bool {
         self.0.iter().all(|Condition { rule, wanted }| {
             let is_exact = rule.filter.comparison == Match::Equals && rule.field.is_exact();
-            let pointer = &rule.field.pointer;
-            let wanted = items(wanted);
-            wanted.is_empty()
-                || wanted
+            let (pointers, wanted) = (&rule.field.pointers, items(wanted));
+            let fits = |value| {
+                pointers
                     .iter()
-                    .any(|it| could_hold(payload_schema, pointer, it, is_exact))
+                    .any(|it| could_hold(payload_schema, it, value, is_exact))
+            };
+            rule.filter.comparison == Match::Exists || wanted.is_empty() || wanted.iter().any(fits)
         })
     }
 
@@ -81,13 +82,22 @@ impl Conditions {
             Match::Not => "not to be",
             Match::Prefix => "to start with",
             Match::Contains => "to contain",
+            Match::NotContains => "not to contain",
+            Match::Word => "to have the words",
+            Match::Mention => "to mention",
+            Match::Exists => "to have a value:",
             Match::Gt => "to be over",
             Match::Gte => "to be at least",
             Match::Lt => "to be under",
             Match::Lte => "to be at most",
         };
-        let pointer = &rule.field.pointer;
-        let found = match payload.pointer(pointer) {
+        let pointer = rule.field.pointers.join(" or ");
+        let found = match Vec::from_iter(rule.field.found(payload))[..] {
+            [] => None,
+            [one] => Some(one.clone()),
+            ref several => Some(several.iter().copied().cloned().collect()),
+        };
+        let found = match &found {
             None => "missing".into(),
             Some(found)
                 if rule.filter.comparison.is_on_numbers()
@@ -112,14 +122,14 @@ impl Conditions {
         })
     }
 
-    /// Returns the field and the accepted values of each `equals` condition.
+    /// Returns the field and the accepted values of each `equals` or `mention` condition.
     pub(crate) fn equalities(&self) -> impl Iterator<Item = (&Field, &[Value])> {
-        self.comparing(&[Match::Equals])
+        self.comparing(&[Match::Equals, Match::Mention])
     }
 
-    /// Returns the field and the accepted texts of each `prefix` or `contains` condition.
+    /// Returns the field and the accepted texts of each `prefix`, `contains` or `word` condition.
     pub(crate) fn substrings(&self) -> impl Iterator<Item = (&Field, &[Value])> {
-        self.comparing(&[Match::Prefix, Match::Contains])
+        self.comparing(&[Match::Prefix, Match::Contains, Match::Word])
     }
 
     /// Returns the field, the comparison and the thresholds of each numeric condition. Meeting one threshold is enough.
@@ -138,13 +148,17 @@ impl Conditions {
         /// compared.
         const LISTED: usize = 4096;
         let cost = |Condition { rule, wanted }: &Condition| {
-            let bytes_each = if rule.filter.comparison == Match::Contains {
-                SEARCHED
-            } else {
-                LISTED
+            let bytes_each = match rule.filter.comparison {
+                Match::Contains | Match::NotContains | Match::Word | Match::Mention => SEARCHED,
+                _ => LISTED,
             };
-            // Trimming or case-folding the field's text costs about as much as three more items.
-            let passes = items(wanted).len() + if rule.field.is_exact() { 0 } else { 3 };
+            // What normalising the field's text costs, counted in items.
+            let preparation = match rule.filter.comparison {
+                Match::Word => 50,
+                _ if rule.field.is_exact() => 0,
+                _ => 3,
+            };
+            let passes = items(wanted).len() + preparation;
             passes * (1 + event_bytes / bytes_each)
         };
         1 + self.0.iter().map(cost).sum::<usize>()

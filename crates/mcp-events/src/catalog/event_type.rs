@@ -258,6 +258,9 @@ pub enum Access {
 pub struct Filter {
     /// A JSON Pointer into the event's `data`.
     pub(super) field: String,
+    /// Further JSON Pointers. All the fields are compared as if they were one list.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) or_fields: Vec<String>,
     /// How the argument is compared with the field.
     #[serde(rename = "match", default)]
     pub(super) comparison: Match,
@@ -280,11 +283,20 @@ impl Filter {
     pub fn new(field: impl Into<String>, comparison: Match) -> Self {
         Self {
             field: field.into(),
+            or_fields: Vec::new(),
             comparison,
             default: None,
             ignore_case: false,
             trim: Vec::new(),
             accepts: None,
+        }
+    }
+
+    /// Sets further fields, such as a body beside a title. All the fields are compared as if they were one list.
+    pub fn or_fields(self, fields: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            or_fields: fields.into_iter().map(Into::into).collect(),
+            ..self
         }
     }
 
@@ -325,7 +337,7 @@ impl Filter {
 
 /// A comparison. An array argument means any of its items, and an array field matches when one item does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Match {
     /// The field equals the argument.
@@ -337,6 +349,14 @@ pub enum Match {
     Prefix,
     /// The field is a string that contains the argument.
     Contains,
+    /// The field does not contain the argument, or is missing.
+    NotContains,
+    /// The field is a string that has the argument as whole words. Spacing and the style of quotes do not count.
+    Word,
+    /// The field is a string that mentions the argument, as `@login`.
+    Mention,
+    /// The argument is a boolean that says whether the field has a value. Null, `""` and `[]` are none.
+    Exists,
     /// The field is a number over the argument.
     Gt,
     /// The field is a number, and at least the argument.

@@ -4,16 +4,27 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use super::{Filter, items};
+use super::{Filter, Match, items, words};
 use crate::protocol::json;
 
-/// A JSON Pointer into a payload, with the trimming and case folding to apply there. Filters with equal fields see the
+/// JSON Pointers into a payload, with the normalisation to apply there. Filters with equal fields see the
 /// same values in a payload, so the router's index looks up each distinct field only once.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Field {
-    pub(super) pointer: String,
+    pub(super) pointers: Vec<String>,
     pub(super) ignores_case: bool,
     trim: Vec<String>,
+    form: Form,
+}
+
+/// What a payload's text is turned into.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Form {
+    Text,
+    /// See [`words::spaced`].
+    Words,
+    /// A list of the logins that it mentions.
+    Mentions,
 }
 
 impl Field {
@@ -22,36 +33,59 @@ impl Field {
         if filter.ignore_case {
             trim = trim.iter().map(|text| fold(text)).collect();
         }
+        let form = match filter.comparison {
+            Match::Word => Form::Words,
+            Match::Mention => Form::Mentions,
+            _ => Form::Text,
+        };
+        if form == Form::Mentions {
+            trim.push("@".into());
+        }
         Self {
-            pointer: filter.field.clone(),
+            pointers: [std::slice::from_ref(&filter.field), &filter.or_fields].concat(),
             ignores_case: filter.ignore_case,
             trim,
+            form,
         }
     }
 
     /// Returns the payload's normalised values at this field: one value, an array's items, or nothing if it is missing.
     pub(crate) fn values<'a>(&self, payload: &'a Value) -> Cow<'a, [Value]> {
-        let found = json::at(payload, &self.pointer)
-            .map(items)
-            .unwrap_or_default();
-        if self.is_exact() {
-            return Cow::Borrowed(found);
+        if let ([pointer], true) = (&self.pointers[..], self.is_exact()) {
+            return Cow::Borrowed(json::at(payload, pointer).map(items).unwrap_or_default());
         }
-        found.iter().map(|value| self.normalized(value)).collect()
+        let found = self.found(payload).flat_map(items);
+        if self.form == Form::Mentions {
+            let logins = found.filter_map(Value::as_str).flat_map(words::mentions);
+            return logins.map(|it| self.normalized(&it.into())).collect();
+        }
+        found.map(|value| self.normalized(value)).collect()
+    }
+
+    /// Returns what each pointer finds, as it is written.
+    pub(super) fn found<'a>(&self, payload: &'a Value) -> impl Iterator<Item = &'a Value> {
+        self.pointers.iter().filter_map(|it| json::at(payload, it))
     }
 
     /// Whether text is compared just as it is written.
     pub(super) fn is_exact(&self) -> bool {
-        !self.ignores_case && self.trim.is_empty()
+        !self.ignores_case && self.trim.is_empty() && self.form == Form::Text
     }
 
-    /// Applies this field's case folding and trimming to an argument or to a payload's value.
+    /// Applies this field's normalisation to an argument or to a payload's value.
     pub(super) fn normalized(&self, value: &Value) -> Value {
         match value {
-            Value::String(text) if self.ignores_case => self.trimmed(&fold(text)).into(),
-            Value::String(text) => self.trimmed(text).into(),
+            Value::String(text) if self.ignores_case => self.formed(&fold(text)),
+            Value::String(text) => self.formed(text),
             Value::Array(items) => items.iter().map(|item| self.normalized(item)).collect(),
             other => other.clone(),
+        }
+    }
+
+    fn formed(&self, text: &str) -> Value {
+        match self.form {
+            Form::Words => words::spaced(self.trimmed(text)).into(),
+            Form::Text | Form::Mentions => self.trimmed(text).into(),
         }
     }
 

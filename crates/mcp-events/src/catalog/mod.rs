@@ -9,6 +9,7 @@ mod field;
 mod mismatch;
 mod rule;
 mod schema;
+mod words;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;

@@ -77,12 +77,15 @@ impl Rule {
         }
     }
 
-    /// Returns the kind of value that the comparison needs ("text" or "a number") if `wanted` is of another kind.
+    /// Returns the kind of value that the comparison needs (such as "text") if `wanted` is of another kind.
     /// Returns `None` if `wanted` is usable.
     pub(super) fn lacks(&self, wanted: &Value) -> Option<&'static str> {
         let (kind, is_of_kind): (_, fn(&Value) -> bool) = match self.filter.comparison {
             Match::Equals | Match::Not => return None,
-            Match::Prefix | Match::Contains => ("text", Value::is_string),
+            Match::Prefix | Match::Contains | Match::NotContains | Match::Word | Match::Mention => {
+                ("text", Value::is_string)
+            }
+            Match::Exists => return (!wanted.is_boolean()).then_some("true or false"),
             Match::Gt | Match::Gte | Match::Lt | Match::Lte => ("a number", Value::is_number),
         };
         (!items(wanted).iter().all(is_of_kind)).then_some(kind)
@@ -91,13 +94,21 @@ impl Rule {
     /// Whether a payload satisfies this rule for the argument value `wanted`, which the field must have normalised.
     pub(super) fn holds(&self, wanted: &Value, payload: &Value) -> bool {
         let comparison = self.filter.comparison;
+        if comparison == Match::Exists {
+            let is_empty = |it: &Value| it.is_null() || it == "" || items(it).is_empty();
+            return *wanted == self.field.found(payload).any(|it| !is_empty(it));
+        }
         let compare = |found: &Value, wanted: &Value| {
             let texts = || found.as_str().zip(wanted.as_str());
             let order = || Some(json::compare(found.as_number()?, wanted.as_number()?));
             match comparison {
-                Match::Equals | Match::Not => json::same(found, wanted),
+                Match::Equals | Match::Not | Match::Mention | Match::Exists => {
+                    json::same(found, wanted)
+                }
                 Match::Prefix => texts().is_some_and(|(found, wanted)| found.starts_with(wanted)),
                 Match::Contains => texts().is_some_and(|(found, wanted)| found.contains(wanted)),
+                Match::NotContains | Match::Word => texts()
+                    .is_some_and(|(found, wanted)| !wanted.is_empty() && found.contains(wanted)),
                 Match::Gt => order().is_some_and(Ordering::is_gt),
                 Match::Gte => order().is_some_and(Ordering::is_ge),
                 Match::Lt => order().is_some_and(Ordering::is_lt),
@@ -107,7 +118,7 @@ impl Rule {
         let is_wanted = |found| items(wanted).iter().any(|wanted| compare(found, wanted));
         let found = self.field.values(payload);
         let is_any_wanted = found.iter().any(is_wanted);
-        is_any_wanted != (comparison == Match::Not)
+        is_any_wanted != matches!(comparison, Match::Not | Match::NotContains)
     }
 }
 
@@ -124,7 +135,7 @@ mod tests {
 
     #[test]
     fn each_comparison_handles_arrays_and_missing_fields() {
-        let payload = json!({ "n": 1.0, "text": "hello world", "labels": ["bug", "ui"], "user": { "id": 7 } });
+        let payload = json!({ "n": 1.0, "text": "hello world", "labels": ["bug", "ui"], "user": { "id": 7 }, "none": null, "blank": "", "empty": [], "off": false, "note": "cc @adam" });
         for (field, comparison, wanted, expected) in [
             ("/n", Equals, json!(1), true),
             ("/n", Equals, json!("1"), false),
@@ -140,6 +151,20 @@ mod tests {
             ("/absent", Equals, json!(null), false),
             ("/absent", Prefix, json!(""), false),
             ("/absent", Not, json!("x"), true),
+            ("/text", NotContains, json!(["nope", "o w"]), false),
+            ("/text", NotContains, json!(["nope", ""]), true),
+            ("/labels", NotContains, json!("bu"), false),
+            ("/absent", NotContains, json!("x"), true),
+            ("/text", Word, json!(["hell", "world"]), true),
+            ("/text", Word, json!(["hell", " "]), false),
+            ("/note", Mention, json!(["@adam"]), true),
+            ("/note", Mention, json!(["ada", "cc"]), false),
+            ("/off", Exists, json!(true), true),
+            ("/labels", Exists, json!(false), false),
+            ("/none", Exists, json!(true), false),
+            ("/blank", Exists, json!(false), true),
+            ("/empty", Exists, json!(false), true),
+            ("/absent", Exists, json!(false), true),
             ("/n", Gte, json!(1), true),
             ("/n", Gt, json!(1), false),
             ("/n", Lte, json!(1), true),
@@ -150,7 +175,7 @@ mod tests {
         ] {
             let rule = Rule::new("a", Filter::new(field, comparison), false).unwrap();
             assert_eq!(
-                rule.holds(&wanted, &payload),
+                rule.holds(&rule.field.normalized(&wanted), &payload),
                 expected,
                 "{field} {comparison:?} {wanted}"
             );

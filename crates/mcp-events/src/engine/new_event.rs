@@ -9,7 +9,7 @@ use super::PublishErrorKind;
 use crate::catalog::{Access, Catalog};
 use crate::crypto;
 use crate::protocol::{CURSOR_LENGTH, Event, Position, Tenant, json, safe_event_id, tenant};
-use crate::store::Unstored;
+use crate::store::{Identity, Unstored};
 use crate::time::{self, WallTime};
 use crate::webhook::MAX_BODY;
 
@@ -44,6 +44,8 @@ pub struct NewEvent {
     record: Option<Box<RawValue>>,
     #[serde(skip)]
     identity: Option<String>,
+    #[serde(skip)]
+    state: Option<(String, String)>,
 }
 
 impl NewEvent {
@@ -61,6 +63,7 @@ impl NewEvent {
             audience: None,
             record: None,
             identity: None,
+            state: None,
         })
     }
 
@@ -81,6 +84,16 @@ impl NewEvent {
     pub fn identity(self, identity: impl Into<String>) -> Self {
         Self {
             identity: Some(identity.into()),
+            ..self
+        }
+    }
+
+    /// Says that the event reports a state of a thing, such as an alert that fires and resolves. `subject` names the
+    /// thing across all event types. Once an event reports another state of it, the [identities](Self::identity) of
+    /// its earlier events are forgotten, so a state that returns is no duplicate.
+    pub fn state(self, subject: impl Into<String>, state: impl Into<String>) -> Self {
+        Self {
+            state: Some((subject.into(), state.into())),
             ..self
         }
     }
@@ -234,9 +247,14 @@ impl NewEvent {
             )
         };
         event_type.check_payload(&data).map_err(mismatch)?;
-        let identity = self.identity.map(|identity| match &event.tenant {
-            Some(tenant) => crypto::derived_id(&[&event.name, &identity, tenant]),
-            None => crypto::derived_id(&[&event.name, &identity]),
+        let hash = |one: &str, other: &str| match &event.tenant {
+            Some(tenant) => crypto::derived_id(&[one, other, tenant]),
+            None => crypto::derived_id(&[one, other]),
+        };
+        let identity = self.identity.map(|identity| Identity {
+            key: hash(&event.name, &identity),
+            subject: self.state.as_ref().map(|(subject, _)| hash("", subject)),
+            state: self.state.as_ref().map(|(_, state)| hash("", state)),
         });
         Ok(Unstored {
             event,

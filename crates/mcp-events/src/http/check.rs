@@ -29,6 +29,12 @@ pub fn check_request(
     check(headers, body).map_err(|refused| Box::new(refused.response))
 }
 
+/// Checks that a header such as `Mcp-Param-Region` mirrors a value of a stateless request's body. The error is the
+/// message for JSON-RPC's error -32020.
+pub fn check_mirrored(headers: &HeaderMap, name: &str, value: &Value) -> Result<(), String> {
+    check_header(headers, name, value, true).map_err(|error| error.to_string())
+}
+
 fn check(headers: &HeaderMap, body: &[u8]) -> Result<CheckedRequest, Box<ErrorResponse>> {
     let message = read_message(body)?;
     let Call {

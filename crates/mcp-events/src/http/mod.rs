@@ -33,7 +33,7 @@ use http_body_util::combinators::UnsyncBoxBody;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Service};
 
-pub use self::check::{CheckedRequest, check_request};
+pub use self::check::{CheckedRequest, check_mirrored, check_request};
 use self::inner::Inner;
 pub use self::layer::EventsLayer;
 use self::request::{Call, Message};

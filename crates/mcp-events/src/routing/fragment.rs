@@ -1,4 +1,4 @@
-//! Short pieces of text, by which `contains` and `prefix` filters are indexed.
+//! Short pieces of text, by which `contains`, `word` and `prefix` filters are indexed.
 //!
 //! A text that contains a word also contains every fragment of that word. So a filter is indexed under one fragment of
 //! its word, and an event's text is looked up fragment by fragment. Unlike an automaton over all the words, this index

@@ -67,9 +67,17 @@ pub(crate) trait Log: Send + Sync + 'static {
 pub(crate) struct Unstored {
     pub(crate) event: Event,
     pub(crate) record: Option<String>,
-    /// The event's identity, which is a hash of its deduplication key. If an earlier event had the same identity, this
-    /// event takes that event's id, and so counts as a duplicate.
-    pub(crate) identity: Option<String>,
+    pub(crate) identity: Option<Identity>,
+}
+
+/// An event's deduplication key. Each part is a hash.
+#[derive(Debug)]
+pub(crate) struct Identity {
+    /// If an earlier event had the same key, this event takes that event's id, and so counts as a duplicate.
+    pub(crate) key: String,
+    /// The thing that the event is about. A new event ends the claims of those that reported another `state` of it.
+    pub(crate) subject: Option<String>,
+    pub(crate) state: Option<String>,
 }
 
 #[derive(Debug)]

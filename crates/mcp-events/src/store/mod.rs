@@ -56,7 +56,9 @@ pub(crate) use self::keyring::{GivenKeys, KeyState, Rekeying};
 use self::keyring::{KeyRecords, Keyring};
 pub(crate) use self::keys::Keys;
 use self::keys::MasterKey;
-pub(crate) use self::log::{Appended, Log, LogPage, Partition, Scan, Scope, Trimmed, Unstored};
+pub(crate) use self::log::{
+    Appended, Identity, Log, LogPage, Partition, Scan, Scope, Trimmed, Unstored,
+};
 pub(crate) use self::polling::Polling;
 pub use self::polling::{Seen, SeenChange};
 #[cfg(all(fuzzing, feature = "postgres"))]

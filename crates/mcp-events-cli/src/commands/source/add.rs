@@ -26,7 +26,7 @@ const NO_FEED: &str = "https://example.invalid/feed.xml";
 /// The rest of the file stays as it is. If there is no config, it writes one.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
-  mcp-events source add github
+  mcp-events source add github --catch-up example-org/checkout
   mcp-events source add linear --secret-env LINEAR_WEBHOOK_SECRET
   mcp-events source add feed --name rust --url https://blog.rust-lang.org/feed.xml")]
 pub(crate) struct Add {
@@ -41,6 +41,9 @@ pub(crate) struct Add {
     /// For a feed or a poll, the URL to ask
     #[arg(long)]
     url: Option<String>,
+    /// For GitHub, fetch the deliveries that fail while the server is away, with the token in GITHUB_TOKEN
+    #[arg(long, value_name = "OWNER/NAME or ORGANIZATION")]
+    catch_up: Option<String>,
     /// The tenant that it belongs to, or false to share it among all. Required once callers have tenants
     #[arg(long, allow_hyphen_values = true)]
     tenant: Option<String>,
@@ -116,6 +119,12 @@ impl Add {
         };
         if self.provider == Provider::Hmac {
             table.insert("signature".into(), one("header", "X-Signature".into()));
+        }
+        if let Some(owner) = &self.catch_up {
+            if self.provider != Provider::Github {
+                return Err(Failure::usage("--catch-up is only for github"));
+            }
+            table.insert("catch_up".into(), catch_up(owner));
         }
         table.insert("access".into(), "authenticated".into());
         match self.tenant.as_deref() {
@@ -245,6 +254,13 @@ impl Add {
                 )),
                 (None, None) => true,
             };
+            if self.catch_up.is_some() {
+                say(
+                    "\nFor catch_up, the server needs a token that may read the webhooks, in GITHUB_TOKEN.",
+                );
+            } else if self.provider == Provider::Github {
+                say(offer_of_catch_up());
+            }
             if public.is_none() {
                 say(
                     "\nOnly this machine reaches that URL. For a hosted service, open a tunnel to it, and set public_url.",
@@ -267,6 +283,24 @@ impl Add {
             run(&format!("trigger {example}"))
         ));
     }
+}
+
+fn catch_up(owner: &str) -> Value {
+    let key = if owner.contains('/') {
+        "repository"
+    } else {
+        "organization"
+    };
+    let token = Table::from_iter([("env".into(), "GITHUB_TOKEN".into())]);
+    Table::from_iter([(key.into(), owner.into()), ("token".into(), token.into())]).into()
+}
+
+pub(crate) fn offer_of_catch_up() -> String {
+    format!(
+        "\nGitHub never sends a delivery again. To get those that fail while the server is away, add this to the source,\n\
+         and set GITHUB_TOKEN to a token that may read the webhooks:\n  catch_up = {}",
+        catch_up("owner/name")
+    )
 }
 
 /// Returns the config's text with one more source, and nothing else changed. `toml_edit` would drop the file's BOM and

@@ -56,15 +56,14 @@ impl DryRun {
 
         let (stop, tasks) = (stop_on_signal()?, TaskTracker::new());
         let upstream = upstream.filter(|_| {
-            matches!(
-                poll_config.target,
-                Target::Tool { .. } | Target::Resource(_)
-            )
+            poll_config.server.is_none()
+                && matches!(
+                    poll_config.target,
+                    Target::Tool { .. } | Target::Resource(_)
+                )
         });
-        let mut fetcher = Fetcher::new(
-            poll_config,
-            upstream.map(|it| Upstream::start(&it, &stop, &tasks)),
-        );
+        let upstream = upstream.map(|it| Upstream::start(&it, &stop, &tasks));
+        let mut fetcher = Fetcher::new(source, poll_config, upstream, &stop, &tasks);
         let answer = stop
             .run_until_cancelled(fetcher.ask(&Validators::default()))
             .await;
@@ -72,16 +71,15 @@ impl DryRun {
         tasks.close();
         tasks.wait().await;
         let failed = |cause: String| fetcher.mask.failure(format!("the poll failed: {cause}"));
-        let Some(Answer::New { body, .. }) =
+        let Some(Answer::New { pages, problem, .. }) =
             answer.transpose().map_err(|fault| failed(fault.cause))?
         else {
             return Ok(());
         };
-        self.print(
-            source,
-            poll_config,
-            &changes::list(source, poll_config, &body, &fetcher.mask).map_err(failed)?,
-        )
+        let mut listing =
+            changes::list(source, poll_config, &pages, &fetcher.mask).map_err(failed)?;
+        listing.problems.extend(problem);
+        self.print(source, poll_config, &listing)
     }
 
     fn print(&self, source: &Source, poll_config: &PollConfig, listing: &Listing) -> Result {

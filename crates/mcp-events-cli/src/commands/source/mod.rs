@@ -3,6 +3,7 @@
 mod add;
 mod dry_run;
 
+pub(super) use self::add::offer_of_catch_up;
 use mcp_events_util::exit::Result;
 
 /// Add a source to the config, or try one that is polled

@@ -1,7 +1,9 @@
 //! Other services' webhooks. The providers' own libraries sign requests in the interop suites.
 
+mod catch_up;
 mod described;
 mod feeds;
+mod fetching;
 mod meaning;
 pub(crate) mod polls;
 mod screening;
@@ -215,7 +217,7 @@ async fn handshakes_are_answered_and_an_unknown_kind_is_acknowledged_and_counted
         ("star", json!({})),
         (
             "pull_request",
-            json!({ "action": "closed", "pull_request": { "merged": false } }),
+            json!({ "action": "locked", "pull_request": {} }),
         ),
     ] {
         assert_eq!(

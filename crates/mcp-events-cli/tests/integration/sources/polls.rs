@@ -21,12 +21,12 @@ pub(crate) fn source(provider: &str, rest: &str) -> String {
     format!("[[sources]]\nname = 'it'\nprovider = '{provider}'\naccess = 'authenticated'\n{rest}")
 }
 
-fn put(path: &Path, text: &str) {
+pub(crate) fn put(path: &Path, text: &str) {
     fs::write(path.with_extension("new"), text).unwrap();
     fs::rename(path.with_extension("new"), path).unwrap();
 }
 
-async fn started(rest: &str, answer: &str) -> Server {
+pub(super) async fn started(rest: &str, answer: &str) -> Server {
     let mut server = Server::prepare(&source("poll", rest));
     put(&server.directory().join("answer"), answer);
     server.launch().await;
@@ -57,7 +57,7 @@ pub(crate) async fn polled(server: &Server) {
 }
 
 /// The type, less the source's name, and the body of each event that this answer makes.
-async fn made_by(server: &Server, answer: impl ToString) -> Value {
+pub(super) async fn made_by(server: &Server, answer: impl ToString) -> Value {
     let before = all_events(server).await.len();
     put(&server.directory().join("answer"), &answer.to_string());
     polled(server).await;

@@ -17,7 +17,8 @@ while IFS= read -r line; do
     *'"method":"initialize"'*)
         answer '{"protocolVersion":"2025-06-18","capabilities":{"tools":{"listChanged":true},"logging":{}},"serverInfo":{"name":"small","version":"1"}}'
         ;;
-    *'"method":"tools/list"'*) answer '{"tools":[{"name":"echo","inputSchema":{"type":"object"}}]}' ;;
+    *'"method":"tools/list"'*) answer "$(cat tools 2>/dev/null || echo '{"tools":[{"name":"echo","inputSchema":{"type":"object"}}]}')" ;;
+    *'"name":"fail"'*) printf '{"jsonrpc":"2.0","id":%s,"error":{"code":%s,"message":"No"}}\n' "$id" "$(cat answer)" ;;
     *'"name":"echo"'*)
         (
             printf '{"jsonrpc":"2.0","method":"notifications/progress","params":{"progressToken":%s,"progress":%s}}\n' "$id" "$id"

@@ -37,9 +37,10 @@ pub(super) struct Sighting {
     stored_at: WallTime,
     /// The bytes that the event takes in the digest's list.
     size: usize,
-    /// A hash of the event's `latest_by` fields. The event replaces any listed event with the same hash. `None` if it
-    /// has none of those fields, and so replaces no other event.
+    /// A hash of the event's `latest_by` fields. Of the events with one hash, only the one that happened last is listed.
+    /// `None` if it has none of those fields, and so replaces no other event.
     subject: Option<String>,
+    happened_at: Option<jiff::Timestamp>,
 }
 
 impl Sighting {
@@ -50,6 +51,7 @@ impl Sighting {
             position: event.position,
             stored_at: event.received_at,
             size: FRAME + event.id.len() + event.timestamp.len() + event.data.len(),
+            happened_at: has_subject.then(|| event.timestamp.parse().ok()).flatten(),
             subject: has_subject.then(|| crypto::derived_id(&[&json::canonical(&values.into())])),
         }
     }
@@ -77,6 +79,13 @@ impl Tally {
         self.count += 1;
         self.to = sighting.stored_at;
         if sighting.subject.is_some() {
+            // Senders do not keep the order in which things happened.
+            let is_later = |it: &Sighting| {
+                it.subject == sighting.subject && it.happened_at > sighting.happened_at
+            };
+            if self.listed.iter().any(is_later) {
+                return;
+            }
             self.listed.retain(|it| it.subject != sighting.subject);
         }
         self.listed.push_back(sighting);
@@ -172,19 +181,41 @@ mod tests {
     use crate::protocol::CURSOR_LENGTH;
     use crate::{Access, Catalog, EventType};
 
-    /// Returns the webhook body for a digest of these payloads, whose event type has the longest possible name.
-    fn webhook(payloads: impl IntoIterator<Item = Value>, latest_by: &[String]) -> String {
-        let name = "n".repeat(121);
-        let catalog = Catalog::new([EventType::new(&name, Access::Authenticated).digest(true)]);
-        let event_type = catalog.unwrap().iter().last().unwrap().clone();
-        let digest = Digest {
+    fn digest() -> Digest {
+        Digest {
             id: format!("dig_{}", "0".repeat(32)),
             first: Position(1),
             through: Position::MAX,
             closed_at: WallTime::EPOCH,
             withheld: Vec::new(),
-        };
-        let (mut tally, mut events) = (Tally::new(digest, event_type), Vec::new());
+        }
+    }
+
+    #[test]
+    fn the_event_that_happened_last_is_listed_whenever_it_arrived() {
+        let catalog = Catalog::new([EventType::new("t", Access::Authenticated).digest(true)]);
+        let event_type = catalog.unwrap().iter().last().unwrap().clone();
+        let mut tally = Tally::new(digest(), event_type);
+        let payload = json!({ "issue": 1 });
+        for (position, time, listed) in [
+            (1, "10:00:30Z", 1),
+            (2, "12:00:00+02:00", 1),
+            (3, "10:00:30Z", 3),
+        ] {
+            let mut event = Event::example(position, "t", &payload);
+            event.timestamp = format!("2026-10-01T{time}");
+            tally.add(Sighting::of(&event, &payload, &["issue".into()]));
+            assert_eq!(tally.listed(), [Position(listed)]);
+        }
+        assert_eq!(tally.count, 3);
+    }
+
+    /// Returns the webhook body for a digest of these payloads, whose event type has the longest possible name.
+    fn webhook(payloads: impl IntoIterator<Item = Value>, latest_by: &[String]) -> String {
+        let name = "n".repeat(121);
+        let catalog = Catalog::new([EventType::new(&name, Access::Authenticated).digest(true)]);
+        let event_type = catalog.unwrap().iter().last().unwrap().clone();
+        let (mut tally, mut events) = (Tally::new(digest(), event_type), Vec::new());
         for (position, payload) in (1..).zip(payloads) {
             let event = Event::example(position, &name, &payload);
             tally.add(Sighting::of(&event, &payload, latest_by));

@@ -7,6 +7,7 @@ use super::*;
 contract!(
     an_id_is_a_duplicate_only_within_its_type_and_tenant,
     an_identity_gives_a_repeat_the_first_id,
+    a_state_that_returns_is_no_repeat,
     a_scan_reads_exactly_its_scope_in_either_direction,
     a_read_stops_at_its_size_in_bytes,
     an_erased_event_keeps_only_its_position,
@@ -51,7 +52,11 @@ async fn an_id_is_a_duplicate_only_within_its_type_and_tenant(store: Fixture) {
 async fn an_identity_gives_a_repeat_the_first_id(store: Fixture) {
     for (id, earlier) in [("first", None), ("second", Some("first"))] {
         let identified = Unstored {
-            identity: Some("same".into()),
+            identity: Some(Identity {
+                key: "same".into(),
+                subject: None,
+                state: None,
+            }),
             ..event("a", "t", id)
         };
         let appended = store.append(vec![identified]).await.unwrap().remove(0);
@@ -59,6 +64,38 @@ async fn an_identity_gives_a_repeat_the_first_id(store: Fixture) {
             (appended.is_duplicate, appended.earlier_id.as_deref()),
             (earlier.is_some(), earlier)
         );
+    }
+}
+
+async fn a_state_that_returns_is_no_repeat(store: Fixture) {
+    // Each is an event's id, its identity, the state that it reports, and whether it is a duplicate.
+    let history = [
+        ("0", "on", None, false),
+        ("1", "off", Some("off"), false),
+        ("2", "on", Some("on"), false),
+        ("3", "on too", Some("on"), false),
+        ("4", "on", Some("on"), true),
+        ("5", "on too", Some("on"), true),
+        ("1", "off", Some("off"), true),
+        ("6", "on", Some("on"), true),
+        ("7", "off", Some("off"), false),
+    ];
+    let identified =
+        |tenant: &str, (id, key, state, _): (&str, &str, Option<&str>, bool)| Unstored {
+            identity: Some(Identity {
+                key: format!("{tenant} {key}"),
+                subject: state.map(|_| tenant.into()),
+                state: state.map(Into::into),
+            }),
+            ..event(tenant, "t", id)
+        };
+    for step in history {
+        let appended = store.append(vec![identified("a", step)]).await.unwrap();
+        assert_eq!(appended[0].is_duplicate, step.3, "{step:?}");
+    }
+    let batch = Vec::from_iter(history[..6].iter().map(|step| identified("b", *step)));
+    for (appended, step) in store.append(batch).await.unwrap().iter().zip(history) {
+        assert_eq!(appended.is_duplicate, step.3, "{step:?}");
     }
 }
 

@@ -1,13 +1,14 @@
 //! This node's writer of the log, which does group commit: the publishes that arrive during one commit share the next.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use tokio::sync::{mpsc, oneshot};
 
 use super::head::Head;
 use super::pool::Pool;
 use super::statement::query;
-use crate::store::{Appended, Result, SeenChange, StoreError, Unstored, tenant_column};
+use crate::protocol::Event;
+use crate::store::{Appended, Identity, Result, SeenChange, StoreError, Unstored, tenant_column};
 use crate::time::WallTime;
 
 const QUEUE: usize = 1024;
@@ -132,40 +133,32 @@ pub(super) async fn append(
 /// A claim commits before its event does. If the event is then never stored, a repeat of it is stored under the first
 /// id.
 async fn claim(pool: &Pool, events: &[Unstored]) -> Result<Vec<Option<String>>> {
-    let mut ids = HashMap::<&str, &str>::new();
-    for Unstored {
-        event, identity, ..
-    } in events
-    {
-        if let Some(identity) = identity {
-            ids.entry(identity).or_insert(&event.id);
-        }
+    let claims = Vec::from_iter(
+        events
+            .iter()
+            .filter_map(|it| Some((it.identity.as_ref()?, &it.event))),
+    );
+    let mut owners = Vec::<String>::new();
+    if !claims.is_empty() {
+        let column = |pick: for<'a> fn(&'a Identity, &'a Event) -> Option<&'a str>| {
+            Vec::from_iter(claims.iter().map(|(identity, event)| pick(identity, event)))
+        };
+        let statement = query("SELECT mcp_events.claim($1, $2, $3, $4, $5, $6, $7)")
+            .bind(column(|identity, _| Some(&identity.key)))
+            .bind(column(|identity, _| identity.subject.as_deref()))
+            .bind(column(|identity, _| identity.state.as_deref()))
+            .bind(column(|_, event| Some(&event.id)))
+            .bind(column(|_, event| Some(&event.name)))
+            .bind(column(|_, event| {
+                Some(tenant_column(event.tenant.as_ref()))
+            }))
+            .bind(WallTime::now());
+        owners = pool.one(statement).await?.try_get(0)?;
     }
-    let mut claimed = HashMap::<String, String>::new();
-    if !ids.is_empty() {
-        // `ORDER BY` makes all nodes lock the rows in the same order, so they cannot deadlock. The update changes
-        // nothing: it is there so that `RETURNING` also gives the rows that already existed.
-        let statement =
-            "INSERT INTO mcp_events.identities AS taken SELECT *, $3 FROM unnest($1, $2) ORDER BY 1
-                         ON CONFLICT (identity) DO UPDATE SET id = taken.id RETURNING identity, id";
-        let (identities, ids): (Vec<_>, Vec<_>) = ids.into_iter().unzip();
-        for row in pool
-            .all(
-                query(statement)
-                    .bind(identities)
-                    .bind(ids)
-                    .bind(WallTime::now()),
-            )
-            .await?
-        {
-            claimed.insert(row.try_get("identity")?, row.try_get("id")?);
-        }
-    }
+    let mut owners = owners.into_iter();
     let earlier_id = |it: &Unstored| {
-        claimed
-            .get(it.identity.as_ref()?)
-            .filter(|id| **id != it.event.id)
-            .cloned()
+        it.identity.as_ref()?;
+        owners.next().filter(|id| *id != it.event.id)
     };
     Ok(events.iter().map(earlier_id).collect())
 }

@@ -5,7 +5,7 @@
 -- never holds a lock.
 --
 -- The first key of every advisory lock is "MCPE". The second is 0 for migrations, 1 for the log, 2 for subscriptions,
--- 3 for leases and configs, 4 for retention and 5 for diagnostics.
+-- 3 for leases and configs, 4 for retention, 5 for diagnostics and 6 for identities.
 
 -- ## The log
 
@@ -22,6 +22,37 @@ END $$;
 CREATE OR REPLACE FUNCTION check_epoch(own bigint) RETURNS void LANGUAGE plpgsql SET search_path = mcp_events AS $$
 BEGIN
     IF current_epoch() IS DISTINCT FROM own THEN RAISE 'it has been restarted or replaced'; END IF;
+END $$;
+
+-- Claims each event's identity for its id, in order. Returns the id that each identity then belongs to.
+CREATE OR REPLACE FUNCTION claim(keys text[], subjects text[], states text[], ids text[], names text[], tenants text[], moment bigint)
+RETURNS text[] LANGUAGE plpgsql SET search_path = mcp_events AS $$
+DECLARE
+    given record;
+    has_changed boolean;
+    owner text;
+    owners text[] := '{}';
+BEGIN
+    PERFORM pg_advisory_xact_lock(x'4d435045'::int, 6);
+    FOR given IN SELECT * FROM unnest(keys, subjects, states, ids, names, tenants) AS given (key, subject, state, id, name, tenant) LOOP
+        has_changed := false;
+        IF given.subject IS NOT NULL THEN
+            -- A late retry says nothing about the present state.
+            IF EXISTS (SELECT FROM events WHERE (id, name, tenant) = (given.id, given.name, given.tenant)) THEN
+                owners := owners || given.id;
+                CONTINUE;
+            END IF;
+            DELETE FROM identities WHERE subject = given.subject AND state <> given.state;
+            has_changed := FOUND;
+        END IF;
+        INSERT INTO identities AS taken VALUES (given.key, given.id, moment, given.subject, given.state)
+        ON CONFLICT (identity) DO UPDATE SET
+            id = CASE WHEN has_changed THEN given.id ELSE taken.id END, at = CASE WHEN has_changed THEN moment ELSE taken.at END,
+            subject = given.subject, state = given.state
+        RETURNING id INTO owner;
+        owners := owners || owner;
+    END LOOP;
+    RETURN owners;
 END $$;
 
 -- Called by a node as it opens the store. Begins the epoch `new_id` if there is no current one, and returns true if
@@ -530,6 +561,6 @@ DO $$ BEGIN
 END $$;
 
 -- The app may call only `publish`.
-REVOKE ALL ON FUNCTION head, current_epoch, check_epoch, join_epoch, append,
+REVOKE ALL ON FUNCTION head, current_epoch, check_epoch, claim, join_epoch, append,
     search_by_time, position_before, trim_step, end_subscriptions, expire, grant_subscription,
     delete_ended, save_checkpoint, save_seen, save_diagnostics, renew, leave, propose, take_up_key, check_tenant FROM PUBLIC;

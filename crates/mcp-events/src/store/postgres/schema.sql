@@ -68,9 +68,12 @@ CREATE TABLE clock_steps (
 CREATE TABLE identities (
     identity text PRIMARY KEY,
     id text NOT NULL,
-    at bigint NOT NULL
+    at bigint NOT NULL,
+    subject text,
+    state text
 );
 CREATE INDEX identities_by_time ON identities (at);
+CREATE INDEX identities_by_subject ON identities (subject) WHERE subject IS NOT NULL;
 
 -- ## Subscriptions
 

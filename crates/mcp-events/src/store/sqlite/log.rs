@@ -10,7 +10,8 @@ use super::tail::Tail;
 use super::{Sqlite, retention};
 use crate::protocol::{Event, Position, Tenant};
 use crate::store::{
-    self, Appended, Log, LogPage, Partition, Scan, Scope, Trimmed, Unstored, tenant_column,
+    self, Appended, Identity, Log, LogPage, Partition, Scan, Scope, Trimmed, Unstored,
+    tenant_column,
 };
 use crate::time::{CLOCK_JUMP, WallTime};
 
@@ -170,14 +171,40 @@ pub(super) fn append(
 
 /// Records that an identity, which is a deduplication key, belongs to this event's id. If an earlier event has claimed
 /// the identity, returns that event's id instead.
-fn claim(connection: &Connection, identity: &str, event: &Event) -> Result<Option<String>> {
-    let mut insert = connection
-        .prepare_cached("INSERT INTO identities VALUES (?, ?, ?) ON CONFLICT DO NOTHING")?;
-    if insert.execute(params![identity, event.id, event.received_at])? == 1 {
-        return Ok(None);
+fn claim(connection: &Connection, identity: &Identity, event: &Event) -> Result<Option<String>> {
+    let Identity {
+        key,
+        subject,
+        state,
+    } = identity;
+    let mut has_changed = false;
+    if subject.is_some() {
+        // A late retry says nothing about the present state.
+        let stored = "SELECT 1 FROM events WHERE (id, name, tenant) = (?, ?, ?)";
+        let own = params![event.id, event.name, tenant_column(event.tenant.as_ref())];
+        if connection.prepare_cached(stored)?.exists(own)? {
+            return Ok(None);
+        }
+        let forget = "DELETE FROM identities WHERE subject = ? AND state <> ?";
+        has_changed = connection
+            .prepare_cached(forget)?
+            .execute([subject, state])?
+            > 0;
     }
-    let mut select = connection.prepare_cached("SELECT id FROM identities WHERE identity = ?")?;
-    select.query_row([identity], |row| row.get(0))
+    let claim = "INSERT INTO identities (identity, id, at, subject, state) VALUES (?1, ?2, ?3, ?4, ?5)
+                 ON CONFLICT DO UPDATE SET id = iif(?6, ?2, id), at = iif(?6, ?3, at), subject = ?4, state = ?5 RETURNING id";
+    let row = params![
+        key,
+        event.id,
+        event.received_at,
+        subject,
+        state,
+        has_changed
+    ];
+    let id: String = connection
+        .prepare_cached(claim)?
+        .query_row(row, |row| row.get(0))?;
+    Ok((id != event.id).then_some(id))
 }
 
 /// A further condition on the events of a scan, in SQL, with the value of its parameter `?3`.

@@ -72,9 +72,13 @@ CREATE TABLE clock_steps (
 CREATE TABLE identities (
     identity TEXT PRIMARY KEY,
     id TEXT NOT NULL,
-    at INTEGER NOT NULL
+    at INTEGER NOT NULL,
+    -- Hashes of the thing that it happened to, and of the state that it left the thing in.
+    subject TEXT,
+    state TEXT
 ) STRICT;
 CREATE INDEX identities_by_time ON identities (at);
+CREATE INDEX identities_by_subject ON identities (subject) WHERE subject IS NOT NULL;
 
 -- An erasure overwrites the file's free pages by inserting these rows, and then deletes them.
 CREATE TABLE zeros (

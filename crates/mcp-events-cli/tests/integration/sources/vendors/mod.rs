@@ -4,6 +4,7 @@
 
 mod github;
 mod gitlab;
+mod lifecycle;
 
 use serde_json::{Value, json};
 
@@ -180,13 +181,13 @@ async fn each_vendor_refuses_what_is_not_signed_with_its_secret() {
         }
         if provider == "linear" {
             let old =
-                json!({ "webhookTimestamp": jiff::Timestamp::now().as_millisecond() - 90_000 })
+                json!({ "webhookTimestamp": jiff::Timestamp::now().as_millisecond() - 9 * 3_600_000 })
                     .to_string();
             assert!(
                 post(&server, signed("", "d1", &old, 0), &old)
                     .await
                     .text
-                    .contains("more than 1m off")
+                    .contains("more than 8h off")
             );
         }
     }

@@ -70,3 +70,7 @@ INSERT INTO continuity (epoch, path) SELECT id, pg_relation_filepath('continuity
 ALTER TABLE subscriptions ADD COLUMN paused text;
 CREATE INDEX ended_by_principal ON subscriptions (principal, tenant, key) WHERE ended_at IS NOT NULL;
 CREATE INDEX missed_by_subscription ON missed (subscription);
+
+ALTER TABLE identities ADD COLUMN subject text;
+ALTER TABLE identities ADD COLUMN state text;
+CREATE INDEX identities_by_subject ON identities (subject) WHERE subject IS NOT NULL;

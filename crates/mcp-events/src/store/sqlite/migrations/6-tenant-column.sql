@@ -88,3 +88,7 @@ ALTER TABLE epochs ADD COLUMN ended_at INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE subscriptions ADD COLUMN paused TEXT;
 CREATE INDEX ended_by_principal ON subscriptions (principal, tenant) WHERE ended_at IS NOT NULL;
 CREATE INDEX missed_by_subscription ON missed (subscription);
+
+ALTER TABLE identities ADD COLUMN subject TEXT;
+ALTER TABLE identities ADD COLUMN state TEXT;
+CREATE INDEX identities_by_subject ON identities (subject) WHERE subject IS NOT NULL;

@@ -73,9 +73,12 @@ FEEDS = {
     },
     "atom": atom(
         '<title type="html">R&amp;amp;D</title><link rel="self" href="/s"/><link href="https://e.test/1"/>'
-        '<author><name>Jo</name></author><category term="API"/><updated>2026-10-01T12:00:00Z</updated>'
+        '<author><name>Jo</name></author><category term="R&amp;D"/><updated>2026-10-01T12:00:00Z</updated>'
         '<content type="xhtml"><div xmlns="http://www.w3.org/1999/xhtml"><p>1 &lt; 2 <b>now</b></p></div></content>'
     ),
+    "atom with a query": atom('<link href="https://e.test/?a=1&amp;b=2"/>'),
+    "link and permalink": rss("<guid>https://e.test/?p=1</guid><link>https://e.test/1?a=1&amp;b=2</link>"),
+    "no link and no id": rss("<description>Only words</description><pubDate>1 Oct 2026 08:00 GMT</pubDate>"),
     "atom with a media type": atom('<title>One</title><summary type="text/plain">Plain words</summary>'),
     "atom with a source": atom("<title>One</title><source><author><name>Jo</name></author></source>"),
     "atom with a relative link": atom('<title>One</title><link href="one.html"/>'),

@@ -109,6 +109,9 @@ def test_every_gitlab_body_is_accepted_and_makes_the_events_that_it_should(tmp_p
     with serving(tmp_path, callback, more=more) as server:
         for path in sorted(reference("data/gitlab").glob("*.json")):
             headers = {"x-gitlab-token": SECRET, "x-gitlab-webhook-uuid": path.stem.removesuffix("-event")}
+            # Only this header shows that the example of a confidential issue is one.
+            if path.name == "confidential-issue-event.json":
+                headers["x-gitlab-event"] = "Confidential Issue Hook"
             assert post(server, "gitlab", path.read_text(), headers).status_code == 200, path
         schemas = {entry["name"]: entry["payloadSchema"] for entry in server.call("events/list")["result"]["events"]}
         made: dict[str, list[str]] = {}
@@ -116,7 +119,16 @@ def test_every_gitlab_body_is_accepted_and_makes_the_events_that_it_should(tmp_p
             jsonschema.validate(event["data"], schemas[event["name"]])
             assert event["data"]["url"], event
             made.setdefault(event["eventId"], []).append(event["name"].removeprefix("gitlab."))
-    assert made == {}
+    opening = ["opened", "ready", "review_requested", "labeled", "assigned"]
+    assert made == {
+        **{f"comment-{on}": ["comment.created"] for on in ("commit", "issue", "merge-request", "snippet")},
+        "issue": ["issue.assigned"],
+        "merge-request": [f"merge_request.{name}" for name in opening],
+        "pipeline": ["pipeline.finished"],
+        "push": ["commits.pushed"],
+        "release": ["release.published"],
+        "tag": ["commits.pushed"],
+    }
 
 
 def test_from_init_alone_a_signed_issue_reaches_watch_through_the_link(tmp_path: Path) -> None:

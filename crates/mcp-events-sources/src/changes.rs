@@ -100,7 +100,8 @@ pub fn list(
         match url.as_ref().filter(|_| source.provider == Provider::Feed) {
             Some(url) => {
                 for one in feed::entries(text, &link_base(url, mask))? {
-                    let aliases = vec![hash(&one.long_id), hash(&one.undated_id)];
+                    let ids = [&one.long_id].into_iter().chain(&one.made_ids);
+                    let aliases = ids.map(|id| hash(id)).collect();
                     add(Entry {
                         aliases,
                         ..entry(one.json)

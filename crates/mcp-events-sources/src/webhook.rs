@@ -55,6 +55,10 @@ pub(crate) fn read(
     };
     check_density(json.get())?;
     let mut reading = Reading::default();
+    if let Some(cause) = source.privacy_in(headers) {
+        reading.ignored.push(cause.into());
+        return Ok(reading);
+    }
     let Some(pointer) = &source.description.items else {
         let item = identified(source, headers, json, None)?;
         reading.handshake = source.provider.handshake(headers, &item.value);

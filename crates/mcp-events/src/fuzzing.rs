@@ -88,12 +88,14 @@ fn event(text: &str) {
 
 fn filters([arguments, payload, _]: [&str; 3]) {
     static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
-        let schema = json!({ "type": "object", "properties": { "a": {}, "b": {}, "c": {} } });
+        let schema = json!({ "type": "object", "properties": { "a": {}, "b": {}, "c": {}, "w": {}, "m": {} } });
         let event_type = EventType::new("t", Access::Authenticated)
             .input_schema(schema.clone())
             .payload_schema(schema);
         let event_type = event_type
             .filter("b", Filter::new("/b", Match::Contains))
+            .filter("w", Filter::new("/b", Match::Word).ignore_case(true))
+            .filter("m", Filter::new("/b", Match::Mention))
             .filter("c", Filter::new("/c/d", Match::Not));
         Catalog::new([event_type]).expect("it is valid")
     });

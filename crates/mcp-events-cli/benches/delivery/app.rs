@@ -52,8 +52,9 @@ pub(crate) fn config_of(
     );
     let schemas = r#"
         filters.has = { field = "/text", match = "contains" }
+        filters.words = { field = "/text", match = "word", ignore_case = true }
         filters.not_on = { field = "/topic", match = "not" }
-        input_schema = { type = "object", properties = { topic = {}, has = {}, not_on = {} } }
+        input_schema = { type = "object", properties = { topic = {}, has = {}, words = {}, not_on = {} } }
         payload_schema = { type = "object", properties = { topic = {}, text = {}, item = {} } }
         "#;
     if let Some(url) = hook {

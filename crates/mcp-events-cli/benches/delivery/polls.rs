@@ -1,4 +1,4 @@
-//! What a poll costs when nothing has changed. Its command prints a list of 100-byte items.
+//! What a poll of 100-byte items costs when nothing has changed, and the memory that a large feed takes.
 
 use std::time::Duration;
 
@@ -27,6 +27,61 @@ pub(crate) async fn run(bench: &mut Bench) {
     bench
         .report
         .row("Ten times the items; CPU", many / few, "×", AtMost(13.0));
+
+    let text = "Some words of an entry. ".repeat(40);
+    let item = |id| {
+        format!(
+            "<item><guid>{id}</guid><title>Entry {id}</title><description>{text}</description></item>"
+        )
+    };
+    for (work, items) in [
+        (
+            "of 10,000 entries",
+            String::from_iter((0..bench.amount(10_000)).map(item)),
+        ),
+        (
+            "with a title of 200 KB",
+            format!("<title>{}</title>", "t".repeat(200_000))
+                + &"<item><guid>1</guid></item>".repeat(10_000),
+        ),
+        (
+            "of 2,000,000 empty entries, which is refused",
+            "<item/>".repeat(2_000_000),
+        ),
+    ] {
+        let feed = format!("<rss><channel>{items}</channel></rss>");
+        let work = format!(
+            "A feed {work} ({:.1} MiB); memory above an idle server",
+            feed.len() as f64 / f64::from(1 << 20)
+        );
+        let memory =
+            memory_for_feed(bench, feed).await - memory_for_feed(bench, "<rss/>".into()).await;
+        bench.report.row(&work, memory, " MiB", Target::None);
+    }
+}
+
+/// The peak memory, in MiB, of a server that has polled this feed once.
+async fn memory_for_feed(bench: &Bench, feed: String) -> f64 {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let site = tokio::spawn(
+        axum::serve(listener, axum::Router::new().fallback(async || feed)).into_future(),
+    );
+    let source = format!(
+        "sources = [{{ name = 'feed', provider = 'feed', access = 'authenticated', poll.url = '{url}' }}]"
+    );
+    let server = Server::start(&bench.receiver, &source).await;
+    let store = rusqlite::Connection::open(server.directory.path().join("data/events.db")).unwrap();
+    while !store
+        .prepare("SELECT 1 FROM sources WHERE polled_at IS NOT NULL")
+        .unwrap()
+        .exists([])
+        .unwrap()
+    {
+        sleep(Duration::from_millis(50)).await;
+    }
+    site.abort();
+    server.peak_memory()
 }
 
 /// The milliseconds of CPU for each poll, and how many writes there were of what was seen.

@@ -5,6 +5,7 @@ mod split;
 mod tests;
 
 use feedparser_rs::{FeedVersion, ParseOptions, ParsedFeed, Person, TextConstruct, TextType};
+use quick_xml::escape::unescape;
 use serde_json::json;
 use serde_json::value::{RawValue, to_raw_value};
 use url::Url;
@@ -22,8 +23,8 @@ pub(super) struct Entry {
     pub(super) json: Box<RawValue>,
     /// Tells it apart from other entries that have the same `id`.
     pub(super) long_id: String,
-    /// The `id` that it has if its time cannot be read.
-    pub(super) undated_id: String,
+    /// The ids that it has to a parser that finds no id in it, and no time either.
+    pub(super) made_ids: [String; 2],
 }
 
 /// What each entry takes from its feed.
@@ -107,30 +108,34 @@ fn entry(entry: &feedparser_rs::Entry, shared: &Shared<'_>, is_atom: bool) -> En
     let text = parts.join("\n");
 
     let given_id = entry.id.as_deref().unwrap_or_default().trim();
-    let link = link(entry, given_id);
+    // The parser leaves Atom's attributes escaped.
+    let link =
+        link(entry, given_id).map(|it| unescape(it).ok().filter(|_| is_atom).unwrap_or(it.into()));
+    let link = link.as_deref();
     let resolve = |base: &Url| link.map(|link| base.join(link).map_or(link.to_owned(), Into::into));
-    let published = entry.published.or(entry.dc_date);
-    let time = published.or(entry.updated).map(|time| time.to_rfc3339());
+    let published = entry.published.or(entry.dc_date).map(|it| it.to_rfc3339());
+    let published = published.or_else(|| loose_date(entry.published_str.as_deref()?));
+    let time = published
+        .clone()
+        .or(entry.updated.map(|it| it.to_rfc3339()));
     let start = format!("{:.200}", parts.first().map_or("", |it| it));
-    let (id, undated_id) = match (
-        given_id,
-        shared.base.join("/").ok().and_then(|it| resolve(&it)),
-    ) {
-        // The time is added because some feeds give every entry the same link.
-        ("", Some(link)) => (
-            format!(
-                "{link} {}",
-                published.map(|it| it.to_rfc3339()).unwrap_or_default()
-            ),
+    // The time is added because some feeds give every entry the same link.
+    let (dated, undated) = match shared.base.join("/").ok().and_then(|it| resolve(&it)) {
+        Some(link) => (
+            format!("{link} {}", published.as_deref().unwrap_or_default()),
             link,
         ),
-        ("", None) => (
+        None => (
             format!("{} {start}", time.as_deref().unwrap_or_default()),
             start,
         ),
-        (id, _) => (id.to_owned(), id.to_owned()),
     };
-    let (id, url) = (id.trim().to_owned(), resolve(shared.base));
+    let id = if given_id.is_empty() {
+        dated.trim()
+    } else {
+        given_id
+    };
+    let url = resolve(shared.base);
     let json = json!({
         "id": id,
         "feed": shared.title,
@@ -141,12 +146,23 @@ fn entry(entry: &feedparser_rs::Entry, shared: &Shared<'_>, is_atom: bool) -> En
         "categories": categories(entry),
         "text": text,
     });
-    let mark = published.map_or(text, |it| it.to_rfc3339());
+    let mark = published.unwrap_or(text);
     Entry {
         json: to_raw_value(&json).expect("it is JSON"),
         long_id: json!([id, link, title, mark]).to_string(),
-        undated_id,
+        made_ids: [dated.trim().into(), undated],
     }
+}
+
+/// Reads a date of RFC 822 that has a wrong weekday, a month in full or a colon in its zone, which the parser does not.
+fn loose_date(text: &str) -> Option<String> {
+    let words = Vec::from_iter(text.rsplit(',').next()?.split_whitespace());
+    let [day, month, year, time, zone] = words[..] else {
+        return None;
+    };
+    let zone = zone.replace(':', "").replace("UTC", "GMT");
+    let date = jiff::fmt::rfc2822::parse(&format!("{day} {month:.3} {year} {time} {zone}"));
+    Some(date.ok()?.timestamp().strftime("%FT%T+00:00").to_string())
 }
 
 /// Returns the link to an entry's page.
@@ -213,7 +229,11 @@ fn categories(entry: &feedparser_rs::Entry) -> Vec<String> {
     let names = of_tags
         .flatten()
         .chain(entry.dc_subject.iter().map(String::as_str));
-    distinct(names.map(str::to_owned).collect())
+    distinct(
+        names
+            .map(|it| html_escape::decode_html_entities(it).into())
+            .collect(),
+    )
 }
 
 fn distinct(mut names: Vec<String>) -> Vec<String> {

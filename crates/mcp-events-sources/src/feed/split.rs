@@ -96,14 +96,30 @@ fn split_xml(text: &str) -> Result<Parts, String> {
     // The entry that is being read, and its depth.
     let mut entry: Option<(String, usize)> = None;
     let mut is_in_text = false;
+    // The parser knows Atom's elements only without a prefix.
+    let mut prefix = None;
+    let plain_name = |name: &str, prefix: Option<&str>| {
+        name.strip_prefix(prefix.unwrap_or_default())
+            .unwrap_or(name)
+            .to_owned()
+    };
     loop {
         let piece = match reader.read_event().map_err(no_feed)? {
             // Markup that should have been escaped is made part of the text.
             Event::Start(start) if is_in_text => escape(format!("<{}>", &*start)).into_owned(),
             Event::Start(start) => {
-                let (name, tag) = (start.name().as_ref().to_owned(), opening_tag(&start));
-                let is_entry =
-                    matches!(name.as_str(), "item" | "entry") || name.ends_with(":entry");
+                if open.is_empty() {
+                    prefix = start
+                        .name()
+                        .as_ref()
+                        .strip_suffix(":feed")
+                        .map(|it| format!("{it}:"));
+                }
+                let name = plain_name(start.name().as_ref(), prefix.as_deref());
+                let (tag, is_entry) = (
+                    opening_tag(&name, &start),
+                    name == "item" || name == "entry",
+                );
                 match open.len() {
                     0 if !matches!(start.local_name().as_ref(), "rss" | "RDF" | "feed") => {
                         return Err(no_feed(format_args!("it begins with <{name:.64}>")));
@@ -117,14 +133,15 @@ fn split_xml(text: &str) -> Result<Parts, String> {
                     }
                     _ => {}
                 }
-                is_in_text = holds_text(&start);
+                is_in_text = holds_text(&name, &start);
                 open.push((name, tag.clone()));
                 tag
             }
             Event::End(end) => {
-                let (name, due) = (end.name(), open.last().map_or("", |it| &it.0));
-                let tag = format!("</{}>", name.as_ref());
-                if name.as_ref() == due {
+                let name = plain_name(end.name().as_ref(), prefix.as_deref());
+                let due = open.last().map_or("", |it| &it.0);
+                let tag = format!("</{name}>");
+                if name == due {
                     is_in_text = false;
                     open.pop();
                     tag
@@ -179,12 +196,11 @@ impl Parts {
 }
 
 /// Returns an opening tag in which a bare `&` is escaped. RSS loses its version, of which the parser knows only some.
-fn opening_tag(start: &BytesStart<'_>) -> String {
-    let name = start.name();
-    let mut tag = format!("<{}", name.as_ref());
+fn opening_tag(name: &str, start: &BytesStart<'_>) -> String {
+    let mut tag = format!("<{name}");
     for attribute in start.html_attributes().with_checks(false).flatten() {
         let (key, value) = (attribute.key.as_ref(), &*attribute.value);
-        if (name.as_ref(), key) != ("rss", "version") {
+        if (name, key) != ("rss", "version") {
             tag += &format!(
                 r#" {key}="{}""#,
                 escape(unescape(value).unwrap_or(value.into()))
@@ -195,10 +211,10 @@ fn opening_tag(start: &BytesStart<'_>) -> String {
 }
 
 /// Whether an element holds text or escaped HTML, and no elements. Atom's XHTML is the exception.
-fn holds_text(start: &BytesStart<'_>) -> bool {
+fn holds_text(name: &str, start: &BytesStart<'_>) -> bool {
     let kind = start.try_get_attribute("type").ok().flatten();
     matches!(
-        start.name().as_ref(),
+        name,
         "title" | "description" | "summary" | "content" | "content:encoded"
     ) && kind.is_none_or(|kind| !kind.value.contains("xhtml"))
 }

@@ -11,6 +11,7 @@ mod invisible;
 mod markdown;
 mod omit;
 
+use http::HeaderMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -22,6 +23,8 @@ use super::{Item, Provider, Source, Writers};
 /// The longest `trusted = [...]` line that is suggested to the operator. A longer line would not fit in
 /// a stored refusal.
 const MAX_LINE: usize = 200;
+const CONFIDENTIAL: &str =
+    "a confidential item makes no event, unless the source has include_private = true";
 
 /// Whether what outsiders write on a public repository or project reaches agents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -113,6 +116,15 @@ pub(crate) enum Withheld {
 }
 
 impl Source {
+    /// Returns why a whole request makes no event, if its headers say that it is private.
+    pub(super) fn privacy_in(&self, headers: &HeaderMap) -> Option<&'static str> {
+        let is_confidential = headers
+            .get("x-gitlab-event")?
+            .as_bytes()
+            .starts_with(b"Confidential");
+        (is_confidential && !self.screen.include_private).then_some(CONFIDENTIAL)
+    }
+
     /// Removes from an item everything that no agent may get, or withholds the whole item. `event_type` is the name of
     /// an event type that takes the item, for the message to the operator.
     pub(super) fn screen(&self, item: &mut Item<'_>, event_type: &str) -> Result<(), Withheld> {
@@ -184,9 +196,7 @@ fn privacy(provider: Provider, body: &Value) -> Option<&'static str> {
         Provider::Slack if is_direct_message(&body["event"]) => {
             Some("a direct message makes no event, unless the source has include_private = true")
         }
-        Provider::Gitlab if gitlab::is_confidential(body) => {
-            Some("a confidential item makes no event, unless the source has include_private = true")
-        }
+        Provider::Gitlab if gitlab::is_confidential(body) => Some(CONFIDENTIAL),
         _ => None,
     }
 }

@@ -112,10 +112,11 @@ pub(super) async fn streams(bench: &mut Bench) {
 /// No index can tell which `not` filters an event fails.
 pub(super) async fn costly_filters(bench: &mut Bench) {
     let users = bench.amount(USERS);
-    for kind in ["contains", "not"] {
+    for kind in ["contains", "word", "not"] {
         let server = app::start(bench, "", None).await;
         let arguments = |user: usize| match kind {
             "contains" => json!({ "has": [format!("brown word{user}!"), format!("other{user}!")] }),
+            "word" => json!({ "words": [format!("brown word{user}"), format!("Other{user}")] }),
             _ if user == 0 => json!({ "not_on": "bystander" }),
             _ => json!({ "not_on": ["bystander", "t"] }),
         };

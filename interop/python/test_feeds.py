@@ -67,6 +67,7 @@ FEEDS = {
             "Thu, 01 Oct 2026 08:00:00 UTC",
             "Thu, 01 Oct 2026 08:00:00 Z",
             "2026-10-01T08:00:00+02:00",
+            "2026-10-01T08:00:00+0200",
             "2026-10-01 08:00:00",
             "soon",
         )
@@ -86,7 +87,8 @@ FEEDS = {
     "atom with a prefix": re.sub(r"<(/?)", r"<\1a:", atom("<title>One</title>")).replace("xmlns=", "xmlns:a="),
     "atom 0.3": atom("<title>One</title>", 'version="0.3" xmlns="http://purl.org/atom/ns#"'),
     "rss 1.0": (
-        f'<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#" xmlns="http://purl.org/rss/1.0/" {NAMESPACES}>'
+        '<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#" '
+        f'xmlns="http://purl.org/rss/1.0/" {NAMESPACES}>'
         '<channel><title>News</title><items><rdf:Seq><rdf:li resource="https://e.test/1"/></rdf:Seq></items></channel>'
         f'<item rdf:about="https://e.test/about">{ONE}<dc:date>2026-10-01T12:00:00Z</dc:date></item></rdf:RDF>'
     ),

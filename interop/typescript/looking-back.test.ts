@@ -94,7 +94,7 @@ scenario("a time and a word lead to the event and to why it did not wake, by key
   await hasRows(page, 3);
   await tabTo(page.getByLabel("Since"));
   await page.keyboard.type("three\n");
-  await sees(page.getByRole("alert"), "Since \"three\" is no time; write 1h");
+  await sees(page.getByRole("alert"), 'Since "three" is no time; write 1h');
   await page.keyboard.press("ControlOrMeta+a");
   await page.keyboard.type("1h");
   await tabTo(page.getByLabel("Contains"));

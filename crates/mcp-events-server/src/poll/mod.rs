@@ -5,7 +5,7 @@ mod text;
 mod upstream;
 mod url;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::{HeaderMap, StatusCode};
 use mcp_events_client::Client;
@@ -86,6 +86,8 @@ impl From<String> for Fault {
 pub struct Fetcher {
     poll_config: PollConfig,
     follows_pages: bool,
+    /// When the URL last gave a whole answer.
+    read_at: Instant,
     backoff: Backoff,
     upstream: Option<Upstream>,
     /// Ends the source's own server.
@@ -127,6 +129,7 @@ impl Fetcher {
             poll_config: poll_config.clone(),
             follows_pages: source.provider != Provider::Feed
                 && changes::is_list(source, poll_config),
+            read_at: Instant::now(),
             backoff: Backoff::new(2 * poll_config.every, MAX_BACKOFF),
             upstream,
             _server: stop.drop_guard(),

@@ -1,6 +1,6 @@
 //! A conditional GET, which follows a list's pages and heeds rate limits.
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use http::header::{
@@ -21,6 +21,8 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 /// Some servers, such as GitHub's API, refuse a request that has no `User-Agent`.
 const USER_AGENT: &str = concat!("mcp-events/", env!("CARGO_PKG_VERSION"));
 
+/// How often a list is read even though it answers 304, which need not show that it has gained a second page.
+const REREAD: Duration = Duration::from_secs(600);
 /// A rate limit's reset from this number up is a Unix time. Below it, it is a number of seconds.
 const FIRST_UNIX_TIME: f64 = 1e9;
 
@@ -44,11 +46,13 @@ impl Fetcher {
         let most = self.poll_config.pages;
         let mut reply = self.get(url, known, MAX_ANSWER).await?;
         if reply.is_unchanged {
-            if !self.follows_pages || reply.next.is_none() {
+            let may_have_grown = reply.next.is_some() || self.read_at.elapsed() > REREAD;
+            if !(self.follows_pages && may_have_grown) {
                 return Ok(Answer::Unchanged);
             }
             reply = self.get(url, &Validators::default(), MAX_ANSWER).await?;
         }
+        self.read_at = Instant::now();
         // Validators speak only of the first page.
         let has_more = self.follows_pages && reply.next.is_some();
         let validators = if has_more {
@@ -64,7 +68,7 @@ impl Fetcher {
                 url: Some(reply.url.clone()),
             });
             let is_new = |next: &Url| pages.iter().all(|it| it.url.as_ref() != Some(next));
-            let Some(next) = reply.next.filter(|it| has_more && is_new(it)) else {
+            let Some(mut next) = reply.next.filter(|it| has_more && is_new(it)) else {
                 break None;
             };
             if next.origin() != reply.url.origin() {
@@ -77,6 +81,11 @@ impl Fetcher {
                 break Some(format!(
                     "the list has more pages than poll.pages = {most}, so its later items are not seen, and one that moves up counts as added; raise poll.pages, or ask for fewer items"
                 ));
+            }
+            if next.origin() == url.origin() {
+                next.set_username(url.username())
+                    .and(next.set_password(url.password()))
+                    .unwrap_or_default();
             }
             reply = self
                 .get(&next, &Validators::default(), room)
@@ -241,13 +250,46 @@ fn validators(headers: &HeaderMap) -> Validators {
     }
 }
 
+/// Returns the target of `rel="next"`. It forgives what real servers get wrong in the rest of a `Link` header, where a
+/// strict parser would find no link at all.
 fn next_page(headers: &HeaderMap, base: &Url) -> Option<Url> {
-    let lines = headers
-        .get_all(LINK)
-        .iter()
-        .filter_map(|it| it.to_str().ok());
-    let mut links = lines.flat_map(|it| http_link::parse_link_header(it, base).unwrap_or_default());
-    links
-        .find(|it| it.rel.eq_ignore_ascii_case("next"))
-        .map(|it| it.target)
+    let is_next = |parameter: &str| {
+        let (name, value) = parameter.split_once('=').unwrap_or_default();
+        let mut relations = value.split(['"', '\'', ' ']);
+        name.trim().eq_ignore_ascii_case("rel")
+            && relations.any(|it| it.eq_ignore_ascii_case("next"))
+    };
+    headers.get_all(LINK).iter().find_map(|line| {
+        let line = String::from_utf8_lossy(line.as_bytes());
+        let mut links = line.split('<').filter_map(|it| it.split_once('>'));
+        let (target, _) =
+            links.find(|(_, parameters)| parameters.split([';', ',']).any(is_next))?;
+        base.join(target).ok()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_next_page_is_found_in_a_sloppy_header() {
+        for (line, is_found) in [
+            (r#"</1>; rel="prev", </2>; rel="next";"#, true),
+            ("<>, </2>;title=\"zwö\";REL='next',", true),
+            (r#"</2>; rel="last next""#, true),
+            (r#"</2>; rel="next-archive"; title=next"#, false),
+        ] {
+            let headers = HeaderMap::from_iter([(
+                LINK,
+                http::HeaderValue::from_bytes(line.as_bytes()).unwrap(),
+            )]);
+            let next = next_page(&headers, &"https://e.test/1".parse().unwrap());
+            assert_eq!(
+                next.as_ref().map(Url::path),
+                is_found.then_some("/2"),
+                "{line}"
+            );
+        }
+    }
 }

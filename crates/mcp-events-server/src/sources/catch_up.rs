@@ -24,6 +24,8 @@ const KEPT: i64 = 3 * 24 * 3600;
 const OVERLAP: i64 = 3600;
 /// The most pages, of 100 each, that a pass reads of one list.
 const MAX_PAGES: usize = 1000;
+/// A pass ends once this many deliveries could not be fetched.
+const MAX_FAULTS: usize = 20;
 /// A payload has up to 25 MiB.
 const MAX_ANSWER: usize = 32 << 20;
 
@@ -95,8 +97,17 @@ pub(super) async fn run(
         source.takes_kind(&it.event) && !memory.seen.contains_key(&it.id.cast_signed())
     });
 
+    let mut faults = Vec::new();
     for attempt in &missed {
-        let payload = api.payload(hook, attempt).await?;
+        let payload = match api.payload(hook, attempt).await {
+            Ok(payload) => payload,
+            // One delivery that cannot be fetched must not hold back the later ones.
+            Err(fault) if fault.retry_after.is_none() && faults.len() < MAX_FAULTS => {
+                faults.push(fault);
+                continue;
+            }
+            Err(fault) => return Err(fault),
+        };
         let reading = payload
             .ok_or("GitHub no longer has its payload".to_owned())
             .and_then(|payload| {
@@ -129,6 +140,9 @@ pub(super) async fn run(
         memory
             .store(&handle, fetched, Vec::new(), memory.note.clone())
             .await?;
+    }
+    if let Some(fault) = faults.pop() {
+        return Err(fault);
     }
     if !missed.is_empty() {
         tracing::info!(

@@ -5,6 +5,7 @@ mod split;
 mod tests;
 
 use feedparser_rs::{FeedVersion, ParseOptions, ParsedFeed, Person, TextConstruct, TextType};
+use jiff::Timestamp;
 use quick_xml::escape::unescape;
 use serde_json::json;
 use serde_json::value::{RawValue, to_raw_value};
@@ -23,8 +24,8 @@ pub(super) struct Entry {
     pub(super) json: Box<RawValue>,
     /// Tells it apart from other entries that have the same `id`.
     pub(super) long_id: String,
-    /// The ids that it has to a parser that finds no id in it, and no time either.
-    pub(super) made_ids: [String; 2],
+    /// The ids that it has to a parser that finds no id in it, and its time, its `dc:date` or neither.
+    pub(super) made_ids: [String; 3],
 }
 
 /// What each entry takes from its feed.
@@ -32,6 +33,7 @@ struct Shared<'a> {
     title: Option<String>,
     authors: Vec<String>,
     base: &'a Url,
+    is_rss: bool,
 }
 
 /// Parses a feed. Relative links are resolved against `base`.
@@ -39,9 +41,10 @@ pub(super) fn entries(text: &str, base: &Url) -> Result<Vec<Entry>, String> {
     let parts = split::split(text)?;
     let ParsedFeed { feed, version, .. } = parse(&parts.head)?;
     let short = |text: String| format!("{text:.MAX_SHARED$}");
-    // An Atom entry with no author inherits the feed's authors (RFC 4287, section 4.2.1).
     let is_atom = matches!(version, FeedVersion::Atom10 | FeedVersion::Atom03);
-    let authors = feed.authors.iter().filter(|_| is_atom).filter_map(name);
+    let is_rss = !is_atom && version != FeedVersion::JsonFeed11;
+    // In Atom and JSON Feed, an entry with no author has the feed's.
+    let authors = feed.authors.iter().filter(|_| !is_rss).filter_map(name);
     let shared = Shared {
         title: feed
             .title_detail
@@ -49,6 +52,7 @@ pub(super) fn entries(text: &str, base: &Url) -> Result<Vec<Entry>, String> {
             .map(|it| short(title(it, is_atom))),
         authors: authors.map(short).take(5).collect(),
         base,
+        is_rss,
     };
 
     let (mut entries, mut room) = (Vec::new(), 4 * text.len() + MAX_GROWTH);
@@ -99,7 +103,7 @@ fn entry(entry: &feedparser_rs::Entry, shared: &Shared<'_>, is_atom: bool) -> En
         (_, summary) => summary
             .as_ref()
             .or(entry.media_description.as_ref())
-            .map(|it| plain(it, true)),
+            .map(|it| plain(it, shared.is_rss)),
     };
     let summary =
         summary.filter(|summary| !content.as_ref().is_some_and(|it| it.contains(summary)));
@@ -113,11 +117,17 @@ fn entry(entry: &feedparser_rs::Entry, shared: &Shared<'_>, is_atom: bool) -> En
         link(entry, given_id).map(|it| unescape(it).ok().filter(|_| is_atom).unwrap_or(it.into()));
     let link = link.as_deref();
     let resolve = |base: &Url| link.map(|link| base.join(link).map_or(link.to_owned(), Into::into));
-    let published = entry.published.or(entry.dc_date).map(|it| it.to_rfc3339());
-    let published = published.or_else(|| loose_date(entry.published_str.as_deref()?));
-    let time = published
-        .clone()
-        .or(entry.updated.map(|it| it.to_rfc3339()));
+    let dc_date = entry.dc_date.map(|it| it.to_rfc3339());
+    let published = date(
+        entry.published_str.as_deref(),
+        entry.published.map(|it| it.to_rfc3339()),
+    )
+    .or(dc_date.clone());
+    let updated = date(
+        entry.updated_str.as_deref(),
+        entry.updated.map(|it| it.to_rfc3339()),
+    );
+    let time = published.clone().or(updated);
     let start = format!("{:.200}", parts.first().map_or("", |it| it));
     // The time is added because some feeds give every entry the same link.
     let (dated, undated) = match shared.base.join("/").ok().and_then(|it| resolve(&it)) {
@@ -150,19 +160,34 @@ fn entry(entry: &feedparser_rs::Entry, shared: &Shared<'_>, is_atom: bool) -> En
     Entry {
         json: to_raw_value(&json).expect("it is JSON"),
         long_id: json!([id, link, title, mark]).to_string(),
-        made_ids: [dated.trim().into(), undated],
+        made_ids: [
+            dated.trim().into(),
+            format!("{undated} {}", dc_date.unwrap_or_default()),
+            undated,
+        ],
+    }
+}
+
+/// Returns a date in RFC 3339, given its text and what the parser made of that. The parser overlooks a zone such as `+0200`.
+fn date(text: Option<&str>, parsed: Option<String>) -> Option<String> {
+    let seconds = |text: &str| Some(text.parse::<Timestamp>().ok()?.as_second());
+    let exact = text.and_then(|it| it.parse::<Timestamp>().ok());
+    let written = |time: Timestamp| time.strftime("%FT%T+00:00").to_string();
+    match exact.filter(|it| parsed.as_deref().and_then(seconds) != Some(it.as_second())) {
+        Some(exact) => Some(written(exact)),
+        None => parsed.or_else(|| loose_date(text?).map(written)),
     }
 }
 
 /// Reads a date of RFC 822 that has a wrong weekday, a month in full or a colon in its zone, which the parser does not.
-fn loose_date(text: &str) -> Option<String> {
+fn loose_date(text: &str) -> Option<Timestamp> {
     let words = Vec::from_iter(text.rsplit(',').next()?.split_whitespace());
     let [day, month, year, time, zone] = words[..] else {
         return None;
     };
     let zone = zone.replace(':', "").replace("UTC", "GMT");
     let date = jiff::fmt::rfc2822::parse(&format!("{day} {month:.3} {year} {time} {zone}"));
-    Some(date.ok()?.timestamp().strftime("%FT%T+00:00").to_string())
+    Some(date.ok()?.timestamp())
 }
 
 /// Returns the link to an entry's page.
@@ -255,5 +280,7 @@ fn title(title: &TextConstruct, is_atom: bool) -> String {
 /// spans a tag or a line break, and does not match a link's address.
 fn plain(text: &str, is_html: bool) -> String {
     let visible = is_html.then(|| visible_text(text));
-    Vec::from_iter(visible.as_deref().unwrap_or(text).split_whitespace()).join(" ")
+    let mut words = visible.as_deref().unwrap_or(text).split_whitespace();
+    let first = words.next().unwrap_or_default().to_owned();
+    words.fold(first, |all, word| all + " " + word)
 }

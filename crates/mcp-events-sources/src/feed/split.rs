@@ -8,15 +8,17 @@ use quick_xml::Reader;
 use quick_xml::escape::{escape, unescape};
 use quick_xml::events::{BytesStart, Event};
 use serde::Deserialize;
-use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use crate::changes::MAX_ITEMS;
 use crate::place::scalar;
 
 const MAX_DEPTH: usize = 64;
-/// The most bytes in the tags around the entries, which are parsed again for each.
-const MAX_OPENING: usize = 8 << 10;
+/// The most bytes of an entry that are not its title or its text. The parser needs up to 60 times as much for them.
+const MAX_MARKUP: usize = 1 << 20;
+/// The tags around the entries are parsed again for each. This is the most bytes that that may come to.
+const MAX_REPEATED: usize = 64 << 20;
 /// The deepest that an entry can be: inside `<rss>` and `<channel>`.
 const MAX_ENTRY_DEPTH: usize = 2;
 
@@ -50,22 +52,33 @@ fn too_many() -> String {
 fn split_json(text: &str) -> Result<Parts, String> {
     #[derive(Deserialize)]
     struct Feed<'a> {
+        version: String,
         title: Option<String>,
+        #[serde(default)]
+        authors: Value,
+        #[serde(default)]
+        author: Value,
         #[serde(borrow)]
         items: Vec<&'a RawValue>,
     }
     check_density(text).map_err(no_feed)?;
     let feed: Feed<'_> = serde_json::from_str(text).map_err(no_feed)?;
+    if !feed.version.contains("jsonfeed.org") {
+        return Err(no_feed("its version is not JSON Feed's"));
+    }
     if feed.items.len() > MAX_ITEMS {
         return Err(too_many());
     }
-    let start = r#"{"version":"https://jsonfeed.org/version/1.1""#;
+    let version = "https://jsonfeed.org/version/1.1";
+    let authors = if feed.authors.is_array() {
+        feed.authors
+    } else {
+        json!([feed.author])
+    };
     Ok(Parts {
-        head: format!(
-            r#"{start},"title":{},"items":[]}}"#,
-            Value::from(feed.title)
-        ),
-        opening: format!(r#"{start},"items":["#),
+        head: json!({ "version": version, "title": feed.title, "authors": authors, "items": [] })
+            .to_string(),
+        opening: format!(r#"{{"version":"{version}","items":["#),
         entries: feed.items.iter().map(|it| with_text_id(it)).collect(),
         closing: "]}".into(),
     })
@@ -81,7 +94,7 @@ fn with_text_id(item: &RawValue) -> String {
 }
 
 fn split_xml(text: &str) -> Result<Parts, String> {
-    let text = text.replace("< ", "&lt; ");
+    let text = with_stray_brackets_escaped(text);
     let mut reader = Reader::from_str(&text);
     let config = reader.config_mut();
     // The parser takes `<title/>` for an opening tag. Ends are checked below, since HTML in a text has tags without one.
@@ -96,30 +109,21 @@ fn split_xml(text: &str) -> Result<Parts, String> {
     // The entry that is being read, and its depth.
     let mut entry: Option<(String, usize)> = None;
     let mut is_in_text = false;
-    // The parser knows Atom's elements only without a prefix.
-    let mut prefix = None;
-    let plain_name = |name: &str, prefix: Option<&str>| {
-        name.strip_prefix(prefix.unwrap_or_default())
-            .unwrap_or(name)
-            .to_owned()
-    };
+    let mut prefix = String::new();
+    let plain_name =
+        |name: &str, prefix: &str| name.strip_prefix(prefix).unwrap_or(name).to_owned();
+    let (mut markup, mut has_items) = (0, false);
     loop {
         let piece = match reader.read_event().map_err(no_feed)? {
             // Markup that should have been escaped is made part of the text.
             Event::Start(start) if is_in_text => escape(format!("<{}>", &*start)).into_owned(),
             Event::Start(start) => {
                 if open.is_empty() {
-                    prefix = start
-                        .name()
-                        .as_ref()
-                        .strip_suffix(":feed")
-                        .map(|it| format!("{it}:"));
+                    prefix = own_prefix(&start).unwrap_or_default();
                 }
-                let name = plain_name(start.name().as_ref(), prefix.as_deref());
-                let (tag, is_entry) = (
-                    opening_tag(&name, &start),
-                    name == "item" || name == "entry",
-                );
+                let name = plain_name(start.name().as_ref(), &prefix);
+                let (tag, is_entry) = (opening_tag(&name, &start), is_entry(&name));
+                has_items |= self::is_entry(&start.local_name().as_ref().to_ascii_lowercase());
                 match open.len() {
                     0 if !matches!(start.local_name().as_ref(), "rss" | "RDF" | "feed") => {
                         return Err(no_feed(format_args!("it begins with <{name:.64}>")));
@@ -129,6 +133,7 @@ fn split_xml(text: &str) -> Result<Parts, String> {
                     }
                     ..=MAX_ENTRY_DEPTH if is_entry && entry.is_none() => {
                         parts.begin_entry(&open)?;
+                        markup = 0;
                         entry = Some((String::new(), open.len()));
                     }
                     _ => {}
@@ -138,14 +143,14 @@ fn split_xml(text: &str) -> Result<Parts, String> {
                 tag
             }
             Event::End(end) => {
-                let name = plain_name(end.name().as_ref(), prefix.as_deref());
+                let name = plain_name(end.name().as_ref(), &prefix);
                 let due = open.last().map_or("", |it| &it.0);
                 let tag = format!("</{name}>");
                 if name == due {
                     is_in_text = false;
                     open.pop();
                     tag
-                } else if is_in_text {
+                } else if is_in_text && !is_entry(&name) {
                     escape(tag).into_owned()
                 } else {
                     return Err(no_feed(format_args!(
@@ -161,15 +166,63 @@ fn split_xml(text: &str) -> Result<Parts, String> {
             Event::CData(text) => escape(&*text).into_owned(),
             _ => continue,
         };
+        markup += if is_in_text { 0 } else { piece.len() };
+        if markup > MAX_MARKUP {
+            return Err(format!(
+                "a part of the feed has over {MAX_MARKUP} bytes beside its text"
+            ));
+        }
         *entry.as_mut().map_or(&mut parts.head, |it| &mut it.0) += &piece;
         parts
             .entries
             .extend(entry.take_if(|it| it.1 == open.len()).map(|it| it.0));
         // Whatever a web server adds after the feed is ignored.
         if open.is_empty() {
-            return Ok(parts);
+            break;
         }
     }
+    if has_items && parts.entries.is_empty() {
+        return Err("the feed has items, but none where RSS or Atom has them".into());
+    }
+    Ok(parts)
+}
+
+fn is_entry(name: &str) -> bool {
+    name == "item" || name == "entry"
+}
+
+/// Returns the prefix, if any, that a root gives to its own format's elements. The parser knows those only without one.
+fn own_prefix(root: &BytesStart<'_>) -> Option<String> {
+    let namespace = match root.local_name().as_ref() {
+        "feed" => "http://www.w3.org/2005/Atom",
+        "RDF" => "http://purl.org/rss/1.0/",
+        _ => return None,
+    };
+    let mut bindings = root
+        .html_attributes()
+        .flatten()
+        .filter(|it| it.value == namespace);
+    bindings.find_map(|it| Some(format!("{}:", it.key.as_ref().strip_prefix("xmlns:")?)))
+}
+
+/// Escapes each `<` that begins no tag, as in `latency <5ms`.
+fn with_stray_brackets_escaped(mut rest: &str) -> String {
+    let mut text = String::with_capacity(rest.len());
+    while let Some((before, after)) = rest.split_once('<') {
+        let end_of = |start: &str, end: &str| {
+            after
+                .starts_with(start)
+                .then(|| after.find(end).unwrap_or(after.len()))
+        };
+        let literal = end_of("![CDATA[", "]]>").or_else(|| end_of("!--", "-->"));
+        let is_tag = after.starts_with(['!', '?'])
+            || (after.starts_with(|it: char| it.is_alphabetic() || "/_".contains(it))
+                && after.matches(['<', '>']).next() != Some("<"));
+        let (literal, after) = after.split_at(literal.unwrap_or(0));
+        text.extend([before, if is_tag { "<" } else { "&lt;" }, literal]);
+        rest = after;
+    }
+    text + rest
 }
 
 impl Parts {
@@ -183,10 +236,8 @@ impl Parts {
                 self.closing.insert_str(0, "</channel>");
             }
         }
-        if self.opening.len() > MAX_OPENING {
-            return Err(format!(
-                "the feed's opening tags are over {MAX_OPENING} bytes"
-            ));
+        if self.opening.len() * self.entries.len() > MAX_REPEATED {
+            return Err("the feed's opening tags are too long for so many entries".into());
         }
         if self.entries.len() == MAX_ITEMS {
             return Err(too_many());

@@ -63,11 +63,18 @@ fn an_empty_feed_is_no_error() {
 #[test]
 fn a_feed_that_cannot_be_read_as_a_whole_is_refused_with_the_cause() {
     let deep = "<media:group>".repeat(1600);
+    let keywords = format!("<item><media:keywords>{}", "a,".repeat(1 << 20));
     let many = "<item/>".repeat(2_000_000);
     for (rest, cause) in [
         ("<item></channel></rss>", "</item>"),
         ("<item><guid>1</guid></item>", "cut short"),
         ("<item><guid>1</guid></item><item><title>One", "cut short"),
+        (
+            "<item><title>A</item><item><title>B</title></item></channel></rss>",
+            "</item>",
+        ),
+        ("<items><item/></items></channel></rss>", "none where"),
+        (&keywords, "beside its text"),
         (&deep, "more than 64 deep"),
         (&many, "more than 100000 entries"),
     ] {
@@ -78,7 +85,7 @@ fn a_feed_that_cannot_be_read_as_a_whole_is_refused_with_the_cause() {
         "",
         "Not found",
         "<html><item/></html>",
-        "{}",
+        r#"{"items":[],"error":"denied"}"#,
         r#"{"items":[{"id":"1"}"#,
     ] {
         assert!(parsed(other).unwrap_err().contains("no RSS"), "{other}");
@@ -179,4 +186,39 @@ fn a_guid_is_the_url_only_if_it_is_a_permalink_and_there_is_no_link() {
 #[test]
 fn a_no_break_space_in_a_title_is_a_space() {
     assert_eq!(rss("<title>Is&amp;nbsp; down</title>")["title"], "Is down");
+}
+
+#[test]
+fn a_stray_bracket_is_text() {
+    for title in ["latency <5ms", "x<y", "we <3 you", "a < b"] {
+        assert_eq!(
+            rss(&format!("<title>{title}</title><!-- <a <b -->"))["title"],
+            title
+        );
+        assert_eq!(
+            rss(&format!("<title><![CDATA[{title}]]></title>"))["title"],
+            title
+        );
+    }
+}
+
+#[test]
+fn a_formats_own_elements_may_have_a_prefix() {
+    for feed in [
+        "<feed xmlns:a='http://www.w3.org/2005/Atom'><a:entry><a:title>One</a:title></a:entry></feed>",
+        "<rdf:RDF xmlns:r='http://purl.org/rss/1.0/'><r:item><r:title>One</r:title></r:item></rdf:RDF>",
+    ] {
+        assert_eq!(parsed(feed).unwrap()[0]["title"], "One");
+    }
+}
+
+#[test]
+fn a_json_feeds_summary_is_plain_and_its_entries_have_its_authors() {
+    let item = json!({ "id": "1", "summary": "x<y and z" });
+    let feed = json!({ "version": "https://jsonfeed.org/version/1", "author": { "name": "Jo" }, "items": [item] });
+    let entry = &parsed(&feed.to_string()).unwrap()[0];
+    assert_eq!(
+        json!([entry["text"], entry["authors"]]),
+        json!(["x<y and z", ["Jo"]])
+    );
 }

@@ -117,17 +117,18 @@ async fn a_catch_up_that_cannot_work_says_why_and_loses_nothing() {
     let (web, server) = github().await;
     let missed = attempt(&web, 1, "missed", 502, Value::Null);
     let payload = format!("{DELIVERIES}/{}", missed["id"]);
+    let later = attempt(&web, 2, "later", 502, issue("person", "User", ""));
     web.set(&payload, 500, &[], "");
     web.set(
         &format!("{DELIVERIES}?per_page=100"),
         200,
         &[],
-        json!([missed]).to_string(),
+        json!([later, missed]).to_string(),
     );
-    assert_eq!(ids(&server).await, json!([]));
+    assert_eq!(ids(&server).await, json!(["later"]));
     assert!(poll_error(&server).await.contains("answered 500"));
     attempt(&web, 1, "missed", 502, issue("person", "User", ""));
-    assert_eq!(ids(&server).await, json!(["missed"]));
+    assert_eq!(ids(&server).await, json!(["later", "missed"]));
 
     for (status, body, cause) in [
         (404, "", "the token may read"),

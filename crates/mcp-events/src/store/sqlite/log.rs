@@ -191,20 +191,18 @@ fn claim(connection: &Connection, identity: &Identity, event: &Event) -> Result<
             .execute([subject, state])?
             > 0;
     }
-    let claim = "INSERT INTO identities (identity, id, at, subject, state) VALUES (?1, ?2, ?3, ?4, ?5)
-                 ON CONFLICT DO UPDATE SET id = iif(?6, ?2, id), at = iif(?6, ?3, at), subject = ?4, state = ?5 RETURNING id";
-    let row = params![
-        key,
-        event.id,
-        event.received_at,
-        subject,
-        state,
-        has_changed
-    ];
-    let id: String = connection
-        .prepare_cached(claim)?
-        .query_row(row, |row| row.get(0))?;
-    Ok((id != event.id).then_some(id))
+    let row = params![key, event.id, event.received_at, subject, state];
+    let insert = match has_changed {
+        true => "INSERT OR REPLACE INTO identities VALUES (?, ?, ?, ?, ?)",
+        false => "INSERT INTO identities VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+    };
+    if connection.prepare_cached(insert)?.execute(row)? == 1 {
+        return Ok(None);
+    }
+    let repeat = "UPDATE identities SET subject = ?, state = ? WHERE identity = ? RETURNING id";
+    connection
+        .prepare_cached(repeat)?
+        .query_row(params![subject, state, key], |row| row.get(0))
 }
 
 /// A further condition on the events of a scan, in SQL, with the value of its parameter `?3`.

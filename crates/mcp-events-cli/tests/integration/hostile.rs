@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::sources::polls::source;
 use crate::stdio::{call, prepared};
-use crate::support::{ALICE, Answer, BOB, PUBLISHER, Receiver, Server, eventually, http};
+use crate::support::{ALICE, Answer, BOB, PUBLISHER, Receiver, Server, eventually, http, outlast};
 
 /// Asserts that the server's memory has stayed under a cap, which is far below what the input took without its bound.
 fn assert_memory_under(mebibytes: usize, server: &Server) {
@@ -213,10 +213,15 @@ async fn a_store_that_fills_its_disk_refuses_events_and_recovers_by_itself() {
     ])
     .to_string();
     for _ in 0..2 {
-        let mut accepted = 0;
+        let (mut accepted, mut retries) = (0, 0);
         let refusal = loop {
             match server.admin("/v1/events", PUBLISHER, batch.clone()).await {
                 Answer { status: 202, .. } => accepted += 1,
+                // Space in the write-ahead log comes back a moment later, so a publisher heeds `Retry-After`.
+                _ if accepted <= 20 && retries < 4 => {
+                    retries += 1;
+                    outlast(1000).await;
+                }
                 refusal => break refusal,
             }
         };

@@ -65,7 +65,7 @@ groups:
       - alert: McpEventsSubscriptionsPaused
         expr: |
           mcp_events_paused_subscriptions{cause="config"} > 0
-            or mcp_events_paused_subscriptions{cause="hook"} > ignoring (cause) 0.1 * mcp_events_subscriptions
+            or mcp_events_paused_subscriptions{cause="hook"} > ignoring (cause) group_left () 0.1 * mcp_events_subscriptions
         for: 5m
         labels: { severity: page }
         annotations: { summary: ChatGPT's subscriptions are paused. Mend the config or the hook before they expire. }

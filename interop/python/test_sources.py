@@ -122,7 +122,7 @@ def test_every_gitlab_body_is_accepted_and_makes_the_events_that_it_should(tmp_p
     opening = ["opened", "ready", "review_requested", "labeled", "assigned"]
     assert made == {
         **{f"comment-{on}": ["comment.created"] for on in ("commit", "issue", "merge-request", "snippet")},
-        "issue": ["issue.assigned"],
+        "issue": ["issue.opened", "issue.assigned"],
         "merge-request": [f"merge_request.{name}" for name in opening],
         "pipeline": ["pipeline.finished"],
         "push": ["commits.pushed"],

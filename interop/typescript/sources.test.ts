@@ -31,7 +31,7 @@ test("what svix signs with either of two secrets is taken, and nothing else", as
   }
 });
 
-test("we take a Linear request just when Linear's own verifier does", async (t) => {
+test("we take a Linear request when Linear's own verifier does, and also a late retry", async (t) => {
   const server = await serve(t, source("linear", ["lin_wh_secret"]));
   const listed = await fetch(`${server.adminUrl}/v1/event-types`, {
     headers: { authorization: `Bearer ${ADMIN_TOKEN}` },
@@ -42,7 +42,8 @@ test("we take a Linear request just when Linear's own verifier does", async (t) 
   for (const [secret, age, ending, isTaken] of [
     ["lin_wh_secret", 0, "", true],
     ["lin_wh_secret", 30_000, "", true],
-    ["lin_wh_secret", 90_000, "", false],
+    ["lin_wh_secret", 90_000, "", true],
+    ["lin_wh_secret", 9 * 3_600_000, "", false],
     ["lin_wh_secret", 0, " ", false],
     ["lin_wh_other", 0, "", false],
   ] as const) {
@@ -54,7 +55,7 @@ test("we take a Linear request just when Linear's own verifier does", async (t) 
     const request = () =>
       new Request(new URL("/sources/it", server.url), { method: "POST", headers, body: body + ending });
     const [theirs, ours] = [await verify(request()), await fetch(request())];
-    assert.deepEqual([theirs.ok, ours.ok], [isTaken, isTaken], `${secret}, ${age} ms old`);
+    assert.deepEqual([theirs.ok, ours.ok], [isTaken && age < 60_000, isTaken], `${secret}, ${age} ms old`);
     if (ours.ok) assert.match(await ours.text(), /"eventId":"d1"/);
   }
 });

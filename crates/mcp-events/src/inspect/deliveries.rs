@@ -60,16 +60,19 @@ impl Inspector {
         &self,
         recall: AttemptQuery,
     ) -> Result<Vec<RecentAttempt>, StoreError> {
-        let mut found = self.peers.recall(recall.clone()).await?;
         self.save_progress().await;
+        // The store is read first, because a failure gets there last, and without its request.
+        let (limit, mut stored) = (recall.limit, Vec::new());
         if recall.status != Some(Status::Delivered) {
             let were_last = recall.status.map(|status| status == Status::GivenUp);
-            let stored = self
+            stored = self
                 .store
-                .failures(recall.filter, were_last, recall.before, recall.limit);
-            found.extend(stored.await?.into_iter().map(saved_failure));
+                .failures(recall.filter.clone(), were_last, recall.before, limit)
+                .await?;
         }
-        Ok(RecentAttempt::newest(found, recall.limit))
+        let mut found = self.peers.recall(recall).await?;
+        found.extend(stored.into_iter().map(saved_failure));
+        Ok(RecentAttempt::newest(found, limit))
     }
 
     async fn with_later_outcomes(

@@ -160,7 +160,16 @@ async fn every_route_shows_each_caller_just_its_own_tenants_events_old_and_new()
     );
     server.caught_up().await;
 
-    for (caller, name, client, receiver, mut stream) in readers {
+    // The streams come first, because the HTTP client gives up on a body that is left unread.
+    for (caller, name, _, _, stream) in &mut readers {
+        let own = drawn.iter().filter(|it| it.is_for(name, *caller));
+        let (expected, mut streamed) = (numbers(own.map(|it| &it.event)), Vec::new());
+        while streamed.len() < expected.len() {
+            streamed.push(stream.expect_after_any_outage("event").await);
+        }
+        assert_eq!(numbers(&streamed), expected, "stream");
+    }
+    for (caller, name, client, receiver, _) in readers {
         let own = || {
             drawn
                 .iter()
@@ -202,11 +211,6 @@ async fn every_route_shows_each_caller_just_its_own_tenants_events_old_and_new()
             expected,
             "poll"
         );
-        let mut streamed = Vec::new();
-        while streamed.len() < expected.len() {
-            streamed.push(stream.expect_after_any_outage("event").await);
-        }
-        assert_eq!(numbers(&streamed), expected, "stream");
         let recent = client
             .tool("recent_events", json!({ "name": name, "limit": 100 }))
             .await;

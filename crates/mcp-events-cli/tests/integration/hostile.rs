@@ -51,7 +51,10 @@ async fn json_of_millions_of_small_objects_is_refused_before_it_is_built() {
 #[tokio::test(flavor = "multi_thread")]
 async fn large_calls_to_a_tool_that_never_answers_share_a_budget_and_time_out() {
     let mut server = prepared("upstream_timeout = '6s'");
-    let child = r#"read -r line; echo '{"jsonrpc":"2.0","id":1,"result":{"capabilities":{}}}'; exec cat 3>&1 >/dev/null"#;
+    // The child answers every request but a tool's call, so it is not replaced as frozen.
+    let child = r#"grep --line-buffered -E '"method":"(initialize|ping|tools/list)"' | while read -r line; do
+        echo "$line" | sed -E 's/"method":"[^"]*"/"result":{"capabilities":{}}/'
+    done"#;
     fs::write(server.directory().join("child.sh"), child).unwrap();
     server.launch().await;
     let request = call(
@@ -73,10 +76,11 @@ async fn large_calls_to_a_tool_that_never_answers_share_a_budget_and_time_out() 
     }));
     let answers = Vec::from_iter(answers.await.into_iter().flatten());
     let count = |text| answers.iter().filter(|it| it.contains(text)).count();
-    assert!(
-        (1..=16).contains(&count("no answer and no progress")),
-        "{answers:?}"
+    let (timed_out, refused) = (
+        count("no answer and no progress"),
+        count("Too many large requests"),
     );
+    assert!(0 < timed_out && timed_out < refused, "{answers:?}");
     assert_memory_under(500, &server);
 }
 

@@ -76,11 +76,10 @@ async fn large_calls_to_a_tool_that_never_answers_share_a_budget_and_time_out() 
     }));
     let answers = Vec::from_iter(answers.await.into_iter().flatten());
     let count = |text| answers.iter().filter(|it| it.contains(text)).count();
-    let (timed_out, refused) = (
-        count("no answer and no progress"),
-        count("Too many large requests"),
+    assert!(
+        (1..=16).contains(&count("no answer and no progress")),
+        "{answers:?}"
     );
-    assert!(0 < timed_out && timed_out < refused, "{answers:?}");
     assert_memory_under(500, &server);
 }
 

@@ -40,12 +40,12 @@ impl Group {
         let filters = json!({
             "words": {
                 "field": field, "or_fields": or_fields, "match": "word", "ignore_case": true,
-                "description": format!("Only if the {place} has this whole word or phrase, in any case, or any of several. down does not match download."),
+                "description": format!("Whole word or phrase in the {place}, in any case."),
             },
             "mentions": {
                 "field": field, "or_fields": or_fields, "match": "mention", "ignore_case": true, "trim": ["<", "@", ">", "[bot]"],
                 "accepts": { "pattern": "^[A-Za-z0-9][A-Za-z0-9_./-]*$", "description": format!("write one {login}") },
-                "description": format!("Only if the {place} mentions this {login} with @, or any of several."),
+                "description": format!("A {login} after @ in the {place}."),
             },
         });
         serde_json::from_value(filters).expect("they are well formed")

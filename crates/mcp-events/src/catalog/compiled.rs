@@ -273,9 +273,13 @@ impl CompiledType {
     /// Returns this type's entry in `events/list`, with only the delivery modes for which `offered` is true.
     pub(crate) fn describe(&self, offered: impl Fn(Mode) -> bool) -> Value {
         let mut input_schema = self.input_schema.clone();
-        self.rules
-            .iter()
-            .for_each(|rule| rule.advertise(&mut input_schema));
+        for rule in &self.rules {
+            let accepts = rule.filter.accepts.as_ref();
+            if !accepts.is_some_and(|it| schema::add_pattern(&mut input_schema, &rule.argument, it))
+            {
+                rule.advertise(&mut input_schema);
+            }
+        }
         json!({
             "name": self.name,
             "description": self.description,
@@ -435,6 +439,41 @@ mod tests {
             "{refusal}"
         );
         assert_eq!(holds(arguments(), Validation::Granted, payload()), Ok(true));
+    }
+
+    #[test]
+    fn a_pattern_is_listed_once_unless_that_would_lose_something() {
+        let listed = |argument: &Value, accepts: &Value| {
+            let definition = EventType::new("t", Access::Authenticated)
+                .input_schema(json!({ "properties": { "a": argument } }))
+                .payload_schema(json!({ "properties": { "a": {} } }))
+                .filter(
+                    "a",
+                    Filter::new("/a", Match::Equals).accepts(accepts.clone()),
+                );
+            let listing = CompiledType::compile(definition)
+                .unwrap()
+                .describe(|_| true);
+            listing["inputSchema"]["properties"]["a"].clone()
+        };
+        let text = json!({ "type": "string" });
+        let pattern = json!({ "pattern": "^x", "examples": ["x1"], "description": "write an id" });
+        assert_eq!(
+            listed(
+                &json!({ "type": ["string", "array"], "description": "An id." }),
+                &pattern
+            ),
+            json!({ "type": ["string", "array"], "description": "An id.", "pattern": "^x", "examples": ["x1"] })
+        );
+        assert_eq!(listed(&text, &pattern)["description"], "write an id");
+        for (argument, accepts) in [
+            (&json!({ "type": "string", "pattern": "y$" }), &pattern),
+            (&json!({ "type": "array" }), &pattern),
+            (&text, &json!({ "pattern": "^x", "type": "string" })),
+            (&text, &json!({ "enum": ["x"] })),
+        ] {
+            assert_eq!(listed(argument, accepts)["anyOf"][0], *accepts);
+        }
     }
 
     #[test]

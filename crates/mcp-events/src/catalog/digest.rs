@@ -29,13 +29,13 @@ struct Time {
 const WAIT: Time = Time {
     argument: "wait_seconds",
     default: 30,
-    description: "How long to collect events, from the first one, before sending them together.",
+    description: "How long to collect after the first event.",
 };
 /// The default of 120 seconds wakes a subscriber at most 30 times an hour.
 const INTERVAL: Time = Time {
     argument: "interval_seconds",
     default: 120,
-    description: "The least time between two digests. 3600 is at most one an hour, and 86400 one a day.",
+    description: "The least time between digests.",
 };
 
 /// When a subscription's digests close.
@@ -143,10 +143,8 @@ fn description(published: &EventType) -> String {
         ),
     };
     let text = format!(
-        "Many {name} events in one wake. Choose it instead of {name} when they can come in bursts, or the user \
-         wants to hear only so often, since each wake costs a run. It takes the same filters. A digest is sent \
-         wait_seconds after its first event, and no sooner than interval_seconds after the one before. With no \
-         event, none is sent.{latest} {}",
+        "Many {name} events in one wake. Choose it for bursts, or to wake less often. With no event, none is \
+         sent.{latest} {}",
         published.description
     );
     text.trim_end().to_owned()
@@ -180,31 +178,30 @@ fn payload_schema(of_each: &Value) -> Value {
             root.extend(members.shift_remove_entry(keyword));
         }
     }
-    let time = |description| json!({ "type": "string", "description": description });
     let mut schema = json!({
         "type": "object",
         "required": ["count", "from", "to", "events", "truncated"],
         "properties": {
-            "count": { "type": "integer", "minimum": 1, "description": "How many events it covers." },
-            "from": time("When the first was stored."),
-            "to": time("When the last was stored."),
+            "count": { "type": "integer", "minimum": 1 },
+            "from": { "type": "string" },
+            "to": { "type": "string" },
             "events": {
                 "type": "array",
                 "maxItems": MAX_LISTED,
-                "description": "The newest of them, oldest first.",
+                "description": "The newest, oldest first.",
                 "items": {
                     "type": "object",
                     "required": ["eventId", "timestamp", "data"],
                     "properties": {
                         "eventId": { "type": "string" },
-                        "timestamp": time("When it happened."),
+                        "timestamp": { "type": "string" },
                         "data": of_each,
                     },
                 },
             },
             "truncated": {
                 "type": "boolean",
-                "description": "Whether some did not fit. The recent_events tool reads them: give it from as since, and to as until.",
+                "description": "If true, recent_events has the rest: give from as since, and to as until.",
             },
         },
     });

@@ -49,6 +49,32 @@ pub(super) fn validate(validator: &Validator, value: &Value) -> Result<(), Strin
         .map_err(|error| mismatch::describe(&error))
 }
 
+/// Writes an `accepts` that is only a pattern and notes straight into a text argument's schema, and returns whether it
+/// did. A pattern passes every list, so an `anyOf` with a branch for lists would allow the same values at twice the
+/// length. The argument's own notes come first: the `description` of `accepts` is advice that a refusal gives anyway.
+pub(super) fn add_pattern(input_schema: &mut Value, argument: &str, accepts: &Value) -> bool {
+    let property = input_schema
+        .get_mut("properties")
+        .and_then(|it| it.get_mut(argument));
+    let (Some(Value::Object(property)), Some(accepts)) = (property, accepts.as_object()) else {
+        return false;
+    };
+    let is_only_pattern = accepts
+        .keys()
+        .all(|it| ["pattern", "examples", "description"].contains(&it.as_str()));
+    let takes_text = property
+        .get("type")
+        .is_some_and(|kinds| items(kinds).iter().any(|it| it == "string"));
+    let has_own = property.contains_key("pattern") || property.contains_key("anyOf");
+    if !is_only_pattern || !takes_text || has_own {
+        return false;
+    }
+    for (keyword, value) in accepts {
+        property.entry(keyword).or_insert_with(|| value.clone());
+    }
+    true
+}
+
 /// Whether the root's `required` lists this property. The branches of a union are not consulted.
 pub(super) fn requires(root: &Value, property: &str) -> bool {
     let required = root["required"].as_array();

@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{deliver, issue, stored, with_source};
+use super::{KEY, deliver, issue, stored, with_source};
 use crate::cursors::ids;
+use crate::kit::serve;
 use crate::support::{ALICE, Receiver, Server};
 
 /// The ids of the events that these arguments select, oldest first.
@@ -494,4 +495,53 @@ async fn stripe_tells_of_the_change_beside_the_total() {
         .len(),
         3
     );
+}
+
+/// A model reads the whole list before it chooses, so each byte is paid for in every conversation.
+#[tokio::test]
+async fn the_catalogs_stay_small_enough_for_a_model_to_read() {
+    let polled = format!("poll.url = '{}'", serve(axum::Router::new()).await);
+    let signed = format!("secret = '{KEY}'");
+    let providers = [
+        "github",
+        "gitlab",
+        "slack",
+        "stripe",
+        "linear",
+        "sentry",
+        "pagerduty",
+        "alertmanager",
+        "token",
+        "poll",
+        "feed",
+    ];
+    let sources = providers.map(|name| {
+        let rest = if ["poll", "feed"].contains(&name) {
+            &polled
+        } else {
+            &signed
+        };
+        format!(
+            "[[sources]]\nname = '{name}'\nprovider = '{name}'\naccess = 'authenticated'\n{rest}\n"
+        )
+    });
+    let server = Server::start(&sources.concat()).await;
+    let listed = server
+        .client(ALICE)
+        .sep()
+        .call("events/list", json!({}))
+        .await
+        .result();
+    assert!(listed["nextCursor"].is_null());
+    let size = |provider: &str| -> usize {
+        let types = listed["events"].as_array().unwrap().iter();
+        types
+            .filter(|it| it["name"].as_str().unwrap().split('.').next() == Some(provider))
+            .map(|it| it.to_string().len())
+            .sum()
+    };
+    assert!(providers.iter().all(|it| size(it) > 0));
+    let (github, all) = (size("github"), providers.map(size).iter().sum::<usize>());
+    assert!(github <= 79_000, "GitHub's types take {github} bytes");
+    assert!(all <= 236_000, "all providers' types take {all} bytes");
 }

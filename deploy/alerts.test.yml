@@ -103,3 +103,14 @@ tests:
         exp_samples:
           - { labels: '{alertname="McpEventsSubscriptionsPaused",instance="a",cause="config"}', value: 1 }
           - { labels: '{alertname="McpEventsSubscriptionsPaused",instance="b",cause="hook"}', value: 1 }
+
+  - name: a certificate with a day left, and one with a month
+    interval: 1m
+    input_series:
+      - { series: 'mcp_events_tls_expiry_timestamp_seconds{instance="a"}', values: 86400x20 }
+      - { series: 'mcp_events_tls_expiry_timestamp_seconds{instance="b"}', values: 2592000x20 }
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - { labels: '{alertname="McpEventsCertificateExpiring",instance="a"}', value: 1 }

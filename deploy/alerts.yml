@@ -61,6 +61,13 @@ groups:
         labels: { severity: ticket }
         annotations: { summary: A change of config ended subscriptions. Their clients were told. }
 
+      # ACME renews with a third of the lifetime left, which for a certificate of 45 days is 15.
+      - alert: McpEventsCertificateExpiring
+        expr: mcp_events_tls_expiry_timestamp_seconds - time() < 7 * 24 * 3600
+        for: 10m
+        labels: { severity: ticket }
+        annotations: { summary: The TLS certificate is missing or ends within a week. The log says why it was not renewed. }
+
       # A hook that refuses a few users is at work. One that refuses many has probably broken.
       - alert: McpEventsSubscriptionsPaused
         expr: |

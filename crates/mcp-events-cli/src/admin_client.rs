@@ -49,7 +49,7 @@ impl AdminFlags {
             Some(url) => url.to_string(),
             None => {
                 let listen = Admin::listen_in(&self.config.path)?;
-                net::listen_url(&listen)
+                net::listen_url("http", &listen)
             }
         };
         AdminClient::new(

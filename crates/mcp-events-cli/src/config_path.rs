@@ -1,6 +1,10 @@
 //! The flag that names the config file.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use mcp_events_util::terminal::{own_command, shell_word};
+
+const DEFAULT: &str = "mcp-events.toml";
 
 /// The `--config` flag.
 #[derive(Clone, Debug, clap::Args)]
@@ -11,7 +15,18 @@ pub(crate) struct ConfigPath {
         short = 'c',
         value_name = "FILE",
         env = "MCP_EVENTS_CONFIG",
-        default_value = "mcp-events.toml"
+        default_value = DEFAULT
     )]
     pub(crate) path: PathBuf,
+}
+
+impl ConfigPath {
+    /// Returns the shell line that runs a command on this config, from this folder.
+    pub(crate) fn command(&self, name: &str) -> String {
+        let mut line = format!("{} {name}", own_command());
+        if self.path != Path::new(DEFAULT) {
+            line += &format!(" --config {}", shell_word(&self.path.to_string_lossy()));
+        }
+        line
+    }
 }

@@ -1,11 +1,11 @@
-//! Every credential that the server takes: static tokens, links, OAuth tokens and the admin's.
+//! Every credential that the server takes: static tokens, links, our own and an issuer's OAuth tokens, and the admin's.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use mcp_events::oauth::is_oauth;
 use mcp_events::oauth::{self, Issuer};
-use mcp_events::{Authenticator, Caller, Denial, StaticTokens};
+use mcp_events::{Authenticator, Caller, Denial, Events, StaticTokens};
 use mcp_events_util::exit::{self, Failure};
 use parking_lot::RwLock;
 use prometheus::core::Collector;
@@ -14,6 +14,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Admin, Config, OAuth, Token};
+use crate::sign_in::{Accounts, SignIn};
 
 /// What a token may do on the admin listener.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +46,9 @@ impl SignInRule {
 #[derive(Clone)]
 pub struct Auth {
     tokens: Arc<RwLock<Tokens>>,
+    accounts: Arc<RwLock<Accounts>>,
+    /// It needs the store, which cannot be opened without this authenticator, so it is set later.
+    sign_in: Arc<OnceLock<SignIn>>,
     issuer: Option<Issuer>,
     sign_in_rule: Arc<RwLock<Option<SignInRule>>>,
 }
@@ -100,14 +104,23 @@ impl Auth {
         let issuer = oauth.map(|oauth| Issuer::new(oauth.settings.clone(), resource));
         Ok(Self {
             tokens: Arc::new(RwLock::new(Tokens::new(tokens, None))),
+            accounts: Arc::new(RwLock::new(Accounts::new(tokens))),
+            sign_in: Arc::default(),
             issuer: issuer.transpose().map_err(Failure::failed)?,
             sign_in_rule: Arc::new(RwLock::new(oauth.map(|it| SignInRule::of(&it.settings)))),
         })
     }
 
+    /// Starts to accept the access tokens of our own sign-in, and returns that sign-in.
+    pub(super) fn start_sign_in(&self, events: &Events, base_url: &str) -> SignIn {
+        let start = || SignIn::new(events, base_url, self.accounts.clone());
+        self.sign_in.get_or_init(start).clone()
+    }
+
     /// Applies the parts of the config that a reload can change: the tokens, and whom the issuer may admit.
     pub(super) fn set(&self, config: &Config) {
         *self.tokens.write() = Tokens::new(&config.tokens, Some(&config.admin));
+        *self.accounts.write() = Accounts::new(&config.tokens);
         if let Some((issuer, oauth)) = self.issuer.as_ref().zip(config.oauth.as_ref()) {
             issuer.set_allow(oauth.settings.allow.as_ref());
             if let Some(rule) = &mut *self.sign_in_rule.write() {
@@ -149,28 +162,33 @@ impl Auth {
 impl Authenticator for Auth {
     async fn authenticate(&self, token: &str) -> Result<Caller, Denial> {
         let caller = self.tokens.read().bearer.get(token).cloned();
-        match (caller, &self.issuer) {
-            (Some(caller), _) => Ok(caller),
-            (None, Some(issuer)) => issuer.authenticate(token).await,
-            (None, None) => Err(Denial::Faulty("it is not one of auth.tokens".into())),
+        let sign_in = self.sign_in.get().filter(|it| it.issuer().is_some());
+        match (caller, sign_in, &self.issuer) {
+            (Some(caller), ..) => Ok(caller),
+            (None, Some(sign_in), _) => sign_in.authenticate(token).await,
+            (None, None, Some(issuer)) => issuer.authenticate(token).await,
+            (None, None, None) => Err(Denial::Faulty("it is not one of auth.tokens".into())),
         }
     }
 
     fn recheck(&self, caller: &Caller) -> Option<Caller> {
         if is_oauth(caller) {
-            self.issuer.as_ref()?.recheck(caller)
-        } else {
-            self.tokens.read().bearer.recheck(caller)
+            return self.issuer.as_ref()?.recheck(caller);
         }
+        let direct = self.tokens.read().bearer.recheck(caller);
+        direct.or_else(|| self.accounts.read().callers.recheck(caller))
     }
 
     fn has_removed(&self, caller: &Caller) -> bool {
-        !is_oauth(caller) && self.tokens.read().bearer.has_removed(caller)
+        !is_oauth(caller)
+            && self.tokens.read().bearer.has_removed(caller)
+            && self.accounts.read().callers.has_removed(caller)
     }
 
     fn fingerprint(&self) -> String {
         let issuer = self.issuer.as_ref().map(Issuer::fingerprint);
-        self.tokens.read().bearer.fingerprint() + &issuer.unwrap_or_default()
+        let direct = self.tokens.read().bearer.fingerprint();
+        direct + &self.accounts.read().callers.fingerprint() + &issuer.unwrap_or_default()
     }
 
     fn has_tenants(&self) -> bool {

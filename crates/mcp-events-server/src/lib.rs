@@ -19,7 +19,11 @@ mod intake;
 pub mod poll;
 mod problem;
 mod public;
+mod sign_in;
 mod sources;
+mod tls;
+
+use std::sync::Arc;
 
 use mcp_events::{Events, OperationError};
 use mcp_events_util::exit::{Failure, Result};
@@ -29,16 +33,23 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use self::auth::{Auth, SignInRule};
+use self::sign_in::SignIn;
 use self::sources::{Sources, Surroundings};
-use crate::config::{Config, UpstreamConfig};
+use self::tls::{Certificates, Renewer};
+use crate::config::{Config, Tls, UpstreamConfig};
 use crate::poll::Upstream;
 
 pub struct Server {
     /// Where this machine reaches each listener.
     pub url: String,
     pub admin_url: String,
+    /// Where clients reach the public listener, with no slash at its end.
+    pub base_url: String,
     events: Events,
     auth: Auth,
+    sign_in: SignIn,
+    /// `None` if the public listener is plain HTTP.
+    certificates: Option<Arc<Certificates>>,
     sources: Sources,
     /// The config in force, to go back to if a reload fails.
     config: Config,
@@ -52,13 +63,19 @@ pub struct Server {
 impl Server {
     pub async fn start(config: Config) -> Result<Self> {
         // Opening the store brings this config into force on every node. So whatever else can fail comes first.
+        let certificates = config.tls.as_ref().map(|_| Arc::<Certificates>::default());
         let public = Listener::bind(&config.listen, "listen").await?;
+        let public = public.with_tls(certificates.as_ref().map(Certificates::server_config));
+        let local = match &config.also_listen {
+            Some(address) => Some(Listener::bind(address, "listen").await?),
+            None => None,
+        };
         let admin = Listener::bind(&config.admin.listen, "admin.listen").await?;
         if let Some(UpstreamConfig::Url(url)) = &config.upstream {
             // The gateway's client cannot be built on a machine with no root certificates.
             net::client([url])?;
         }
-        let local_url = public.url();
+        let local_url = local.as_ref().unwrap_or(&public).url();
         let base_url = config
             .public_url
             .as_ref()
@@ -66,6 +83,8 @@ impl Server {
         let resource = format!("{base_url}/mcp");
         let (auth, admin_runtime) = (Auth::new(&config, &resource)?, admin_runtime()?);
         let events = open(&config, &auth).await?;
+        let sign_in = auth.start_sign_in(&events, base_url);
+        sign_in.forget_removed().await;
 
         let (stop, listeners, admin_url) =
             (CancellationToken::new(), TaskTracker::new(), admin.url());
@@ -82,23 +101,48 @@ impl Server {
         };
         let sources = Sources::new(&events, surroundings);
         let routers = (
-            public::router(&config, &events, &auth, &sources, upstream, resource)?,
-            admin::router(&events, &auth, &sources),
+            public::router(
+                &config, &events, &auth, &sign_in, &sources, upstream, resource,
+            )?,
+            admin::router(&events, &auth, &sources, certificates.clone()),
         );
         tracing::info!(
-            "serving MCP at http://{}/mcp, and the admin API at http://{}",
+            "serving MCP at {}://{}/mcp, and the admin API at http://{}",
+            public.scheme(),
             public.address,
             admin.address
         );
         sources::warn_of_downtime(&events, &config.sources).await;
         sources.set(&config.sources);
+        match config.tls.clone().zip(certificates.clone()) {
+            Some((Tls::Files(certificate), certificates)) => certificates.set(certificate),
+            Some((Tls::Acme(acme), certificates)) => {
+                let renewer = Renewer {
+                    events: events.clone(),
+                    certificates,
+                    acme,
+                };
+                background.spawn(
+                    stop_background
+                        .clone()
+                        .run_until_cancelled_owned(renewer.run()),
+                );
+            }
+            None => {}
+        }
+        if let Some(local) = local {
+            listeners.spawn(local.serve(routers.0.clone(), stop.clone()));
+        }
         listeners.spawn(public.serve(routers.0, stop.clone()));
         listeners.spawn_on(admin.serve(routers.1, stop.clone()), admin_runtime.handle());
         Ok(Self {
+            base_url: base_url.into(),
             url: local_url,
             admin_url,
             events,
             auth,
+            sign_in,
+            certificates,
             sources,
             config,
             stop,
@@ -108,8 +152,19 @@ impl Server {
         })
     }
 
-    /// Applies the new config's event types, sources and tokens, and logs the outcome. If that fails, the
-    /// old config stays.
+    /// Resolves once clients can connect, which with ACME is when the first certificate has come.
+    pub async fn reachable(&self) {
+        if let Some(certificates) = &self.certificates {
+            certificates.ready().await;
+        }
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// Applies the new config's event types, sources, tokens and certificate files, and logs the outcome. If that
+    /// fails, the old config stays.
     pub async fn reload(&mut self, config: Result<Config>) {
         const UNCHANGED: &str = "not reloaded, so the old event types, sources and tokens stay";
         let config = match config {
@@ -124,8 +179,14 @@ impl Server {
                 return tracing::error!("{UNCHANGED}: {error}");
             }
         };
-        // A script may wait for the log line, so the sources change first.
+        // A script may wait for the log line, so everything else changes first.
         self.sources.set(&config.sources);
+        self.sign_in.forget_removed().await;
+        if let (Some(Tls::Files(certificate)), Some(certificates)) =
+            (&config.tls, &self.certificates)
+        {
+            certificates.set(certificate.clone());
+        }
         self.config = config;
         match outcome {
             Ok(ended) => tracing::info!(

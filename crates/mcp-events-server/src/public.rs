@@ -1,4 +1,4 @@
-//! The public listener: `/mcp`, link URLs, sources, and the OAuth metadata.
+//! The public listener: `/mcp`, link URLs, sources, the OAuth metadata and our own sign-in.
 
 use axum::Json;
 use axum::Router;
@@ -12,6 +12,7 @@ use tower::{Layer, ServiceExt};
 use super::auth::Auth;
 use super::gateway::{Gateway, StdioGateway};
 use super::problem::Problem;
+use super::sign_in::SignIn;
 use super::sources::{self, Sources};
 use crate::config::Config;
 use crate::poll::Upstream;
@@ -21,6 +22,7 @@ pub(super) fn router(
     config: &Config,
     events: &Events,
     auth: &Auth,
+    sign_in: &SignIn,
     sources: &Sources,
     upstream: Option<Upstream>,
     resource: String,
@@ -48,8 +50,9 @@ pub(super) fn router(
         .oauth
         .as_ref()
         .map(|oauth| oauth.settings.issuer.clone());
+    let own = sign_in.clone();
     let metadata = get(async move || {
-        let document = layer.resource_metadata(&resource, issuer.as_deref());
+        let document = layer.resource_metadata(&resource, own.issuer().or(issuer.as_deref()));
         ([(ACCESS_CONTROL_ALLOW_ORIGIN, "*")], Json(document))
     });
     // A browser sends a CORS preflight here too, because clients add their protocol version as a header.
@@ -66,6 +69,7 @@ pub(super) fn router(
         .route("/sources/{name}", receive.clone())
         .route("/sources/{name}/{*secret}", receive)
         .route("/healthz", get(async || "ok\n"))
+        .merge(sign_in.router())
         .fallback(Problem::no_route))
 }
 
@@ -90,6 +94,8 @@ fn layer(config: &Config, events: &Events) -> EventsLayer {
             .oauth(&oauth.settings.required_scopes)
             .scope_prefix(&oauth.scope_prefix)
             .extra_scopes(&oauth.extra_scopes);
+    } else if config.tokens.iter().any(|token| token.sign_in) {
+        layer = layer.oauth(None::<String>);
     }
     config
         .client_dialects

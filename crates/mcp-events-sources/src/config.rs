@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use mcp_events::Access;
 use mcp_events::webhook::Secret;
+use mcp_events_util::glob;
 
 use crate::catalog::Mappings;
 use crate::provider::{Description, Writers};
@@ -49,6 +50,8 @@ pub struct SourceConfig {
     pub id: Option<Place>,
     /// Where to find a webhook's kind. Mappings use the kind to choose the bodies that they take.
     pub kind: Option<Place>,
+    /// Patterns for the only event types that the source is to have, without its name. A `*` stands for any text.
+    pub types: Option<Vec<String>>,
     /// Whether all the source's event types have digests.
     pub digest: Option<bool>,
     /// Fields to add to all the source's event types.
@@ -101,6 +104,28 @@ fn wrong<T>(key: &str, problem: &str) -> Result<T, ConfigError> {
     })
 }
 
+/// Checks the patterns of `types`, and returns the test of whether they keep a mapping.
+fn wanted<'a>(
+    types: Option<&'a [String]>,
+    mappings: &[Mapping],
+) -> Result<impl Fn(&Mapping) -> bool + use<'a>, ConfigError> {
+    let names = Vec::from_iter(mappings.iter().map(|it| it.name.as_str()));
+    let is_unused = |pattern: &&String| !names.iter().any(|name| glob::matches(pattern, name));
+    let problem = match (types, types.into_iter().flatten().find(is_unused)) {
+        (Some([]), _) => "is empty".into(),
+        (_, Some(pattern)) => format!("has {pattern:?}, which matches no event type"),
+        _ => {
+            return Ok(move |mapping: &Mapping| {
+                types.is_none_or(|types| types.iter().any(|it| glob::matches(it, &mapping.name)))
+            });
+        }
+    };
+    wrong(
+        "types",
+        &format!("{problem}; choose among {}", names.join(", ")),
+    )
+}
+
 /// Whether a source can have this name, which goes in a URL.
 pub fn is_source_name(name: &str) -> bool {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
@@ -125,6 +150,7 @@ impl SourceConfig {
             items: None,
             id: None,
             kind: None,
+            types: None,
             digest: None,
             fields: BTreeMap::new(),
             filters: BTreeMap::new(),
@@ -228,6 +254,13 @@ impl SourceConfig {
             let problem = "is for none of the source's event types; check its field, and its only";
             return wrong(&format!("filters.{name}"), problem);
         }
+        let is_wanted = wanted(self.types.as_deref(), &mappings)?;
+        let event_types = event_types.into_iter().zip(&mappings);
+        let event_types = event_types
+            .filter(|(_, it)| is_wanted(it))
+            .map(|(it, _)| it)
+            .collect();
+        let (mappings, left_out) = mappings.into_iter().partition(is_wanted);
         Ok(Source {
             name: self.name,
             provider: self.provider,
@@ -241,6 +274,7 @@ impl SourceConfig {
             catch_up: None,
             screen,
             mappings,
+            left_out,
             event_types,
             is_plain,
         })

@@ -98,6 +98,8 @@ pub struct Source {
     pub catch_up: Option<PollConfig>,
     pub(crate) screen: Screen,
     pub(crate) mappings: Vec<Mapping>,
+    /// The mappings that `types` has left out. They make no event, but still show when a subject changes its state.
+    left_out: Vec<Mapping>,
     event_types: Vec<EventType>,
     /// Whether the source has no event types from its provider's catalog or from the config, and so uses
     /// the plain catalog.
@@ -252,10 +254,7 @@ impl Source {
                 // The events that one body makes of a subject report one state together.
                 let siblings = summaries.iter().filter(|it| it.subject == summary.subject);
                 let state = Vec::from_iter(siblings.map(|it| (&it.name, &it.identity)));
-                event = event.state(
-                    json!([self.name, subject]).to_string(),
-                    json!(state).to_string(),
-                );
+                event = event.state(self.subject(subject), json!(state).to_string());
             }
             if let Some(timestamp) = timestamp {
                 event = event.timestamp(timestamp.to_string());
@@ -269,6 +268,21 @@ impl Source {
             events.push(event);
         }
         Ok(Outcome::Events(events))
+    }
+
+    /// Returns the subjects whose change of state only a left-out event type would have reported.
+    pub(crate) fn unreported_subjects(&self, item: &Item<'_>) -> Vec<String> {
+        let subjects = |mappings: &[Mapping]| {
+            let taking = mappings.iter().filter(|it| it.takes(item));
+            Vec::from_iter(taking.filter_map(|it| it.subject(&item.value)))
+        };
+        let unreported = subjects(&self.left_out).into_iter();
+        let unreported = unreported.filter(|it| !subjects(&self.mappings).contains(it));
+        unreported.map(|it| self.subject(&it)).collect()
+    }
+
+    fn subject(&self, own: &Value) -> String {
+        json!([self.name, own]).to_string()
     }
 
     pub(crate) fn event_type(&self, mapping: &Mapping) -> String {

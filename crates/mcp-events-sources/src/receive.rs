@@ -117,11 +117,14 @@ impl Source {
             tracing::warn!(source, "{cause}");
             handle.record_held_back(self.tenant.as_deref(), cause);
         }
+        let unavailable = |cause| {
+            tracing::error!(source, %cause, "cannot store a source's events");
+            Rejection::new(StatusCode::SERVICE_UNAVAILABLE, cause)
+        };
+        let changed = handle.forget_states(self.tenant.as_deref(), &reading.changed_subjects);
+        changed.await.map_err(unavailable)?;
         let (outcome, published) = if !reading.events.is_empty() {
-            let published = handle.publish(reading.events).await.map_err(|cause| {
-                tracing::error!(source, %cause, "cannot store a source's events");
-                Rejection::new(StatusCode::SERVICE_UNAVAILABLE, cause)
-            })?;
+            let published = handle.publish(reading.events).await.map_err(unavailable)?;
             ("stored", published)
         } else if !reading.held_back.is_empty() {
             ("held_back", Vec::new())

@@ -18,6 +18,8 @@ pub struct Reading {
     /// The answer, if the request only tests that the endpoint is there.
     pub(crate) handshake: Option<Value>,
     pub(crate) events: Vec<NewEvent>,
+    /// The subjects that have changed their state with no event.
+    pub(crate) changed_subjects: Vec<String>,
     /// Why the body, or an item of it, made no event.
     pub(crate) ignored: Vec<String>,
     /// For each item that was held back, what the stranger did and how to admit them.
@@ -96,6 +98,8 @@ pub(crate) fn read(
 impl Reading {
     fn add(&mut self, source: &Source, item: Item<'_>) -> serde_json::Result<()> {
         let kind = format!("{:.64}", item.kind);
+        self.changed_subjects
+            .extend(source.unreported_subjects(&item));
         match source.events(item)? {
             Outcome::Events(events) if events.is_empty() => self.ignored.push(format!(
                 "no event type takes this body, of the kind {kind:?}"

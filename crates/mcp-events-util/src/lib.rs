@@ -10,6 +10,7 @@
 
 pub mod backoff;
 pub mod exit;
+pub mod glob;
 pub mod ids;
 pub mod json;
 pub mod mask;

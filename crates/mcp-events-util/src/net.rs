@@ -12,10 +12,12 @@ use http_body_util::{BodyExt, Limited};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use url::Url;
@@ -33,11 +35,13 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a closing connection keeps reading, so that a client that is still sending a refused body can
 /// read the refusal.
 const LINGER: Duration = Duration::from_secs(2);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub struct Listener {
     socket: TcpListener,
+    tls: Option<Arc<ServerConfig>>,
     pub address: SocketAddr,
 }
 
@@ -61,18 +65,31 @@ impl Listener {
             std::io::Result::Ok(Self {
                 address: socket.local_addr()?,
                 socket,
+                tls: None,
             })
         };
         bind.await.map_err(|error| {
-            Failure::failed(format!(
-                "cannot listen on {address}: {error}; stop the server that is there, or change {setting}"
-            ))
+            let advice = match error.kind() {
+                std::io::ErrorKind::PermissionDenied => {
+                    r#"a port below 1024 needs a privilege, which on Linux `sudo setcap cap_net_bind_service=+ep "$(command -v mcp-events)"` gives"#.into()
+                }
+                _ => format!("stop the server that is there, or change {setting}"),
+            };
+            Failure::failed(format!("cannot listen on {address}: {error}; {advice}"))
         })
+    }
+
+    pub fn with_tls(self, tls: Option<Arc<ServerConfig>>) -> Self {
+        Self { tls, ..self }
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
     }
 
     /// Returns the URL at which this machine reaches the listener.
     pub fn url(&self) -> String {
-        local_url(self.address)
+        local_url(self.scheme(), self.address)
     }
 
     /// Serves until `stop`, and then until the requests under way have finished.
@@ -88,7 +105,8 @@ impl Listener {
         while let Some((place, accepted)) = stop.run_until_cancelled(accept()).await {
             match accepted {
                 Ok((stream, _)) => {
-                    let connection = serve_connection(stream, router.clone(), stop.clone());
+                    let connection =
+                        accept_connection(stream, self.tls.clone(), router.clone(), stop.clone());
                     connections.spawn(async move { (connection.await, place) });
                 }
                 Err(error) => {
@@ -106,18 +124,18 @@ impl Listener {
 }
 
 /// Returns the URL at which this machine reaches a `listen` address, whose host may be a name.
-pub fn listen_url(listen: &str) -> String {
+pub fn listen_url(scheme: &str, listen: &str) -> String {
     match listen.parse() {
-        Ok(address) => local_url(address),
-        Err(_) => format!("http://{listen}"),
+        Ok(address) => local_url(scheme, address),
+        Err(_) => format!("{scheme}://{listen}"),
     }
 }
 
-fn local_url(address: SocketAddr) -> String {
+fn local_url(scheme: &str, address: SocketAddr) -> String {
     if address.ip().is_unspecified() {
-        format!("http://127.0.0.1:{}", address.port())
+        format!("{scheme}://127.0.0.1:{}", address.port())
     } else {
-        format!("http://{address}")
+        format!("{scheme}://{address}")
     }
 }
 
@@ -133,8 +151,31 @@ fn max_connections() -> usize {
     files - (files / 2).min(9600)
 }
 
-async fn serve_connection(mut stream: TcpStream, router: Router, stop: CancellationToken) {
+async fn accept_connection(
+    stream: TcpStream,
+    tls: Option<Arc<ServerConfig>>,
+    router: Router,
+    stop: CancellationToken,
+) {
     stream.set_nodelay(true).unwrap_or_default();
+    let Some(tls) = tls else {
+        return serve_connection(stream, router, stop).await;
+    };
+    // Boxed, so that a plain connection's task does not have the size of a TLS session.
+    let secure = Box::pin(async {
+        let handshake = timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(tls).accept(stream));
+        if let Some(Ok(Ok(stream))) = stop.run_until_cancelled(handshake).await {
+            serve_connection(stream, router, stop.clone()).await;
+        }
+    });
+    secure.await;
+}
+
+async fn serve_connection(
+    mut stream: impl AsyncRead + AsyncWrite + Unpin,
+    router: Router,
+    stop: CancellationToken,
+) {
     {
         let mut builder = http1::Builder::new();
         builder

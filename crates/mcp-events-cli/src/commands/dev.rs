@@ -10,7 +10,7 @@ use mcp_events::webhook::{Received, Secret};
 use mcp_events::{Caller, Dialect, Published};
 use mcp_events_client::{Callback, Client, DEFAULT_LISTEN};
 use mcp_events_server::Server;
-use mcp_events_server::config::{Config, Token, starter};
+use mcp_events_server::config::{Config, LISTEN, Token, starter};
 use mcp_events_util::exit::{Failure, Result};
 use mcp_events_util::ids::random_token;
 use mcp_events_util::net::Listener;
@@ -155,6 +155,10 @@ impl Dev {
 
     fn load(&self, extras: &Extras) -> Result<Config> {
         let mut config = Config::load(&self.config.path)?;
+        // The demonstration connects by address, which no certificate for a public name covers.
+        if config.tls.take().is_some() {
+            config.listen = LISTEN.into();
+        }
         let scopes: Vec<_> = config
             .tokens
             .iter()
@@ -173,6 +177,7 @@ impl Dev {
             token: extras.token.clone(),
             caller,
             link: false,
+            sign_in: false,
         });
         config.admin.further_tokens.push(extras.admin_token.clone());
         config

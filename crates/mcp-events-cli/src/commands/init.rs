@@ -20,7 +20,7 @@ use crate::config_path::ConfigPath;
 /// It never overwrites a file.
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "Examples:\n  mcp-events init\n  mcp-events init --source github --link --public-url https://example.trycloudflare.com"
+    after_help = "Examples:\n  mcp-events init\n  mcp-events init --source github --public-url https://example.trycloudflare.com"
 )]
 pub(crate) struct Init {
     /// Take events from this service, and print what to paste where
@@ -29,7 +29,7 @@ pub(crate) struct Init {
     /// The address of your tunnel or TLS proxy, if you have one already
     #[arg(long, value_name = "URL", value_parser = config::public_url)]
     public_url: Option<Url>,
-    /// Make the token work in a secret URL too, for ChatGPT's developer mode
+    /// Make the token work in a secret URL, in place of the sign-in
     #[arg(long)]
     link: bool,
     #[command(flatten)]
@@ -78,7 +78,8 @@ impl Init {
                 say(format_args!("Wrote {path}."));
                 if self.public_url.is_none() {
                     say(
-                        "\nOpen a tunnel to 127.0.0.1:8080, and write its address as public_url in that file.",
+                        "\nIt needs a public address. Add --domain NAME to the next command on a host that has a name,\n\
+                         or open a tunnel to 127.0.0.1:8080 and write its address as public_url in that file.",
                     );
                 }
                 say(format_args!(

@@ -1,6 +1,7 @@
 //! One file for each command.
 
 mod backup;
+mod banner;
 mod channel;
 mod check;
 mod completions;
@@ -28,7 +29,9 @@ mod sign;
 mod signals;
 mod source;
 mod subscriptions;
+mod token;
 mod trigger;
+mod types;
 mod verify;
 mod watch;
 
@@ -39,6 +42,8 @@ pub(crate) enum Command {
     Dev(dev::Dev),
     Init(init::Init),
     Serve(serve::Serve),
+    Token(token::Token),
+    Types(types::Types),
     Publish(publish::Publish),
     Trigger(trigger::Trigger),
     #[command(subcommand)]
@@ -71,6 +76,8 @@ impl Command {
             Self::Dev(command) => command.run().await,
             Self::Init(command) => command.run(),
             Self::Serve(command) => command.run().await,
+            Self::Token(command) => command.run(),
+            Self::Types(command) => command.run(),
             Self::Publish(command) => command.run().await,
             Self::Trigger(command) => command.run().await,
             Self::Source(command) => command.run().await,

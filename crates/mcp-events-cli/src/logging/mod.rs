@@ -16,6 +16,7 @@ pub(crate) use self::flood::sum_up;
 const AUDIT: &str = "mcp_events::audit";
 
 static IS_HUSHED: AtomicBool = AtomicBool::new(false);
+static IS_JSON: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub(crate) enum LogFormat {
@@ -24,6 +25,7 @@ pub(crate) enum LogFormat {
 }
 
 pub(crate) fn start(format: LogFormat) {
+    IS_JSON.store(matches!(format, LogFormat::Json), Ordering::Relaxed);
     let level = std::env::var("MCP_EVENTS_LOG")
         .ok()
         .and_then(|level| level.parse().ok());
@@ -53,4 +55,8 @@ pub(crate) fn start(format: LogFormat) {
 /// While hushed, only errors are logged, unless `MCP_EVENTS_LOG` asks for more.
 pub(crate) fn hush(is_hushed: bool) {
     IS_HUSHED.store(is_hushed, Ordering::Relaxed);
+}
+
+pub(crate) fn is_json() -> bool {
+    IS_JSON.load(Ordering::Relaxed)
 }

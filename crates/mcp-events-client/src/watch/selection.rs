@@ -1,6 +1,7 @@
 //! Resolves the user's names and patterns to the event types that a server lists.
 
 use mcp_events_util::exit::{Failure, Result};
+use mcp_events_util::glob;
 use mcp_events_util::terminal::plain;
 use serde_json::Value;
 
@@ -28,7 +29,7 @@ pub(super) fn choose(
         let (mut is_found, mut passed_over) = (false, Vec::new());
         for event_type in listed {
             let name = event_type["name"].as_str().unwrap_or_default();
-            if !matches(pattern, name) || (is_digest(name) && !pattern.ends_with("digest")) {
+            if !glob::matches(pattern, name) || (is_digest(name) && !pattern.ends_with("digest")) {
                 continue;
             }
             let Some(&mode) = modes.iter().find(|mode| mode.is_offered_by(event_type)) else {
@@ -70,23 +71,6 @@ pub(super) fn choose(
     Ok(chosen)
 }
 
-/// Whether `name` matches `pattern`, in which `*` stands for any text.
-fn matches(pattern: &str, name: &str) -> bool {
-    let Some((first, rest)) = pattern.split_once('*') else {
-        return pattern == name;
-    };
-    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = name
-        .strip_prefix(first)
-        .and_then(|it| it.strip_suffix(last));
-    let after_each = |between| {
-        middle
-            .split('*')
-            .try_fold(between, |rest: &str, part| Some(rest.split_once(part)?.1))
-    };
-    between.and_then(after_each).is_some()
-}
-
 /// Returns why `arguments` do not fit an input schema: one is not declared, or a required one is missing.
 ///
 /// An undeclared argument is not simply dropped, because that would let through events that the user meant to filter
@@ -107,33 +91,4 @@ fn misfit(schema: &Value, arguments: &Value) -> Option<String> {
         .filter_map(Value::as_str);
     let name = required.find(|name| arguments.get(name).is_none())?;
     Some(format!("needs the argument {name:?}"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::matches;
-
-    #[test]
-    fn a_star_stands_for_any_text_and_nothing_else_is_special() {
-        for pattern in [
-            "*",
-            "git*",
-            "*.opened",
-            "g*.issue.*d",
-            "github.issue.opened*",
-            "github.issue.opened",
-        ] {
-            assert!(matches(pattern, "github.issue.opened"), "{pattern}");
-        }
-        for pattern in [
-            "",
-            "github",
-            "*.issue",
-            "github.*.issue.*",
-            "git?ub.*",
-            "github.issue.o*.opened",
-        ] {
-            assert!(!matches(pattern, "github.issue.opened"), "{pattern}");
-        }
-    }
 }

@@ -24,16 +24,23 @@ use super::auth::{Auth, Role};
 use super::intake::Intake;
 use super::problem::Problem;
 use super::sources::Sources;
+use super::tls::Certificates;
 
 #[derive(Clone)]
 struct Admin {
     events: Events,
     auth: Auth,
     sources: Sources,
+    certificates: Option<Arc<Certificates>>,
     publishes: Arc<Intake>,
 }
 
-pub(super) fn router(events: &Events, auth: &Auth, sources: &Sources) -> Router {
+pub(super) fn router(
+    events: &Events,
+    auth: &Auth,
+    sources: &Sources,
+    certificates: Option<Arc<Certificates>>,
+) -> Router {
     let mut router = super::dashboard::assets();
     for route in routes() {
         router = router.route(route.path, route.handler);
@@ -43,6 +50,7 @@ pub(super) fn router(events: &Events, auth: &Auth, sources: &Sources) -> Router 
         events: events.clone(),
         auth: auth.clone(),
         sources: sources.clone(),
+        certificates,
         publishes,
     };
     router

@@ -57,9 +57,13 @@ async fn ready(State(admin): State<Admin>) -> Result<&'static str, Problem> {
 }
 
 async fn metrics(State(admin): State<Admin>) -> impl IntoResponse {
+    let tls = admin
+        .certificates
+        .map(|it| it.metrics())
+        .unwrap_or_default();
     (
         [(CONTENT_TYPE, prometheus::TEXT_FORMAT)],
-        admin.events.metrics().await + &admin.sources.metrics() + &admin.auth.metrics(),
+        admin.events.metrics().await + &admin.sources.metrics() + &admin.auth.metrics() + &tls,
     )
 }
 

@@ -18,6 +18,8 @@ pub struct Token {
     pub caller: Caller,
     /// Whether the token also works in a URL, as `/mcp/<token>`.
     pub link: bool,
+    /// Whether its holder can sign a client in on our own page.
+    pub sign_in: bool,
 }
 
 #[derive(Clone)]
@@ -54,10 +56,10 @@ impl Document {
         Ok(token)
     }
 
-    pub(super) fn tokens(&self, entries: &[file::Token]) -> Result<Vec<Token>> {
+    pub(super) fn tokens(&self, auth: &file::Auth) -> Result<Vec<Token>> {
         let mut tokens = Vec::new();
         let mut seen = std::collections::HashSet::new();
-        for (index, entry) in entries.iter().enumerate() {
+        for (index, entry) in auth.tokens.iter().enumerate() {
             let key = |name| format!("auth.tokens.{index}.{name}");
             let token = self.token(&key("token"), &entry.token)?;
             if !seen.insert(token.clone()) {
@@ -85,10 +87,16 @@ impl Document {
                     ));
                 }
             }
+            // Clients use only the first authorization server that a resource names.
+            if entry.sign_in && auth.oauth.is_some() {
+                let problem = "has no effect, since clients sign in at the issuer of [auth.oauth]";
+                tracing::warn!("{}", self.wrong(&key("sign_in"), problem));
+            }
             tokens.push(Token {
                 token,
                 caller,
                 link: entry.link,
+                sign_in: entry.sign_in && auth.oauth.is_none(),
             });
         }
         Ok(tokens)

@@ -24,7 +24,7 @@ use super::values::{
 #[serde(deny_unknown_fields)]
 #[schemars(title = "mcp-events.toml")]
 pub(super) struct File {
-    /// The public listener, which is plain HTTP. The default is `127.0.0.1:8080`.
+    /// The public listener, which is plain HTTP unless `[tls]` is set. The default is `127.0.0.1:8080`.
     pub(super) listen: Option<Concealed>,
     /// How clients reach the public listener, without `/mcp`.
     pub(super) public_url: Option<Concealed>,
@@ -64,6 +64,10 @@ pub(super) struct File {
     /// Passes the caller's OAuth token to the upstream.
     #[serde(default)]
     pub(super) forward_authorization: bool,
+    /// TLS on the public listener.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub(super) tls: Tls,
     /// The private listener, where your app publishes.
     #[serde(default)]
     #[schemars(!default)]
@@ -84,6 +88,28 @@ pub(super) struct File {
     /// Other services' webhooks, and what is polled, taken as events.
     #[serde(default)]
     pub(super) sources: Vec<Source>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Tls {
+    /// A PEM file with the certificate, followed by its chain. It is read again at a reload.
+    pub(super) cert: Option<String>,
+    /// A PEM file with the certificate's private key.
+    pub(super) key: Option<String>,
+    /// Gets and renews a certificate for the host of `public_url`. This accepts the authority's terms of service.
+    #[serde(default)]
+    pub(super) acme: bool,
+    /// An address at which the authority can reach you.
+    pub(super) acme_email: Option<String>,
+    /// The authority's directory URL. The default is Let's Encrypt's.
+    pub(super) acme_directory: Option<String>,
+}
+
+impl Tls {
+    pub(super) fn is_on(&self) -> bool {
+        self.acme || self.cert.is_some()
+    }
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -138,6 +164,9 @@ pub(super) struct Token {
     /// Whether it also works as `/mcp/<token>`.
     #[serde(default)]
     pub(super) link: bool,
+    /// Whether its holder can sign a client in with OAuth, by pasting it on this server's page.
+    #[serde(default)]
+    pub(super) sign_in: bool,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -291,6 +320,8 @@ pub(super) struct Source {
     pub(super) id: Option<Place>,
     /// Where a webhook has its kind, which mappings choose by.
     pub(super) kind: Option<Place>,
+    /// Only these of its event types exist. Leave out the source's name, as in `["issue.*"]`.
+    pub(super) types: Option<Vec<String>>,
     /// Whether all its event types have digests, unless a mapping of your own says otherwise.
     pub(super) digest: Option<bool>,
     /// Who may see its events.

@@ -4,6 +4,7 @@ mod auth;
 mod document;
 mod events;
 mod file;
+mod listeners;
 mod outline;
 mod polls;
 mod programs;
@@ -20,20 +21,23 @@ use url::Url;
 
 pub(crate) use self::auth::Hook;
 pub use self::auth::{OAuth, Token};
-use self::document::{Document, is_one_host};
+use self::document::Document;
 use self::file::File;
+pub use self::listeners::{Acme, LISTEN, Overrides, Tls, domain, public_url};
 pub use self::outline::{Addresses, Outline};
 pub(crate) use self::programs::UpstreamConfig;
 pub use self::programs::secret_variables;
+pub use self::sources::source_secret;
 use self::values::{All, Concealed, Tools};
-
-const LISTEN: &str = "127.0.0.1:8080";
 
 /// The checked config. It has no `Debug`, because it is full of secrets.
 #[derive(Clone)]
 pub struct Config {
     pub listen: String,
+    /// A loopback address that serves what `listen` does, without TLS.
+    pub(crate) also_listen: Option<String>,
     pub public_url: Option<Url>,
+    pub tls: Option<Tls>,
     pub(crate) allowed_origins: Vec<Url>,
     pub store: String,
     pub secret_key: Option<String>,
@@ -66,11 +70,11 @@ pub struct Admin {
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self> {
-        Self::load_at(path, None)
+        Self::load_with(path, &Overrides::default())
     }
 
-    /// Loads the config. If `public_url` is given, it replaces the file's own, which is then not read.
-    pub fn load_at(path: &Path, public_url: Option<&Url>) -> Result<Self> {
+    /// Loads the config. A key that is overridden is not read.
+    pub fn load_with(path: &Path, overrides: &Overrides) -> Result<Self> {
         let document = Document::read(path)?;
         let file: File = document.parse()?;
         let admin = document.admin(&file.admin)?;
@@ -110,16 +114,16 @@ impl Config {
             }
         };
         let settings = document.settings(&file)?;
+        let public = document.public(&file, overrides)?;
         let upstream = document.upstream(&file)?;
         let (catalog, sources) =
             document.catalog(file.events, file.sources, &file.auth, upstream.as_ref())?;
         Ok(Self {
             settings,
-            listen: document.address("listen", &file.listen, LISTEN)?,
-            public_url: match public_url {
-                Some(url) => Some(url.clone()),
-                None => document.public_url(&file.public_url)?,
-            },
+            listen: public.listen,
+            also_listen: public.also_listen,
+            public_url: public.url,
+            tls: public.tls,
             allowed_origins: document.allowed_origins(&file.allowed_origins)?,
             store,
             secret_key,
@@ -134,7 +138,7 @@ impl Config {
             },
             forward_authorization: file.forward_authorization,
             admin,
-            tokens: document.tokens(&file.auth.tokens)?,
+            tokens: document.tokens(&file.auth)?,
             oauth: file
                 .auth
                 .oauth
@@ -210,25 +214,6 @@ impl Document {
             ));
         }
         Ok(admin)
-    }
-
-    fn address(&self, key: &str, source: &Option<Concealed>, default: &str) -> Result<String> {
-        let text = self
-            .optional(key, source)?
-            .unwrap_or_else(|| default.into());
-        match text.rsplit_once(':') {
-            Some((host, port)) if is_one_host(host) && port.parse::<u16>().is_ok() => Ok(text),
-            _ => Err(self.wrong(
-                key,
-                "must be an address and a port, such as \"127.0.0.1:8080\"",
-            )),
-        }
-    }
-
-    fn public_url(&self, source: &Option<Concealed>) -> Result<Option<Url>> {
-        let url = self.optional_url("public_url", source)?;
-        let url = url.map(|url| public_url(url.as_str())).transpose();
-        url.map_err(|problem| self.wrong("public_url", problem))
     }
 
     fn key(&self, key: &str, source: &Option<Concealed>) -> Result<Option<String>> {
@@ -319,15 +304,4 @@ impl Document {
         })?;
         Ok(settings)
     }
-}
-
-/// Parses and checks a `public_url`. The error completes a sentence that starts with the setting's name.
-pub fn public_url(text: &str) -> std::result::Result<Url, &'static str> {
-    let url = mcp_events_util::web_url(text).filter(|url| url.host_str().is_some_and(is_one_host));
-    let url = url.ok_or("must be a URL of one host, that starts with https:// or http://")?;
-    let has_more = url.query().is_some() || url.fragment().is_some() || !url.username().is_empty();
-    if has_more || url.path().split('/').any(|segment| segment == "mcp") {
-        return Err("must stop before /mcp, as in \"https://events.example.com\"");
-    }
-    Ok(url)
 }

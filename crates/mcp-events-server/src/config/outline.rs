@@ -67,7 +67,7 @@ impl Outline {
         Ok(Self {
             catalog,
             has_tenants: auth.has_tenants(),
-            tokens: document.tokens(&auth.tokens)?,
+            tokens: document.tokens(&auth)?,
             oauth: auth.oauth.map(|oauth| document.oauth(oauth)).transpose()?,
             sources,
             upstream,
@@ -88,10 +88,14 @@ impl Addresses {
         let document = Document::read(path)?;
         let file: File = document.parse()?;
         let listen = document.address("listen", &file.listen, super::LISTEN)?;
-        Ok(Self {
-            local: net::listen_url(&listen),
-            public: document.public_url(&file.public_url).unwrap_or_default(),
-        })
+        let public = document.public_url(&file.public_url).unwrap_or_default();
+        let local = match &public {
+            _ if !file.tls.is_on() => net::listen_url("http", &listen),
+            // The certificate is for the public name.
+            Some(public) => public.as_str().trim_end_matches('/').into(),
+            None => net::listen_url("https", &listen),
+        };
+        Ok(Self { local, public })
     }
 }
 

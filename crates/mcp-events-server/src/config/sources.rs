@@ -1,14 +1,35 @@
 //! The config's sources, and the event types that they bring.
 
+use std::path::Path;
+
 use mcp_events::EventType;
 use mcp_events_sources::{ConfigError, Owner, Source, SourceConfig};
-use mcp_events_util::exit::Result;
+use mcp_events_util::exit::{Failure, Result};
 
 use super::document::Document;
 use super::events::TenantKey;
 use super::file;
 use super::programs::UpstreamConfig;
 use super::values::Secrets;
+
+/// Returns the secret of a source, or the first if it has several. No other key's variable or file has to exist.
+pub fn source_secret(path: &Path, name: &str) -> Result<String> {
+    let document = Document::read(path)?;
+    let sources = document.parse::<file::File>()?.sources;
+    let Some(index) = sources.iter().position(|it| it.name == name) else {
+        let names = Vec::from_iter(sources.iter().map(|it| &it.name));
+        return Err(Failure::usage(format!(
+            "there is no source {name:?}; the config has {names:?}"
+        )));
+    };
+    let key = format!("sources.{index}.secret");
+    let secrets = sources[index]
+        .secret
+        .as_ref()
+        .map(|it| document.secrets(&key, it));
+    let secret = secrets.transpose()?.into_iter().flatten().next();
+    secret.ok_or_else(|| Failure::usage(format!("the source {name} has no secret")))
+}
 
 impl Document {
     /// Builds the source whose table is at `key`. Also returns its event types, each with the key that an error about
@@ -39,6 +60,7 @@ impl Document {
         config.items = entry.items;
         config.id = entry.id;
         config.kind = entry.kind;
+        config.types = entry.types;
         config.digest = entry.digest;
         config.fields = entry.fields;
         config.filters = entry.filters;

@@ -1,4 +1,4 @@
-//! The config that `init` and `dev` write.
+//! The config that `init`, `dev` and `serve --domain` write.
 
 use std::fs::OpenOptions;
 use std::io::{self, Write};
@@ -9,6 +9,11 @@ use mcp_events_util::ids::random_token;
 const SERVER: &str = include_str!("starter/server.toml");
 const EVENTS: &str = include_str!("starter/events.toml");
 const SOURCE: &str = include_str!("starter/source.toml");
+const SIGN_IN: &str =
+    "# Its holder can sign ChatGPT or another client in, by pasting it on this server's page.
+sign_in = true";
+const LINK: &str = "# It also works as <public_url>/mcp/<token>, for a client that does not sign in. That URL is a secret.
+link = true";
 const NO_PUBLIC_URL: &str = r#"# public_url = "https://events.example.com""#;
 
 pub struct Starter {
@@ -44,9 +49,9 @@ impl Starter {
         );
     }
 
-    /// Makes the token work in a URL too.
+    /// Makes the token work in a URL, in place of the sign-in.
     pub fn set_link(&mut self) {
-        self.text = self.text.replace("# link = true", "link = true");
+        self.text = self.text.replace(SIGN_IN, LINK);
     }
 
     /// Writes the config to a new file that only its owner can read. Fails with `AlreadyExists` rather than overwrite.
@@ -67,6 +72,7 @@ impl Starter {
             text: SERVER
                 .replace("{admin_token}", &random_token())
                 .replace("{token}", &token)
+                .replace("{way_in}", SIGN_IN)
                 + rest,
             token,
         }

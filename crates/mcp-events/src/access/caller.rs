@@ -138,10 +138,17 @@ impl Caller {
 
     /// Returns the caller as the authenticator sees it now. `None` if the caller has lost access, or has moved to
     /// another tenant: there it is a different caller, whose subscriptions have different ids.
+    ///
+    /// A recheck sees no token, so the limits in time that the token set stay, unless the recheck sets its own.
     pub(crate) fn rechecked(&self, authenticator: &dyn Authenticator) -> Option<Self> {
-        authenticator
-            .recheck(self)
-            .filter(|now| now.tenant() == self.tenant())
+        let mut now = authenticator.recheck(self)?;
+        if let (None, Some(expiry)) = (now.0.expiry, self.0.expiry) {
+            now = now.with_expiry(expiry);
+        }
+        if let (None, Some(max_ttl)) = (now.0.max_ttl, self.0.max_ttl) {
+            now = now.with_max_ttl(max_ttl);
+        }
+        Some(now).filter(|now| now.tenant() == self.tenant())
     }
 }
 

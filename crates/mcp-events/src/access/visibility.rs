@@ -80,6 +80,15 @@ impl Selection {
         })
     }
 
+    /// Returns the selection of every event of this type that the caller may see.
+    pub(crate) fn unfiltered(&self) -> Self {
+        Self {
+            arguments: None,
+            conditions: Conditions::default(),
+            ..self.clone()
+        }
+    }
+
     pub(crate) fn arguments_text(&self) -> &str {
         self.arguments.as_deref().unwrap_or("{}")
     }

@@ -18,17 +18,59 @@ const MAX_ITEMS: usize = 100;
 pub(crate) struct Conditions(Box<[Condition]>);
 
 #[derive(Clone, Debug)]
-struct Condition {
+pub(crate) struct Condition {
     rule: Arc<Rule>,
     /// The argument's value, already normalised by the rule's field.
     wanted: Value,
 }
 
-#[derive(Debug)]
-pub(crate) struct Unmet {
-    pub(crate) argument: String,
-    /// Why the payload fails, as the rest of a sentence that starts with the argument.
-    pub(crate) reason: String,
+impl Condition {
+    pub(crate) fn argument(&self) -> &str {
+        &self.rule.argument
+    }
+
+    /// Says why a payload fails this condition, as the rest of a sentence that starts with the argument.
+    pub(crate) fn reason(&self, payload: &Value) -> String {
+        let Self { rule, wanted } = self;
+        let relation = match rule.filter.comparison {
+            Match::Equals => "to be",
+            Match::Not => "not to be",
+            Match::Prefix => "to start with",
+            Match::Contains => "to contain",
+            Match::NotContains => "not to contain",
+            Match::Word => "to have the words",
+            Match::Mention => "to mention",
+            Match::Exists => "to have a value:",
+            Match::Gt => "to be over",
+            Match::Gte => "to be at least",
+            Match::Lt => "to be under",
+            Match::Lte => "to be at most",
+        };
+        let pointer = rule.field.pointers.join(" or ");
+        let found = match Vec::from_iter(rule.field.found(payload))[..] {
+            [] => None,
+            [one] => Some(one.clone()),
+            ref several => Some(several.iter().copied().cloned().collect()),
+        };
+        let found = match &found {
+            None => "missing".into(),
+            Some(found)
+                if rule.filter.comparison.is_on_numbers()
+                    && !items(found).iter().any(Value::is_number) =>
+            {
+                format!("{:.200}, which is not a number", found.to_string())
+            }
+            Some(found) => format!("{:.200}", found.to_string()),
+        };
+        let any = if wanted.is_array() { "one of " } else { "" };
+        let case = if rule.field.ignores_case {
+            " in any case"
+        } else {
+            ""
+        };
+        let wanted = wanted.to_string();
+        format!("needs {pointer} {relation} {any}{wanted:.200}{case}, and it is {found}")
+    }
 }
 
 impl Conditions {
@@ -71,55 +113,10 @@ impl Conditions {
         })
     }
 
-    /// Returns the first argument that a payload does not satisfy, with the reason.
-    pub(crate) fn unmet(&self, payload: &Value) -> Option<Unmet> {
-        let Condition { rule, wanted } = self
-            .0
-            .iter()
-            .find(|it| !it.rule.holds(&it.wanted, payload))?;
-        let relation = match rule.filter.comparison {
-            Match::Equals => "to be",
-            Match::Not => "not to be",
-            Match::Prefix => "to start with",
-            Match::Contains => "to contain",
-            Match::NotContains => "not to contain",
-            Match::Word => "to have the words",
-            Match::Mention => "to mention",
-            Match::Exists => "to have a value:",
-            Match::Gt => "to be over",
-            Match::Gte => "to be at least",
-            Match::Lt => "to be under",
-            Match::Lte => "to be at most",
-        };
-        let pointer = rule.field.pointers.join(" or ");
-        let found = match Vec::from_iter(rule.field.found(payload))[..] {
-            [] => None,
-            [one] => Some(one.clone()),
-            ref several => Some(several.iter().copied().cloned().collect()),
-        };
-        let found = match &found {
-            None => "missing".into(),
-            Some(found)
-                if rule.filter.comparison.is_on_numbers()
-                    && !items(found).iter().any(Value::is_number) =>
-            {
-                format!("{:.200}, which is not a number", found.to_string())
-            }
-            Some(found) => format!("{:.200}", found.to_string()),
-        };
-        let any = if wanted.is_array() { "one of " } else { "" };
-        let case = if rule.field.ignores_case {
-            " in any case"
-        } else {
-            ""
-        };
-        let wanted = wanted.to_string();
-        Some(Unmet {
-            argument: rule.argument.clone(),
-            reason: format!(
-                "needs {pointer} {relation} {any}{wanted:.200}{case}, and it is {found}"
-            ),
-        })
+    /// Returns the conditions that a payload does not satisfy.
+    pub(crate) fn failing(&self, payload: &Value) -> impl Iterator<Item = &Condition> {
+        let conditions = self.0.iter();
+        conditions.filter(|it| !it.rule.holds(&it.wanted, payload))
     }
 
     /// Returns the field and the accepted values of each `equals` or `mention` condition.

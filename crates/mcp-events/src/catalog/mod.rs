@@ -63,6 +63,13 @@ impl Catalog {
             .collect()
     }
 
+    /// Describes each event type, digests included.
+    pub fn event_types(&self) -> Vec<crate::report::EventType> {
+        self.iter()
+            .map(|it| crate::report::EventType::of(it))
+            .collect()
+    }
+
     /// Returns the tenancy of each published event type that has one, by the type's name.
     pub(crate) fn tenancies(&self) -> BTreeMap<String, Tenancy> {
         let field = |it: &Arc<CompiledType>| Some((it.name.clone(), it.tenant.clone()?));

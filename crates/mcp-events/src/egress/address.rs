@@ -23,6 +23,12 @@ pub(super) fn may_dial(address: IpAddr, allowed: &[IpNet]) -> bool {
             .any(|network| network.contains(&address.to_canonical()))
 }
 
+/// Whether an address is in 198.18.0.0/15. That range is reserved for benchmarks, and proxies in "fake-IP" mode give an
+/// address from it for every name.
+pub(super) fn is_fake_ip(address: IpAddr) -> bool {
+    matches!(address.to_canonical(), IpAddr::V4(address) if matches!(address.octets(), [198, 18 | 19, ..]))
+}
+
 fn is_global(address: IpAddr) -> bool {
     if SPECIAL.iter().any(|network| network.contains(&address)) {
         return false;

@@ -135,8 +135,14 @@ impl Dialer {
             .map(|&address| SocketAddr::new(address, origin.port))
             .collect();
         if allowed.is_empty() {
+            let advice = if found.iter().copied().any(address::is_fake_ip) {
+                "a proxy or VPN on this machine answers DNS with fake IPs in 198.18.0.0/15; \
+                 turn off its fake-IP mode, or exempt this host from it"
+            } else {
+                "see delivery.allowed_networks and delivery.trusted_origins"
+            };
             return Err(Failure::refused(format!(
-                "blocked: {found:?} is not public; see delivery.allowed_networks and delivery.trusted_origins"
+                "blocked: {found:?} is not public; {advice}"
             )));
         }
         Ok(allowed)
@@ -226,6 +232,16 @@ mod tests {
                 "{form}"
             );
             assert_eq!(chosen(&dialer, "https://a.example/").await, None, "{form}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_proxys_fake_ip_is_refused_with_that_cause() {
+        let dialer = dialer(&[], &["198.18.0.7", "fc00::7 198.19.255.1", "10.0.0.1"]);
+        let url: CallbackUrl = "https://a.example/".parse().unwrap();
+        for is_fake in [true, true, false] {
+            let cause = dialer.addresses(&url.origin).await.unwrap_err().cause;
+            assert_eq!(cause.contains("a proxy or VPN"), is_fake, "{cause}");
         }
     }
 

@@ -7,8 +7,12 @@ mod change;
 mod commands;
 mod config;
 mod erase;
+mod fetch;
 mod hook_pauses;
+mod key_values;
 mod maintenance;
+mod match_counts;
+mod my_subscriptions;
 mod new_event;
 mod operate;
 mod publish;
@@ -37,6 +41,7 @@ use tokio_util::sync::DropGuard;
 
 pub use self::builder::Builder;
 use self::hook_pauses::HookPauses;
+pub use self::key_values::{Entry, KeyValues};
 pub use self::new_event::NewEvent;
 use self::publish::Publisher;
 pub use self::publish::{PublishError, PublishErrorKind, Published};
@@ -127,6 +132,14 @@ impl Events {
             .map_err(OperationError::Invalid)?;
         let reconciler = self.engine().reconciler.clone();
         to_completion(async move { reconciler.reload(catalog).await }).await
+    }
+
+    /// Whether this node's catalog and credentials are in force. They are not while other nodes run later ones.
+    pub async fn is_config_in_force(&self) -> Result<bool, OperationError> {
+        match &self.engine().shared {
+            Some(shared) => Ok(shared.config(0).await?.is_ours),
+            None => Ok(true),
+        }
     }
 
     /// Fails while events cannot be stored or delivered, and once the server has [failed](Self::failed).

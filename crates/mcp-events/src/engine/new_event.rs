@@ -247,10 +247,7 @@ impl NewEvent {
             )
         };
         event_type.check_payload(&data).map_err(mismatch)?;
-        let hash = |one: &str, other: &str| match &event.tenant {
-            Some(tenant) => crypto::derived_id(&[one, other, tenant]),
-            None => crypto::derived_id(&[one, other]),
-        };
+        let hash = |one: &str, other: &str| hash(one, other, event.tenant.as_deref());
         let identity = self.identity.map(|identity| Identity {
             key: hash(&event.name, &identity),
             subject: self.state.as_ref().map(|(subject, _)| hash("", subject)),
@@ -261,6 +258,15 @@ impl NewEvent {
             record,
             identity,
         })
+    }
+}
+
+/// Returns the stored form of an identity, a subject or a state. `name` is the event type's for an identity, and
+/// otherwise empty.
+pub(super) fn hash(name: &str, text: &str, tenant: Option<&str>) -> String {
+    match tenant {
+        Some(tenant) => crypto::derived_id(&[name, text, tenant]),
+        None => crypto::derived_id(&[name, text]),
     }
 }
 

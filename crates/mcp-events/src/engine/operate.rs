@@ -16,7 +16,7 @@ const MAX_RESENT: usize = 10_000;
 impl Events {
     /// The event types in force.
     pub fn event_types(&self) -> Vec<report::EventType> {
-        self.engine().inspector.event_types()
+        self.engine().catalog().event_types()
     }
 
     /// Lists the stored events. A search by text has a limit on its work, and the page says if the search reached it.

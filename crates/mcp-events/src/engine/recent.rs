@@ -12,9 +12,9 @@ use crate::protocol::{Error, Event, Position};
 use crate::store::{LogPage, Scan, Scope};
 use crate::time::{Period, WallTime};
 
-const PAGE: usize = 500;
+pub(super) const PAGE: usize = 500;
 /// Pages are also cut by size, so this bounds the bytes read as well as the events.
-const MAX_PAGES: usize = 20;
+pub(super) const MAX_PAGES: usize = 20;
 
 /// Which events are wanted. A field that is `None` does not narrow the search.
 pub(crate) struct Recent {

@@ -1,6 +1,6 @@
 //! The API for sources of events: publishing, recording what a source sent, and remembering what its polls have seen.
 
-use super::{Events, NewEvent, Published};
+use super::{Events, NewEvent, Published, new_event};
 use crate::diagnostics::{NewRefusal, keepable};
 use crate::error::OperationError;
 use crate::report::{RefusalKind, SourceStats};
@@ -72,6 +72,25 @@ impl SourceHandle<'_> {
         publisher
             .publish_from_source(self.name, events, Some(change))
             .await
+    }
+
+    /// Says that these [subjects](NewEvent::state) of a tenant have changed their state, though no event reports it.
+    /// The next event about each is then no duplicate of an earlier one.
+    pub async fn forget_states(
+        &self,
+        tenant: Option<&str>,
+        subjects: &[String],
+    ) -> Result<(), OperationError> {
+        if subjects.is_empty() {
+            return Ok(());
+        }
+        let hashes = subjects.iter().map(|it| new_event::hash("", it, tenant));
+        Ok(self
+            .events
+            .engine()
+            .store
+            .forget_subjects(hashes.collect())
+            .await?)
     }
 
     /// Returns what earlier polls have seen. `known` is the version that the caller has already, and the result is

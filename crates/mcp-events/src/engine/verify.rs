@@ -27,6 +27,17 @@ const MINUTE: Duration = Duration::from_secs(60);
 /// failing.
 const FAILURES_PER_HOST: usize = 30;
 const TRACKED: NonZeroUsize = NonZeroUsize::new(50_000).unwrap();
+/// The first words of the refusal that a failed challenge leaves.
+const CHALLENGE: &str = "the challenge to";
+
+/// Returns the part of a refusal's cause that its subscriber may read. The details of a failed challenge are cut off,
+/// since they would let the subscriber probe other hosts.
+pub(super) fn without_details(cause: &str) -> &str {
+    match cause.split_once(": ") {
+        Some((summary, _)) if cause.starts_with(CHALLENGE) => summary,
+        _ => cause,
+    }
+}
 
 impl Engine {
     pub(super) async fn verify(
@@ -51,7 +62,8 @@ impl Engine {
             self.challenges.failed(principal, host, Instant::now());
             self.metrics.failed_challenges.inc();
             tracing::warn!(principal = ?caller.principal(), origin = %target.callback.origin, "a challenge failed: {}", failure.cause);
-            let cause = format!("the challenge to {} failed: {}", target.callback.origin, failure.cause);
+            let (origin, outcome) = (&target.callback.origin, failure.reason.describe());
+            let cause = format!("{CHALLENGE} {origin} failed, as the callback {outcome}: {}", failure.cause);
             self.record_refused_request(caller, began, Some(name), &cause);
             Error::Callback(failure.reason)
         })

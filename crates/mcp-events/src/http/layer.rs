@@ -92,7 +92,7 @@ impl EventsLayer {
     }
 
     /// Lets callers list and call only these tools of the inner service, and none of its resources or prompts. The
-    /// layer's own read tools, `recent_events` and `get_event`, stay available.
+    /// layer's own read tools stay available.
     pub fn allowed_tools(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self {
             allowed_tools: Some(names.into_iter().map(Into::into).collect()),

@@ -2,21 +2,14 @@
 
 use super::paging::page;
 use super::{Inspector, filters};
+use crate::access::Account;
 use crate::error::OperationError;
-use crate::protocol::json;
+use crate::protocol::{Position, json};
 use crate::report::{self, Page, Paging, State, StateFilter, SubscriptionFilter};
-use crate::store::{End, Health, Key, Listed, Search};
+use crate::store::{End, Health, Key, Listed, Search, StoreError};
 use crate::time::WallTime;
 
 impl Inspector {
-    pub(crate) fn event_types(&self) -> Vec<report::EventType> {
-        let catalog = self.catalog.borrow().clone();
-        catalog
-            .iter()
-            .map(|event_type| report::EventType::of(event_type))
-            .collect()
-    }
-
     pub(crate) async fn subscriptions(
         &self,
         filter: &SubscriptionFilter,
@@ -36,18 +29,62 @@ impl Inspector {
         self.save_progress().await;
         let found = self.store.search(search).await?;
         let Page { items, next } = page(found, limit, |last| last.stored.key.0.to_string());
-        let live = items
+        Ok(Page {
+            items: self.with_health(items).await?,
+            next,
+        })
+    }
+
+    /// Returns an account's newest subscriptions, each with the position after which its deliveries began.
+    pub(crate) async fn subscriptions_of(
+        &self,
+        account: &Account,
+        name: Option<&str>,
+        state: StateFilter,
+        limit: usize,
+    ) -> Result<Vec<(Position, report::Subscription)>, StoreError> {
+        let mut search = Search {
+            principal: Some(account.principal.to_string()),
+            principal_contains: None,
+            tenant: account.tenant.clone(),
+            name: name.map(Into::into),
+            state,
+            event_id: None,
+            before: Key(i64::MAX),
+            limit,
+        };
+        self.save_progress().await;
+        let mut own = Vec::new();
+        // For an account with no tenant, the search also finds its namesakes in every tenant.
+        while own.len() < limit {
+            let found = self.store.search(search.clone()).await?;
+            let last = found.get(limit - 1).map(|it| it.stored.key);
+            let is_own = |it: &Listed| it.stored.params.tenant == account.tenant;
+            own.extend(found.into_iter().filter(is_own));
+            let Some(last) = last else { break };
+            search.before = last;
+        }
+        own.truncate(limit);
+        let starts = Vec::from_iter(own.iter().map(|it| it.stored.start));
+        Ok(starts
+            .into_iter()
+            .zip(self.with_health(own).await?)
+            .collect())
+    }
+
+    async fn with_health(
+        &self,
+        found: Vec<Listed>,
+    ) -> Result<Vec<report::Subscription>, StoreError> {
+        let live = found
             .iter()
             .filter(|listed| listed.end.is_none())
             .map(|listed| listed.stored.key);
         let health = self.peers.health(live.collect()).await?;
-        let items = items
+        let described = found
             .into_iter()
             .map(|listed| describe(health.get(&listed.stored.key), listed));
-        Ok(Page {
-            items: items.collect(),
-            next,
-        })
+        Ok(described.collect())
     }
 }
 

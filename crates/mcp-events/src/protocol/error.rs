@@ -130,7 +130,7 @@ impl Reason {
         }
     }
 
-    fn describe(self) -> &'static str {
+    pub(crate) fn describe(self) -> &'static str {
         match self {
             Self::ConnectionRefused => "could not be reached",
             Self::Timeout => "did not answer in time",

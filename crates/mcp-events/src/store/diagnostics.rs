@@ -138,6 +138,21 @@ pub(crate) struct RefusalQuery {
     pub(crate) limit: usize,
 }
 
+impl RefusalQuery {
+    pub(crate) fn latest(kind: RefusalKind, limit: usize) -> Self {
+        Self {
+            kind: Some(kind),
+            source: None,
+            principal: None,
+            principal_contains: None,
+            tenant: None,
+            period: Period::default(),
+            before: (WallTime(i64::MAX), i64::MAX),
+            limit,
+        }
+    }
+}
+
 /// What a source has sent.
 #[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct SourceRecord {

@@ -14,6 +14,8 @@ pub(crate) trait Log: Send + Sync + 'static {
     /// Appends the events that are new. Returns one result for each given event, in order, which says whether the event
     /// was a duplicate.
     async fn append(&self, events: Vec<Unstored>) -> Result<Vec<Appended>>;
+    /// Ends the claims of every [`Identity`] that has one of these subjects.
+    async fn forget_subjects(&self, subjects: Vec<String>) -> Result<()>;
     /// Takes the committed events after `after`, up to `through`, if the store still has them in memory. Otherwise it
     /// returns nothing, and the caller must [`read`](Self::read) them. Only the router may call this, because each
     /// event is handed out once.

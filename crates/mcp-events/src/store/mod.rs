@@ -2,8 +2,8 @@
 //!
 //! [`Log`] holds the events, [`Subscriptions`] the webhook subscriptions, and [`Progress`] how far delivery has come.
 //! [`Inspection`] reads all three for an operator, and [`Erasing`] removes data from them. [`DiagnosticsStore`] holds
-//! failures and refusals, [`Polling`] what polled sources have seen, and [`Rekeying`] rotates the secret key. A store
-//! that several nodes can use also implements [`Shared`].
+//! failures and refusals, [`Polling`] what polled sources have seen, and [`KeyValueStore`] the state of the code around
+//! the library. [`Rekeying`] rotates the secret key. A store that several nodes can use also implements [`Shared`].
 //!
 //! Each write is one transaction, and is durable before the method returns. If the method's future is dropped, the
 //! write may or may not happen. A type in these files that derives `Serialize` is a stored format.
@@ -18,6 +18,7 @@ mod epochs;
 mod erasing;
 mod error;
 mod inspection;
+mod key_values;
 mod keyring;
 mod keys;
 mod log;
@@ -52,6 +53,7 @@ pub(crate) use self::inspection::{
     Deliveries, DeliveryStatus, End, EventQuery, EventWithRules, GivenUp, Inspection, KeptDelivery,
     Listed, Order, SavedMiss, Search,
 };
+pub(crate) use self::key_values::{KeyValue, KeyValueStore};
 pub(crate) use self::keyring::{GivenKeys, KeyState, Rekeying};
 use self::keyring::{KeyRecords, Keyring};
 pub(crate) use self::keys::Keys;
@@ -86,7 +88,15 @@ pub(crate) type Result<T> = std::result::Result<T, StoreError>;
 
 #[async_trait]
 pub(crate) trait Store:
-    Log + Subscriptions + Progress + Inspection + DiagnosticsStore + Polling + Erasing + Rekeying
+    Log
+    + Subscriptions
+    + Progress
+    + Inspection
+    + DiagnosticsStore
+    + Polling
+    + KeyValueStore
+    + Erasing
+    + Rekeying
 {
     /// Fails while the store cannot take writes.
     async fn check(&self) -> Result<()>;

@@ -47,7 +47,7 @@ pub(crate) struct Add {
     /// The tenant that it belongs to, or false to share it among all. Required once callers have tenants
     #[arg(long, allow_hyphen_values = true)]
     tenant: Option<String>,
-    /// In a new config, make the token work in a secret URL too, for ChatGPT's developer mode
+    /// In a new config, make the token work in a secret URL, in place of the sign-in
     #[arg(long)]
     link: bool,
     #[command(flatten)]

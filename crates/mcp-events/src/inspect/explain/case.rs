@@ -160,10 +160,14 @@ impl Case<'_> {
         if !selection.is_of_tenant(event, self.payload) {
             return Some(self.found(Outcome::NotVisible, OTHER_TENANT));
         }
-        if let Some(unmet) = selection.conditions.unmet(self.payload) {
-            let detail = format!("The argument {} {}.", unmet.argument, unmet.reason);
+        if let Some(unmet) = selection.conditions.failing(self.payload).next() {
+            let detail = format!(
+                "The argument {} {}.",
+                unmet.argument(),
+                unmet.reason(self.payload)
+            );
             return Some(Finding {
-                argument: Some(unmet.argument),
+                argument: Some(unmet.argument().into()),
                 ..self.found(Outcome::FilteredOut, detail)
             });
         }

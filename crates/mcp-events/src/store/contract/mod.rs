@@ -23,6 +23,7 @@ macro_rules! contract {
     };
 }
 
+mod key_values;
 mod log;
 mod progress;
 mod subscriptions;

@@ -11,7 +11,7 @@ use super::rows::bytea;
 use crate::store::{GivenKeys, OpenError, sqlite};
 
 /// The tables that are the same in both stores.
-const TABLES: [&str; 21] = [
+const TABLES: [&str; 22] = [
     "epochs",
     "event_types",
     "events",
@@ -26,6 +26,7 @@ const TABLES: [&str; 21] = [
     "identities",
     "digests",
     "keyrings",
+    "key_values",
     "failures",
     "last_deliveries",
     "envelopes",
@@ -76,6 +77,7 @@ pub async fn migrate(
     }
     target
         .batch_execute("DELETE FROM epochs; DELETE FROM event_types; DELETE FROM verifications; DELETE FROM keyrings;
+             DELETE FROM key_values;
              DELETE FROM refusals; DELETE FROM sources; DELETE FROM polls; DELETE FROM seen")
         .await?;
 

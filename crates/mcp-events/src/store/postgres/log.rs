@@ -19,6 +19,11 @@ impl Log for Postgres {
         self.appender.append(events).await
     }
 
+    async fn forget_subjects(&self, subjects: Vec<String>) -> Result<()> {
+        let statement = query("DELETE FROM mcp_events.identities WHERE subject = ANY ($1)");
+        self.pool.run(statement.bind(subjects)).await
+    }
+
     fn head(&self) -> watch::Receiver<Position> {
         self.head.latest.subscribe()
     }

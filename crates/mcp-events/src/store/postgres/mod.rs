@@ -9,6 +9,7 @@ mod head;
 mod import;
 mod inspection;
 mod install;
+mod key_values;
 mod log;
 mod migrations;
 mod open;

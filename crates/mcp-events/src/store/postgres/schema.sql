@@ -33,6 +33,12 @@ CREATE TABLE keyrings (
     resealed_at bigint
 );
 
+CREATE TABLE key_values (
+    key text COLLATE "C" PRIMARY KEY,
+    version bigint NOT NULL,
+    value bytea NOT NULL
+);
+
 CREATE TABLE event_types (
     name text PRIMARY KEY,
     payload_schema text NOT NULL,

@@ -30,6 +30,16 @@ impl Log for Sqlite {
         self.threads.write(write).await?
     }
 
+    async fn forget_subjects(&self, subjects: Vec<String>) -> store::Result<()> {
+        let write = move |db: &Connection| {
+            let mut forget = db.prepare_cached("DELETE FROM identities WHERE subject = ?")?;
+            subjects
+                .iter()
+                .try_for_each(|it| forget.execute([it]).map(drop))
+        };
+        self.threads.write(write).await
+    }
+
     fn take_fresh(&self, after: Position, through: Position) -> Vec<Event> {
         self.tail.lock().take(after, through)
     }

@@ -6,6 +6,7 @@ mod deliveries;
 mod diagnostics;
 mod erasing;
 mod inspection;
+mod key_values;
 mod log;
 mod migrations;
 pub(super) mod open;

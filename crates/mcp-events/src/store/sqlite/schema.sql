@@ -29,6 +29,13 @@ CREATE TABLE keyrings (
     resealed_at INTEGER
 ) STRICT;
 
+-- Sealed state of the code around the library, such as sign-ins and the TLS certificate. See key_values.rs.
+CREATE TABLE key_values (
+    key TEXT PRIMARY KEY,
+    version INTEGER NOT NULL,
+    value BLOB NOT NULL
+) STRICT;
+
 CREATE TABLE event_types (
     name TEXT PRIMARY KEY,
     payload_schema TEXT NOT NULL,

@@ -360,3 +360,28 @@ async fn stripes_descriptions_explain_cents_and_test_mode() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_type_that_is_left_out_stores_nothing_and_still_lets_a_state_return() {
+    let mut vendor = Vendor::start("alertmanager").await;
+    let only_firing = json!(["alert.firing"]);
+    let source = vendor.server.config["sources"][0].as_table_mut().unwrap();
+    source.insert("types".into(), toml::Value::try_from(only_firing).unwrap());
+    vendor.server.reload("").await;
+    for (status, stored) in [
+        ("firing", 1),
+        ("firing", 1),
+        ("resolved", 1),
+        ("firing", 2),
+        ("firing", 2),
+    ] {
+        vendor
+            .send("alert.firing", "", json!({ "/status": status }))
+            .await;
+        assert_eq!(
+            vendor.server.items("events").await.len(),
+            stored,
+            "{status}"
+        );
+    }
+}

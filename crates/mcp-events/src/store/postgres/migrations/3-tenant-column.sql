@@ -74,3 +74,9 @@ CREATE INDEX missed_by_subscription ON missed (subscription);
 ALTER TABLE identities ADD COLUMN subject text;
 ALTER TABLE identities ADD COLUMN state text;
 CREATE INDEX identities_by_subject ON identities (subject) WHERE subject IS NOT NULL;
+
+CREATE TABLE key_values (
+    key text COLLATE "C" PRIMARY KEY,
+    version bigint NOT NULL,
+    value bytea NOT NULL
+);

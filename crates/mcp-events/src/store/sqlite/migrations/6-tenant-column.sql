@@ -92,3 +92,9 @@ CREATE INDEX missed_by_subscription ON missed (subscription);
 ALTER TABLE identities ADD COLUMN subject TEXT;
 ALTER TABLE identities ADD COLUMN state TEXT;
 CREATE INDEX identities_by_subject ON identities (subject) WHERE subject IS NOT NULL;
+
+CREATE TABLE key_values (
+    key TEXT PRIMARY KEY,
+    version INTEGER NOT NULL,
+    value BLOB NOT NULL
+) STRICT;

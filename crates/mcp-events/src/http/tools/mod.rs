@@ -1,5 +1,7 @@
-//! The read tools, `recent_events` and `get_event`, which are listed beside the inner service's tools. If the inner
-//! service has a tool of the same name (a clash), the inner service's tool wins.
+//! The read tools, which are listed beside the inner service's tools. If the inner service has a tool of the same name
+//! (a clash), the inner service's tool wins.
+
+mod descriptions;
 
 use std::sync::Arc;
 
@@ -9,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use self::descriptions::describe;
 use super::inner::{Inner, rewrite};
 use super::reply::{Reply, member, merged, to_json};
 use super::request::{self, Call, NAME_HEADER, check_header};
@@ -18,7 +21,7 @@ use crate::engine::{Engine, Recent};
 use crate::protocol::{Error, Event};
 use crate::time::WallTime;
 
-pub(super) const NAMES: [&str; 2] = ["recent_events", "get_event"];
+pub(super) const NAMES: [&str; 3] = ["recent_events", "get_event", "my_subscriptions"];
 const DEFAULT_LIMIT: usize = 20;
 const MAX_LIMIT: usize = 100;
 /// The most pages of the inner service's tools that are read in search of a clash.
@@ -126,9 +129,10 @@ pub(super) async fn call(
         .filter(|given| !given.is_null())
         .cloned()
         .unwrap_or_else(|| json!({}));
-    let answer = match name == "get_event" {
-        true => get_event(engine, caller, &arguments, reply).await,
-        false => recent_events(engine, caller, &arguments, reply).await,
+    let answer = match name.as_str() {
+        Some("get_event") => get_event(engine, caller, &arguments, reply).await,
+        Some("my_subscriptions") => my_subscriptions(engine, caller, &arguments, reply).await,
+        _ => recent_events(engine, caller, &arguments, reply).await,
     };
     // Return errors as tool results, except for an outage. A model can correct its call if it sees the error, and it
     // sees only results.
@@ -224,6 +228,22 @@ async fn get_event(
     ))
 }
 
+async fn my_subscriptions(
+    engine: &Engine,
+    caller: &Caller,
+    arguments: &Value,
+    reply: &Reply,
+) -> Result<Response<Body>, Error> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Arguments {
+        name: Option<String>,
+    }
+    let Arguments { name } = request::parse(arguments)?;
+    let name = name.as_deref().filter(|name| !name.is_empty());
+    Ok(success(reply, engine.my_subscriptions(caller, name).await?))
+}
+
 fn success(reply: &Reply, output: impl Serialize) -> Response<Body> {
     let text =
         json!({ "content": [{ "type": "text", "text": to_json(&output) }], "isError": false });
@@ -232,69 +252,4 @@ fn success(reply: &Reply, output: impl Serialize) -> Response<Body> {
 
 fn failure(reply: &Reply, text: &str) -> Response<Body> {
     reply.result(json!({ "content": [{ "type": "text", "text": text }], "isError": true }))
-}
-
-fn describe(oauth_scopes: Option<Vec<String>>) -> [Value; 2] {
-    let text = |description: &str| json!({ "type": "string", "description": description });
-    let event = json!({
-        "type": "object",
-        "required": ["eventId", "name", "timestamp", "data"],
-        "properties": {
-            "eventId": text("The event's id."),
-            "name": text("The event type."),
-            "timestamp": text("When it happened."),
-            "data": { "type": "object" },
-        },
-    });
-    let mut event_with_record = event.clone();
-    event_with_record["properties"]["record"] =
-        json!({ "description": "The full thing that data summarises, if any." });
-    let recent_events = json!({
-        "name": NAMES[0],
-        "title": "Recent events",
-        "description": "Lists the latest events, newest first, with their data. Use it to see what woke you, what happened lately, or what a digest left out.",
-        "inputSchema": {
-            "type": "object",
-            "additionalProperties": false,
-            "properties": {
-                "name": text("Only events of this type, such as comment.created."),
-                "arguments": { "type": "object", "description": "The same filters as a subscription to that type takes." },
-                "since": text("Only events stored at or after this time, in RFC 3339, such as a digest's from."),
-                "until": text("Only events stored at or before this time, in RFC 3339, such as a digest's to."),
-                "cursor": text("The nextCursor of an answer, to read on. Repeat the other arguments with it."),
-                "limit": { "type": "integer", "minimum": 1, "maximum": MAX_LIMIT, "default": DEFAULT_LIMIT },
-            },
-        },
-        "outputSchema": {
-            "type": "object",
-            "required": ["events", "more"],
-            "properties": {
-                "events": { "type": "array", "items": event },
-                "more": { "type": "boolean", "description": "Whether older events went unsearched." },
-                "nextCursor": text("With more, the cursor that reads on."),
-            },
-        },
-    });
-    let get_event = json!({
-        "name": NAMES[1],
-        "title": "Get an event",
-        "description": "Reads one event by its type and id, with the full record behind it if there is one.",
-        "inputSchema": {
-            "type": "object",
-            "required": ["name", "eventId"],
-            "additionalProperties": false,
-            "properties": { "name": text("The event type."), "eventId": text("The event's id.") },
-        },
-        "outputSchema": event_with_record,
-    });
-    [recent_events, get_event].map(|mut tool| {
-        tool["annotations"] =
-            json!({ "readOnlyHint": true, "destructiveHint": false, "idempotentHint": true, "openWorldHint": false });
-        if let Some(scopes) = &oauth_scopes {
-            // Clients whose SDK drops unknown members of a tool read the copy in `_meta`.
-            tool["securitySchemes"] = json!([{ "type": "oauth2", "scopes": scopes }]);
-            tool["_meta"] = json!({ "securitySchemes": tool["securitySchemes"] });
-        }
-        tool
-    })
 }

@@ -259,7 +259,10 @@ async fn our_tools_join_the_last_page_and_the_upstreams_tool_wins_a_clash() {
         .result();
     assert_eq!(
         (names(&first), names(&second)),
-        (vec!["get_event"], vec!["search", "recent_events"])
+        (
+            vec!["get_event"],
+            vec!["search", "recent_events", "my_subscriptions"]
+        )
     );
 
     upstream.on_request(|_| {
@@ -271,7 +274,7 @@ async fn our_tools_join_the_last_page_and_the_upstreams_tool_wins_a_clash() {
     let alone = client.call("tools/list", json!({})).await;
     assert_eq!(
         (alone.status, names(&alone.result())),
-        (200, vec!["recent_events", "get_event"])
+        (200, vec!["recent_events", "get_event", "my_subscriptions"])
     );
 }
 

@@ -385,7 +385,7 @@ async fn callers_reach_only_the_tools_that_the_config_names() {
                 .iter()
                 .map(|it| &it["name"]),
         );
-        assert_eq!(names, ["recent_events", "get_event"]);
+        assert_eq!(names, ["recent_events", "get_event", "my_subscriptions"]);
         Answer::of(call(&client, "size", json!({}))).await.result();
         Answer::of(call(&client, "echo", json!({})))
             .await

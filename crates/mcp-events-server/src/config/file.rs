@@ -66,7 +66,6 @@ pub(super) struct File {
     pub(super) forward_authorization: bool,
     /// TLS on the public listener.
     #[serde(default)]
-    #[schemars(!default)]
     pub(super) tls: Tls,
     /// The private listener, where your app publishes.
     #[serde(default)]

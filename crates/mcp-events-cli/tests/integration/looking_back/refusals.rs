@@ -85,7 +85,10 @@ async fn each_kind_of_refusal_is_listed_with_its_cause_and_outlives_a_crash() {
     let challenge = row(
         &rows,
         "subscribe",
-        &format!("{} failed: the callback answered 404", receiver.origin),
+        &format!(
+            "{} failed, as the callback refused the request: the callback answered 404",
+            receiver.origin
+        ),
     );
     assert!(challenge["principal"] == "alice" && challenge["name"] == "comment.created");
     row(&rows, "sign_in", "not one of auth.tokens");

@@ -55,12 +55,10 @@ impl Token {
         let problem = match BTreeSet::from_iter(meant.iter().copied().map(owner)).len() {
             // Of one caller's tokens, the one that a person pastes is the most likely to be wanted.
             1 => {
-                return Ok(meant
-                    .iter()
-                    .find(|it| it.sign_in)
-                    .unwrap_or(&meant[0])
-                    .token
-                    .clone());
+                let first =
+                    |is_wanted: fn(&config::Token) -> bool| meant.iter().find(|it| is_wanted(it));
+                let chosen = first(|it| it.sign_in).or(first(|it| it.link));
+                return Ok(chosen.unwrap_or(&meant[0]).token.clone());
             }
             0 if tokens.is_empty() => {
                 return Err(Failure::usage("the config has no [[auth.tokens]]"));

@@ -119,7 +119,7 @@ async fn a_misspelt_missing_or_mistyped_key_does_not_fit_the_schema() {
     let (schema, starter) = (schema().await, starter(&[]).await);
     for (right, wrong, named) in [
         ("retention =", "retension =", "retension"),
-        ("# link = true\n", "lnk = true\n", "lnk"),
+        ("sign_in = true\n", "signin = true\n", "signin"),
         ("match = \"not\"", "mach = \"not\"", "mach"),
         ("match = \"not\"", "match = \"like\"", "like"),
         (

@@ -120,7 +120,7 @@ async fn namesakes_in_other_tenants_and_tokens_with_fewer_scopes_learn_nothing()
 
     for (token, expected, refusals) in [
         (&scoped, vec![[1, 1]], 0),
-        (&plain, vec![[0, 0]], 0),
+        (&plain, vec![], 0),
         (&acme, vec![[1, 1]], 1),
         (&other, vec![], 0),
     ] {
@@ -227,4 +227,22 @@ async fn a_source_is_failing_from_a_failed_poll_or_a_refused_webhook_until_it_is
     put(&server.directory().join("private.json"), "{}");
     assert_eq!(post(BOB).await.status, 200);
     until_failing(false).await;
+}
+
+#[tokio::test]
+async fn a_hook_that_is_down_costs_only_its_own_types_counts() {
+    let ((server, hook), receiver) = (hooked("").await, Receiver::start().await);
+    for name in ["comment.created", "task.created"] {
+        let changes = json!({ "name": name });
+        server
+            .client(ALICE)
+            .subscribe(&receiver, changes)
+            .await
+            .result();
+    }
+    hook.on_request(|_| Reply::status(500));
+    server.publish(comment("alice", "eve")).await;
+    let answer = mine(&server.client(ALICE)).await;
+    assert_eq!(counts(&answer["subscriptions"][0]), [0, 0]);
+    assert!(answer["subscriptions"][1]["seen"].is_null());
 }

@@ -87,6 +87,10 @@ impl Document {
                     ));
                 }
             }
+            if entry.sign_in && token.len() < STRONG_TOKEN {
+                let problem = "must have 16 characters or more for sign_in, since it signs the clients' tokens";
+                return Err(self.wrong(&key("token"), problem));
+            }
             // Clients use only the first authorization server that a resource names.
             if entry.sign_in && auth.oauth.is_some() {
                 let problem = "has no effect, since clients sign in at the issuer of [auth.oauth]";

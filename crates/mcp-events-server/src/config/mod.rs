@@ -14,6 +14,7 @@ mod values;
 
 use std::path::Path;
 
+use mcp_events::webhook::is_loopback;
 use mcp_events::{Catalog, Dialect, Settings};
 use mcp_events_sources::Source;
 use mcp_events_util::exit::Result;
@@ -115,6 +116,14 @@ impl Config {
         };
         let settings = document.settings(&file)?;
         let public = document.public(&file, overrides)?;
+        let mut tokens = document.tokens(&file.auth)?;
+        let is_in_clear = |url: &Url| url.scheme() == "http" && !is_loopback(url);
+        if public.url.as_ref().is_some_and(is_in_clear) && tokens.iter().any(|it| it.sign_in) {
+            let problem =
+                "is plain HTTP, so the sign-in is off: its page would take tokens in the clear";
+            tracing::warn!("{}", document.wrong("public_url", problem));
+            tokens.iter_mut().for_each(|it| it.sign_in = false);
+        }
         let upstream = document.upstream(&file)?;
         let (catalog, sources) =
             document.catalog(file.events, file.sources, &file.auth, upstream.as_ref())?;
@@ -138,7 +147,7 @@ impl Config {
             },
             forward_authorization: file.forward_authorization,
             admin,
-            tokens: document.tokens(&file.auth)?,
+            tokens,
             oauth: file
                 .auth
                 .oauth

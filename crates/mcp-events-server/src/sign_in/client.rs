@@ -38,13 +38,30 @@ impl Client {
         serde_json::from_slice(&json).ok()
     }
 
+    /// Returns what a well-known client's metadata document said when this was written. It stands in until the first
+    /// fetch works, because some of these hosts refuse requests from data centres.
+    pub(super) fn well_known(id: &str) -> Option<Self> {
+        const LOOPBACK: &[&str] = &["http://127.0.0.1/callback", "http://localhost/callback"];
+        let (name, uris): (_, &[&str]) = match id.strip_prefix("https://")? {
+            "chatgpt.com/oauth/client.json" => (
+                "ChatGPT",
+                &["https://chatgpt.com/connector_platform_oauth_redirect"],
+            ),
+            "chatgpt.com/oauth/codex/client.json" => ("Codex", LOOPBACK),
+            "claude.ai/oauth/mcp-oauth-client-metadata" => {
+                ("Claude", &["https://claude.ai/api/mcp/auth_callback"])
+            }
+            "claude.ai/oauth/claude-code-client-metadata" => ("Claude Code", LOOPBACK),
+            _ => return None,
+        };
+        Some(Self {
+            client_name: Some(name.into()),
+            redirect_uris: uris.iter().map(ToString::to_string).collect(),
+        })
+    }
+
     /// Reads a client id metadata document. The error says what is wrong with it.
-    pub(super) fn of_document(id: &str, document: &[u8]) -> Result<Self, &'static str> {
-        let document: Value = serde_json::from_slice(mcp_events_util::without_bom(document))
-            .map_err(|_| "it is not JSON of at most 16 KiB")?;
-        if document["client_id"] != id {
-            return Err("its client_id is not its own URL");
-        }
+    pub(super) fn of_document(document: Value) -> Result<Self, &'static str> {
         // SEP-3149: the list says what the client can do, and the single method is then only its preference.
         let can_be_public = match document["token_endpoint_auth_methods_supported"].as_array() {
             Some(methods) => methods.contains(&"none".into()),
@@ -114,11 +131,13 @@ fn registration(request: &[u8]) -> Result<Value, OAuthError> {
     let invalid = |problem| OAuthError::new("invalid_client_metadata", problem);
     let client: Client = serde_json::from_slice(request)
         .map_err(|_| invalid("a registration is a JSON object with a list of redirect_uris"))?;
-    let uris = &client.redirect_uris;
-    if uris.is_empty() || uris.iter().any(|uri| safe_redirect(uri).is_none()) {
+    // Some clients list a scheme of their own beside a URI that we can use.
+    let mut uris = client.redirect_uris;
+    uris.retain(|uri| safe_redirect(uri).is_some());
+    if uris.is_empty() {
         return Err(OAuthError::new(
             "invalid_redirect_uri",
-            "each of redirect_uris must be https://, or http:// on loopback, with no fragment or credentials",
+            "a redirect URI must be https://, or http:// on loopback, with no fragment or credentials",
         ));
     }
     let mut metadata = json!({ "redirect_uris": uris });
@@ -215,21 +234,26 @@ mod tests {
             "/back",
         ] {
             assert!(!may_redirect(uri, uri), "{uri}");
-            let request = json!({ "redirect_uris": ["https://app.example/", uri] });
-            let error = registration(request.to_string().as_bytes()).unwrap_err();
-            assert_eq!(error.code, "invalid_redirect_uri");
+            let register =
+                |uris: Value| registration(json!({ "redirect_uris": uris }).to_string().as_bytes());
+            assert_eq!(
+                register(json!([uri])).unwrap_err().code,
+                "invalid_redirect_uri"
+            );
+            let mixed = register(json!([uri, "https://app.example/"])).unwrap();
+            assert_eq!(mixed["redirect_uris"], json!(["https://app.example/"]));
         }
     }
 
     #[test]
-    fn a_document_must_name_itself_and_allow_a_public_client() {
+    fn a_document_must_allow_a_public_client() {
         let id = "https://app.example/client.json";
         let is_good = |members: Value| {
             let mut document =
                 json!({ "client_id": id, "redirect_uris": ["https://app.example/"] });
             let object = document.as_object_mut().unwrap();
             object.extend(members.as_object().unwrap().clone());
-            Client::of_document(id, document.to_string().as_bytes()).is_ok()
+            Client::of_document(document).is_ok()
         };
         let (one, list) = (
             "token_endpoint_auth_method",
@@ -242,9 +266,6 @@ mod tests {
         assert!(!is_good(json!({ one: "private_key_jwt" })));
         assert!(!is_good(json!({ one: "none", list: ["private_key_jwt"] })));
         assert!(!is_good(json!({ "client_secret": "x" })));
-        assert!(!is_good(
-            json!({ "client_id": "https://chatgpt.com/oauth/client.json" })
-        ));
         assert!(!is_good(json!({ "redirect_uris": "https://app.example/" })));
     }
 }

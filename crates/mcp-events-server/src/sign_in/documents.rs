@@ -6,12 +6,15 @@
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
-use http::HeaderMap;
 use http::header::CACHE_CONTROL;
+use http::{HeaderMap, StatusCode};
 use lru::LruCache;
 use mcp_events::{Events, OperationError};
+use mcp_events_util::without_bom;
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
 use super::client::Client;
 use super::sha256;
@@ -19,6 +22,8 @@ use super::sha256;
 const PREFIX: &str = "client/";
 const MAX_CACHED: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 const MAX_FETCHES: usize = 32;
+/// How long a fetch waits for its turn.
+const MAX_WAIT: Duration = Duration::from_secs(15);
 /// How long a document is used without a new fetch if it has no `max-age`, and at the most.
 const DEFAULT_FRESHNESS: Duration = Duration::from_secs(60);
 const MAX_FRESHNESS: Duration = Duration::from_secs(3600);
@@ -28,6 +33,19 @@ pub(super) struct Documents {
     /// Each client by its id, with the time until which it is fresh.
     cache: Mutex<LruCache<String, (Client, Instant)>>,
     fetches: Semaphore,
+}
+
+/// Why a fetch gave no client.
+enum Fault {
+    /// The client's maker has taken the document back, or has changed it to one that we cannot use.
+    Withdrawn(&'static str),
+    Passing(String),
+}
+
+impl Fault {
+    fn passing(cause: impl ToString) -> Self {
+        Self::Passing(cause.to_string())
+    }
 }
 
 impl Documents {
@@ -47,15 +65,33 @@ impl Documents {
         }
         let fetched = self.fetch(id).await;
         let (values, key) = (self.events.key_values(), key(id));
-        let stored = values.get::<Client>(&key).await;
-        match (fetched, stored.map_err(|error| error.to_string())?) {
-            (Ok(client), Some(stored)) if client != stored.value => {
-                let saved = values.put(&key, stored.version, &client).await;
-                saved.map(|_| client).map_err(|error| error.to_string())
+        let unavailable = |error: OperationError| error.to_string();
+        let stored = values.get::<Client>(&key).await.map_err(unavailable)?;
+        match fetched {
+            Ok(client) => {
+                if let Some(stored) = stored.filter(|it| it.value != client) {
+                    values
+                        .put(&key, stored.version, &client)
+                        .await
+                        .map_err(unavailable)?;
+                }
+                Ok(client)
             }
-            (Ok(client), _) => Ok(client),
-            (Err(_), Some(stored)) => Ok(stored.value),
-            (Err(cause), None) => cached.map(|(client, _)| client).ok_or(cause),
+            Err(Fault::Withdrawn(cause)) => {
+                self.cache.lock().pop(id);
+                if stored.is_some() {
+                    values.delete(&key).await.map_err(unavailable)?;
+                }
+                Err(cause.into())
+            }
+            Err(Fault::Passing(cause)) => {
+                let copy = stored.map(|it| it.value).or(cached.map(|it| it.0));
+                let copy = copy
+                    .or_else(|| Client::well_known(id))
+                    .ok_or_else(|| cause.clone())?;
+                tracing::info!(target: "mcp_events::refusal", id, "using the last good copy of a client's document: {cause}");
+                Ok(copy)
+            }
         }
     }
 
@@ -68,14 +104,22 @@ impl Documents {
             .map(drop)
     }
 
-    async fn fetch(&self, id: &str) -> Result<Client, String> {
-        let permit = self.fetches.try_acquire();
-        let _permit = permit.map_err(|_| "too many documents are being fetched")?;
-        let reply = self.events.fetch(id).await.map_err(|it| it.to_string())?;
-        if reply.status() != 200 {
-            return Err(format!("its host answered {}", reply.status()));
+    async fn fetch(&self, id: &str) -> Result<Client, Fault> {
+        let permit = timeout(MAX_WAIT, self.fetches.acquire()).await;
+        let _permit = permit.map_err(|_| Fault::passing("too many documents are being fetched"))?;
+        let reply = self.events.fetch(id).await.map_err(Fault::passing)?;
+        match reply.status() {
+            StatusCode::OK => {}
+            StatusCode::GONE => return Err(Fault::Withdrawn("its host says that it is gone")),
+            status => return Err(Fault::passing(format!("its host answered {status}"))),
         }
-        let client = Client::of_document(id, reply.body())?;
+        let document = serde_json::from_slice::<Value>(without_bom(reply.body())).ok();
+        let Some(document) = document.filter(|it| it["client_id"] == id) else {
+            return Err(Fault::passing(
+                "it is not JSON of at most 16 KiB that has its own URL as client_id",
+            ));
+        };
+        let client = Client::of_document(document).map_err(Fault::Withdrawn)?;
         let fresh_until = Instant::now() + freshness(reply.headers());
         self.cache
             .lock()

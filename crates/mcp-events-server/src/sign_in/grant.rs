@@ -9,9 +9,9 @@ use super::{documents, now};
 const PREFIX: &str = "grant/";
 /// When an account has this many grants, a further sign-in ends the one that has gone longest without a refresh.
 const MAX_PER_ACCOUNT: usize = 100;
-/// For this many seconds after a refresh, repeating it gives the same refresh token. So a client that refreshes twice
-/// at once can keep either reply.
-const GRACE: u64 = 60;
+/// For this many seconds after a refresh, repeating it gives the same refresh token. Programs that share one sign-in,
+/// such as two terminals of a coding agent, are known to refresh with the same token several minutes apart.
+const GRACE: u64 = 15 * 60;
 
 /// A stored format.
 #[derive(Debug, Default, Serialize, Deserialize)]

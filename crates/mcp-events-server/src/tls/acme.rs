@@ -169,10 +169,18 @@ impl Renewer {
         let certificate = Certificate::from_pem(&chain, &key);
         let certificate =
             certificate.map_err(|(part, problem)| format!("the new {part} {problem}"))?;
-        self.update(|state| (state.challenge, state.pem) = (None, Some((chain, key))))
-            .await?;
+        // An authority issues only a few certificates a week for one name, so nothing from here on leads to a new order.
+        let pem = Some((chain, key));
+        while let Err(cause) = self
+            .update(|state| (state.challenge, state.pem) = (None, pem.clone()))
+            .await
+        {
+            tracing::error!(%cause, "cannot store the new certificate yet");
+            sleep(10 * INTERVAL).await;
+        }
         if certificate.is_due(Timestamp::now()) {
-            return Err("the new certificate seems old already; check this machine's clock".into());
+            tracing::error!("the new certificate seems old already; check this machine's clock");
+            sleep(24 * LONGEST_PAUSE).await;
         }
         Ok(())
     }

@@ -19,6 +19,8 @@ pub(super) struct Counter {
     selection: Selection,
     /// Only the events after this position count.
     start: Position,
+    /// False if the hook or the store failed, so that the counts say nothing.
+    is_counted: bool,
     seen: usize,
     matched: usize,
     failed: BTreeMap<String, FailedArgument>,
@@ -27,8 +29,8 @@ pub(super) struct Counter {
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct MatchCounts {
-    seen: usize,
-    matched: usize,
+    seen: Option<usize>,
+    matched: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     most_failed: Option<FailedArgument>,
 }
@@ -46,6 +48,7 @@ impl Counter {
         Self {
             selection,
             start,
+            is_counted: false,
             seen: 0,
             matched: 0,
             failed: BTreeMap::new(),
@@ -53,9 +56,12 @@ impl Counter {
     }
 
     pub(super) fn finish(self) -> MatchCounts {
+        if !self.is_counted {
+            return MatchCounts::default();
+        }
         MatchCounts {
-            seen: self.seen,
-            matched: self.matched,
+            seen: Some(self.seen),
+            matched: Some(self.matched),
             most_failed: self.failed.into_values().max_by_key(|it| it.count),
         }
     }
@@ -81,11 +87,14 @@ impl Counter {
 impl Engine {
     /// Counts events, newest first, for one caller's subscriptions to one event type. It stops once it has taken
     /// `time`, or has read as much as `recent_events` does.
-    pub(super) async fn count_matches(
-        &self,
-        mut counters: Vec<&mut Counter>,
-        time: Duration,
-    ) -> Result<(), Error> {
+    pub(super) async fn count_matches(&self, mut counters: Vec<&mut Counter>, time: Duration) {
+        let is_counted = self.read_into(&mut counters, time).await.is_ok();
+        counters
+            .iter_mut()
+            .for_each(|it| it.is_counted = is_counted);
+    }
+
+    async fn read_into(&self, counters: &mut [&mut Counter], time: Duration) -> Result<(), Error> {
         let Some(oldest) = counters.iter().min_by_key(|it| it.start) else {
             return Ok(());
         };

@@ -72,9 +72,17 @@ impl Engine {
                 .subscriptions_of(caller.account(), name, state, limit)
         };
         let mut live = list(StateFilter::Live, MAX_LIVE + 1).await?;
-        let ended = list(StateFilter::Ended, MAX_LIVE).await?;
+        let mut ended = list(StateFilter::Ended, MAX_LIVE).await?;
         let refusals = self.refusals_of(caller, name).await?;
         drop(permit);
+        // Another token of this principal may have subscribed to a type that is hidden from this one.
+        let catalog = self.catalog();
+        let may_know = |(_, it): &(Position, report::Subscription)| {
+            let is_listed = catalog.get(&it.name).is_none_or(|it| caller.is_listed(it));
+            is_listed || it.credential == caller.credential()
+        };
+        live.retain(may_know);
+        ended.retain(may_know);
 
         let ended = ended.into_iter().map(|(_, it)| it).filter(|ended| {
             ended.ending.as_deref() != Some("unsubscribed")
@@ -121,7 +129,7 @@ impl Engine {
                 failing.insert(name);
             }
             self.count_matches(of_type, TIME_BUDGET / names.len() as u32)
-                .await?;
+                .await;
         }
         let describe = |((_, it), counter): ((_, report::Subscription), Option<Counter>)| Live {
             source_failing: failing.contains(&it.name),

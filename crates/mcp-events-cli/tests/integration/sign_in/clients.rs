@@ -83,6 +83,33 @@ async fn the_last_good_copy_of_a_document_serves_while_its_host_fails_even_after
 }
 
 #[tokio::test]
+async fn a_document_that_is_withdrawn_or_names_another_client_signs_nobody_in() {
+    let (server, host) = (Server::start(&config()).await, Receiver::start().await);
+    let with_secret =
+        json!({ "client_id": host.url, "redirect_uris": [BACK], "client_secret": "x" });
+    for is_gone in [true, false] {
+        let (app, with_secret) = (publish(&host, "An app", BACK), with_secret.clone());
+        app.sign_in(&server).await;
+        host.on_request(move |_| {
+            if is_gone {
+                Reply::status(410)
+            } else {
+                Reply::json(with_secret.clone())
+            }
+        });
+        assert_eq!(app.page(&server, &[]).await.status, 400);
+        host.on_request(|_| Reply::status(503));
+        assert_eq!(app.page(&server, &[]).await.status, 400);
+    }
+    let other = json!({ "client_id": "https://app.example/client.json", "redirect_uris": [BACK] });
+    host.on_request(move |_| Reply::json(other.clone()));
+    let app = App {
+        id: host.url.clone(),
+    };
+    assert_eq!(app.page(&server, &[]).await.status, 400);
+}
+
+#[tokio::test]
 async fn a_document_is_cached_and_a_native_client_may_come_back_on_any_port() {
     let (server, host) = (Server::start(&config()).await, Receiver::start().await);
     let document = json!({ "client_id": host.url, "redirect_uris": ["http://localhost/callback"] });

@@ -254,3 +254,13 @@ async fn there_is_no_sign_in_until_a_token_has_it_and_none_beside_an_issuer() {
         "{checked:?}"
     );
 }
+
+#[tokio::test]
+async fn there_is_no_sign_in_over_plain_http_or_with_a_token_that_could_be_guessed() {
+    let mut server = Server::start(&config().replace("https://", "http://")).await;
+    server.logged("the sign-in is off").await;
+    let metadata = json!({ "redirect_uris": [BACK] });
+    assert_eq!(register(&server, &metadata).await.status, 404);
+    server.configure(&config().replace(ALICE, "hunter2"));
+    crate::sqlite::assert_refuses_to_start(&server, "16 characters or more").await;
+}

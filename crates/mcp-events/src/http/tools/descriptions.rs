@@ -69,7 +69,8 @@ pub(super) fn describe(oauth_scopes: Option<Vec<String>>) -> [Value; 3] {
 }
 
 fn my_subscriptions() -> Value {
-    let count = |description: &str| json!({ "type": "integer", "description": description });
+    let count =
+        |description: &str| json!({ "type": ["integer", "null"], "description": description });
     let optional =
         |description: &str| json!({ "type": ["string", "null"], "description": description });
     let list = |description: &str| json!({ "type": "array", "items": { "type": "object" }, "description": description });
@@ -80,7 +81,7 @@ fn my_subscriptions() -> Value {
             "name": text("The event type."),
             "arguments": { "type": "object" },
             "state": text("healthy; failing or suspended, if your callback fails; or paused by the server, with a pauseReason."),
-            "seen": count("The events of this type that you could have got since it began. Only the newest are counted."),
+            "seen": count("The events of this type that you could have got since it began. Only the newest are counted. Null if they cannot be now."),
             "matched": count("How many of those fit its arguments."),
             "mostFailed": { "type": "object", "description": "The argument that ruled out the most events, with an example. Check it for a typo." },
             "lastDeliveryAt": optional("When your callback last took an event."),

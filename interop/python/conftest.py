@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from harness import ROOT, Callback, Server, listening, serving
 from manual import Reader
+from pebble import Pebble, running_pebble
 
 
 @pytest.fixture
@@ -27,6 +28,12 @@ def server(tmp_path: Path, callback: Callback) -> Iterator[Server]:
 def reader(tmp_path: Path) -> Iterator[Reader]:
     with ExitStack() as terminals:
         yield Reader(tmp_path, terminals)
+
+
+@pytest.fixture
+def pebble(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Pebble]:
+    with running_pebble(tmp_path_factory.mktemp("pebble")) as pebble:
+        yield pebble
 
 
 @pytest.fixture

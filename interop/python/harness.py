@@ -51,6 +51,14 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
+def free_ports(count: int) -> list[int]:
+    """No two are the same."""
+    ports: set[int] = set()
+    while len(ports) < count:
+        ports.add(free_port())
+    return list(ports)
+
+
 def eventually(what: str, holds: Callable[[], object]) -> None:
     deadline = time.monotonic() + PATIENCE
     while not holds():

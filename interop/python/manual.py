@@ -18,7 +18,7 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import IO
 
-from harness import PATIENCE, ROOT, binary, eventually, free_port
+from harness import PATIENCE, ROOT, binary, eventually, free_ports
 
 DEFAULT_PORTS = (8080, 8081, 8787)
 READY = {
@@ -32,11 +32,14 @@ READY = {
 """The commands that keep their terminal, and what each prints once it is ready."""
 
 
+def section(page: str, heading: str) -> str:
+    [text] = re.findall(rf"(?ms)^##+ {re.escape(heading)}\n(.*?)(?=^##+ |\Z)", (ROOT / page).read_text())
+    return str(text)
+
+
 def blocks(page: str, heading: str = "") -> list[tuple[str, str]]:
     """The language and text of each block in a page, or in one of its sections."""
-    text = (ROOT / page).read_text()
-    if heading:
-        [text] = re.findall(rf"(?ms)^## {re.escape(heading)}\n(.*?)(?=^##+ |\Z)", text)
+    text = section(page, heading) if heading else (ROOT / page).read_text()
     found = re.findall(r"(?ms)^( *)```(\w+)\n(.*?)^ *```", text)
     return [(language, re.sub(rf"(?m)^{indent}", "", body)) for indent, language, body in found]
 
@@ -63,9 +66,7 @@ class Reader:
         self.config = home / "mcp-events.toml"
         self.printed: list[str] = []
         """What all terminals have shown since the last block was pasted."""
-        ports: set[int] = set()
-        while len(ports) < len(DEFAULT_PORTS):
-            ports.add(free_port())
+        ports = free_ports(len(DEFAULT_PORTS))
         addresses = {f"127.0.0.1:{old}": f"127.0.0.1:{new}" for old, new in zip(DEFAULT_PORTS, ports, strict=True)}
         self.url, self.admin_url, self.callback_url = (f"http://{address}" for address in addresses.values())
         self.origins = {self.url, self.admin_url, self.callback_url}
@@ -78,6 +79,7 @@ class Reader:
         self.environment = {"HOME": str(home), "PATH": f"{home / 'bin'}{os.pathsep}{os.environ['PATH']}"}
         moves = ";".join(f"s/{old}/{new}/" for old, new in addresses.items())
         # `dev` would write a starter with the default ports, and trust only the default one for callbacks.
+        # `serve` would ask Let's Encrypt for a certificate.
         self.program(
             "mcp-events",
             f"""real={shlex.quote(binary())}
@@ -85,6 +87,9 @@ class Reader:
             if [ "$1" = dev ] || [ "$TRUST_CALLBACK" ]; then trust='s/^# trusted_origins/trusted_origins/'; fi
             if [ -e mcp-events.toml ]; then
                 sed -i -e "$trust" -e '{moves}' mcp-events.toml || exit
+            fi
+            if [ "$1" = serve ] && echo "$*" | grep -qsE '^[^#]*(--domain|acme *=)' - mcp-events.toml; then
+                set -- "$@" --acme-directory "${{ACME_DIRECTORY:?a test must not ask a real authority}}"
             fi
             exec "$real" "$@" """,
         )
@@ -95,9 +100,6 @@ class Reader:
         path.parent.mkdir(exist_ok=True)
         path.write_text(f"#!/bin/sh\n{script}\n")
         path.chmod(0o755)
-
-    def token(self) -> str:
-        return str(re.findall(r'\[\[auth\.tokens]]\ntoken = "(\w+)"', self.config.read_text())[0])
 
     def follow(self, steps: list[tuple[str, str]]) -> None:
         """Pastes each `sh` block and puts each `toml` block in the config. A `text` block must then be printed."""
@@ -123,7 +125,7 @@ class Reader:
 
     def sees(self, text: str) -> None:
         """Waits for each line, in which `…` stands for anything."""
-        for line in text.splitlines():
+        for line in self.with_stand_ins(text).splitlines():
             self.wait_for(".*".join(map(re.escape, line.strip().split("…"))))
 
     def wait_for(self, pattern: str) -> None:
@@ -174,9 +176,13 @@ class Reader:
         block = re.sub(r"mcp-events\S* (check server|listen|watch) ", rf"\g<0>--listen {listen} ", self.localize(block))
         return ["bash", "-euo", "pipefail", "-c", block]
 
-    def localize(self, text: str) -> str:
+    def with_stand_ins(self, text: str) -> str:
         for written, stand_in in self.stand_ins.items():
             text = text.replace(written, stand_in)
+        return text
+
+    def localize(self, text: str) -> str:
+        text = self.with_stand_ins(text)
         assert set(re.findall(r"https?://[^/\s'\"]+", text)) <= self.origins, text
         return text
 

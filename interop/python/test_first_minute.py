@@ -40,7 +40,6 @@ def test_each_command_in_the_readme_works(reader: Reader) -> None:
     assert start.startswith(START)
     reader.start(start)
     reader.sees(blocks_in("text", "README.md")[0])
-    reader.environment["TOKEN"] = reader.token()
     for command in rest:
         if command.startswith("mcp-events "):
             reader.paste(command)

@@ -83,8 +83,8 @@ async def test_the_upstreams_tools_are_listed_unchanged_and_then_ours(
         assert client.protocol_version == direct.protocol_version == (VERSION if is_stateless else HANDSHAKE_VERSION)
         assert client.server_info == direct.server_info
         tools = (await client.list_tools()).tools
-        assert tools[:-2] == (await direct.list_tools()).tools != []
-        assert [tool.name for tool in tools[-2:]] == ["recent_events", "get_event"]
+        assert tools[:-3] == (await direct.list_tools()).tools != []
+        assert [tool.name for tool in tools[-3:]] == ["recent_events", "get_event", "my_subscriptions"]
 
 
 @each_mode

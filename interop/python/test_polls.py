@@ -44,7 +44,7 @@ def test_the_guides_server_filesystem_is_polled_and_lends_no_tool(tmp_path: Path
     with serving(tmp_path, callback, more=more) as server:
         assert woken_by(server, callback, "docs.added", (folder / "new.txt").touch)["body"] == "[FILE] new.txt"
         tools = server.call("tools/list")["result"]["tools"]
-        assert [tool["name"] for tool in tools] == ["recent_events", "get_event"]
+        assert [tool["name"] for tool in tools] == ["recent_events", "get_event", "my_subscriptions"]
         write = {"name": "write_file", "arguments": {"path": str(folder / "old.txt"), "content": "overwritten"}}
         assert server.call("tools/call", write, {"mcp-name": "write_file"})["error"]["code"] == -32602
     assert (folder / "old.txt").read_text() == ""

@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx2
 import pytest
 from harness import PATIENCE, ROOT, Callback, Server, free_port, new_secret, running, serving
+from pebble import self_signed
 from standardwebhooks import Webhook
 
 
@@ -75,7 +76,8 @@ def assert_usable(server: Server, callback: Callback) -> None:
 def test_the_alerts_fire_when_they_should_and_use_only_metrics_that_exist(tmp_path: Path, callback: Callback) -> None:
     subprocess.run(["promtool", "test", "rules", str(ROOT / "deploy/alerts.test.yml")], check=True)
     oauth = f'auth.oauth = {{ issuer = "{callback.origin}", allow = "everyone" }}'
-    with serving(tmp_path, callback, settings=oauth) as server:
+    cert, key = self_signed(tmp_path)
+    with serving(tmp_path, callback, settings=f'{oauth}\ntls = {{ cert = "{cert}", key = "{key}" }}') as server:
         metrics = server.admin("/metrics").text
     subprocess.run(["promtool", "check", "metrics"], input=metrics, text=True, check=True)
     used = set(re.findall(r'mcp_events_\w+(?:\{\w+="\w+"\})?', (ROOT / "deploy/alerts.yml").read_text()))

@@ -11,9 +11,11 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import httpx2
 import pytest
 from harness import ROOT, eventually
-from manual import Reader, blocks, blocks_in
+from manual import Reader, blocks, blocks_in, section
+from pebble import NAME, Pebble, write_starter
 
 RECIPE = "Try it"
+CHATGPT = "docs/chatgpt.md"
 FIRST_SECTIONS = {
     "docs/publishing.md": RECIPE,
     "docs/postgres.md": RECIPE,
@@ -23,10 +25,12 @@ FIRST_SECTIONS = {
     "docs/gateway.md": RECIPE,
     "docs/polling.md": RECIPE,
     "docs/delivery.md": RECIPE,
-    "docs/chatgpt.md": "1. Serve through a tunnel",
+    CHATGPT: "On a host with a name",
     "docs/local-agent.md": "From a failed CI run to an agent that looks at it",
 }
 FEED = '<rss version="2.0"><channel><item><guid>1</guid><title>A release</title></item></channel></rss>'
+# The example of RFC 7636.
+VERIFIER, CHALLENGE = "dBjftJeZ4CVP-mB92K27uhbUJU1p1r_wW1gFWFOEjXk", "E9Melhoa2OwvFrEMTJguCHaoeK1t8URWbuGJSstw-cM"
 
 
 def recipe(page: str) -> list[tuple[str, str]]:
@@ -114,15 +118,90 @@ def test_a_bare_client_gets_an_event_by_webhook_stream_and_poll(reader: Reader) 
         assert json.loads(watcher.line(".+")[0])["eventId"] in event
 
 
-def test_the_steps_for_chatgpt_wake_the_test_client_in_its_dialect(reader: Reader) -> None:
-    """No tunnel is opened and ChatGPT is not asked: `watch` subscribes through the link, to a callback on loopback."""
-    page = "docs/chatgpt.md"
-    reader.stand_ins["https://events.example.com"] = reader.url
-    reader.environment["TRUST_CALLBACK"] = "yes"
-    reader.follow(recipe(page))
-    [link] = re.findall(r"(?m)^http\S+/mcp/\w+$", "".join(reader.printed))
+def assert_chatgpts_stand_in_is_woken(reader: Reader, target: str) -> None:
+    """ChatGPT is not asked: `watch` subscribes in its dialect, to a callback on loopback."""
     flags = """--dialect chatgpt --mode webhook --arguments '{"document_id":"d1"}'"""
-    client = reader.start(f"mcp-events watch {link} comment.created {flags}")
+    client = reader.start(f"mcp-events watch {target} comment.created {flags}")
     reader.sees("a subscription began")
-    reader.follow(blocks(page, "3. Publish"))
+    [commands] = blocks_in("sh", CHATGPT, "Send it an event")
+    reader.paste(commands)
     assert json.loads(client.line(".+")[0])["eventId"] == "c1"
+    eventually("explain's verdict", lambda: "1 delivered" in reader.paste(commands.splitlines()[-1]))
+
+
+def sign_in(http: httpx2.Client, public_url: str, token: str) -> str:
+    """Finds the sign-in from the server's 401, posts the page's form, and returns the access token."""
+
+    def path(url: str) -> str:
+        assert url.startswith(f"{public_url}/")
+        return url.removeprefix(public_url)
+
+    [resource] = re.findall(r'resource_metadata="(.*?)"', http.post("/mcp").headers["www-authenticate"])
+    [issuer] = http.get(path(resource)).json()["authorization_servers"]
+    metadata = http.get(path(f"{issuer}/.well-known/oauth-authorization-server")).json()
+    registration = {"redirect_uris": ["https://client.test/back"]}
+    client = {"client_id": http.post(path(metadata["registration_endpoint"]), json=registration).json()["client_id"]}
+    request = client | {"response_type": "code", "code_challenge": CHALLENGE, "code_challenge_method": "S256"}
+    page = path(metadata["authorization_endpoint"])
+    back = http.post(page, params=request, data={"token": token}, headers={"origin": public_url}).headers["location"]
+    grant = {"grant_type": "authorization_code", "code": httpx2.URL(back).params["code"], "code_verifier": VERIFIER}
+    return str(http.post(path(metadata["token_endpoint"]), data=client | grant).json()["access_token"])
+
+
+def test_chatgpt_takes_at_most_five_steps() -> None:
+    steps = re.findall(r"(?m)^\d+\. ", section(CHATGPT, FIRST_SECTIONS[CHATGPT]))
+    assert 1 <= len(steps) <= 5
+
+
+def test_the_steps_for_chatgpt_on_a_host_with_a_name(reader: Reader, pebble: Pebble) -> None:
+    pebble.add_record()
+    pebble.serve(reader)
+    reader.environment["TRUST_CALLBACK"] = "yes"
+    serve, banner, (_, print_token) = recipe(CHATGPT)
+    write_starter(reader, serve[1], pebble.port)
+    reader.follow([serve, banner])
+
+    def name_the_server(request: httpx2.Request) -> None:
+        request.extensions["sni_hostname"] = NAME
+
+    with httpx2.Client(
+        base_url=f"https://127.0.0.1:{pebble.port}",
+        headers={"host": pebble.domain},
+        event_hooks={"request": [name_the_server]},
+        verify=pebble.trust(),
+        trust_env=False,
+    ) as http:
+        access_token = sign_in(http, f"https://{pebble.domain}", reader.paste(print_token).strip())
+    assert_chatgpts_stand_in_is_woken(reader, f"--token {access_token} {reader.url}/mcp")
+
+
+def test_the_steps_for_chatgpt_through_ngrok(reader: Reader) -> None:
+    """No tunnel is opened. Requests come to the port that ngrok is given, with the host that it would pass on."""
+    [tunnel] = blocks_in("console", CHATGPT, "Through ngrok")
+    [(address, public_url)] = re.findall(r"ngrok http (\S+) --url (\S+)", reader.with_stand_ins(tunnel))
+    reader.origins.add(public_url)
+    reader.environment["TRUST_CALLBACK"] = "yes"
+    [commands] = blocks_in("sh", CHATGPT, "Through ngrok")
+    reader.start(commands)
+    reader.sees(f"add an MCP server with OAuth and this URL\n{public_url}/mcp")
+    headers = {"host": httpx2.URL(public_url).host}
+    with httpx2.Client(base_url=f"http://{address}", headers=headers, trust_env=False) as http:
+        access_token = sign_in(http, public_url, reader.paste("mcp-events token").strip())
+    assert_chatgpts_stand_in_is_woken(reader, f"--token {access_token} {reader.url}/mcp")
+
+
+def test_the_steps_for_chatgpt_through_openais_tunnel(reader: Reader) -> None:
+    """No tunnel is opened. A script in place of `tunnel-client` lists the events at its URL, with no other secret."""
+    reader.environment["TRUST_CALLBACK"] = "yes"
+    reader.program(
+        "tunnel-client",
+        """set -eu
+        : "$CONTROL_PLANE_API_KEY" "$CONTROL_PLANE_TUNNEL_ID"
+        echo "$MCP_SERVER_URL"
+        curl -sS --fail-with-body "$MCP_SERVER_URL" --json '{"jsonrpc":"2.0","id":1,"method":"events/list"}'""",
+    )
+    serve, tunnel = blocks_in("sh", CHATGPT, "Through OpenAI's Secure MCP Tunnel")
+    reader.start(serve)
+    link, answer = reader.paste(tunnel).splitlines()
+    assert "comment.created" in [event["name"] for event in json.loads(answer)["result"]["events"]]
+    assert_chatgpts_stand_in_is_woken(reader, link)

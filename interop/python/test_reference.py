@@ -33,13 +33,15 @@ def test_a_cacheable_result_fits_the_schema(server: Server, method: str, definit
         validate(response, f"{definition}ResultResponse")
 
 
-def test_tool_results_fit_the_schema_and_the_tools_own(server: Server) -> None:
+def test_tool_results_fit_the_schema_and_the_tools_own(server: Server, callback: Callback) -> None:
+    assert "result" in server.call("events/subscribe", callback.subscription(new_secret()))
     event = {"name": "comment.created", "eventId": server.publish("Hi", record={"pages": 3})}
     tools = {tool["name"]: tool for tool in server.call("tools/list")["result"]["tools"]}
     for name, arguments, is_error in [
         ("recent_events", {}, False),
         ("get_event", event, False),
         ("get_event", event | {"eventId": "absent"}, True),
+        ("my_subscriptions", {}, False),
     ]:
         response = server.call("tools/call", {"name": name, "arguments": arguments}, {"mcp-name": name})
         validate(response, "CallToolResultResponse")

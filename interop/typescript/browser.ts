@@ -1,30 +1,26 @@
-// What the dashboard's suites share: headless Chromium. CHROMIUM names the browser, if it is not on PATH.
+// What the suites that open our pages share: one browser, and ways to use it.
 
 import assert from "node:assert/strict";
-import { existsSync } from "node:fs";
-import { delimiter, join } from "node:path";
 import { after, type TestContext } from "node:test";
-import { chromium, type Locator, type Page } from "playwright-core";
+import type { Locator, Page } from "playwright-core";
+import { launch } from "./chromium.ts";
 import { ADMIN_TOKEN, PATIENCE_MS } from "./harness.ts";
 
 /** Not the server's, and with no summer time. */
 export const ZONE = "Asia/Tokyo";
 
-const onPath = (process.env.PATH ?? "").split(delimiter).map((folder) => join(folder, "chromium"));
-const executablePath = process.env.CHROMIUM ?? onPath.find((file) => existsSync(file));
-assert(executablePath, "install chromium, or name it in CHROMIUM");
-const quiet = ["gpu", "quic", "background-networking", "component-update", "sync"].map((name) => `--disable-${name}`);
-const browser = await chromium.launch({ executablePath, args: ["--no-first-run", ...quiet] });
+const browser = await launch();
 after(() => browser.close());
 
-/** Opens a tab. The test fails if it throws, breaks the content security policy, or asks for anything outside `base`. */
-export async function open(t: TestContext, base: string, fragment = `#token=${ADMIN_TOKEN}`) {
+/** Opens a tab. The test fails if it throws, breaks the content security policy, or asks beyond `base` and `other`. */
+export async function open(t: TestContext, base: string, fragment = `#token=${ADMIN_TOKEN}`, other = base) {
   const context = await browser.newContext({ permissions: ["clipboard-read", "clipboard-write"], timezoneId: ZONE });
   context.setDefaultTimeout(PATIENCE_MS);
   const page = await context.newPage();
   const faults: string[] = [];
   page.on("pageerror", (error) => faults.push(String(error)));
-  page.on("request", (request) => request.url().startsWith(`${base}/`) || faults.push(request.url()));
+  const isAllowed = (url: string) => [base, other].some((start) => url.startsWith(`${start}/`));
+  page.on("request", (request) => isAllowed(request.url()) || faults.push(request.url()));
   page.on("console", (line) => /Content.Security.Policy|Trusted/i.test(line.text()) && faults.push(line.text()));
   t.after(async () => {
     await context.close();

@@ -11,7 +11,12 @@ import { join } from "node:path";
 import { createInterface } from "node:readline";
 import type { TestContext } from "node:test";
 import { setTimeout } from "node:timers/promises";
-import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
+import {
+  Client,
+  type OAuthClientMetadata,
+  type OAuthClientProvider,
+  StreamableHTTPClientTransport,
+} from "@modelcontextprotocol/client";
 import { EventsClientExtension } from "@modelcontextprotocol/client/ext/events";
 import { toNodeHandler } from "@modelcontextprotocol/node";
 
@@ -85,14 +90,14 @@ export type Server = Awaited<ReturnType<typeof serve>>;
 export async function serve(
   t: TestContext,
   config = "",
-  { folder = scratch(t), port = 0, adminPort = 0, principal = "alice" } = {},
+  { folder = scratch(t), port = 0, adminPort = 0, principal = "alice", signIn = false } = {},
 ) {
   const file = join(folder, "mcp-events.toml");
   writeFileSync(
     file,
     `listen = "127.0.0.1:${port}"
     admin = { listen = "127.0.0.1:${adminPort}", token = "${ADMIN_TOKEN}", publish_token = "${PUBLISH_TOKEN}", read_token = "${READ_TOKEN}" }
-    auth.tokens = [{ token = "${TOKEN}", principal = ${JSON.stringify(principal)}, link = true }, { token = "${BOB_TOKEN}", principal = "Bob Ünal" }]
+    auth.tokens = [{ token = "${TOKEN}", principal = ${JSON.stringify(principal)}, link = true, sign_in = ${signIn} }, { token = "${BOB_TOKEN}", principal = "Bob Ünal" }]
     ${config}
     ${readFileSync(join(import.meta.dirname, "../events.toml"))}`,
   );
@@ -164,6 +169,31 @@ export async function officialClient(t: TestContext) {
   const client = new Client({ name: "interop", version: "1.0.0" }, options);
   t.after(() => client.close());
   return { client, events, config, state };
+}
+
+type Saved<Key extends keyof OAuthClientProvider> =
+  NonNullable<OAuthClientProvider[Key]> extends (...args: never[]) => infer Value ? Awaited<Value> : never;
+
+/** The official client's OAuth for a public client. It keeps all in `saved`, with the `request` that a user must open. */
+export function oauthProvider(redirectUrl: string, metadata: Partial<OAuthClientMetadata>) {
+  const saved: { [Key in "clientInformation" | "tokens" | "discoveryState"]?: Saved<Key> } & { request?: URL } = {};
+  let verifier = "";
+  const authProvider: OAuthClientProvider = {
+    redirectUrl,
+    clientMetadata: { redirect_uris: [redirectUrl], token_endpoint_auth_method: "none", ...metadata },
+    clientInformation: () => saved.clientInformation,
+    saveClientInformation: (clientInformation) => void Object.assign(saved, { clientInformation }),
+    discoveryState: () => saved.discoveryState,
+    saveDiscoveryState: (discoveryState) => void Object.assign(saved, { discoveryState }),
+    tokens: () => saved.tokens,
+    saveTokens: (tokens) => void Object.assign(saved, { tokens }),
+    codeVerifier: () => verifier,
+    saveCodeVerifier: (value) => {
+      verifier = value;
+    },
+    redirectToAuthorization: (request) => void Object.assign(saved, { request }),
+  };
+  return { authProvider, saved };
 }
 
 export function withToken(url: string, token = TOKEN): StreamableHTTPClientTransport {

@@ -4,49 +4,22 @@
 import assert from "node:assert/strict";
 import { type TestContext, test } from "node:test";
 import { setTimeout } from "node:timers/promises";
-import {
-  type OAuthClientProvider,
-  StreamableHTTPClientTransport,
-  UnauthorizedError,
-} from "@modelcontextprotocol/client";
-import { COMMENTS, officialClient, serve, take, upstream, withToken } from "./harness.ts";
+import { StreamableHTTPClientTransport, UnauthorizedError } from "@modelcontextprotocol/client";
+import { COMMENTS, oauthProvider, officialClient, serve, take, upstream, withToken } from "./harness.ts";
 import { type Format, REDIRECT_URL, SCOPES, signIn, startIssuer } from "./issuer.ts";
 
 /** Registers a client and runs the code flow for the server at `url`. The user grants `scope`, or all that is asked. */
 async function authorize(t: TestContext, url: string, scope?: string) {
-  const saved: { [Key in "clientInformation" | "tokens" | "discoveryState"]?: Saved<Key> } = {};
-  let [verifier, request] = ["", new URL("about:blank")];
-  const authProvider: OAuthClientProvider = {
-    redirectUrl: REDIRECT_URL,
-    clientMetadata: {
-      redirect_uris: [REDIRECT_URL],
-      grant_types: ["authorization_code"],
-      token_endpoint_auth_method: "none",
-    },
-    clientInformation: () => saved.clientInformation,
-    saveClientInformation: (clientInformation) => void Object.assign(saved, { clientInformation }),
-    discoveryState: () => saved.discoveryState,
-    saveDiscoveryState: (discoveryState) => void Object.assign(saved, { discoveryState }),
-    tokens: () => saved.tokens,
-    saveTokens: (tokens) => void Object.assign(saved, { tokens }),
-    codeVerifier: () => verifier,
-    saveCodeVerifier: (value) => {
-      verifier = value;
-    },
-    redirectToAuthorization: (url) => {
-      request = url;
-    },
-  };
+  const { authProvider, saved } = oauthProvider(REDIRECT_URL, { grant_types: ["authorization_code"] });
   const transport = new StreamableHTTPClientTransport(new URL(url), { authProvider });
   await assert.rejects((await officialClient(t)).client.connect(transport), UnauthorizedError);
+  const { request } = saved;
+  assert(request);
   if (scope) request.searchParams.set("scope", scope);
   await transport.finishAuth(await signIn(request, "carol"));
   assert(saved.tokens && saved.clientInformation);
   return { request, token: saved.tokens.access_token, clientId: saved.clientInformation.client_id };
 }
-
-type Saved<Key extends keyof OAuthClientProvider> =
-  NonNullable<OAuthClientProvider[Key]> extends (...args: never[]) => infer Value ? Awaited<Value> : never;
 
 async function start(t: TestContext, format: Format, config = "") {
   const issuer = await startIssuer(t, format);

@@ -34,7 +34,7 @@ use tokio_util::task::TaskTracker;
 
 pub use self::auth::{Auth, SignInRule};
 use self::sign_in::SignIn;
-use self::sources::{Sources, Surroundings};
+use self::sources::{ByName, Sources, Surroundings, Watcher};
 use self::tls::{Certificates, Renewer};
 use crate::config::{Config, Tls, UpstreamConfig};
 use crate::poll::Upstream;
@@ -64,7 +64,7 @@ impl Server {
     pub async fn start(config: Config) -> Result<Self> {
         // Opening the store brings this config into force on every node. So whatever else can fail comes first.
         let certificates = config.tls.as_ref().map(|_| Arc::<Certificates>::default());
-        let public = Listener::bind(&config.listen, "listen").await?;
+        let public = Listener::bind(&config.listen, config.listen_setting).await?;
         let public = public.with_tls(certificates.as_ref().map(Certificates::server_config));
         let local = match &config.also_listen {
             Some(address) => Some(Listener::bind(address, "listen").await?),
@@ -82,7 +82,8 @@ impl Server {
             .map_or(local_url.as_str(), |url| url.as_str().trim_end_matches('/'));
         let resource = format!("{base_url}/mcp");
         let (auth, admin_runtime) = (Auth::new(&config, &resource)?, admin_runtime()?);
-        let events = open(&config, &auth).await?;
+        let by_name = ByName::new(sources::by_name(&config.sources).into());
+        let events = open(&config, &auth, Watcher::new(by_name.clone())).await?;
         let sign_in = auth.start_sign_in(&events, base_url);
         sign_in.forget_removed().await;
 
@@ -99,7 +100,7 @@ impl Server {
             stop: stop_background.clone(),
             tasks: background.clone(),
         };
-        let sources = Sources::new(&events, surroundings);
+        let sources = Sources::new(&events, by_name, surroundings);
         let routers = (
             public::router(
                 &config, &events, &auth, &sign_in, &sources, upstream, resource,
@@ -227,10 +228,11 @@ fn admin_runtime() -> Result<&'static Runtime> {
     Ok(Box::leak(Box::new(runtime.map_err(Failure::failed)?)))
 }
 
-async fn open(config: &Config, auth: &Auth) -> Result<Events> {
+async fn open(config: &Config, auth: &Auth, watcher: Watcher) -> Result<Events> {
     // Raise the limit on open files first, because the library sizes delivery by that limit.
     net::allow_many_files();
     let mut builder = Events::builder(&config.store, config.catalog.clone(), auth.clone())
+        .watcher(watcher)
         .settings(config.settings.clone());
     if let Some(key) = &config.secret_key {
         builder = builder.secret_key(key);

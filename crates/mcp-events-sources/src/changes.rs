@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::place::scalar;
-use super::{Item, Outcome, Place, Pointer, PollConfig, Provider, Source, Target, feed};
+use super::{Item, Outcome, Place, Pointer, PollConfig, Source, Target, feed, watch};
 
 pub(crate) const MAX_ITEMS: usize = 100_000;
 /// How deep JSON is put in canonical form. Each level parses its text again, so deeper values are compared as written.
@@ -97,7 +97,13 @@ pub fn list(
             }
             None => problems.without_id += 1,
         };
-        match url.as_ref().filter(|_| source.provider == Provider::Feed) {
+        let picked = poll_config
+            .selector
+            .as_ref()
+            .map(|it| watch::Page::parse(text)?.text(Some(it)));
+        let picked = picked.transpose()?;
+        let text = picked.as_ref().unwrap_or(text);
+        match url.as_ref().filter(|_| source.provider.reads_feeds()) {
             Some(url) => {
                 for one in feed::entries(text, &link_base(url, mask))? {
                     let ids = [&one.long_id].into_iter().chain(&one.made_ids);
@@ -136,6 +142,17 @@ pub fn list(
         Some(problem) if listing.entries.is_empty() => Err(problem.clone()),
         _ => Ok(listing),
     }
+}
+
+/// Splits a feed that a subscriber has asked for into its entries.
+pub(crate) fn list_feed(source: &Source, page: Page) -> Result<Listing, String> {
+    let url = page.url.clone().ok_or("a feed needs its URL")?;
+    list(
+        source,
+        &PollConfig::new(Target::Url(url)),
+        &[page],
+        &Mask::new([], []),
+    )
 }
 
 /// Returns the folder of a feed's URL, against which its relative links are resolved. Subscribers see those links, so if
@@ -185,7 +202,7 @@ pub fn compare<'a>(
             Some(_) => {}
         }
     }
-    if source.provider == Provider::Feed {
+    if source.provider.reads_feeds() {
         // Feeds put the latest first.
         changes.reverse();
         if seen.len() <= listing.entries.len() + MAX_REMEMBERED_ENTRIES {
@@ -209,6 +226,9 @@ pub fn fingerprint(source: &Source, poll_config: &PollConfig, ignore: &[Pointer]
     };
     if let Some(server) = &poll_config.server {
         target["server"] = json!(server.words());
+    }
+    if let Some(selector) = &poll_config.selector {
+        target["selector"] = selector.as_str().into();
     }
     let items = source.description.items.as_ref().map(|it| it.as_str());
     let ignore = Vec::from_iter(ignore.iter().map(|it| it.as_str()));
@@ -397,7 +417,7 @@ fn write_canonical(json: &RawValue, ignored: &[&[String]], depth: usize, out: &m
 }
 
 /// Returns the first eight bytes of the text's SHA-256.
-fn hash(text: &str) -> i64 {
+pub(crate) fn hash(text: &str) -> i64 {
     let digest = digest(&SHA256, text.as_bytes());
     i64::from_be_bytes(*digest.as_ref().first_chunk().expect("it has 32 bytes"))
 }

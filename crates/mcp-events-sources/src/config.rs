@@ -1,9 +1,10 @@
 //! The definition of a source, and the checks that turn it into a [`Source`].
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use mcp_events::Access;
 use mcp_events::webhook::Secret;
+use mcp_events::{Access, EventType};
 use mcp_events_util::glob;
 
 use crate::catalog::Mappings;
@@ -11,12 +12,13 @@ use crate::provider::{Description, Writers};
 use crate::screen::{Screen, Trusted};
 use crate::verifier::Verifier;
 use crate::{
-    Arrival, Digest, Field, Mapping, Place, Pointer, PollConfig, Provider, Signature, Source,
-    SourceFilter, Strangers,
+    Arrival, Digest, Expectation, Field, Mapping, Place, Pointer, PollConfig, Provider, Signature,
+    Source, SourceFilter, Strangers, silence, watch,
 };
 
 /// The most secrets that a source may have. Each secret costs one more pass over the body of a wrongly signed request.
 const MAX_SECRETS: usize = 4;
+const MIN_EVERY: Duration = Duration::from_secs(60);
 
 /// The definition of a source. Each field means the same as the key of that name in the config file's `[[sources]]`.
 #[derive(Clone, Debug)]
@@ -50,6 +52,10 @@ pub struct SourceConfig {
     pub id: Option<Place>,
     /// Where to find a webhook's kind. Mappings use the kind to choose the bodies that they take.
     pub kind: Option<Place>,
+    /// When the source expects to hear. It brings the event types `silent` and `resumed`.
+    pub expect: Option<Expectation>,
+    /// With [`Provider::Web`] or [`Provider::Clock`]: the shortest period that a subscriber gets.
+    pub min_every: Option<Duration>,
     /// Patterns for the only event types that the source is to have, without its name. A `*` stands for any text.
     pub types: Option<Vec<String>>,
     /// Whether all the source's event types have digests.
@@ -104,20 +110,19 @@ fn wrong<T>(key: &str, problem: &str) -> Result<T, ConfigError> {
     })
 }
 
-/// Checks the patterns of `types`, and returns the test of whether they keep a mapping.
-fn wanted<'a>(
-    types: Option<&'a [String]>,
-    mappings: &[Mapping],
-) -> Result<impl Fn(&Mapping) -> bool + use<'a>, ConfigError> {
-    let names = Vec::from_iter(mappings.iter().map(|it| it.name.as_str()));
+/// Removes the event types that no pattern of `types` matches.
+fn keep_only(
+    types: &[String],
+    event_types: &mut Vec<(String, EventType)>,
+) -> Result<(), ConfigError> {
+    let names = Vec::from_iter(event_types.iter().map(|(name, _)| name.as_str()));
     let is_unused = |pattern: &&String| !names.iter().any(|name| glob::matches(pattern, name));
-    let problem = match (types, types.into_iter().flatten().find(is_unused)) {
-        (Some([]), _) => "is empty".into(),
-        (_, Some(pattern)) => format!("has {pattern:?}, which matches no event type"),
-        _ => {
-            return Ok(move |mapping: &Mapping| {
-                types.is_none_or(|types| types.iter().any(|it| glob::matches(it, &mapping.name)))
-            });
+    let problem = match types.iter().find(is_unused) {
+        None if types.is_empty() => "is empty".into(),
+        Some(pattern) => format!("has {pattern:?}, which matches no event type"),
+        None => {
+            event_types.retain(|(name, _)| types.iter().any(|it| glob::matches(it, name)));
+            return Ok(());
         }
     };
     wrong(
@@ -150,6 +155,8 @@ impl SourceConfig {
             items: None,
             id: None,
             kind: None,
+            expect: None,
+            min_every: None,
             types: None,
             digest: None,
             fields: BTreeMap::new(),
@@ -160,6 +167,12 @@ impl SourceConfig {
 
     /// Makes a source that receives webhooks. Give one secret, or both the old and the new secret during a rotation.
     pub fn webhook(self, secrets: &[impl AsRef<str>]) -> Result<Source, ConfigError> {
+        if self.provider.is_on_demand() {
+            return wrong(
+                "secret",
+                "is not used by web or clock, which take no webhooks",
+            );
+        }
         if self.provider.is_polled() {
             let problem = "is not used by a source that is polled; a token goes in poll.headers";
             return wrong("secret", problem);
@@ -182,6 +195,36 @@ impl SourceConfig {
         self.build(catalog, description, Arrival::Poll(Box::new(poll_config)))
     }
 
+    /// Makes a source of [`Provider::Web`] or [`Provider::Clock`]. [`watch`] has the parts for the
+    /// [`Watcher`](mcp_events::Watcher) that its event types need.
+    pub fn on_demand(self) -> Result<Source, ConfigError> {
+        if !self.provider.is_on_demand() {
+            return wrong("provider", "must be web or clock");
+        }
+        for (key, is_set) in [
+            ("events", !self.events.is_empty()),
+            ("fields", !self.fields.is_empty()),
+            ("items", self.items.is_some()),
+            ("id", self.id.is_some()),
+            ("kind", self.kind.is_some()),
+            ("omit", !self.omit.is_empty()),
+            ("expect", self.expect.is_some()),
+        ] {
+            if is_set {
+                return wrong(key, "is not used by web or clock");
+            }
+        }
+        if self
+            .min_every
+            .is_some_and(|it| !(Duration::from_millis(10)..=24 * 60 * MIN_EVERY).contains(&it))
+        {
+            return wrong("min_every", "must be from 10ms to 24h");
+        }
+        let catalog = self.provider.catalog();
+        let description = self.description(catalog.provider.clone())?;
+        self.build(catalog, description, Arrival::OnDemand)
+    }
+
     fn build(
         self,
         mut built_in: Mappings,
@@ -201,7 +244,14 @@ impl SourceConfig {
             );
         }
         let screen = self.screen(&description)?;
-        let is_plain = built_in.events.is_empty() && self.events.is_empty();
+        let is_on_demand = self.provider.is_on_demand();
+        if self.min_every.is_some() && !is_on_demand {
+            return wrong(
+                "min_every",
+                r#"is used only with provider = "web" or "clock""#,
+            );
+        }
+        let is_plain = built_in.events.is_empty() && self.events.is_empty() && !is_on_demand;
         if is_plain {
             built_in = self.provider.plain_catalog();
         }
@@ -239,28 +289,48 @@ impl SourceConfig {
                 problem,
             };
             let event_type = mapping.event_type(&self.name, self.access.clone(), &screen);
-            let event_type = event_type.map_err(unfit)?.scopes(&self.scopes);
+            let mut event_type = event_type.map_err(unfit)?;
             if let Some(problem) = mapping.config_problem(self.provider.is_polled()) {
                 return Err(unfit(problem));
             }
-            event_types.push(match &self.tenant {
-                Owner::Unstated => event_type,
-                Owner::Shared => event_type.shared(),
-                Owner::Tenant(tenant) => event_type.only_tenant(tenant),
-            });
+            if is_on_demand {
+                event_type = event_type.on_demand(watch::web_arguments(true));
+            }
+            event_types.push((mapping.name.clone(), event_type));
             mappings.push(mapping);
         }
         if let Some(name) = own.unused_filter(&mappings) {
             let problem = "is for none of the source's event types; check its field, and its only";
             return wrong(&format!("filters.{name}"), problem);
         }
-        let is_wanted = wanted(self.types.as_deref(), &mappings)?;
-        let event_types = event_types.into_iter().zip(&mappings);
-        let event_types = event_types
-            .filter(|(_, it)| is_wanted(it))
-            .map(|(it, _)| it)
-            .collect();
-        let (mappings, left_out) = mappings.into_iter().partition(is_wanted);
+        let named = |(name, event_type): (&str, EventType)| (name.to_owned(), event_type);
+        let own_types = watch::own_types(
+            &self.name,
+            self.provider,
+            &self.access,
+            self.digest != Some(false),
+        );
+        event_types.extend(own_types.into_iter().map(named));
+        if let Some(types) = &self.types {
+            keep_only(types, &mut event_types)?;
+        }
+        let is_kept = |mapping: &Mapping| event_types.iter().any(|(name, _)| *name == mapping.name);
+        let (mappings, left_out) = mappings.into_iter().partition(is_kept);
+        if let Some(expect) = &self.expect {
+            event_types.extend(
+                silence::event_types(&self.name, &self.access, &expect.description).map(named),
+            );
+        }
+        let with_owner = |(name, event_type): (String, EventType)| {
+            let event_type = event_type.scopes(&self.scopes);
+            let event_type = match &self.tenant {
+                Owner::Unstated => event_type,
+                Owner::Shared => event_type.shared(),
+                Owner::Tenant(tenant) => event_type.only_tenant(tenant),
+            };
+            (name, event_type)
+        };
+        let event_types = event_types.into_iter().map(with_owner).collect();
         Ok(Source {
             name: self.name,
             provider: self.provider,
@@ -272,6 +342,8 @@ impl SourceConfig {
                 Owner::Shared | Owner::Unstated => None,
             },
             catch_up: None,
+            expectation: self.expect,
+            min_every: self.min_every.unwrap_or(MIN_EVERY),
             screen,
             mappings,
             left_out,

@@ -67,8 +67,12 @@ fn layers(provider: Provider) -> &'static str {
         Provider::Sentry => include_str!("examples/sentry.json"),
         Provider::Pagerduty => include_str!("examples/pagerduty.json"),
         Provider::Alertmanager => include_str!("examples/alertmanager.json"),
-        Provider::Feed => include_str!("examples/feed.json"),
-        Provider::StandardWebhooks | Provider::Token | Provider::Hmac | Provider::Poll => {
+        Provider::Feed | Provider::Web => include_str!("examples/feed.json"),
+        Provider::StandardWebhooks
+        | Provider::Token
+        | Provider::Hmac
+        | Provider::Poll
+        | Provider::Clock => {
             include_str!("examples/plain.json")
         }
     }

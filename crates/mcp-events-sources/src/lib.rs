@@ -44,12 +44,16 @@ mod place;
 mod poll_config;
 mod provider;
 mod receive;
+mod schedule;
 mod screen;
 mod signature;
+mod silence;
 mod verifier;
+pub mod watch;
 mod webhook;
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use mcp_events::{EventType, NewEvent};
@@ -67,10 +71,12 @@ pub use self::poll_config::{PollConfig, Target};
 pub use self::provider::Provider;
 use self::provider::{Description, Writers};
 pub use self::receive::{Receipt, Rejection, Request};
+pub use self::schedule::Schedule;
 use self::screen::Screen;
 pub use self::screen::Strangers;
 use self::screen::Withheld;
 pub use self::signature::Signature;
+pub use self::silence::{Expectation, Rule, Vigil};
 use self::verifier::Verifier;
 pub use self::webhook::Reading;
 
@@ -80,7 +86,7 @@ const MAX_RECORD: usize = 4 << 20;
 /// milliseconds in 1973.
 const FIRST_MILLISECONDS: i64 = 100_000_000_000;
 
-/// One sender of webhooks, or one thing that is polled. A [`SourceConfig`] makes it.
+/// One sender of webhooks, one thing that is polled, or one kind of thing that subscribers can ask to be watched. A [`SourceConfig`] makes it.
 #[derive(Clone)]
 pub struct Source {
     /// The source's name, which is the prefix of the names of its event types.
@@ -96,11 +102,16 @@ pub struct Source {
     pub tenant: Option<String>,
     /// For GitHub: where the hooks are listed whose failed deliveries are fetched, and how often.
     pub catch_up: Option<PollConfig>,
+    /// When the source expects to hear, if it says.
+    pub expectation: Option<Expectation>,
+    /// For a source that is on demand: the shortest period that a subscriber gets.
+    pub min_every: Duration,
     pub(crate) screen: Screen,
     pub(crate) mappings: Vec<Mapping>,
     /// The mappings that `types` has left out. They make no event, but still show when a subject changes its state.
     left_out: Vec<Mapping>,
-    event_types: Vec<EventType>,
+    /// Each event type, with its name within the source.
+    event_types: Vec<(String, EventType)>,
     /// Whether the source has no event types from its provider's catalog or from the config, and so uses
     /// the plain catalog.
     pub(crate) is_plain: bool,
@@ -110,6 +121,7 @@ pub struct Source {
 pub(crate) enum Arrival {
     Webhook(Verifier),
     Poll(Box<PollConfig>),
+    OnDemand,
 }
 
 /// The unit that is mapped to events: a whole body, or one element of the list in a body.
@@ -158,20 +170,27 @@ pub(crate) enum Outcome {
 impl Source {
     /// Returns the source's event types, for the [`Catalog`](mcp_events::Catalog).
     pub fn event_types(&self) -> Vec<EventType> {
-        self.event_types.clone()
+        self.event_types.iter().map(|(_, it)| it.clone()).collect()
     }
 
     /// Returns the names of the source's event types.
     pub fn event_type_names(&self) -> impl Iterator<Item = String> {
-        self.mappings.iter().map(|it| self.event_type(it))
+        self.event_types
+            .iter()
+            .map(|(name, _)| format!("{}.{name}", self.name))
     }
 
-    /// Returns what the source polls and how often, or `None` if it receives webhooks.
+    /// Returns what the source polls and how often, or `None` if it is not polled.
     pub fn poll_config(&self) -> Option<&PollConfig> {
         match &self.arrival {
             Arrival::Poll(poll_config) => Some(poll_config),
-            Arrival::Webhook(_) => None,
+            Arrival::Webhook(_) | Arrival::OnDemand => None,
         }
+    }
+
+    /// Whether the source has a URL that takes webhooks.
+    pub fn takes_webhooks(&self) -> bool {
+        matches!(self.arrival, Arrival::Webhook(_))
     }
 
     /// Whether direct messages and confidential items make events.

@@ -9,6 +9,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::Pointer;
+use super::watch::Selector;
 
 /// What a polled source asks, and how often. It has no `Debug`, because a URL or a header may hold a secret.
 #[derive(Clone)]
@@ -25,6 +26,8 @@ pub struct PollConfig {
     pub ignore: Vec<Pointer>,
     /// Whether the list is a text, with an item on each line.
     pub lines: bool,
+    /// The part of an HTML answer whose visible text takes the answer's place.
+    pub selector: Option<Selector>,
     /// The most pages that one poll of a URL reads.
     pub pages: usize,
     /// The source's own stdio server, which is asked in place of the upstream.
@@ -59,6 +62,7 @@ impl PollConfig {
             timeout: Duration::from_secs(60),
             ignore: Vec::new(),
             lines: false,
+            selector: None,
             pages: 1,
             server: None,
         }

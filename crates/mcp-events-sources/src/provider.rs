@@ -11,6 +11,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::place::{Header, Place, Pointer};
+use super::watch::FEED_ENTRY;
 use super::{Mappings, Signature};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, Deserialize, JsonSchema)]
@@ -35,6 +36,8 @@ pub enum Provider {
     Hmac,
     Poll,
     Feed,
+    Web,
+    Clock,
 }
 
 /// A catalog's `[provider]` table: how the provider's requests are verified and read, and how its webhook is set up.
@@ -86,7 +89,7 @@ impl Description {
 
 impl Provider {
     pub(crate) fn catalog(self) -> Mappings {
-        Mappings::built_in(match self {
+        let mut catalog = Mappings::built_in(match self {
             Self::Github => include_str!("catalogs/github.toml"),
             Self::Gitlab => include_str!("catalogs/gitlab.toml"),
             Self::Slack => include_str!("catalogs/slack.toml"),
@@ -98,9 +101,15 @@ impl Provider {
             Self::StandardWebhooks => include_str!("catalogs/standard-webhooks.toml"),
             Self::Token => include_str!("catalogs/token.toml"),
             Self::Hmac => include_str!("catalogs/hmac.toml"),
-            Self::Feed => include_str!("catalogs/feed.toml"),
-            Self::Poll => "",
-        })
+            Self::Feed | Self::Web => include_str!("catalogs/feed.toml"),
+            Self::Poll | Self::Clock => "",
+        });
+        for mapping in catalog.events.iter_mut().filter(|_| self == Self::Web) {
+            mapping.name = FEED_ENTRY.into();
+            mapping.description =
+                "A new entry appeared in a feed that you name, such as a blog's. Not edits.".into();
+        }
+        catalog
     }
 
     /// Returns the catalog for a source that has no built-in event types and no mappings of the user's.
@@ -122,9 +131,18 @@ impl Provider {
         self.catalog().provider.issued_secret
     }
 
-    /// Whether this provider's sources are polled. If not, they receive webhooks.
+    /// Whether this provider's sources poll a target that the config names.
     pub fn is_polled(self) -> bool {
         matches!(self, Self::Poll | Self::Feed)
+    }
+
+    /// Whether this provider's sources watch what each subscriber asks for.
+    pub fn is_on_demand(self) -> bool {
+        matches!(self, Self::Web | Self::Clock)
+    }
+
+    pub(crate) fn reads_feeds(self) -> bool {
+        matches!(self, Self::Feed | Self::Web)
     }
 
     /// Returns the text of a body, or `None` if it is not UTF-8. GitHub can also send the text as the form

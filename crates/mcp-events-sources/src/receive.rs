@@ -74,6 +74,7 @@ impl Source {
             Arrival::Webhook(verifier) if verifier.takes_token || in_path.is_none() => verifier,
             Arrival::Webhook(_) => return not_found("this source's URL ends with its name"),
             Arrival::Poll(_) => return not_found("this source is polled, and takes no webhooks"),
+            Arrival::OnDemand => return not_found("this source takes no webhooks"),
         };
         let proof = verifier.check_head(headers, in_path);
         Ok(Request {

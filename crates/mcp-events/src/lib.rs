@@ -52,6 +52,7 @@ mod routing;
 mod store;
 mod task;
 mod time;
+mod watches;
 pub mod webhook;
 
 pub use crate::access::{Authenticator, Authorizer, Caller, Denial, Outage, StaticTokens};
@@ -69,3 +70,4 @@ pub use crate::store::{OpenError, Seen, SeenChange, backup};
 #[cfg(feature = "postgres")]
 pub use crate::store::{install_schema, migrate};
 pub use crate::time::to_rfc3339;
+pub use crate::watches::{Checked, Visit, Watch, Watcher};

@@ -56,10 +56,7 @@ pub(super) fn banner(server: &Server, path: &ConfigPath, new_token: Option<&str>
             print(token),
         );
     }
-    let webhooks = config
-        .sources
-        .iter()
-        .filter(|it| it.poll_config().is_none());
+    let webhooks = config.sources.iter().filter(|it| it.takes_webhooks());
     for source in webhooks.take(MAX_SOURCES) {
         let (name, provider) = (&source.name, source.provider);
         step(

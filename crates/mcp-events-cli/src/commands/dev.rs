@@ -302,8 +302,10 @@ async fn demonstrate(server: &Server, extras: &Extras) -> Result<(Example, Strin
     let first = in_force
         .items
         .iter()
-        .find(|it| names.contains(&it.name.as_str()));
-    let example = Example::new(first.ok_or_else(|| Failure::failed("no event type is listed"))?);
+        .find(|it| names.contains(&it.name.as_str()) && !it.on_demand);
+    let example = Example::new(
+        first.ok_or_else(|| Failure::failed("no event type that can be published is listed"))?,
+    );
     let Example {
         name,
         arguments,

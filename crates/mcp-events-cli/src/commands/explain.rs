@@ -127,6 +127,7 @@ fn show(
         outcome,
         cause,
         detail,
+        watches,
         ..
     }: &Finding,
 ) {
@@ -151,4 +152,13 @@ fn show(
         style(format!("{subscription}  {}", plain(origin))).dim()
     ));
     say(format_args!("{:16}  {}", "", plain(detail)));
+    for watch in watches {
+        let check = match (&watch.checked_at, &watch.error) {
+            (_, Some(error)) => format!("its last check failed: {error}"),
+            (Some(time), None) => format!("it was last checked at {time}"),
+            (None, None) => "it has not been checked yet".into(),
+        };
+        let line = format!("It watches {}, and {check}.", watch.arguments);
+        say(format_args!("{:16}  {}", "", plain(&line)));
+    }
 }

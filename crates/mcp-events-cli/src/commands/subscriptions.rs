@@ -49,10 +49,12 @@ impl Subscriptions {
 }
 
 fn row(it: Subscription) -> [String; 6] {
+    let failing = it.watches.into_iter().find_map(|it| it.error);
     let why = it
         .ending
         .or(it.pause_reason)
         .or(it.last_error)
+        .or(failing.map(|error| format!("but a watch is failing: {error}")))
         .map_or_else(String::new, |why| format!(": {why}"));
     let until = it
         .ended_at

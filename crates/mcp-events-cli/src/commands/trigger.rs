@@ -51,6 +51,12 @@ impl Trigger {
         let client = self.server.client()?;
         let in_force: Page<EventType> = client.get(&["event-types"], &[]).await?;
         let event_type = find(&in_force.items, &self.name)?;
+        if event_type.listed.on_demand && self.set.iter().all(|(path, _)| path != "watch") {
+            return Err(Failure::usage(format!(
+                "each {} event goes to one watch; give its id from `subscriptions --json` with --set watch=ID",
+                event_type.listed.name
+            )));
+        }
         let (name, data) = (&event_type.listed.name, self.data(event_type)?);
         let event = json!({
             "name": name,

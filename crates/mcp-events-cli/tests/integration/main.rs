@@ -46,4 +46,5 @@ mod tenants;
 mod tls;
 mod transport;
 mod waking;
+mod watches;
 mod which_tenant;

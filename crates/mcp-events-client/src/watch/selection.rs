@@ -76,6 +76,10 @@ pub(super) fn choose(
 /// An undeclared argument is not simply dropped, because that would let through events that the user meant to filter
 /// out.
 fn misfit(schema: &Value, arguments: &Value) -> Option<String> {
+    let count = arguments.as_object().map_or(0, |it| it.len() as u64);
+    if schema["minProperties"].as_u64() > Some(count) {
+        return Some("needs arguments".into());
+    }
     let mut given = arguments
         .as_object()
         .into_iter()

@@ -319,6 +319,10 @@ pub(super) struct Source {
     pub(super) id: Option<Place>,
     /// Where a webhook has its kind, which mappings choose by.
     pub(super) kind: Option<Place>,
+    /// When it expects to hear. It brings the event types `<name>.silent` and `<name>.resumed`.
+    pub(super) expect: Option<Expect>,
+    /// With the provider `web` or `clock`: the shortest period that a subscriber gets. The default is `1m`.
+    pub(super) min_every: Option<Span>,
     /// Only these of its event types exist. Leave out the source's name, as in `["issue.*"]`.
     pub(super) types: Option<Vec<String>>,
     /// Whether all its event types have digests, unless a mapping of your own says otherwise.
@@ -387,11 +391,26 @@ pub(super) struct Poll {
     /// JSON Pointers to what does not count as a change of an item. A step may be `*`.
     #[serde(default)]
     pub(super) ignore: Vec<Pointer>,
+    /// A CSS selector. The visible text of that part of an HTML answer takes the answer's place.
+    pub(super) selector: Option<String>,
     /// Each line of the answer, or of the text at `items`, is an item.
     #[serde(default)]
     pub(super) lines: bool,
     /// The most pages of a list that one poll reads, by `Link: rel="next"` within the same origin. The default is 10.
     pub(super) pages: Option<usize>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Expect {
+    /// The longest time between two reports.
+    pub(super) every: Option<Span>,
+    /// In place of `every`: the times by which a report has come, as a cron line.
+    pub(super) cron: Option<String>,
+    /// The IANA zone of `cron`, such as `Europe/Paris`.
+    pub(super) time_zone: Option<String>,
+    /// How much later is still in time. The default is a tenth of `every`, and none for `cron`.
+    pub(super) grace: Option<Span>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -35,6 +35,8 @@ use self::values::{All, Concealed, Tools};
 #[derive(Clone)]
 pub struct Config {
     pub listen: String,
+    /// The key or flag that chose `listen`.
+    pub(crate) listen_setting: &'static str,
     /// A loopback address that serves what `listen` does, without TLS.
     pub(crate) also_listen: Option<String>,
     pub public_url: Option<Url>,
@@ -130,6 +132,11 @@ impl Config {
         Ok(Self {
             settings,
             listen: public.listen,
+            listen_setting: if overrides.is_direct {
+                "the port, as in --domain NAME:8443, and forward 443 to it"
+            } else {
+                "listen"
+            },
             also_listen: public.also_listen,
             public_url: public.url,
             tls: public.tls,

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use http::header::{ACCEPT, AUTHORIZATION};
 use http::{HeaderMap, HeaderName, HeaderValue};
-use mcp_events_sources::{PollConfig, Provider, Target};
+use jiff::SignedDuration;
+use mcp_events_sources::watch::Selector;
+use mcp_events_sources::{Expectation, PollConfig, Provider, Rule, Schedule, Target};
 use mcp_events_util::exit::Result;
 
 use super::document::Document;
@@ -39,7 +41,7 @@ impl Document {
         }
         let asks_upstream = is_mcp && poll.server.is_none();
         let is_url = matches!(target, Target::Url(_));
-        if provider == Provider::Feed && (!is_url || poll.lines) {
+        if provider == Provider::Feed && (!is_url || poll.lines || poll.selector.is_some()) {
             return Err(self.wrong(
                 key,
                 r#"of a feed takes url, and every; for anything else write provider = "poll""#,
@@ -102,6 +104,9 @@ impl Document {
             EVERY
         };
         let every = poll.every.map_or(usual, |span| span.0);
+        let selector = poll.selector.as_deref().map(Selector::new).transpose();
+        let selector =
+            selector.map_err(|problem| self.wrong(&format!("{key}.selector"), problem))?;
         Ok(PollConfig {
             target,
             headers: self.headers(key, poll)?,
@@ -111,8 +116,47 @@ impl Document {
                 .map_or(every.clamp(MIN_TIMEOUT, MAX_TIMEOUT), |span| span.0),
             ignore: poll.ignore.clone(),
             lines: poll.lines,
+            selector,
             pages: poll.pages.unwrap_or(PAGES),
             server: server.transpose()?,
+        })
+    }
+
+    /// Checks a source's `expect` table.
+    pub(super) fn expectation(&self, key: &str, expect: &file::Expect) -> Result<Expectation> {
+        let (rule, usual_grace, description) =
+            match (expect.every, &expect.cron, expect.time_zone.as_deref()) {
+                (Some(every), None, None) => {
+                    let words = SignedDuration::try_from(every.0).unwrap_or_default();
+                    (
+                        Rule::Every(every.0),
+                        every.0 / 10,
+                        format!("every {words:#}"),
+                    )
+                }
+                (None, Some(line), zone) => {
+                    let schedule = Schedule::new(line, zone, true)
+                        .map_err(|problem| self.error(key, format!("sources.expect.{problem}")))?;
+                    (
+                        Rule::By(schedule),
+                        Duration::ZERO,
+                        format!("by cron {line} in {}", zone.unwrap_or("UTC")),
+                    )
+                }
+                _ => return Err(self.wrong(key, "takes either every, or cron with time_zone")),
+            };
+        let grace = expect.grace.map_or(usual_grace, |span| span.0);
+        if grace > LONGEST
+            || expect
+                .every
+                .is_some_and(|it| !(SHORTEST..=LONGEST).contains(&it.0))
+        {
+            return Err(self.wrong(key, "takes times from 10ms to 366d"));
+        }
+        Ok(Expectation {
+            rule,
+            grace,
+            description,
         })
     }
 

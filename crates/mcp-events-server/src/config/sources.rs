@@ -60,6 +60,11 @@ impl Document {
         config.items = entry.items;
         config.id = entry.id;
         config.kind = entry.kind;
+        let expect = entry
+            .expect
+            .map(|it| self.expectation(&format!("{key}.expect"), &it));
+        config.expect = expect.transpose()?;
+        config.min_every = entry.min_every.map(|span| span.0);
         config.types = entry.types;
         config.digest = entry.digest;
         config.fields = entry.fields;
@@ -77,6 +82,7 @@ impl Document {
                 poll,
                 upstream,
             )?),
+            (_, None, None) if entry.provider.is_on_demand() => config.on_demand(),
             (true, None, None) => {
                 let problem = r#"is required, as in poll = { url = "https://example.com/feed" }"#;
                 return Err(wrong("poll", problem));

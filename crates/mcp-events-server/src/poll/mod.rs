@@ -1,7 +1,7 @@
 //! Makes one poll of a URL, a command or the upstream. [`mcp_events_sources::changes`] interprets the answer.
 
 mod command;
-mod text;
+pub(crate) mod text;
 mod upstream;
 mod url;
 

@@ -12,12 +12,12 @@ use mime::Mime;
 use super::too_large;
 
 /// What [`decompress`] can undo.
-pub(super) const ACCEPTED_ENCODINGS: &str = "gzip";
+pub(crate) const ACCEPTED_ENCODINGS: &str = "gzip";
 /// How far into a document its own declaration of a charset is sought, as in browsers.
 const PROLOGUE: usize = 1024;
 
 /// Undoes a body's `Content-Encoding`. The limit applies to the result.
-pub(super) fn decompress(headers: &HeaderMap, body: Bytes, limit: usize) -> Result<Bytes, String> {
+pub(crate) fn decompress(headers: &HeaderMap, body: Bytes, limit: usize) -> Result<Bytes, String> {
     let coding = headers
         .get(CONTENT_ENCODING)
         .and_then(|it| it.to_str().ok());
@@ -41,7 +41,7 @@ pub(super) fn decompress(headers: &HeaderMap, body: Bytes, limit: usize) -> Resu
 
 /// Decodes an answer by its BOM, or else by the charset that the headers or the document declare. Valid UTF-8 is taken
 /// as such, since many servers declare a charset without looking at what they send.
-pub(super) fn decode(headers: &HeaderMap, bytes: &[u8]) -> String {
+pub(crate) fn decode(headers: &HeaderMap, bytes: &[u8]) -> String {
     let (by_bom, bytes) = match Encoding::for_bom(bytes) {
         Some((encoding, length)) => (Some(encoding), &bytes[length..]),
         None => (None, bytes),

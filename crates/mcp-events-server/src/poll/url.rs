@@ -58,7 +58,7 @@ impl Fetcher {
         let validators = if has_more {
             Validators::default()
         } else {
-            validators(&reply.headers)
+            Validators::of(&reply.headers)
         };
         let (mut pages, mut room) = (Vec::<Page>::new(), MAX_ANSWER);
         let problem = loop {
@@ -110,17 +110,8 @@ impl Fetcher {
         limit: usize,
     ) -> Result<Reply, Fault> {
         let client = self.client(url, self.poll_config.headers.is_empty())?;
-        let mut request = client
-            .get(url.clone())
-            .header(ACCEPT_ENCODING, text::ACCEPTED_ENCODINGS);
-        for (name, value) in [
-            (IF_NONE_MATCH, &known.etag),
-            (IF_MODIFIED_SINCE, &known.last_modified),
-        ] {
-            if let Some(value) = value {
-                request = request.header(name, value);
-            }
-        }
+        let request = client.get(url.clone()).headers(known.headers());
+        let request = request.header(ACCEPT_ENCODING, text::ACCEPTED_ENCODINGS);
         let reply = request.send().await;
         let reply =
             reply.map_err(|error| format!("the URL cannot be reached: {}", net::cause(error)))?;
@@ -237,16 +228,30 @@ fn header(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
     headers.get(name)?.to_str().ok()
 }
 
-fn validators(headers: &HeaderMap) -> Validators {
-    let time = |name| httpdate::parse_http_date(header(headers, name)?).ok();
-    // `Last-Modified` counts whole seconds, so it cannot show a second change in the second of this answer.
-    let answered = time(DATE).unwrap_or_else(SystemTime::now);
-    let is_settled = time(LAST_MODIFIED).is_some_and(|it| it + Duration::from_secs(1) < answered);
-    Validators {
-        etag: header(headers, ETAG).map(Into::into),
-        last_modified: header(headers, LAST_MODIFIED)
-            .filter(|_| is_settled)
-            .map(Into::into),
+impl Validators {
+    pub(crate) fn of(headers: &HeaderMap) -> Self {
+        let time = |name| httpdate::parse_http_date(header(headers, name)?).ok();
+        // `Last-Modified` counts whole seconds, so it cannot show a second change in the second of this answer.
+        let answered = time(DATE).unwrap_or_else(SystemTime::now);
+        let is_settled =
+            time(LAST_MODIFIED).is_some_and(|it| it + Duration::from_secs(1) < answered);
+        Self {
+            etag: header(headers, ETAG).map(Into::into),
+            last_modified: header(headers, LAST_MODIFIED)
+                .filter(|_| is_settled)
+                .map(Into::into),
+        }
+    }
+
+    /// Returns the headers of a conditional request.
+    pub(crate) fn headers(&self) -> HeaderMap {
+        let both = [
+            (IF_NONE_MATCH, &self.etag),
+            (IF_MODIFIED_SINCE, &self.last_modified),
+        ];
+        let header =
+            |(name, value): (_, &Option<String>)| Some((name, value.as_ref()?.parse().ok()?));
+        both.into_iter().filter_map(header).collect()
     }
 }
 

@@ -187,7 +187,8 @@ fn code_challenge(parameters: &Parameters) -> Result<String, OAuthError> {
     let is_base64url = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
     let is_hash = challenge.len() == 43 && challenge.bytes().all(is_base64url);
     if parameters.optional("code_challenge_method")? != Some("S256") || !is_hash {
-        let problem = "code_challenge_method must be S256, and code_challenge such a hash";
+        let problem =
+            "code_challenge_method must be S256, and code_challenge a SHA-256 hash in base64url";
         return Err(OAuthError::new("invalid_request", problem));
     }
     Ok(challenge.into())

@@ -52,7 +52,7 @@ impl IntoResponse for Consent<'_> {
             .map(|it| format!(r#"<p id="problem" role="alert">{}</p>"#, escape(it)));
         let problem = problem.unwrap_or_default();
         page(&format!(
-            r#"<h1><bdi>{name}</bdi> wants to connect</h1>
+            r#"<h1><q><bdi>{name}</bdi></q> wants to connect</h1>
 <p>{source}</p>
 <p>It will be able to watch your events and call your tools at {server}.</p>
 <p class="destination">Signing in gives that access to {destination}.</p>
@@ -61,7 +61,7 @@ impl IntoResponse for Consent<'_> {
 <label for="token">Your token</label>
 <input id="token" name="token" type="password" autocomplete="current-password" aria-describedby="problem hint" required autofocus>
 {problem}
-<p id="hint">On the server, <code>mcp-events token</code> prints it. The app never sees it.</p>
+<p id="hint">Whoever runs the server can print it with <code>mcp-events token</code>. The app never sees it.</p>
 <button>Sign in</button> <a href="{cancel}">Cancel</a>
 </form>"#
         ))
@@ -81,7 +81,7 @@ impl IntoResponse for ErrorPage {
             format!(r#"<p><a href="{url}">Go back to {host}</a></p>"#)
         });
         let main = format!(
-            "<h1>This sign-in cannot go on</h1>\n<p>The request was refused: {} (<code>{}</code>).</p>\n{}",
+            "<h1>This sign-in cannot go on</h1>\n<p>The app's request was refused: {} (<code>{}</code>).</p>\n{}",
             escape(&self.error.description),
             self.error.code,
             link.unwrap_or_default(),

@@ -1,18 +1,21 @@
-//! The sources in force: receives their webhooks, polls them, and reports their status.
+//! The sources in force: receives their webhooks, polls them, watches what subscribers ask for, and reports their status.
 
 mod catch_up;
 mod memory;
 mod metrics;
 mod poller;
 mod receive;
+mod silence;
 mod status;
+mod watcher;
+mod web;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use mcp_events::Events;
 use mcp_events_sources::Source;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -21,6 +24,7 @@ pub(super) use self::catch_up::warn_of_downtime;
 use self::metrics::Metrics;
 pub(super) use self::receive::receive;
 pub(super) use self::status::SourceStatus;
+pub(super) use self::watcher::{ByName, Watcher};
 use super::intake::Intake;
 use crate::poll::Upstream;
 
@@ -30,7 +34,7 @@ pub(super) struct Sources(Arc<Shared>);
 struct Shared {
     events: Events,
     surroundings: Surroundings,
-    by_name: RwLock<HashMap<String, Arc<Source>>>,
+    by_name: ByName,
     /// For each polled source, the channel that gives its poller the source after a reload. A poller outlives a reload,
     /// so that its polls never overlap. It ends when its sender is dropped.
     pollers: Mutex<HashMap<String, watch::Sender<Arc<Source>>>>,
@@ -47,22 +51,25 @@ pub(super) struct Surroundings {
 }
 
 impl Sources {
-    pub(super) fn new(events: &Events, surroundings: Surroundings) -> Self {
-        Self(Arc::new(Shared {
+    pub(super) fn new(events: &Events, by_name: ByName, surroundings: Surroundings) -> Self {
+        let shared = Arc::new(Shared {
             events: events.clone(),
             surroundings,
-            by_name: RwLock::default(),
+            by_name,
             pollers: Mutex::default(),
             intake: Intake::new(receive::LIMITS),
             metrics: Metrics::new(),
-        }))
+        });
+        let Surroundings { stop, tasks, .. } = &shared.surroundings;
+        tasks.spawn(
+            stop.clone()
+                .run_until_cancelled_owned(silence::run(shared.clone())),
+        );
+        Self(shared)
     }
 
     pub(super) fn set(&self, sources: &[Source]) {
-        let by_name = sources
-            .iter()
-            .map(|source| (source.name.clone(), Arc::new(source.clone())));
-        let by_name: HashMap<_, _> = by_name.collect();
+        let by_name = by_name(sources);
         let is_polled = |source: &Arc<Source>| poller::polled(source).is_some();
         let mut pollers = self.0.pollers.lock();
         pollers.retain(|name, _| by_name.get(name).is_some_and(is_polled));
@@ -92,4 +99,9 @@ impl Sources {
     pub(super) fn metrics(&self) -> String {
         self.0.metrics.text()
     }
+}
+
+pub(super) fn by_name(sources: &[Source]) -> HashMap<String, Arc<Source>> {
+    let named = |source: &Source| (source.name.clone(), Arc::new(source.clone()));
+    sources.iter().map(named).collect()
 }

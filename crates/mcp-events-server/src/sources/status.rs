@@ -1,11 +1,14 @@
 //! The status of each source, for `GET /v1/sources`.
 
 use mcp_events::OperationError;
+use mcp_events::report::Watch;
 use mcp_events_sources::PollConfig;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Sources;
+
+const LISTED_WATCHES: usize = 50;
 
 /// A source, and what it has sent.
 #[derive(Serialize, JsonSchema)]
@@ -16,7 +19,7 @@ pub(crate) struct SourceStatus {
     name: String,
     /// Its provider.
     provider: String,
-    /// Where the provider is to send. Null if it is polled.
+    /// Where the provider is to send. Null unless it takes webhooks.
     url: Option<String>,
     /// What to paste where. It holds no secret.
     setup: Vec<String>,
@@ -38,6 +41,12 @@ pub(crate) struct SourceStatus {
     ignored: u64,
     /// The requests and items that were refused.
     refused: u64,
+    /// When it expects to hear, if it says.
+    expects: Option<String>,
+    /// With `web` or `clock`: how many pages, feeds or schedules are watched now. Otherwise null.
+    watch_count: Option<u64>,
+    /// Up to 50 of those for each event type, with the failing ones first.
+    watches: Vec<Watch>,
 }
 
 impl Sources {
@@ -51,11 +60,21 @@ impl Sources {
             let url = format!("{}/sources/{}", self.0.surroundings.base_url, source.name);
             let polls = source.poll_config().map(PollConfig::describe);
             let is_polled = super::poller::polled(&source).is_some();
+            let (mut watch_count, mut watches) = (None, Vec::new());
+            for name in source
+                .event_type_names()
+                .filter(|it| source.watch_kind(it).is_some())
+            {
+                let (count, some) = self.0.events.watches(&name, LISTED_WATCHES).await?;
+                *watch_count.get_or_insert(0) += count;
+                watches.extend(some);
+            }
+            watches.sort_by_key(|it| it.error.is_none());
             statuses.push(SourceStatus {
                 name: source.name.clone(),
                 provider: source.provider.to_string(),
                 setup: source.setup_steps(&url, "the source's secret"),
-                url: polls.is_none().then_some(url),
+                url: source.takes_webhooks().then_some(url),
                 polled_at: counts.polled_at.filter(|_| is_polled),
                 poll_error: counts.poll_error.filter(|_| is_polled),
                 polls,
@@ -65,6 +84,9 @@ impl Sources {
                 stored: counts.stored,
                 ignored: counts.ignored,
                 refused: counts.refused,
+                expects: source.expectation.as_ref().map(|it| it.description.clone()),
+                watch_count,
+                watches,
             });
         }
         Ok(statuses)

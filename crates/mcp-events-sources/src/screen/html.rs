@@ -120,22 +120,32 @@ impl<'a> Attribute<'a> {
     }
 
     fn hides_content(&self) -> bool {
-        if !self.name.eq_ignore_ascii_case("style") {
-            return self.name.eq_ignore_ascii_case("hidden");
-        }
-        let style = html_escape::decode_html_entities(self.value).to_ascii_lowercase();
-        let mut declarations = style.split(';').filter_map(|it| it.split_once(':'));
-        declarations.any(|(property, value)| {
-            let value = value.trim().trim_end_matches("!important").trim();
-            let number = value.trim_end_matches(|it: char| it.is_alphabetic() || it == '%');
-            let value = if number.parse() == Ok(0.0) {
-                "0"
-            } else {
-                value
-            };
-            HIDING_STYLES.contains(&(property.trim(), value))
-        })
+        hides_content(self.name, self.value)
     }
+}
+
+/// Whether an attribute hides its element.
+pub(crate) fn hides_content(name: &str, value: &str) -> bool {
+    if !name.eq_ignore_ascii_case("style") {
+        return name.eq_ignore_ascii_case("hidden");
+    }
+    let style = html_escape::decode_html_entities(value).to_ascii_lowercase();
+    let mut declarations = style.split(';').filter_map(|it| it.split_once(':'));
+    declarations.any(|(property, value)| {
+        let value = value.trim().trim_end_matches("!important").trim();
+        let number = value.trim_end_matches(|it: char| it.is_alphabetic() || it == '%');
+        let value = if number.parse() == Ok(0.0) {
+            "0"
+        } else {
+            value
+        };
+        HIDING_STYLES.contains(&(property.trim(), value))
+    })
+}
+
+/// Whether an element can stand inside a word.
+pub(crate) fn is_inline(name: &str) -> bool {
+    INLINE.contains(&name)
 }
 
 fn ends_word(character: char) -> bool {

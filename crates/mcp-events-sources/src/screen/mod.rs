@@ -17,7 +17,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::hidden::without_comments;
-pub(super) use self::html::visible_text;
+pub(super) use self::html::{hides_content, is_inline, visible_text};
+pub(super) use self::invisible::remove as without_invisible;
 use super::{Item, Provider, Source, Writers};
 
 /// The longest `trusted = [...]` line that is suggested to the operator. A longer line would not fit in

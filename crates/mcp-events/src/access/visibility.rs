@@ -3,6 +3,7 @@
 //! Webhooks, polls, streams, replay and the read tools all go through [`Guard::judge`]. A digest has many events, so it
 //! calls the two halves of that method separately: [`left_to_hook`] and [`Guard::judge_resource`].
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use serde_json::Value;
 use super::answers::{Answers, Question, Requester};
 use super::{Authenticator, Authorizer, Caller, Outage};
 use crate::catalog::{Access, Catalog, CompiledType, Conditions, Tenancy, Timing, Validation};
+use crate::crypto;
 use crate::metrics::HookMetrics;
 use crate::protocol::{Error, Event, Missing, json};
 
@@ -72,12 +74,51 @@ impl Selection {
             .map(|arguments| event_type.conditions(arguments, validation))
             .transpose()?
             .unwrap_or_default();
-        Ok(Self {
+        let mut selection = Self {
             caller: caller.clone(),
             event_type,
             arguments: text.map(Into::into),
             conditions,
-        })
+        };
+        if let watches @ [_, ..] = &selection.watches()[..] {
+            let ids = watches.iter().map(|(id, _)| id.clone());
+            selection.conditions = selection.conditions.of_watches(ids);
+        }
+        Ok(selection)
+    }
+
+    /// Returns the id and the arguments of each watch that the selection asks for.
+    pub(crate) fn watches(&self) -> Vec<(String, Value)> {
+        match self
+            .arguments
+            .as_ref()
+            .filter(|_| self.event_type.is_on_demand())
+        {
+            Some(arguments) => {
+                Self::watches_of(&self.caller, &self.event_type, &json::parse(arguments))
+            }
+            None => Vec::new(),
+        }
+    }
+
+    pub(crate) fn watches_of(
+        caller: &Caller,
+        event_type: &CompiledType,
+        arguments: &Value,
+    ) -> Vec<(String, Value)> {
+        let (principal, tenant) = (caller.principal(), caller.tenant().unwrap_or_default());
+        let with_id = |arguments: Value| {
+            let parts = [
+                principal,
+                tenant,
+                event_type.published_name(),
+                &json::canonical(&arguments),
+            ];
+            (crypto::derived_id(&parts), arguments)
+        };
+        let watches = event_type.watches_in(arguments);
+        let distinct = BTreeMap::from_iter(watches.into_iter().map(with_id));
+        distinct.into_iter().collect()
     }
 
     /// Returns the selection of every event of this type that the caller may see.
@@ -108,7 +149,7 @@ impl Selection {
                 .iter()
                 .any(|principal| principal == self.caller.principal()),
             // If the type needs an audience, this event was published before it did. Nobody may see such an event.
-            None => self.event_type.access != Access::Audience,
+            None => self.event_type.access != Access::Audience && !self.event_type.is_on_demand(),
         };
         addressed
             && event.name == self.event_type.published_name()
@@ -128,7 +169,9 @@ impl Selection {
 
     /// Whether the event was published in a tenant other than the caller's. This check does not need the payload.
     pub(crate) fn is_foreign(&self, event: &Event) -> bool {
-        event.tenant.is_some() && event.tenant.as_deref() != self.caller.tenant()
+        // An on-demand event with no tenant is for a principal that has none, and not for its namesakes in tenants.
+        let has_owner = event.tenant.is_some() || self.event_type.is_on_demand();
+        has_owner && event.tenant.as_deref() != self.caller.tenant()
     }
 }
 

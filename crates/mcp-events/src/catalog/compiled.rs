@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use super::digest::{self, Timing};
 use super::rule::{Rule, is_blank};
 use super::schema::{self, RoutingHeader};
-use super::{Access, Conditions, EventType, Filter, Match, Tenancy, items};
+use super::{Access, Conditions, EventType, Filter, Match, Tenancy, WATCH, items};
 use crate::crypto;
 use crate::protocol::{Error, Mode, Tenant, json, tenant};
 
@@ -189,11 +189,37 @@ impl CompiledType {
                 "a number is too large to compare exactly; send it as a string".into(),
             ));
         }
-        Conditions::new(&self.rules, given).map_err(invalid)
+        let filters = self
+            .rules
+            .iter()
+            .filter(|it| !self.watched.contains(&it.argument));
+        Conditions::new(filters, given).map_err(invalid)
     }
 
-    /// Returns only the arguments that filter events. It drops blank optional arguments, and a digest's `wait_seconds`
-    /// and `interval_seconds`.
+    /// Returns the arguments of each watch that a subscriber's valid arguments ask for.
+    pub(crate) fn watches_in(&self, arguments: &Value) -> Vec<Value> {
+        if !self.is_on_demand() {
+            return Vec::new();
+        }
+        let (given, mut watches) = (self.filters_in(arguments), vec![json!({})]);
+        for (name, value) in self
+            .watched
+            .iter()
+            .filter_map(|name| Some((name, given.get(name)?)))
+        {
+            let with_each = |watch: Value| {
+                items(value).iter().map(move |item| {
+                    let mut watch = watch.clone();
+                    watch[name] = item.clone();
+                    watch
+                })
+            };
+            watches = watches.into_iter().flat_map(with_each).collect();
+        }
+        watches
+    }
+
+    /// Returns only the arguments that choose events. It drops blank optional arguments, and a digest's timing.
     pub(crate) fn filters_in(&self, arguments: &Value) -> Value {
         let Some(given) = arguments.as_object() else {
             return arguments.clone();
@@ -355,6 +381,9 @@ fn rules(definition: &EventType) -> Result<Vec<Arc<Rule>>, Problem> {
     }
     let filter_of = |argument: &str| match filters.iter().rfind(|(name, _)| name == argument) {
         Some((_, filter)) => Ok(filter.clone()),
+        None if definition.watched.iter().any(|it| it == argument) => {
+            Ok(Filter::new(pointer(WATCH), Match::Equals))
+        }
         None if schema::declares(payload_schema, &pointer(argument)) => {
             Ok(Filter::new(pointer(argument), Match::Equals))
         }

@@ -1,16 +1,22 @@
 //! Whether a payload satisfies a subscription's arguments.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use serde_json::{Map, Value};
 
-use super::Match;
 use super::change::could_hold;
 use super::field::Field;
 use super::rule::Rule;
+use super::{Filter, Match, WATCH};
 
 /// The most items in an array argument. Each item can cost one comparison for every event.
 const MAX_ITEMS: usize = 100;
+
+/// The rule that keeps an on-demand type's events to their own watches. It is always the first condition.
+static OWN_WATCH: LazyLock<Arc<Rule>> = LazyLock::new(|| {
+    let rule = Rule::new(WATCH, Filter::new(format!("/{WATCH}"), Match::Equals), true);
+    Arc::new(rule.expect("the filter has no schema and no default"))
+});
 
 /// A subscription's arguments, each paired with its rule. A payload must satisfy all of them. The default value has no
 /// conditions, and so matches every payload.
@@ -25,6 +31,11 @@ pub(crate) struct Condition {
 }
 
 impl Condition {
+    /// Whether this is the condition that an event is of the subscriber's own watch, which is no argument.
+    pub(crate) fn is_of_watch(&self) -> bool {
+        Arc::ptr_eq(&self.rule, &OWN_WATCH)
+    }
+
     pub(crate) fn argument(&self) -> &str {
         &self.rule.argument
     }
@@ -74,7 +85,10 @@ impl Condition {
 }
 
 impl Conditions {
-    pub(super) fn new(rules: &[Arc<Rule>], arguments: &Map<String, Value>) -> Result<Self, String> {
+    pub(super) fn new<'a>(
+        rules: impl Iterator<Item = &'a Arc<Rule>>,
+        arguments: &Map<String, Value>,
+    ) -> Result<Self, String> {
         let mut conditions = Vec::new();
         for rule in rules {
             let argument = &rule.argument;
@@ -95,8 +109,25 @@ impl Conditions {
         Ok(Self(conditions.into()))
     }
 
+    /// Adds the condition that an event is of one of these watches.
+    pub(crate) fn of_watches(self, ids: impl Iterator<Item = String>) -> Self {
+        let own = Condition {
+            rule: OWN_WATCH.clone(),
+            wanted: ids.collect(),
+        };
+        Self([own].into_iter().chain(self.0).collect())
+    }
+
     pub(crate) fn hold_for(&self, payload: &Value) -> bool {
-        self.0.iter().all(|it| it.rule.holds(&it.wanted, payload))
+        self.failing(payload).next().is_none()
+    }
+
+    /// Returns the conditions that every matching event meets. A watch's report of an error need not pass the filters.
+    fn certain(&self) -> &[Condition] {
+        match self.0.first() {
+            Some(first) if first.is_of_watch() => &self.0[..1],
+            _ => &self.0,
+        }
     }
 
     /// Whether each argument still has a value that its field could hold under this payload schema.
@@ -115,8 +146,12 @@ impl Conditions {
 
     /// Returns the conditions that a payload does not satisfy.
     pub(crate) fn failing(&self, payload: &Value) -> impl Iterator<Item = &Condition> {
-        let conditions = self.0.iter();
-        conditions.filter(|it| !it.rule.holds(&it.wanted, payload))
+        let certain = self.certain();
+        let is_error = certain.len() < self.0.len() && payload["error"].is_string();
+        let conditions = if is_error { certain } else { &self.0 };
+        conditions
+            .iter()
+            .filter(|it| !it.rule.holds(&it.wanted, payload))
     }
 
     /// Returns the field and the accepted values of each `equals` or `mention` condition.
@@ -131,7 +166,7 @@ impl Conditions {
 
     /// Returns the field, the comparison and the thresholds of each numeric condition. Meeting one threshold is enough.
     pub(crate) fn limits(&self) -> impl Iterator<Item = (&Field, Match, &[Value])> {
-        let conditions = self.0.iter();
+        let conditions = self.certain().iter();
         let on_numbers = conditions.filter(|it| it.rule.filter.comparison.is_on_numbers());
         on_numbers.map(|it| (&it.rule.field, it.rule.filter.comparison, items(&it.wanted)))
     }
@@ -163,7 +198,7 @@ impl Conditions {
 
     fn comparing(&self, comparisons: &'static [Match]) -> impl Iterator<Item = (&Field, &[Value])> {
         let conditions = self
-            .0
+            .certain()
             .iter()
             .filter(|it| comparisons.contains(&it.rule.filter.comparison));
         conditions.map(|it| (&it.rule.field, items(&it.wanted)))

@@ -3,11 +3,14 @@
 
 use std::time::Duration;
 
+use jiff::tz::TimeZone;
+use jiff::{Span, Timestamp, civil};
 use serde_json::{Map, Value, json};
 
 use super::compiled::Problem;
 use super::rule::is_blank;
 use super::{EventType, schema};
+use crate::time::WallTime;
 
 /// A digest's name is the name of the summarised event type, followed by this suffix.
 pub(crate) const DIGEST_SUFFIX: &str = ".digest";
@@ -38,22 +41,72 @@ const INTERVAL: Time = Time {
     description: "The least time between digests.",
 };
 
+const DAILY_AT: &str = "daily_at";
+/// The length of the day on which daylight saving ends.
+const LONGEST_DAY: Duration = Duration::from_secs(25 * 3600);
+
 /// When a subscription's digests close.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Timing {
-    /// How long a digest stays open after its first event was stored.
+    /// How long a digest stays open after its first event was stored. With `daily_at`, the longest that it can.
     pub(crate) wait: Duration,
     /// The least time between one digest and the next.
     pub(crate) interval: Duration,
+    daily_at: Option<(civil::Time, TimeZone)>,
 }
 
 impl Timing {
     pub(crate) fn of(arguments: &Value) -> Result<Self, String> {
-        Ok(Self {
-            wait: WAIT.read(arguments)?,
-            interval: INTERVAL.read(arguments)?,
+        let (wait, interval) = (WAIT.read(arguments)?, INTERVAL.read(arguments)?);
+        let daily_at = Some(&arguments[DAILY_AT]).filter(|it| !is_blank(it));
+        Ok(match daily_at.map(time_of_day).transpose()? {
+            None => Self {
+                wait,
+                interval,
+                daily_at: None,
+            },
+            daily_at => Self {
+                wait: LONGEST_DAY,
+                interval: Duration::ZERO,
+                daily_at,
+            },
         })
     }
+
+    /// Returns when a digest is due whose first event was stored at this time.
+    pub(crate) fn due(&self, stored_at: WallTime) -> WallTime {
+        let next = |(time, zone): &(civil::Time, TimeZone)| {
+            let stored = Timestamp::from_millisecond(stored_at.0).ok()?;
+            // A time that daylight saving skips is moved past the gap, and one that it repeats is the first of the two.
+            let days = zone
+                .to_datetime(stored)
+                .date()
+                .series(Span::new().days(1))
+                .take(3);
+            let mut times = days.filter_map(|day| zone.to_timestamp(day.to_datetime(*time)).ok());
+            Some(WallTime(times.find(|it| *it > stored)?.as_millisecond()))
+        };
+        self.daily_at
+            .as_ref()
+            .and_then(next)
+            .unwrap_or(stored_at + self.wait)
+    }
+}
+
+fn time_of_day(given: &Value) -> Result<(civil::Time, TimeZone), String> {
+    let parsed = given.as_str().and_then(|text| {
+        let (time, zone) = text.trim().split_once(' ')?;
+        let time = ["%H:%M", "%H:%M:%S"]
+            .into_iter()
+            .find_map(|form| civil::Time::strptime(form, time).ok());
+        Some((time?, TimeZone::get(zone.trim()).ok()?))
+    });
+    parsed.ok_or_else(|| {
+        format!(
+            r#""{DAILY_AT}" must be a 24-hour time and an IANA zone, such as "08:00 Europe/Paris", and it is {:.200}"#,
+            given.to_string()
+        )
+    })
 }
 
 impl Time {
@@ -88,7 +141,7 @@ impl Time {
 }
 
 pub(super) fn is_time(argument: &str) -> bool {
-    argument == WAIT.argument || argument == INTERVAL.argument
+    [WAIT.argument, INTERVAL.argument, DAILY_AT].contains(&argument)
 }
 
 /// Returns the text with which an event's entry in a digest begins, up to the value of its timestamp. An erasure
@@ -150,7 +203,7 @@ fn description(published: &EventType) -> String {
     text.trim_end().to_owned()
 }
 
-/// Adds `wait_seconds` and `interval_seconds` to an input schema. They are also added to each branch of a union,
+/// Adds the timing arguments to an input schema. They are also added to each branch of a union,
 /// because a branch may refuse properties that it does not declare.
 fn add_times(schema: &mut Value) {
     let Some(members) = schema.as_object_mut() else {
@@ -160,6 +213,8 @@ fn add_times(schema: &mut Value) {
     for time in [WAIT, INTERVAL] {
         properties[time.argument] = time.schema();
     }
+    let description = r#"Send once a day instead, as in "08:00 Europe/Paris"."#;
+    properties[DAILY_AT] = json!({ "type": "string", "description": description });
     for keyword in ["allOf", "anyOf", "oneOf"] {
         if let Some(Value::Array(branches)) = members.get_mut(keyword) {
             branches.iter_mut().for_each(add_times);

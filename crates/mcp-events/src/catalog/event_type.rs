@@ -8,6 +8,9 @@ use serde_json::{Value, json};
 
 use crate::protocol::{Tenant, json, tenant};
 
+/// The payload field that has the id of an on-demand event's watch.
+pub(crate) const WATCH: &str = "watch";
+
 /// One kind of event that clients can subscribe to.
 ///
 /// ```
@@ -42,6 +45,9 @@ pub struct EventType {
     /// every caller who has a tenant.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_shared: bool,
+    /// The arguments that say what to watch. They filter nothing. Empty unless the type is on demand.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) watched: Vec<String>,
 }
 
 /// Which tenant each event of a type belongs to.
@@ -88,6 +94,7 @@ impl EventType {
             digest: None,
             tenant: None,
             is_shared: false,
+            watched: Vec::new(),
         }
     }
 
@@ -222,6 +229,35 @@ impl EventType {
             digest: Some(fields.into_iter().map(Into::into).collect()),
             ..self
         }
+    }
+
+    /// Makes the type's events on demand: the [`Watcher`](crate::Watcher) makes them for each subscriber, from these
+    /// arguments. `arguments` is the JSON Schema of an object, and is merged into the input schema, so set that and the
+    /// payload schema first. If one argument is a list, there is a watch for each item.
+    ///
+    /// Each event is for its own subscriber alone, and has the id of its watch as `data.watch`.
+    pub fn on_demand(mut self, mut arguments: Value) -> Self {
+        let own = arguments["properties"].as_object().into_iter().flatten();
+        self.watched = own.map(|(name, _)| name.clone()).collect();
+        for (name, schema) in self.input_schema["properties"]
+            .as_object()
+            .into_iter()
+            .flatten()
+        {
+            arguments["properties"][name] = schema.clone();
+        }
+        for (keyword, value) in arguments.as_object().into_iter().flatten() {
+            self.input_schema[keyword] = value.clone();
+        }
+        self.payload_schema["properties"][WATCH] = json!({ "type": "string" });
+        let description = "If present, the event only says that the watch keeps failing.";
+        self.payload_schema["properties"]["error"] =
+            json!({ "type": "string", "description": description });
+        self
+    }
+
+    pub(crate) fn is_on_demand(&self) -> bool {
+        !self.watched.is_empty()
     }
 
     pub(crate) fn tenant_field(&self) -> Option<&String> {

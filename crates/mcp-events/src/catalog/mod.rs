@@ -18,6 +18,7 @@ pub(crate) use compiled::{CompiledType, Validation};
 pub(crate) use conditions::{Conditions, items};
 pub(crate) use digest::{DIGEST_SUFFIX, MAX_LISTED, Timing, digest_entry_start};
 pub(crate) use event_type::Tenancy;
+pub(crate) use event_type::WATCH;
 pub use event_type::{Access, EventType, Filter, Match};
 pub(crate) use field::{Field, fold};
 
@@ -61,6 +62,10 @@ impl Catalog {
             .collect::<std::collections::BTreeSet<_>>()
             .into_iter()
             .collect()
+    }
+
+    pub(crate) fn has_on_demand(&self) -> bool {
+        self.iter().any(|it| it.is_on_demand())
     }
 
     /// Describes each event type, digests included.

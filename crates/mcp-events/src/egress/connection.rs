@@ -9,7 +9,7 @@ use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 use http::{Request, Response};
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
@@ -79,6 +79,21 @@ impl Connection {
             Some(Ok(body)) => (body.to_bytes(), self.driver.is_some().then_some(self)),
             _ => (Bytes::new(), None),
         }
+    }
+
+    /// Reads a whole body, of up to `limit` bytes. Returns `None` if the deadline comes first.
+    pub(super) async fn read(
+        mut self,
+        body: Incoming,
+        limit: usize,
+    ) -> Option<Result<Bytes, String>> {
+        let body = self.drive(Limited::new(body, limit).collect()).await?;
+        Some(body.map(|body| body.to_bytes()).map_err(
+            |error| match error.is::<LengthLimitError>() {
+                true => format!("it is over {limit} bytes"),
+                false => "its answer broke off".into(),
+            },
+        ))
     }
 
     /// Runs the connection's IO until `work` is done. Returns `None` if the deadline comes first. A driver that

@@ -28,6 +28,13 @@ const HEAD_START: Duration = Duration::from_millis(250);
 
 pub(super) type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Callback,
+    /// A download carries nothing of ours, so it may use plain HTTP to a public address.
+    Download,
+}
+
 pub(crate) struct Dialer {
     trusted_origins: Vec<Origin>,
     allowed_networks: Vec<IpNet>,
@@ -81,11 +88,15 @@ impl Dialer {
     }
 
     pub(super) fn accepts_scheme(&self, origin: &Origin) -> bool {
-        origin.https || self.trusted_origins.contains(origin)
+        origin.https || self.is_trusted(origin)
     }
 
-    pub(super) async fn dial(&self, origin: &Origin) -> Result<Stream, Failure> {
-        let addresses = self.addresses(origin).await?;
+    pub(super) fn is_trusted(&self, origin: &Origin) -> bool {
+        self.trusted_origins.contains(origin)
+    }
+
+    pub(super) async fn dial(&self, origin: &Origin, purpose: Purpose) -> Result<Stream, Failure> {
+        let addresses = self.addresses(origin, purpose).await?;
         let stream = match &self.proxy {
             Some(proxy) => proxy.tunnel(&addresses).await.map_err(Failure::refused)?,
             None => connect(addresses).await.map_err(Failure::refused)?,
@@ -112,8 +123,12 @@ impl Dialer {
 
     /// Resolves an origin, and returns the addresses that may be dialled. The connection uses these very addresses,
     /// with no second lookup, so DNS rebinding cannot get past the check.
-    async fn addresses(&self, origin: &Origin) -> Result<Vec<SocketAddr>, Failure> {
-        if !self.accepts_scheme(origin) {
+    async fn addresses(
+        &self,
+        origin: &Origin,
+        purpose: Purpose,
+    ) -> Result<Vec<SocketAddr>, Failure> {
+        if purpose == Purpose::Callback && !self.accepts_scheme(origin) {
             return Err(Failure::refused(
                 "plain HTTP is allowed only for delivery.trusted_origins",
             ));
@@ -127,10 +142,16 @@ impl Dialer {
             Host::Ipv4(address) => vec![IpAddr::from(*address)],
             Host::Ipv6(address) => vec![IpAddr::from(*address)],
         };
-        let trusted = self.trusted_origins.contains(origin);
+        let trusted = self.is_trusted(origin);
+        // A private host must prove its name with a certificate. Otherwise any name could be pointed at it.
+        let networks = if origin.https {
+            &self.allowed_networks[..]
+        } else {
+            &[]
+        };
         let allowed = found
             .iter()
-            .filter(|&&found| trusted || address::may_dial(found, &self.allowed_networks));
+            .filter(|&&found| trusted || address::may_dial(found, networks));
         let allowed: Vec<_> = allowed
             .map(|&address| SocketAddr::new(address, origin.port))
             .collect();
@@ -173,7 +194,10 @@ mod tests {
     /// Returns the addresses that the dialer would use for a URL, without dialling them.
     async fn chosen(dialer: &Dialer, url: &str) -> Option<String> {
         let addresses = dialer
-            .addresses(&url.parse::<CallbackUrl>().unwrap().origin)
+            .addresses(
+                &url.parse::<CallbackUrl>().unwrap().origin,
+                Purpose::Callback,
+            )
             .await
             .ok()?;
         Some(format!("{addresses:?}"))
@@ -240,8 +264,31 @@ mod tests {
         let dialer = dialer(&[], &["198.18.0.7", "fc00::7 198.19.255.1", "10.0.0.1"]);
         let url: CallbackUrl = "https://a.example/".parse().unwrap();
         for is_fake in [true, true, false] {
-            let cause = dialer.addresses(&url.origin).await.unwrap_err().cause;
+            let cause = dialer
+                .addresses(&url.origin, Purpose::Callback)
+                .await
+                .unwrap_err()
+                .cause;
             assert_eq!(cause.contains("a proxy or VPN"), is_fake, "{cause}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_download_may_use_plain_http_only_to_a_public_address() {
+        let dialer = Dialer {
+            allowed_networks: vec!["10.0.0.0/8".parse().unwrap()],
+            ..dialer(&[], &[])
+        };
+        for (url, is_allowed) in [
+            ("http://8.8.8.8/", true),
+            ("https://10.0.0.1/", true),
+            ("http://10.0.0.1/", false),
+            ("http://169.254.169.254/", false),
+            ("https://127.0.0.1/", false),
+        ] {
+            let origin = url.parse::<CallbackUrl>().unwrap().origin;
+            let addresses = dialer.addresses(&origin, Purpose::Download).await;
+            assert_eq!(addresses.is_ok(), is_allowed, "{url}");
         }
     }
 

@@ -1,9 +1,10 @@
-//! The HTTP client through which every request to a callback goes. It checks addresses, follows no redirect, takes no
-//! proxy from the environment, and reads a bounded part of each reply.
+//! The HTTP client through which every request to a URL of a subscriber's goes. It checks addresses, takes no proxy from
+//! the environment, and reads a bounded part of each reply. Only a download follows redirects.
 
 mod address;
 mod connection;
 mod dial;
+mod download;
 mod proxy;
 mod resolve;
 mod sessions;
@@ -26,6 +27,7 @@ use tokio::time::{Instant, timeout_at};
 
 use self::connection::Connection;
 pub(crate) use self::dial::Dialer;
+use self::dial::Purpose;
 pub use self::proxy::Proxy;
 #[cfg(fuzzing)]
 pub(crate) use self::proxy::fuzz as fuzz_proxy;
@@ -187,7 +189,7 @@ impl Egress {
 
     async fn connect(&self, origin: &Origin) -> Result<Connection, Failure> {
         self.make_room();
-        let stream = self.dialer.dial(origin).await?;
+        let stream = self.dialer.dial(origin, Purpose::Callback).await?;
         Connection::new(stream).await.map_err(Failure::broken)
     }
 

@@ -11,6 +11,7 @@ use crate::catalog::Catalog;
 use crate::metrics::Metrics;
 use crate::store::{self, GivenKeys, OpenError};
 use crate::task::Tasks;
+use crate::watches::Watcher;
 
 /// A server that has not started yet. [`Events::builder`] makes one.
 #[must_use]
@@ -19,6 +20,7 @@ pub struct Builder {
     catalog: Catalog,
     authenticator: Arc<dyn Authenticator>,
     authorizer: Option<Arc<dyn Authorizer>>,
+    watcher: Option<Arc<dyn Watcher>>,
     secret_key: Option<String>,
     previous_secret_key: Option<String>,
     settings: Settings,
@@ -35,6 +37,7 @@ impl Builder {
             catalog,
             authenticator,
             authorizer: None,
+            watcher: None,
             secret_key: None,
             previous_secret_key: None,
             settings: Settings::default(),
@@ -50,6 +53,14 @@ impl Builder {
     pub fn authorizer(self, authorizer: impl Authorizer) -> Self {
         Self {
             authorizer: Some(Arc::new(authorizer)),
+            ..self
+        }
+    }
+
+    /// Sets what does the work of the [on-demand](crate::EventType::on_demand) event types.
+    pub fn watcher(self, watcher: impl Watcher) -> Self {
+        Self {
+            watcher: Some(Arc::new(watcher)),
             ..self
         }
     }
@@ -84,6 +95,7 @@ impl Builder {
             catalog,
             authenticator,
             authorizer,
+            watcher,
             secret_key,
             previous_secret_key,
             settings,
@@ -109,6 +121,7 @@ impl Builder {
         let dependencies = Dependencies {
             authenticator,
             guard: Arc::new(guard),
+            watcher,
             webhook_client: Arc::new(webhook_client(dialer, &settings)),
             metrics: Arc::new(metrics),
             settings,

@@ -159,6 +159,7 @@ impl Engine {
             arguments: None,
         })
         .await?;
+        self.store.delete_watches(&accounts).await?;
         // Save what is pending first. Otherwise the next save would write rows for the deleted subscriptions.
         self.delivery.checkpointer.save().await?;
         self.diagnostics.save().await?;

@@ -69,6 +69,10 @@ impl Counter {
     fn add(&mut self, payload: &Value) {
         let mut is_match = true;
         for condition in self.selection.conditions.failing(payload) {
+            // This comes before any argument.
+            if condition.is_of_watch() {
+                return;
+            }
             let argument = condition.argument();
             let first = || FailedArgument {
                 argument: argument.into(),

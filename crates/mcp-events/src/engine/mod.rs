@@ -69,6 +69,7 @@ use crate::protocol::{Error, Position};
 use crate::routing::Routing;
 use crate::store::{Keys, Shared, Store};
 use crate::task::{Tasks, to_completion};
+use crate::watches::Watches;
 
 /// The log target of erasures and revocations, which an operator repeats from the log after a restore.
 const AUDIT: &str = "mcp_events::audit";
@@ -212,6 +213,7 @@ pub(crate) struct Engine {
     peers: Arc<Peers>,
     terminator: Arc<Terminator>,
     hook_pauses: Arc<HookPauses>,
+    watches: Arc<Watches>,
     reconciler: Arc<Reconciler>,
     pub(crate) inspector: Inspector,
     pub(crate) diagnostics: Arc<Diagnostics>,

@@ -41,6 +41,16 @@ struct Live {
     last_delivery_at: Option<String>,
     last_error: Option<String>,
     source_failing: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    watches: Vec<Watch>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Watch {
+    arguments: Value,
+    checked_at: Option<String>,
+    error: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -132,7 +142,8 @@ impl Engine {
                 .await;
         }
         let describe = |((_, it), counter): ((_, report::Subscription), Option<Counter>)| Live {
-            source_failing: failing.contains(&it.name),
+            source_failing: failing.contains(&it.name)
+                || it.watches.iter().any(|it| it.error.is_some()),
             name: it.name,
             arguments: it.arguments,
             state: it.state,
@@ -142,6 +153,11 @@ impl Engine {
             counts: counter.map(Counter::finish).unwrap_or_default(),
             last_delivery_at: it.last_delivery_at,
             last_error: it.last_error,
+            watches: Vec::from_iter(it.watches.into_iter().map(|it| Watch {
+                arguments: it.arguments,
+                checked_at: it.checked_at,
+                error: it.error,
+            })),
         };
         Ok(live.into_iter().zip(counters).map(describe).collect())
     }

@@ -6,7 +6,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::PublishErrorKind;
-use crate::catalog::{Access, Catalog};
+use crate::access::Account;
+use crate::catalog::{Access, Catalog, WATCH};
 use crate::crypto;
 use crate::protocol::{CURSOR_LENGTH, Event, Position, Tenant, json, safe_event_id, tenant};
 use crate::store::{Identity, Unstored};
@@ -258,6 +259,26 @@ impl NewEvent {
             record,
             identity,
         })
+    }
+
+    /// Makes this the event of one account's watch, and checks it. The error says why it cannot be stored.
+    pub(crate) fn check_for_watch(
+        mut self,
+        watch: &str,
+        account: &Account,
+        catalog: &Catalog,
+        now: WallTime,
+    ) -> Result<Unstored, String> {
+        let mut data: serde_json::Map<String, Value> =
+            serde_json::from_str(self.data.get()).map_err(|error| error.to_string())?;
+        data.insert(WATCH.into(), watch.into());
+        self.data = serde_json::value::to_raw_value(&data).map_err(|error| error.to_string())?;
+        self.audience = Some(vec![account.principal.to_string()]);
+        // Two subscribers' events must not count as duplicates of each other.
+        (self.event_id, self.identity) = (None, None);
+        let mut unstored = self.check(catalog, now).map_err(|(_, cause)| cause)?;
+        unstored.event.tenant.clone_from(&account.tenant);
+        Ok(unstored)
     }
 }
 

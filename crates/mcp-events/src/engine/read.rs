@@ -11,6 +11,7 @@ use crate::fair::Permit;
 use crate::protocol::{Error, Event, Mode, Position, safe_event_id};
 use crate::store::{Partition, Scan, Scope};
 use crate::time::WallTime;
+use crate::watches::Holder;
 
 /// The most events that one request looks at, however few of them match.
 const SCAN: usize = 2000;
@@ -113,8 +114,15 @@ impl Engine {
             return Err(Error::UnsupportedMode("poll".into()));
         }
         self.guard.admit(&selection).await?;
+        let hold = self
+            .watches
+            .prepare(&selection, Holder::Poller, resume.cursor.is_some())
+            .await?;
         let mut permit = Some(self.reads.acquire(caller.account().owner()).await);
         let (start, skipped) = self.locate_with_permit(&selection, resume).await?;
+        if let Some(hold) = hold {
+            self.watches.hold(hold).await?;
+        }
         // `locate` has just refreshed the store's head, so the watched value is recent enough.
         let head = if resume.cursor.is_some() {
             start.max(*self.store.head().borrow())

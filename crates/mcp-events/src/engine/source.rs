@@ -3,7 +3,7 @@
 use super::{Events, NewEvent, Published, new_event};
 use crate::diagnostics::{NewRefusal, keepable};
 use crate::error::OperationError;
-use crate::report::{RefusalKind, SourceStats};
+use crate::report::{RefusalKind, SourceStats, Watch};
 use crate::store::{Seen, SeenChange, SourceRecord};
 use crate::time::WallTime;
 
@@ -36,6 +36,16 @@ impl Events {
             poll_error: record.poll_error,
         });
         Ok(stats.collect())
+    }
+
+    /// Returns how many watches of an [on-demand](crate::EventType::on_demand) event type are running, and up to `limit`
+    /// of them, with those that are failing first.
+    pub async fn watches(
+        &self,
+        name: &str,
+        limit: usize,
+    ) -> Result<(u64, Vec<Watch>), OperationError> {
+        Ok(self.engine().inspector.held_watches(name, limit).await?)
     }
 
     /// Whether this node should do the work that only one node does, such as polling. On SQLite it always should.

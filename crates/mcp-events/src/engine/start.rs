@@ -26,9 +26,12 @@ use crate::metrics::Metrics;
 use crate::routing::Routing;
 use crate::store::{Claim, OpenError, Opened};
 use crate::task::Tasks;
+use crate::watches::{Runner, Visits, Watcher, Watches};
 
 /// The most attempts in flight, however many files the process may open.
 const MAX_SLOTS: usize = 8192;
+/// The most pages and feeds that are fetched at once.
+const MAX_VISITS: usize = 256;
 const MAX_IDLE_CONNECTIONS: usize = 512;
 /// The most pages of the log that polls, read tools and digests read and filter at once. So a read by the router waits
 /// behind at most this many of theirs.
@@ -40,6 +43,7 @@ const LONGEST_READ: Duration = Duration::from_secs(5);
 pub(super) struct Dependencies {
     pub(super) authenticator: Arc<dyn Authenticator>,
     pub(super) guard: Arc<Guard>,
+    pub(super) watcher: Option<Arc<dyn Watcher>>,
     pub(super) webhook_client: Arc<WebhookClient>,
     pub(super) metrics: Arc<Metrics>,
     pub(super) settings: Settings,
@@ -72,6 +76,7 @@ pub(super) async fn start(
     let Dependencies {
         authenticator,
         guard,
+        watcher,
         webhook_client,
         metrics,
         settings,
@@ -231,6 +236,28 @@ pub(super) async fn start(
             own.unless_stopping(rekeyer.run()).await;
         });
     }
+    let visits = Visits::new(
+        webhook_client.clone(),
+        MAX_VISITS.min(slots() / 4),
+        settings.timeout,
+    );
+    let watches = Arc::new(Watches {
+        store: store.clone(),
+        watcher: watcher.clone(),
+        visits: Arc::new(visits),
+        limit: settings.subscriptions_per_principal,
+    });
+    if let Some(watcher) = watcher {
+        let runner = Runner {
+            watches: watches.clone(),
+            catalog: catalog.subscribe(),
+            dispatcher: dispatcher.clone(),
+            metrics: metrics.clone(),
+            retention: settings.retention,
+            tasks: tasks.clone(),
+        };
+        tasks.spawn_vital("the runner of watches", runner.run(watcher));
+    }
     delivery.start(&tasks);
     routing.start(&tasks);
 
@@ -251,6 +278,7 @@ pub(super) async fn start(
         peers,
         terminator,
         hook_pauses,
+        watches,
         reconciler,
         inspector,
         diagnostics,

@@ -14,6 +14,7 @@ use crate::access::{Account, Caller, Requester, Verdict};
 use crate::delivery::Loaded;
 use crate::protocol::{Error, Event, Position};
 use crate::routing::{Feed, Next, OpenStream, StreamState};
+use crate::watches::{Holder, StreamHold};
 
 /// How long a stream may stay open. The server then closes it, so that the client must show a valid token again. If the
 /// token expires sooner, the stream closes then.
@@ -45,6 +46,7 @@ pub(crate) enum Item {
 
 pub(crate) struct Stream {
     permit: StreamPermit,
+    _hold: Option<StreamHold>,
     feed: Arc<Feed>,
     /// The stream with the selection that it was opened with. While that selection is current, the queued positions are
     /// known to match it. After a change of selection, each event must be matched again.
@@ -81,7 +83,15 @@ impl Engine {
         let permit = self.stream_permit(caller)?;
         let pending = self.locks.begin(None, &selection);
         self.guard.admit(&selection).await?;
+        let hold = self
+            .watches
+            .prepare(&selection, Holder::Stream, resume.cursor.is_some())
+            .await?;
         let (position, truncated) = self.locate(&selection, resume).await?;
+        let hold = match hold {
+            Some(hold) => Some(self.watches.hold_for_stream(hold, &self.tasks).await?),
+            None => None,
+        };
 
         let _no_reconciliation = self.locks.steady_catalog().await;
         let feed = self
@@ -97,6 +107,7 @@ impl Engine {
         let state = State::Opening { truncated };
         let stream = Stream {
             permit,
+            _hold: hold,
             feed,
             first,
             heartbeat,

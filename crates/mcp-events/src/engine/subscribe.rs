@@ -17,6 +17,7 @@ use crate::store::{
 };
 use crate::task::to_completion;
 use crate::time::WallTime;
+use crate::watches::Holder;
 use crate::{crypto, webhook};
 
 const ENDED_MEANWHILE: Error =
@@ -143,21 +144,45 @@ impl Engine {
             self.verify(caller, began, &request.name, &target).await?;
         }
 
+        let is_on_demand = selection.event_type.is_on_demand();
+        let holder = Holder::Subscription {
+            id: &target.id,
+            is_refresh: is_on_demand && self.store.live(&target.id, now).await?.is_some(),
+        };
+        let hold = self
+            .watches
+            .prepare(&selection, holder, request.resume.cursor.is_some())
+            .await?;
+
         let _alone = self.locks.one_subscription(&target.id).await;
         if pending.is_cancelled() {
             return Err(ENDED_MEANWHILE);
         }
         let selection = self.renewed(&selection, &request.arguments)?;
-        self.grant(
-            &selection,
-            request,
-            Approved {
-                number,
-                target,
-                verified: must_verify,
-            },
-        )
-        .await
+        let approved = Approved {
+            number,
+            target,
+            verified: must_verify,
+        };
+        let subscribed = self.grant(&selection, request, approved).await?;
+        if let Some(hold) = hold
+            && let Err(error) = self.watches.hold(hold).await
+        {
+            // A new subscription whose watches did not start would hear nothing.
+            let is_new = subscribed.status.is_none();
+            if let Some(stored) = self
+                .store
+                .live(&subscribed.id, now)
+                .await?
+                .filter(|_| is_new)
+            {
+                self.terminator
+                    .end(vec![(stored.key, EndReason::Unsubscribed)])
+                    .await?;
+            }
+            return Err(error);
+        }
+        Ok(subscribed)
     }
 
     /// Ends or pauses the subscription with this id, if there is one, because its caller may no longer subscribe.
@@ -220,7 +245,7 @@ impl Engine {
         match selection.timing() {
             Some(timing) if timing.wait.max(timing.interval) >= retention => {
                 Err(Error::InvalidParams(format!(
-                    "Invalid arguments: \"wait_seconds\" and \"interval_seconds\" must be under {}, \
+                    "Invalid arguments: \"wait_seconds\", \"interval_seconds\" and the day of \"daily_at\" must be under {}, \
                      since this server keeps events for no longer",
                     retention.as_secs_f64()
                 )))

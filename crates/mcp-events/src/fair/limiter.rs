@@ -61,6 +61,11 @@ impl Limiter {
             .expect("the queue keeps each sender until it is used")
     }
 
+    /// Whether there is another handle to this limiter, which each permit and each waiter has.
+    pub(crate) fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
     /// Applies a change to the state, and then gives a permit to each waiter that can now have one.
     fn change(&self, change: impl FnOnce(&mut State)) {
         let (mut state, now) = (self.0.lock(), Instant::now().into_std());

@@ -84,7 +84,19 @@ impl Inspector {
         let described = found
             .into_iter()
             .map(|listed| describe(health.get(&listed.stored.key), listed));
-        Ok(described.collect())
+        let mut described = Vec::from_iter(described);
+        let ids = |it: &report::Subscription| {
+            self.watch_ids(
+                (&it.principal, it.tenant.as_deref()),
+                &it.name,
+                &it.arguments,
+            )
+        };
+        let watches = self.watches(described.iter().map(ids).collect()).await?;
+        for (subscription, watches) in described.iter_mut().zip(watches) {
+            subscription.watches = watches;
+        }
+        Ok(described)
     }
 }
 
@@ -126,5 +138,6 @@ fn describe(
         last_delivery_at: health.delivered_at.max(delivered_at).map(WallTime::rfc3339),
         last_error: health.last_error.map(json::word),
         failed_since: health.failed_since.map(WallTime::rfc3339),
+        watches: Vec::new(),
     }
 }

@@ -34,6 +34,9 @@ pub struct EventType {
     /// With hook access, the payload fields that the hook is asked about.
     #[serde(default)]
     pub resource: Vec<String>,
+    /// Whether its events are made for each subscriber, from that subscriber's arguments.
+    #[serde(default)]
+    pub on_demand: bool,
 }
 
 impl EventType {
@@ -60,6 +63,7 @@ impl EventType {
                 Some(Tenancy::Field(_)) | None => None,
             },
             resource,
+            on_demand: event_type.is_on_demand(),
         }
     }
 

@@ -80,6 +80,9 @@ pub struct Finding {
     pub until: Option<String>,
     /// The id of the digest that it is in, once that has closed. Attempts are listed under that id.
     pub digest: Option<String>,
+    /// With an on-demand event type, what it has asked to be watched.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub watches: Vec<super::Watch>,
 }
 
 /// Whether an event reached a subscription, and if not, why.

@@ -7,6 +7,7 @@ mod event_types;
 mod events;
 mod explanation;
 mod refusals;
+mod watches;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,7 @@ pub use self::event_types::EventType;
 pub use self::events::{Event, EventFilter, EventPage};
 pub use self::explanation::{Explanation, ExplanationFilter, Finding, Outcome};
 pub use self::refusals::{Refusal, RefusalFilter, RefusalKind, SourceStats};
+pub use self::watches::Watch;
 
 /// Which part of a list to give.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -120,6 +122,9 @@ pub struct Subscription {
     pub last_error: Option<String>,
     /// Since when every attempt has failed.
     pub failed_since: Option<String>,
+    /// With an on-demand event type, what it has asked to be watched.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub watches: Vec<Watch>,
 }
 
 /// How a subscription stands.

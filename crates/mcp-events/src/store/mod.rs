@@ -2,8 +2,9 @@
 //!
 //! [`Log`] holds the events, [`Subscriptions`] the webhook subscriptions, and [`Progress`] how far delivery has come.
 //! [`Inspection`] reads all three for an operator, and [`Erasing`] removes data from them. [`DiagnosticsStore`] holds
-//! failures and refusals, [`Polling`] what polled sources have seen, and [`KeyValueStore`] the state of the code around
-//! the library. [`Rekeying`] rotates the secret key. A store that several nodes can use also implements [`Shared`].
+//! failures and refusals, [`Polling`] what polled sources have seen, [`WatchStore`] what subscribers have asked to be
+//! watched, and [`KeyValueStore`] the state of the code around the library. [`Rekeying`] rotates the secret key. A store
+//! that several nodes can use also implements [`Shared`].
 //!
 //! Each write is one transaction, and is durable before the method returns. If the method's future is dropped, the
 //! write may or may not happen. A type in these files that derives `Serialize` is a stored format.
@@ -36,6 +37,7 @@ mod queue;
 mod shared;
 mod sqlite;
 mod subscriptions;
+mod watches;
 
 use std::sync::Arc;
 
@@ -77,6 +79,9 @@ pub(crate) use self::subscriptions::{
     AccountFilter, Allowance, Change, EndReason, Grant, Granted, InForce, Key, PauseReason,
     RequestNumber, Saved, Shard, Stored, SubscriptionParams, Subscriptions,
 };
+pub(crate) use self::watches::{
+    DueTarget, DueWatch, Hold, NewWatch, POLLERS, WatchStatus, WatchStore, WatchUpdate,
+};
 use crate::protocol::Tenant;
 
 /// Returns the value of a `tenant` column, in which the empty text means no tenant. [`Tenant::new`] reads it back.
@@ -94,6 +99,7 @@ pub(crate) trait Store:
     + Inspection
     + DiagnosticsStore
     + Polling
+    + WatchStore
     + KeyValueStore
     + Erasing
     + Rekeying

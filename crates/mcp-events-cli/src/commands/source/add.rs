@@ -28,6 +28,7 @@ const NO_FEED: &str = "https://example.invalid/feed.xml";
 #[command(after_help = "Examples:
   mcp-events source add github --catch-up example-org/checkout
   mcp-events source add linear --secret-env LINEAR_WEBHOOK_SECRET
+  mcp-events source add web
   mcp-events source add feed --name rust --url https://blog.rust-lang.org/feed.xml")]
 pub(crate) struct Add {
     /// Who sends the events, or how they are fetched
@@ -84,6 +85,12 @@ impl Add {
         table.insert("name".into(), name.into());
         table.insert("provider".into(), self.provider.to_string().into());
         match (self.provider.is_polled(), &self.url, &self.secret_env) {
+            (_, None, None) if self.provider.is_on_demand() => None,
+            _ if self.provider.is_on_demand() => {
+                return Err(Failure::usage(
+                    "web and clock take no --url or --secret-env; each subscriber says what to watch",
+                ));
+            }
             (true, _, Some(_)) => {
                 return Err(Failure::usage(
                     "--secret-env is not for a source that is polled",
@@ -216,6 +223,17 @@ impl Add {
                 shell_word(&path)
             )
         };
+        if self.provider.is_on_demand() {
+            let example = match self.provider {
+                Provider::Clock => "Wake me in twenty minutes.",
+                _ => "Tell me when the price on this page falls below 100.",
+            };
+            say(format_args!(
+                "\nStart the server, or send SIGHUP to one that is running:\n{}\nThen ask your agent: \"{example}\"",
+                run("serve")
+            ));
+            return;
+        }
         if self.provider.is_polled() {
             match (&self.url, self.provider) {
                 (Some(_), _) => say(""),

@@ -9,10 +9,11 @@
  *   replay: boolean, inputSchema: unknown, payloadSchema: unknown, digestOf: string | null, tenant: string | null,
  *   onlyTenant: string | null, example: unknown }} EventType
  * @typedef {{ principal: string, tenant: string | null, name: string, arguments: object }} Subscriber
+ * @typedef {Subscriber & { id: string, checkedAt: string | null, error: string | null }} Watch
  * @typedef {Subscriber & { id: string, url: string, dialect: string, state: string, createdAt: string,
  *   expiresAt: string | null, endedAt: string | null, ending: string | null, pauseReason: string | null,
  *   lastDeliveryAt: string | null,
- *   lastError: string | null, failedSince: string | null }} Subscription
+ *   lastError: string | null, failedSince: string | null, watches?: Watch[] }} Subscription
  * @typedef {{ url: string, headers: Record<string, string>, body: string, curl: string }} SentRequest
  * @typedef {Subscriber & { id: string, subscription: string, origin: string, eventId: string, status: string,
  *   laterOutcome: string | null, at: string, attempt: number | null, durationMs: number | null,
@@ -21,13 +22,15 @@
  *   audience: string[] | null, data: unknown }} KeptEvent
  * @typedef {Page<KeptEvent> & { incomplete: boolean, searchedBackTo: string | null }} EventPage
  * @typedef {Subscriber & { subscription: string, origin: string, outcome: string, cause: string | null,
- *   detail: string, argument: string | null, until: string | null, digest: string | null }} Finding
+ *   detail: string, argument: string | null, until: string | null, digest: string | null,
+ *   watches?: Watch[] }} Finding
  * @typedef {Page<Finding> & { counts: Record<string, number>, omitted: number, incomplete: boolean,
  *   events: KeptEvent[] }} Explanation
  * @typedef {{ id: string, at: string, firstAt: string, kind: string, cause: string, count: number,
  *   source: string | null, principal: string | null, tenant: string | null, name: string | null }} Refusal
  * @typedef {{ name: string, provider: string, url: string | null, setup: string[], eventTypes: string[],
- *   polls: string | null, polledAt: string | null, pollError: string | null,
+ *   polls: string | null, polledAt: string | null, pollError: string | null, expects: string | null,
+ *   watchCount: number | null, watches: Watch[],
  *   heardAt: string | null, storedAt: string | null, stored: number, ignored: number, refused: number }} Source
  * @typedef {Record<string, string | null | undefined>} Query
  */

@@ -8,7 +8,7 @@ import { words } from "./format.js";
 import { resendOne } from "./resend.js";
 import { current } from "./route.js";
 import { LiveTable } from "./table.js";
-import { action, badge, code, emptyState, heading, inTenant, link, sentence, terms } from "./widgets.js";
+import { action, badge, code, emptyState, heading, inTenant, link, sentence, terms, watched } from "./widgets.js";
 
 /** @import { Explanation, Finding, KeptEvent } from "./api.js" */
 
@@ -86,7 +86,8 @@ function explanation(eventId, signal) {
         inTenant(link(principal, "subscriptions", { principal, tenant, state: "all" }), tenant),
       Subscription: (item) => terms(item, item.origin),
       // A time in the sentence on a filter is the event's own data.
-      Why: ({ outcome, detail }) => (outcome === "filtered_out" ? detail : sentence(detail)),
+      Why: ({ outcome, detail, watches }) =>
+        html("div", {}, outcome === "filtered_out" ? detail : sentence(detail), watched(watches)),
       "Next step": (item) => nextStep(eventId, item, () => table.refresh()),
     },
     key: ({ subscription }) => subscription,

@@ -4,9 +4,9 @@ import { Away, get } from "./api.js";
 import { hasSelection, html, setText } from "./dom.js";
 import { count, message } from "./format.js";
 import { repeat } from "./timer.js";
-import { badge, block, code, emptyState, facts, heading, link, time } from "./widgets.js";
+import { badge, block, code, emptyState, facts, heading, inTenant, lastCheck, link, time } from "./widgets.js";
 
-/** @import { Page, Refusal, Source } from "./api.js" */
+/** @import { Page, Refusal, Source, Watch } from "./api.js" */
 
 const REFRESH_MS = 2000;
 const REASONS = "5";
@@ -45,13 +45,16 @@ async function reasons({ name, heardAt, ignored, refused }) {
 function card(source, refusals, heldBack) {
   const { name, heardAt, storedAt, stored, ignored, refused } = source;
   const types = source.eventTypes.map((type) => link(code(type), "events", { name: type }));
+  const eventTypes = html("div", { class: "actions" }, ...types);
+  if (source.watchCount !== null) return watchesCard(source, source.watchCount, eventTypes);
   const activity = facts({
     Provider: source.provider,
+    Expected: source.expects,
     [source.url ? "Last heard" : "Last good poll"]: time(heardAt) ?? "Never",
     Stored: html("span", {}, count(stored, "event", "events"), storedAt && ", the latest at ", time(storedAt)),
     Ignored: count(ignored, "body that no event type takes", "bodies that no event type takes"),
     Refused: count(refused, "request", "requests"),
-    "Event types": html("div", { class: "actions" }, ...types),
+    "Event types": eventTypes,
   });
   return html(
     "section",
@@ -63,6 +66,24 @@ function card(source, refusals, heldBack) {
     refusals.length > 0 && html("ul", { class: "reasons" }, ...refusals.map(reason)),
     refusals.length > 0 && link("All its refusals", "refusals", { source: name }),
   );
+}
+
+/** A source whose subscribers say what to watch. @param {Source} source @param {number} total @param {Node} types */
+function watchesCard({ name, provider, watches }, total, types) {
+  const listed = watches.length < total ? `, of which ${watches.length} are shown` : "";
+  return html(
+    "section",
+    { class: "card stack", "aria-label": name },
+    html("h2", {}, code(name)),
+    facts({ Provider: provider, Watching: count(total, "watch", "watches") + listed, "Event types": types }),
+    watches.length > 0 && html("ul", { class: "reasons" }, ...watches.map(watch)),
+  );
+}
+
+/** @param {Watch} it */
+function watch(it) {
+  const terms = [inTenant(it.principal, it.tenant), code(JSON.stringify(it.arguments)), lastCheck(it)];
+  return html("li", {}, html("div", { class: "terms" }, ...terms));
 }
 
 /** @param {Source} source */

@@ -5,7 +5,7 @@ import { html } from "./dom.js";
 import { choiceFilter, chosen, filters, textFilter } from "./filters.js";
 import { count, origin, words } from "./format.js";
 import { LiveTable } from "./table.js";
-import { action, badge, block, code, confirmed, emptyState, facts, heading, inTenant, link, time } from "./widgets.js";
+import { action, badge, block, code, confirmed, emptyState, facts, heading, inTenant, link, time, watched } from "./widgets.js";
 
 /** @import { Page, Subscription } from "./api.js" */
 
@@ -64,6 +64,7 @@ function details(subscription, refresh) {
       Ended: time(subscription.endedAt),
       "Failing since": time(subscription.failedSince),
       "Last error": subscription.lastError && words(subscription.lastError),
+      Watches: watched(subscription.watches),
     }),
     html(
       "div",

@@ -53,6 +53,18 @@ export function terms({ name, arguments: values }, origin) {
   return html("div", { class: "terms" }, code(name), filter !== "{}" && code(filter), html("small", {}, origin));
 }
 
+/** A watch's latest check. @param {import("./api.js").Watch} watch */
+export function lastCheck({ checkedAt, error }) {
+  const when = checkedAt ? ["Last checked at ", time(checkedAt)] : ["Not checked yet"];
+  return html("small", {}, ...when, error && " ", error && badge("given_up", "Failed"), error && ` ${error}`);
+}
+
+/** What a subscription has asked to be watched. @param {import("./api.js").Watch[]} [watches] */
+export function watched(watches = []) {
+  const items = watches.map((it) => html("div", { class: "terms" }, code(JSON.stringify(it.arguments)), lastCheck(it)));
+  return items.length > 0 && html("div", { class: "stack" }, ...items);
+}
+
 /** @param {string} text */
 export function code(text) {
   return html("code", {}, text);

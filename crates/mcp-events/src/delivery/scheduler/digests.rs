@@ -119,7 +119,7 @@ impl Digests {
     pub(super) fn add(&mut self, position: Position, stored_at: WallTime, now: Now) {
         let open = self.open.get_or_insert_with(|| Open {
             first: position,
-            due: now.deadline(stored_at + self.timing.wait, self.timing.wait),
+            due: now.deadline(self.timing.due(stored_at), self.timing.wait),
             matches: Some(Vec::new()),
         });
         open.matches.take_if(|matches| matches.len() == REMEMBERED);

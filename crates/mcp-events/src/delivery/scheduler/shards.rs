@@ -50,6 +50,11 @@ impl Shards {
         self.fresh_until.is_none_or(|until| now < until)
     }
 
+    /// Whether work with this hash falls to this node now.
+    pub(crate) fn is_ours(&self, hash: usize, now: Instant) -> bool {
+        self.held[hash % self.held.len()].is_some_and(|it| !it.leaving) && self.is_lease_fresh(now)
+    }
+
     /// Returns the lowest position of any held shard. The router has to continue reading after it.
     pub(crate) fn lowest(&self) -> Option<Position> {
         self.held.iter().flatten().map(|held| held.position).min()

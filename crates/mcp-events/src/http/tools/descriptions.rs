@@ -86,6 +86,7 @@ fn my_subscriptions() -> Value {
             "mostFailed": { "type": "object", "description": "The argument that ruled out the most events, with an example. Check it for a typo." },
             "lastDeliveryAt": optional("When your callback last took an event."),
             "lastError": optional("How your callback has failed since then."),
+            "watches": list("For a page, a feed or a time that you asked for: its last check, and why that failed."),
             "sourceFailing": { "type": "boolean", "description": "Whether the server's latest poll of the source failed, or the source's latest webhook was refused. The operator can see why." },
         },
     });

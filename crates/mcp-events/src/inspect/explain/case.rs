@@ -161,6 +161,9 @@ impl Case<'_> {
             return Some(self.found(Outcome::NotVisible, OTHER_TENANT));
         }
         if let Some(unmet) = selection.conditions.failing(self.payload).next() {
+            if unmet.is_of_watch() {
+                return Some(self.found(Outcome::FilteredOut, "The event is of another watch."));
+            }
             let detail = format!(
                 "The argument {} {}.",
                 unmet.argument(),
@@ -308,6 +311,7 @@ impl Case<'_> {
             argument: None,
             until: None,
             digest: None,
+            watches: Vec::new(),
         }
     }
 }

@@ -34,7 +34,7 @@ impl Appender {
                 let (batches, replies): (Vec<_>, Vec<_>) = group.into_iter().unzip();
                 let counts: Vec<usize> = batches.iter().map(Vec::len).collect();
                 let events = batches.into_iter().flatten().collect();
-                let appended = append(&pool, events, None, &head).await;
+                let appended = append(&pool, events, Condition::None, &head).await;
                 let mut outcome = appended.map(|it| it.unwrap_or_default().into_iter());
                 for (count, reply) in counts.into_iter().zip(replies) {
                     let own = outcome
@@ -62,12 +62,19 @@ impl Appender {
     }
 }
 
-/// Appends events, and saves a polled source's change in the same statement if `seen` is given. Returns `None`, and
-/// stores neither, if that change is based on an outdated version.
+/// What is saved in the same statement as the events, and must not be outdated.
+pub(super) enum Condition {
+    None,
+    Seen(SeenChange),
+    /// The updates of watches, as JSON.
+    Checks(String),
+}
+
+/// Appends events. Returns `None`, and stores nothing, if the condition is based on an outdated version.
 pub(super) async fn append(
     pool: &Pool,
     mut events: Vec<Unstored>,
-    seen: Option<SeenChange>,
+    condition: Condition,
     head: &Head,
 ) -> Result<Option<Vec<Appended>>> {
     let earlier_ids = claim(pool, &events).await?;
@@ -84,14 +91,20 @@ pub(super) async fn append(
             .as_ref()
             .map(|audience| serde_json::json!(audience).to_string())
     });
-    let mut statement = match seen {
-        None => query("SELECT * FROM mcp_events.append($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)"),
-        Some(_) => query(
+    let only_if = |saved: &str| {
+        query(format!(
             "SELECT (appended).* FROM (
                  SELECT mcp_events.append($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) AS appended
-                 WHERE mcp_events.save_seen($11, $12, $13, $14, $15) OFFSET 0
-             ) once",
-        ),
+                 WHERE mcp_events.{saved} OFFSET 0
+             ) once"
+        ))
+    };
+    let mut statement = match condition {
+        Condition::None => {
+            query("SELECT * FROM mcp_events.append($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)")
+        }
+        Condition::Seen(_) => only_if("save_seen($11, $12, $13, $14, $15)"),
+        Condition::Checks(_) => only_if("save_checks($11::json)"),
     };
     statement = statement
         .bind(column(|it| Some(tenant_column(it.event.tenant.as_ref()))))
@@ -104,15 +117,18 @@ pub(super) async fn append(
         .bind(WallTime::now())
         .bind(head.epoch)
         .bind(head.known()?);
-    if let Some(change) = seen {
-        let (items, hashes): (Vec<_>, Vec<_>) = change.items.into_iter().unzip();
-        statement = statement
-            .bind(change.source)
-            .bind(change.version)
-            .bind(change.note)
-            .bind(items)
-            .bind(hashes);
-    }
+    statement = match condition {
+        Condition::None => statement,
+        Condition::Seen(change) => {
+            let (items, hashes): (Vec<_>, Vec<_>) = change.items.into_iter().unzip();
+            let statement = statement
+                .bind(change.source)
+                .bind(change.version)
+                .bind(change.note);
+            statement.bind(items).bind(hashes)
+        }
+        Condition::Checks(updates) => statement.bind(updates),
+    };
     let Some(row) = pool.optional(statement).await? else {
         return Ok(None);
     };

@@ -5,7 +5,7 @@
 -- never holds a lock.
 --
 -- The first key of every advisory lock is "MCPE". The second is 0 for migrations, 1 for the log, 2 for subscriptions,
--- 3 for leases and configs, 4 for retention, 5 for diagnostics and 6 for identities.
+-- 3 for leases and configs, 4 for retention, 5 for diagnostics, 6 for identities and 7 for watches.
 
 -- ## The log
 
@@ -387,6 +387,69 @@ BEGIN
     IF NOT FOUND THEN RETURN false; END IF;
     DELETE FROM seen WHERE source = polled AND item = ANY (items);
     INSERT INTO seen SELECT polled, * FROM unnest(items, hashes) c (item, hash) WHERE c.hash IS NOT NULL;
+    RETURN true;
+END $$;
+
+-- The holds that are in force. The same condition is in store/watches.rs.
+CREATE OR REPLACE FUNCTION holds_on(watched text, moment bigint) RETURNS SETOF text LANGUAGE plpgsql STABLE SET search_path = mcp_events AS $$
+BEGIN
+    RETURN QUERY SELECT holder FROM holds h WHERE watch = watched AND coalesce(h.until > moment, EXISTS (
+        SELECT FROM subscriptions s WHERE s.id = h.holder AND s.ended_at IS NULL AND coalesce(s.expires_at > moment, true)
+    ));
+END $$;
+
+CREATE OR REPLACE FUNCTION hold(
+    given json, whose text, within text, new_holder text, lease_end bigint, restarts boolean, most bigint, moment bigint
+) RETURNS boolean LANGUAGE plpgsql SET search_path = mcp_events AS $$
+DECLARE
+    ids text[] := ARRAY(SELECT value ->> 'id' FROM json_array_elements(given));
+    surplus bigint;
+    spare text[];
+BEGIN
+    PERFORM pg_advisory_xact_lock(x'4d435045'::int, 7);
+    surplus := cardinality(ids) - (SELECT count(*) FROM watches WHERE id = ANY (ids));
+    IF surplus > 0 THEN
+        surplus := surplus + (SELECT count(*) FROM watches WHERE (principal, tenant) = (whose, within)) - most;
+    END IF;
+    IF surplus > 0 THEN
+        spare := ARRAY(
+            SELECT id FROM watches w WHERE (principal, tenant) = (whose, within) AND id <> ALL (ids)
+                AND NOT EXISTS (SELECT FROM holds_on(w.id, moment)) ORDER BY held_at LIMIT surplus
+        );
+        IF cardinality(spare) < surplus THEN RETURN false; END IF;
+        DELETE FROM watches WHERE id = ANY (spare);
+    END IF;
+    INSERT INTO watches AS w (id, tenant, principal, name, arguments, target, due, held_at, checked_at, state)
+    SELECT id, within, whose, name, arguments, target, due, moment, checked_at, state FROM json_populate_recordset(NULL::watches, given)
+    ON CONFLICT (id) DO UPDATE SET
+        held_at = greatest(moment, w.held_at + 1), is_idle = false, due = CASE WHEN w.is_idle OR restarts THEN least(w.due, moment) ELSE w.due END,
+        is_restarted = w.is_restarted OR restarts, version = w.version + restarts::int;
+    DELETE FROM holds h WHERE watch = ANY (ids) AND (holder = new_holder OR holder NOT IN (SELECT holds_on(h.watch, moment)));
+    INSERT INTO holds SELECT unnest(ids), new_holder, lease_end;
+    RETURN true;
+END $$;
+
+CREATE OR REPLACE FUNCTION retire(ids text[], times bigint[], kept_until bigint) RETURNS void LANGUAGE plpgsql SET search_path = mcp_events AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(x'4d435045'::int, 7);
+    DELETE FROM watches WHERE id = ANY (ids) AND held_at = times[array_position(ids, id)] AND is_idle;
+    UPDATE watches SET is_idle = true, due = kept_until WHERE id = ANY (ids) AND held_at = times[array_position(ids, id)];
+END $$;
+
+CREATE OR REPLACE FUNCTION save_checks(given json) RETURNS boolean LANGUAGE plpgsql SET search_path = mcp_events AS $$
+DECLARE
+    checks watches[] := ARRAY(SELECT json_populate_recordset(NULL::watches, given));
+    ids text[] := ARRAY(SELECT id FROM unnest(checks));
+BEGIN
+    PERFORM pg_advisory_xact_lock(x'4d435045'::int, 7);
+    -- The rows are locked too, since an erasure deletes them without the advisory lock.
+    IF cardinality(ids) <> (
+        SELECT count(*) FROM (SELECT id, version FROM watches WHERE id = ANY (ids) FOR NO KEY UPDATE) w JOIN unnest(checks) c USING (id, version)
+    ) THEN RETURN false; END IF;
+    UPDATE watches w SET
+        version = w.version + 1, due = c.due, state = coalesce(c.state, w.state), is_restarted = c.is_restarted,
+        checked_at = coalesce(c.checked_at, w.checked_at), error = c.error
+    FROM unnest(checks) c WHERE w.id = ANY (ids) AND w.id = c.id;
     RETURN true;
 END $$;
 

@@ -11,7 +11,7 @@ use super::rows::bytea;
 use crate::store::{GivenKeys, OpenError, sqlite};
 
 /// The tables that are the same in both stores.
-const TABLES: [&str; 22] = [
+const TABLES: [&str; 24] = [
     "epochs",
     "event_types",
     "events",
@@ -34,6 +34,8 @@ const TABLES: [&str; 22] = [
     "sources",
     "polls",
     "seen",
+    "watches",
+    "holds",
 ];
 const STEP_BYTES: usize = 4 << 20;
 
@@ -77,7 +79,7 @@ pub async fn migrate(
     }
     target
         .batch_execute("DELETE FROM epochs; DELETE FROM event_types; DELETE FROM verifications; DELETE FROM keyrings;
-             DELETE FROM key_values;
+             DELETE FROM key_values; DELETE FROM watches;
              DELETE FROM refusals; DELETE FROM sources; DELETE FROM polls; DELETE FROM seen")
         .await?;
 

@@ -21,6 +21,7 @@ mod rows;
 mod shared;
 mod statement;
 mod subscriptions;
+mod watches;
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -37,6 +37,12 @@ impl Polling for Postgres {
         change: SeenChange,
         events: Vec<Unstored>,
     ) -> Result<Option<Vec<Appended>>> {
-        append::append(&self.pool, events, Some(change), &self.head).await
+        append::append(
+            &self.pool,
+            events,
+            append::Condition::Seen(change),
+            &self.head,
+        )
+        .await
     }
 }

@@ -196,6 +196,35 @@ CREATE TABLE seen (
     PRIMARY KEY (source, item)
 );
 
+-- ## Watches
+
+CREATE TABLE watches (
+    id text PRIMARY KEY,
+    tenant text NOT NULL,
+    principal text NOT NULL,
+    name text NOT NULL,
+    arguments text NOT NULL,
+    target text NOT NULL,
+    due bigint NOT NULL,
+    held_at bigint NOT NULL,
+    version bigint NOT NULL DEFAULT 0,
+    is_idle boolean NOT NULL DEFAULT false,
+    is_restarted boolean NOT NULL DEFAULT false,
+    checked_at bigint,
+    error text,
+    state text NOT NULL
+);
+CREATE INDEX watches_by_due ON watches (due);
+CREATE INDEX watches_by_target ON watches (target, due);
+CREATE INDEX watches_by_principal ON watches (principal, tenant);
+
+CREATE TABLE holds (
+    watch text NOT NULL REFERENCES watches ON DELETE CASCADE,
+    holder text NOT NULL,
+    until bigint,
+    PRIMARY KEY (watch, holder)
+);
+
 -- ## Diagnostics, which delivery never reads
 
 CREATE TABLE failures (

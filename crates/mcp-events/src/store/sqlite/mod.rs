@@ -19,6 +19,7 @@ mod subscriptions;
 mod tail;
 mod threads;
 mod wal;
+mod watches;
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -218,6 +218,42 @@ CREATE TABLE seen (
     PRIMARY KEY (source, item)
 ) STRICT;
 
+-- ## Watches
+
+-- What subscribers have asked to be watched. See watches.rs. `held_at` changes with each hold, and `version` with each
+-- check or restart. An idle watch has no hold, and is deleted when it comes due.
+CREATE TABLE watches (
+    id TEXT PRIMARY KEY,
+    tenant TEXT NOT NULL,
+    principal TEXT NOT NULL,
+    name TEXT NOT NULL,
+    arguments TEXT NOT NULL,
+    target TEXT NOT NULL,
+    due INTEGER NOT NULL,
+    held_at INTEGER NOT NULL,
+    version INTEGER NOT NULL DEFAULT 0,
+    is_idle INTEGER NOT NULL DEFAULT 0,
+    is_restarted INTEGER NOT NULL DEFAULT 0,
+    checked_at INTEGER,
+    error TEXT,
+    state TEXT NOT NULL
+) STRICT;
+CREATE INDEX watches_by_due ON watches (due);
+CREATE INDEX watches_by_target ON watches (target, due);
+CREATE INDEX watches_by_principal ON watches (principal, tenant);
+
+-- Who keeps a watch going: a stream or pollers with a lease, or else the subscription whose id is the holder.
+CREATE TABLE holds (
+    watch TEXT NOT NULL,
+    holder TEXT NOT NULL,
+    until INTEGER,
+    PRIMARY KEY (watch, holder)
+) STRICT;
+
+CREATE TRIGGER forget_watch AFTER DELETE ON watches BEGIN
+    DELETE FROM holds WHERE watch = OLD.id;
+END;
+
 -- ## Diagnostics, which delivery never reads
 
 -- Each subscription's latest failed attempts. The id holds the time: see `AttemptId`.

@@ -338,7 +338,7 @@ impl World {
 
     fn check(&self) {
         for subscription in &self.subscriptions {
-            let (key, Timing { wait, interval }) = (subscription.key, timing(subscription));
+            let (key, Timing { wait, interval, .. }) = (subscription.key, timing(subscription));
             let mut covered = Vec::new();
             let mut earliest = WallTime::EPOCH;
             for (delivery, digest) in self

@@ -98,3 +98,32 @@ CREATE TABLE key_values (
     version INTEGER NOT NULL,
     value BLOB NOT NULL
 ) STRICT;
+
+CREATE TABLE watches (
+    id TEXT PRIMARY KEY,
+    tenant TEXT NOT NULL,
+    principal TEXT NOT NULL,
+    name TEXT NOT NULL,
+    arguments TEXT NOT NULL,
+    target TEXT NOT NULL,
+    due INTEGER NOT NULL,
+    held_at INTEGER NOT NULL,
+    version INTEGER NOT NULL DEFAULT 0,
+    is_idle INTEGER NOT NULL DEFAULT 0,
+    is_restarted INTEGER NOT NULL DEFAULT 0,
+    checked_at INTEGER,
+    error TEXT,
+    state TEXT NOT NULL
+) STRICT;
+CREATE INDEX watches_by_due ON watches (due);
+CREATE INDEX watches_by_target ON watches (target, due);
+CREATE INDEX watches_by_principal ON watches (principal, tenant);
+CREATE TABLE holds (
+    watch TEXT NOT NULL,
+    holder TEXT NOT NULL,
+    until INTEGER,
+    PRIMARY KEY (watch, holder)
+) STRICT;
+CREATE TRIGGER forget_watch AFTER DELETE ON watches BEGIN
+    DELETE FROM holds WHERE watch = OLD.id;
+END;

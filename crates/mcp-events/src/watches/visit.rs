@@ -1,0 +1,142 @@
+//! A watcher's turn to fetch and to compute. Turns are shared fairly among subscribers, and are spaced out for each host.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, Response};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until};
+use url::Url;
+
+use crate::access::Account;
+use crate::delivery::WebhookClient;
+use crate::fair::{Limiter, Owner, Permit};
+use crate::protocol::Reason;
+
+/// A host gets this many requests at once, and each takes up its place for at least [`SPACING`].
+const PER_HOST: usize = 2;
+const SPACING: Duration = Duration::from_secs(1);
+/// The most computations at once. Few are allowed, so that parsing pages leaves processors for delivery.
+const COMPUTATIONS: usize = 2;
+
+pub(crate) struct Visits {
+    client: Arc<WebhookClient>,
+    all: Limiter,
+    hosts: Mutex<HashMap<String, Limiter>>,
+    computations: Limiter,
+}
+
+/// What a [`Watcher`](super::Watcher) may use during one check.
+pub struct Visit {
+    visits: Arc<Visits>,
+    owner: Owner,
+    _permit: Permit,
+    host_permit: Option<Permit>,
+    fetched_at: Mutex<Option<Instant>>,
+}
+
+impl Visits {
+    pub(crate) fn new(client: Arc<WebhookClient>, limit: usize, timeout: Duration) -> Self {
+        Self {
+            client,
+            all: Limiter::new(limit, timeout),
+            hosts: Mutex::default(),
+            computations: Limiter::new(COMPUTATIONS, timeout),
+        }
+    }
+
+    /// Waits for a turn to check an account's watch of this URL. The future is safe to cancel.
+    pub(super) async fn begin(self: &Arc<Self>, account: &Account, url: Option<&Url>) -> Visit {
+        let host = url.and_then(Url::host_str).unwrap_or_default();
+        let mut host_permit = None;
+        if url.is_some_and(|url| !self.client.egress.is_trusted(url)) {
+            let new = || Limiter::new(PER_HOST, SPACING);
+            let limiter = self
+                .hosts
+                .lock()
+                .entry(host.into())
+                .or_insert_with(new)
+                .clone();
+            host_permit = Some(limiter.acquire(account.owner()).await);
+        }
+        // Within an account's share, each site has its own, so that one which hangs does not delay the others.
+        let site = (account, url.map(Url::origin));
+        let owner = match &account.tenant {
+            Some(tenant) => Owner::new(site, tenant),
+            None => Owner::new(site, account),
+        };
+        Visit {
+            visits: self.clone(),
+            owner,
+            _permit: self.all.acquire(owner).await,
+            host_permit,
+            fetched_at: Mutex::default(),
+        }
+    }
+
+    pub(super) fn forget_unused_hosts(&self) {
+        self.hosts.lock().retain(|_, limiter| limiter.is_in_use());
+    }
+}
+
+impl Visit {
+    /// Gets a URL through the address guard, and follows redirects through it too. `headers` are sent with each request.
+    /// Returns the last reply, which may have any status, with its URL.
+    pub async fn get(
+        &self,
+        url: &Url,
+        headers: &HeaderMap,
+        limit: usize,
+    ) -> Result<(Url, Response<Bytes>), String> {
+        self.fetched_at.lock().get_or_insert_with(Instant::now);
+        let reply = self
+            .visits
+            .client
+            .egress
+            .download(url, headers, limit)
+            .await;
+        reply.map_err(|failure| {
+            let origin = url.origin().ascii_serialization();
+            tracing::info!(target: "mcp_events::refusal", origin, "cannot fetch what is watched: {}", failure.cause);
+            match failure.reason {
+                Reason::ConnectionRefused => "its host is unknown, is not public, or refused the connection".into(),
+                Reason::Timeout => "it did not answer in time".into(),
+                Reason::TlsError => "its TLS certificate or handshake is not valid".into(),
+                // These causes speak only of what the site sent.
+                Reason::Http4xx | Reason::Http5xx | Reason::ChallengeFailed => failure.cause,
+            }
+        })
+    }
+
+    /// Runs work that keeps a processor busy, such as parsing a page, on a thread of its own.
+    pub async fn compute<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, String> {
+        let permit = self.visits.computations.acquire(self.owner).await;
+        let done = tokio::task::spawn_blocking(move || (work(), permit).0).await;
+        done.map_err(|_| "reading it failed, which is a bug in this server".into())
+    }
+}
+
+impl Drop for Visit {
+    fn drop(&mut self) {
+        let spacing = self.host_permit.take().zip(*self.fetched_at.get_mut());
+        if let (Some((permit, fetched_at)), Ok(runtime)) =
+            (spacing, tokio::runtime::Handle::try_current())
+        {
+            runtime.spawn(async move {
+                sleep_until(fetched_at + SPACING).await;
+                drop(permit);
+            });
+        }
+    }
+}
+
+impl std::fmt::Debug for Visit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Visit").finish_non_exhaustive()
+    }
+}

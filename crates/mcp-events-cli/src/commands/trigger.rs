@@ -127,13 +127,14 @@ impl Trigger {
         if !self.audience.is_empty() {
             return Ok(Some(self.audience.clone()));
         }
-        if event_type.audience.is_some() || event_type.listed.access != "audience" {
+        let needs_one = event_type.listed.access == "audience" || event_type.listed.on_demand;
+        if event_type.audience.is_some() || !needs_one {
             return Ok(event_type.audience.clone());
         }
         let tokens = Outline::load(&self.server.config.path).map_or(Vec::new(), |it| it.tokens);
         if tokens.is_empty() {
             return Err(Failure::usage(format!(
-                "{} has audience access; say who may see it with --audience",
+                "{} needs an audience; say who may see it with --audience",
                 self.name
             )));
         }

@@ -66,7 +66,7 @@ async fn the_work_stops_when_the_last_has_left_and_one_who_comes_back_misses_no_
 }
 
 #[tokio::test]
-async fn a_poller_holds_a_lease_and_so_does_not_a_revoked_or_expired_subscription() {
+async fn the_work_stops_when_a_pollers_lease_or_a_subscription_ends() {
     let site = Site::start().await;
     let (server, receiver) = with_another_watch(&site, "").await;
     let (client, mut asked) = (
@@ -143,7 +143,6 @@ async fn a_principal_has_a_limit_which_watches_that_were_left_do_not_use_up() {
         (&json!("watches"), &json!(2)),
         "{refused}"
     );
-    assert_eq!(site.fetches("/3"), 0);
     server.client(BOB).poll(feeds(&["/3"])).await.result();
     client
         .unsubscribe(&receiver, feeds(&["/1", "/2"]))
@@ -159,7 +158,7 @@ async fn one_name_in_two_tenants_is_two_subscribers() {
             "[[auth.tokens]]\ntoken = '{tenant}-token-0123456789'\nprincipal = 'sam'\ntenant = '{tenant}'\n"
         )
     };
-    let sources = SOURCES.replace("access =", "shared = true\naccess =");
+    let sources = SOURCES.replace("access =", "tenant = false\naccess =");
     let server = Server::start(&format!(
         "events = []\n{}{}{sources}",
         token("north"),

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{PAGE, SOURCES, Site, asking, heard, mine, refusal, stored};
 use crate::sources::polls::{polled, source};
-use crate::support::{ALICE, BOB, Receiver, Reply, Server, eventually};
+use crate::support::{ALICE, BOB, Receiver, Reply, Request, Server, eventually, outlast};
 
 fn shop(price: &str, visitors: u32) -> String {
     format!(
@@ -140,7 +140,7 @@ async fn what_cannot_be_watched_is_refused_in_words_that_my_subscriptions_repeat
         let message = refusal(&client, &receiver, asking(name, arguments.clone())).await;
         assert!(message.contains(cause), "{arguments}: {message}");
         eventually("the refusal", async || {
-            mine(&client).await["lastRefusal"]
+            mine(&client).await["refusals"]
                 .to_string()
                 .contains(cause)
                 .then_some(())
@@ -312,7 +312,7 @@ async fn subscribers_of_a_url_share_a_conditional_fetch_and_see_only_their_own_e
     show("<b>2</b><i>a</i>");
     site.fetched("/").await;
     site.fetched("/").await;
-    let is_full = |it: &&crate::support::Request| {
+    let is_full = |it: &&Request| {
         it.headers
             .get("if-none-match")
             .is_none_or(|tag| tag != "<b>2</b><i>a</i>")
@@ -353,25 +353,26 @@ async fn a_host_gets_two_requests_at_once_and_one_that_hangs_delays_no_other() {
         "timeout = '60s'\ndelivery.trusted_origins",
     ))
     .await;
-    let subscribe = async |url: String| {
+    let subscribe = async |token, url: String| {
+        let asked = asking(PAGE, json!({ "url": url }));
         server
-            .client(ALICE)
-            .subscribe(&receiver, asking(PAGE, json!({ "url": url })))
+            .client(token)
+            .subscribe(&receiver, asked)
             .await
             .result()
     };
-    for page in ["/1", "/2", "/3"] {
-        subscribe(slow.put(page, "Hello")).await;
+    for (token, page) in [(ALICE, "/1"), (ALICE, "/2"), (BOB, "/3"), (BOB, "/4")] {
+        subscribe(token, slow.put(page, "Hello")).await;
     }
     slow.host.on_request(|_| Reply::hang());
     eventually("two requests to hang", async || {
         (slow.host.most_at_once() >= 2).then_some(())
     })
     .await;
-    subscribe(quick.put("/", "One")).await;
+    subscribe(ALICE, quick.put("/", "One")).await;
     quick.change("/", "Two").await;
     assert_eq!(heard(&receiver, 1).await[0]["text"], "Two");
-    crate::support::outlast(1200).await;
+    outlast(1200).await;
     assert_eq!(slow.host.most_at_once(), 2);
 }
 
@@ -422,5 +423,5 @@ async fn a_polled_page_in_the_config_takes_a_selector() {
         site.put("/", &page);
         polled(&server).await;
     }
-    assert_eq!(stored(&server, "it.changed", "text").await, ["$99"]);
+    assert_eq!(stored(&server, "it.changed", "body").await, ["$99"]);
 }

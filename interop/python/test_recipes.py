@@ -24,6 +24,7 @@ FIRST_SECTIONS = {
     "docs/webhooks.md": RECIPE,
     "docs/gateway.md": RECIPE,
     "docs/polling.md": RECIPE,
+    "docs/watching.md": RECIPE,
     "docs/delivery.md": RECIPE,
     CHATGPT: "On a host with a name",
     "docs/local-agent.md": "From a failed CI run to an agent that looks at it",

@@ -30,6 +30,11 @@ export const NOTES = `
   digest = true
   payload_schema = { type = "object", properties.text.type = "string" }`;
 export const DIGEST = { name: "note.added.digest", arguments: { wait_seconds: 0 } };
+/** The sources whose subscribers say what to watch, for `serve`'s config. A page is checked ten times a second. */
+export const WATCHING = `sources = [
+  { name = "web", provider = "web", min_every = "20ms", access = "authenticated" },
+  { name = "clock", provider = "clock", access = "authenticated" },
+]`;
 export const ADMIN_TOKEN = "admin-token-0123456789abcdef";
 export const READ_TOKEN = "read-token-0123456789abcdef";
 export const BOB_TOKEN = "bob-token-0123456789abcdef";

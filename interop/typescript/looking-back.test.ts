@@ -9,7 +9,19 @@ import { after, type TestContext, test } from "node:test";
 import { setTimeout } from "node:timers/promises";
 import type { Page } from "playwright-core";
 import { button, follow, keyboard, open, rows, sees, ZONE } from "./browser.ts";
-import { ADMIN_TOKEN, BOB_TOKEN, listen, PATIENCE_MS, postgres, READ_TOKEN, serve, TOKEN } from "./harness.ts";
+import {
+  ADMIN_TOKEN,
+  BOB_TOKEN,
+  listen,
+  officialClient,
+  PATIENCE_MS,
+  postgres,
+  READ_TOKEN,
+  serve,
+  TOKEN,
+  WATCHING,
+  withToken,
+} from "./harness.ts";
 
 const SOURCE = 'sources = [{ name = "code", provider = "github", secret = "key", access = "authenticated" }]';
 const TICKETS = `[[events]]
@@ -129,6 +141,35 @@ test("the Sources page shows a polled source's last poll, and its error as text"
   if (process.env.SCREENSHOTS) await page.screenshot({ path: join(process.env.SCREENSHOTS, "polled.png") });
   writeFileSync(join(server.folder, "works"), "");
   await sees(card, "It worked");
+});
+
+test("the Sources page shows each watch with its last check and error, and its arguments as text", async (t) => {
+  const markup = "<img src=x onerror=alert(1)><a href=/>&amp;</a>";
+  let status = 200;
+  const site = await listen(t, (_, response) => response.writeHead(status).end("In stock"));
+  const server = await serve(t, `delivery.trusted_origins = ["${site.origin}"]\n${WATCHING}`);
+  const { client, events } = await officialClient(t);
+  await client.connect(withToken(server.url));
+  const url = `${site.origin}/${"long".repeat(40)}?q=${markup}`;
+  await events.subscribe({ name: "web.page.changed", arguments: { url }, delivery: "push" });
+  await events.subscribe({ name: "clock.due", arguments: { cron: "0 * * * *", note: markup }, delivery: "push" });
+
+  const page = await open(t, server.adminUrl);
+  await follow(page, "Sources");
+  const watches = (name: string) => page.getByRole("region", { name }).getByRole("listitem");
+  await sees(watches("clock"), markup);
+  await sees(watches("web"), url);
+  await sees(watches("web"), /^Last checked at [^F]+$/);
+  status = 404;
+  await sees(watches("web"), /Last checked at .* Failed it answered 404 Not Found/);
+  assert.equal(await page.getByRole("listitem").locator("img, a[href='/']").count(), 0);
+
+  for (const width of [1000, 320]) {
+    await page.setViewportSize({ width, height: 700 });
+    const path = process.env.SCREENSHOTS && join(process.env.SCREENSHOTS, `watches-${width}.png`);
+    if (path) await page.screenshot({ path, fullPage: true });
+    assert.equal(await page.locator("html").evaluate((it) => it.scrollWidth), width);
+  }
 });
 
 scenario("the Sources and Refusals pages say what came and why it was not taken", async (world) => {

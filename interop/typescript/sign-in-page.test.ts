@@ -102,6 +102,7 @@ test("Cancel tells the client access_denied, and gives it no code", async (t) =>
 test("it fits a phone, with a very long name and host too", async (t) => {
   const usual = await visit(t, { redirect: "https://client.test/back" });
   await sees(usual.page, "Signing in gives that access to client.test.");
+  await sees(usual.page, "Whoever runs the server can print it with mcp-events token.");
   await assertFits(usual.page, "sign-in");
 
   const host = `${"w".repeat(60)}.${"w".repeat(60)}.test`;
@@ -114,15 +115,17 @@ test("it fits a phone, with a very long name and host too", async (t) => {
 test("a bad request gets a page that fits a phone, and leads back to the client", async (t) => {
   const { page, answer } = await visit(t, { query: { code_challenge_method: "plain" } });
   await sees(page, "This sign-in cannot go on");
+  await sees(page, "The app's request was refused: code_challenge_method must be S256");
   await assertFits(page, "sign-in-refused");
   await page.getByRole("link", { name: "Go back to" }).click();
   assert.equal((await answer()).error, "invalid_request");
 });
 
-test("a name with markup stays text", async (t) => {
-  const name = `</bdi><img src=x onerror="alert(1)"><a href='/'>&amp;</a>`;
+test("a name with markup stays text, within its quotation marks", async (t) => {
+  const name = `</bdi></q><img src=x onerror="alert(1)"><a href='/'>&amp;</a>`;
   const { page } = await visit(t, { name });
   assert.equal(await page.getByRole("heading").innerText(), `${name} wants to connect`);
+  assert.equal(await page.locator("h1 q").innerText(), name);
   assert.equal(await page.locator("img, h1 a").count(), 0);
 });
 

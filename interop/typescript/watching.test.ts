@@ -58,7 +58,7 @@ for (const delivery of ["webhook", "push", "poll"] as const) {
   test(`${delivery}: a reminder comes at its time, with its note`, async (t) => {
     const { events, recipe } = await connect(t);
     const at = new Date(Date.now() + 2000);
-    const reminder = recipe("Wake me in twenty minutes", { [`'"$AT"'`]: at.toISOString() });
+    const reminder = recipe("Wake me in twenty minutes", { "'\"$AT\"'": at.toISOString() });
     const { due_at, late, note } = await nextData(await events.subscribe({ ...reminder, delivery }));
     assert(new Date() >= at, "it came early");
     assert.deepEqual([new Date(String(due_at)), late, note], [at, false, "Check the oven"]);

@@ -5,7 +5,7 @@ use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-/// The times of a cron line, as Vixie cron has them. A fixed time that daylight saving skips comes when the clocks
+/// The times of a cron line. A fixed time that daylight saving skips comes when the clocks
 /// change, and one that it repeats comes once. A line with `*` or a step in its minute or hour follows real time.
 #[derive(Clone, Debug)]
 pub struct Schedule {
@@ -27,7 +27,7 @@ impl Schedule {
             .sloppy_ranges(true)
             .fixed_time_rule(FixedTimeRule::NoWildcard);
         let cron = parser.build().parse(line).map_err(|error| {
-            format!("cron must have the five fields minute, hour, day, month and weekday, as in \"0 8 * * 1-5\": {error}")
+            format!("cron is not valid: {error}. Its five fields are minute (0-59), hour (0-23), day, month and weekday, as in \"0 8 * * 1-5\"")
         })?;
         // A line that is the same in every hour of every day needs no zone.
         let needs_zone = line

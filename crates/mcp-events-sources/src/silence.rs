@@ -11,7 +11,7 @@ use crate::{Schedule, Source};
 
 const SILENT: &str = "silent";
 const RESUMED: &str = "resumed";
-/// Downtime of up to this long, or a tenth of the expected silence, is taken for a restart in which nothing was missed.
+/// Downtime of up to this long is taken for a restart in which nothing was missed.
 const RESTART: SignedDuration = SignedDuration::from_secs(60);
 
 /// When a source expects to hear.
@@ -43,7 +43,7 @@ pub struct Vigil {
     /// The source is not silent before this time, which allows for the expectation's start and for downtime.
     not_before: Timestamp,
     /// If the source is silent, when that was found.
-    silent_since: Option<Timestamp>,
+    pub silent_since: Option<Timestamp>,
 }
 
 impl Expectation {
@@ -60,13 +60,23 @@ impl Expectation {
         }
     }
 
-    /// Allows for the time since `listening_at`, in which the server could not hear. If a report may have been missed
-    /// then, it counts as heard.
+    /// Allows for the time since `listening_at`, in which the server could not hear. A report counts as heard if one was
+    /// likely then: if the downtime covers the deadline or a tenth of a period, or is near the sender's usual time or later.
     pub fn excuse(&self, vigil: &mut Vigil, heard_at: Option<Timestamp>, now: Timestamp) {
-        let (deadline, after_now) = (self.deadline(vigil, heard_at), self.after_hearing(now));
-        let brief = RESTART.min(after_now.duration_since(now) / 10);
-        if deadline <= now || now.duration_since(vigil.listening_at) > brief {
-            vigil.not_before = after_now;
+        let last = heard_at.unwrap_or(now);
+        let period = match self.rule {
+            Rule::Every(every) => SignedDuration::try_from(every).unwrap_or_default(),
+            Rule::By(_) => self
+                .after_hearing(last)
+                .duration_since(self.end_of_period(last)),
+        };
+        let (downtime, tenth) = (now.duration_since(vigil.listening_at), period / 10);
+        let is_usual_time = heard_at.is_none_or(|it| now.duration_since(it) > period - tenth);
+        if self.deadline(vigil, heard_at) <= now
+            || downtime > tenth
+            || (downtime > RESTART && is_usual_time)
+        {
+            vigil.not_before = self.after_hearing(now);
         }
     }
 
@@ -178,6 +188,7 @@ mod tests {
 
     enum Step {
         Heard,
+        Up,
         /// The server has been down since the step before.
         Back,
     }
@@ -202,6 +213,7 @@ mod tests {
                 Some((at, Step::Heard)) if time(at) == now => {
                     (heard_at, _) = (Some(now), steps.next())
                 }
+                Some((at, Step::Up)) if time(at) == now => _ = steps.next(),
                 _ => now += SignedDuration::from_mins(1),
             }
             vigil.listening_at = now;
@@ -248,6 +260,15 @@ mod tests {
             ("3T05:50", Step::Back),
         ];
         assert_eq!(events(by_six(), 0, &asleep), ["silent 4T06:00"]);
+        let away = |from, to| {
+            events(
+                by_six(),
+                0,
+                &[("1T02:00", Step::Heard), (from, Step::Up), (to, Step::Back)],
+            )
+        };
+        assert_eq!(away("1T14:00", "1T15:00"), ["silent 2T06:00"]);
+        assert_eq!(away("2T01:55", "2T02:05"), ["silent 3T06:00"]);
         let restarted = [("1T05:59", Step::Heard), ("1T06:00", Step::Back)];
         assert_eq!(events(by_six(), 0, &restarted), ["silent 2T06:00"]);
     }

@@ -51,7 +51,7 @@ pub(crate) async fn run(bench: &mut Bench) {
     );
 }
 
-async fn latencies(bench: &Bench, server: &Server, count: usize) -> Vec<f64> {
+pub(crate) async fn latencies(bench: &Bench, server: &Server, count: usize) -> Vec<f64> {
     let (mut connection, event, mut latencies) = (
         Connection::open(&server.admin_address).await,
         events("t", 1),

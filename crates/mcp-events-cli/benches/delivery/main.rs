@@ -27,6 +27,7 @@ mod scale;
 mod server;
 mod sources;
 mod stdio;
+mod watches;
 mod watching;
 
 use std::time::Duration;
@@ -34,7 +35,7 @@ use std::time::Duration;
 use crate::receiver::Receiver;
 use crate::report::{Pair, Report};
 
-const GROUPS: [&str; 12] = [
+const GROUPS: [&str; 13] = [
     "distant",
     "rates",
     "isolation",
@@ -43,6 +44,7 @@ const GROUPS: [&str; 12] = [
     "sources",
     "stdio",
     "polls",
+    "watches",
     "watching",
     "postgres",
     "scale",
@@ -108,6 +110,7 @@ async fn main() {
             "sources" => sources::run(&mut bench).await,
             "stdio" => stdio::run(&mut bench).await,
             "polls" => polls::run(&mut bench).await,
+            "watches" => watches::run(&mut bench).await,
             "watching" => watching::run(&mut bench).await,
             "postgres" => postgres::run(&mut bench).await,
             "earlier" => earlier::run(&mut bench, &arguments).await,

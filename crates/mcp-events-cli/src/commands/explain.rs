@@ -158,7 +158,7 @@ fn show(
             (Some(time), None) => format!("it was last checked at {time}"),
             (None, None) => "it has not been checked yet".into(),
         };
-        let line = format!("It watches {}, and {check}.", watch.arguments);
+        let line = format!("It asked to watch {}, and {check}.", watch.arguments);
         say(format_args!("{:16}  {}", "", plain(&line)));
     }
 }

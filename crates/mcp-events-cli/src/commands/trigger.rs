@@ -53,7 +53,7 @@ impl Trigger {
         let event_type = find(&in_force.items, &self.name)?;
         if event_type.listed.on_demand && self.set.iter().all(|(path, _)| path != "watch") {
             return Err(Failure::usage(format!(
-                "each {} event goes to one watch; give its id from `subscriptions --json` with --set watch=ID",
+                "each {} event goes to one watch; give its id with --set watch=ID, from the dashboard's Sources page or an event's data.watch",
                 event_type.listed.name
             )));
         }
@@ -84,6 +84,9 @@ impl Trigger {
 
     fn data(&self, event_type: &EventType) -> Result<Value> {
         let (mut data, listed) = (event_type.example.clone(), &event_type.listed);
+        if let Some(fields) = data.as_object_mut().filter(|_| listed.on_demand) {
+            fields.remove("error");
+        }
         if let Some(field) = &listed.tenant
             && self.set.iter().all(|(path, _)| path != field)
         {

@@ -78,6 +78,24 @@ fn heard_at(source: &Source, stats: &SourceStats) -> Option<Timestamp> {
     time.as_ref()?.parse().ok()
 }
 
+/// Returns the name that an expectation's state is stored under. No source can have it, so its events do not count as
+/// hearing from the source.
+fn stored_name(source: &Source) -> String {
+    format!("{} (expected)", source.name)
+}
+
+/// If a source is silent now, returns the time by which it was expected.
+pub(super) async fn silent_since(events: &Events, source: &Source) -> Option<String> {
+    source.expectation.as_ref()?;
+    let stored = events
+        .source(&stored_name(source))
+        .seen(None)
+        .await
+        .ok()??;
+    let vigil: Vigil = serde_json::from_str(&stored.note).ok()?;
+    Some(vigil.silent_since?.to_string())
+}
+
 async fn look(
     events: &Events,
     source: &Source,
@@ -85,11 +103,8 @@ async fn look(
     heard_at: Option<Timestamp>,
     known: Option<Known>,
 ) -> Result<Known, BoxError> {
-    // The name is one that no source can have, so that these events do not count as hearing from the source.
-    let (name, now) = (
-        format!("{} (expected)", source.name),
-        Timestamp::now() - RECORDING,
-    );
+    let now = Timestamp::from_millisecond(Timestamp::now().as_millisecond())? - RECORDING;
+    let name = stored_name(source);
     let handle = events.source(&name);
     let is_back = known
         .as_ref()

@@ -43,6 +43,8 @@ pub(crate) struct SourceStatus {
     refused: u64,
     /// When it expects to hear, if it says.
     expects: Option<String>,
+    /// If it is silent now, the time by which it was expected.
+    silent_since: Option<String>,
     /// With `web` or `clock`: how many pages, feeds or schedules are watched now. Otherwise null.
     watch_count: Option<u64>,
     /// Up to 50 of those for each event type, with the failing ones first.
@@ -85,6 +87,7 @@ impl Sources {
                 ignored: counts.ignored,
                 refused: counts.refused,
                 expects: source.expectation.as_ref().map(|it| it.description.clone()),
+                silent_since: super::silence::silent_since(&self.0.events, &source).await,
                 watch_count,
                 watches,
             });

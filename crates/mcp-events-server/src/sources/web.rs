@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE};
@@ -25,6 +25,9 @@ const MAX_BODY: usize = 5 << 20;
 const FAILURES: u32 = 3;
 /// The wait after a 429 or a 410 that names none. It doubles with each failure in a row, up to 64 times as long.
 const BACKOFF: Duration = Duration::from_secs(60);
+
+/// Once one principal's watches of a URL have taken this long to read, the rest of them fail, so that others' are read.
+const READING_TIME: Duration = Duration::from_secs(2);
 
 /// A stored format.
 #[derive(Default, Serialize, Deserialize)]
@@ -101,14 +104,26 @@ pub(super) async fn check(jobs: Vec<Job>, visit: &Visit) -> Vec<Checked> {
     .await;
     let compare = move || {
         let mut document = reply.and_then(|reply| reply.map(Document::new).transpose());
+        let mut spent = HashMap::<String, Duration>::new();
         let finish = |job: Job| {
-            job.finish(
-                &url,
-                document
+            let (spent, began) = (
+                spent.entry(job.watch.principal.clone()).or_default(),
+                Instant::now(),
+            );
+            let document = match *spent > READING_TIME {
+                true => Err(
+                    "your watches of it take too long to read; use fewer or simpler selectors"
+                        .to_owned()
+                        .into(),
+                ),
+                false => document
                     .as_mut()
                     .map(Option::as_mut)
                     .map_err(|it| it.clone()),
-            )
+            };
+            let checked = job.finish(&url, document);
+            *spent += began.elapsed();
+            checked
         };
         jobs.into_iter().map(finish).collect()
     };
@@ -198,7 +213,10 @@ impl Job {
             (_, document) => {
                 let page = PageWatch::new(&self.watch.arguments)?;
                 let text = match document {
-                    Some(document) => document.text(page.selector.as_ref())?,
+                    // No condition holds of a part that has gone.
+                    Some(document) => document
+                        .text(page.selector.as_ref())
+                        .inspect_err(|_| self.state.page.is_met = false)?,
                     None => self.state.page.text.clone().unwrap_or_default(),
                 };
                 let data = page.update(&mut self.state.page, text)?;

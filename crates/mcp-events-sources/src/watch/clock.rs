@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::{SignedDuration, Timestamp, civil};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -43,12 +43,14 @@ impl Alarm {
                     takes_seconds,
                 )?)
             }
-            (None, Some(at)) => Times::Once(at.trim().parse().map_err(|_| {
-                format!(
-                    "at must be a date and a time with an offset, in RFC 3339; it is now {:.0}",
-                    Timestamp::now()
-                )
-            })?),
+            (None, Some(at)) => Times::Once(
+                one_time(at.trim(), arguments["time_zone"].as_str()).ok_or_else(|| {
+                    format!(
+                        "at must be a date and a time with an offset, in RFC 3339; it is now {:.0}",
+                        Timestamp::now()
+                    )
+                })?,
+            ),
             _ => return Err("give either cron with time_zone, or at".into()),
         };
         Ok(Self {
@@ -86,4 +88,18 @@ impl Alarm {
         let is_late = due < running_since || now.duration_since(due) > LATE;
         Some(json!({ "due_at": due, "late": is_late, "note": self.note }))
     }
+}
+
+/// Reads a time that has its own offset, or else a local time in `zone`.
+fn one_time(text: &str, zone: Option<&str>) -> Option<Timestamp> {
+    let local = || {
+        Some(
+            text.parse::<civil::DateTime>()
+                .ok()?
+                .in_tz(zone?.trim())
+                .ok()?
+                .timestamp(),
+        )
+    };
+    text.parse().ok().or_else(local)
 }

@@ -1,5 +1,12 @@
 //! Finds the one number in a text such as `1.120,00 €`, without knowing the page's language.
 
+const CURRENCIES: [char; 5] = ['$', '€', '£', '¥', '₹'];
+/// How the words that multiply a number begin.
+const MULTIPLIERS: [&str; 14] = [
+    "thousand", "million", "milliard", "billion", "trillion", "lakh", "crore", "千", "万", "萬",
+    "亿", "億", "만", "억",
+];
+
 /// Returns the text's number. The error says why there is none that is certain.
 pub(super) fn only_number(text: &str) -> Result<f64, String> {
     let (mut found, mut rest) = (None, text);
@@ -8,12 +15,15 @@ pub(super) fn only_number(text: &str) -> Result<f64, String> {
         let (written, after) = written.split_at(length(written));
         let size = match before
             .strip_suffix('.')
-            .filter(|it| !it.ends_with(char::is_alphanumeric))
+            .filter(|it| !it.ends_with(|it: char| it.is_alphanumeric() || it == '.'))
         {
             Some(_) => parse(&format!("0.{written}")),
+            None if is_whole_price(before, written, after) => ungrouped(written)
+                .and_then(|it| parse(&it))
+                .or_else(|| parse(written)),
             None => parse(written),
         };
-        let size = size.filter(|_| !has_multiplier(after));
+        let size = size.filter(|_| !has_multiplier(before, after));
         let size =
             size.ok_or_else(|| format!("{written:.40} could be read in more than one way"))?;
         let number = if is_negative(before) { -size } else { size };
@@ -80,28 +90,42 @@ fn ungrouped(written: &str) -> Option<String> {
         .filter(|digits| is_grouped && digits.bytes().all(|it| it.is_ascii_digit()))
 }
 
-/// Whether a number is followed by a word such as `k` or `million`.
-fn has_multiplier(after: &str) -> bool {
+/// Whether what stands round a number shows that it has no fraction, as in `$1,299`, `12,800円` or `1.299,-`. Fuel has
+/// three decimals in `$3.459`, `1,799 €` and `R$ 5,899`, so those stay ambiguous.
+fn is_whole_price(before: &str, written: &str, after: &str) -> bool {
+    let before = before.trim_end();
+    let commas_group = (before.ends_with(['$', '£', '¥', '￥', '₹', '₩'])
+        && !before.ends_with("R$"))
+        || after.starts_with(['円', '원']);
+    (commas_group && !written.contains('.'))
+        || [",-", ",–", ".-", ".–"]
+            .iter()
+            .any(|it| after.starts_with(it))
+}
+
+/// Whether a number is followed by a word such as `k` or `million`. After a currency sign, `m` is no metre.
+fn has_multiplier(before: &str, after: &str) -> bool {
     let word = after
         .trim_start()
         .split(|it: char| !it.is_alphabetic())
         .next()
         .unwrap_or_default();
-    let word = if word == "M" || word == "B" {
-        "k".into()
-    } else {
-        word.to_lowercase()
-    };
-    [
-        "k", "bn", "mn", "mio", "thousand", "million", "billion", "lakh", "crore",
-    ]
-    .contains(&word.as_str())
+    let is_money = before.trim_end().ends_with(CURRENCIES);
+    let lower = word.to_lowercase();
+    matches!(word, "M" | "B")
+        || (is_money && matches!(word, "m" | "b"))
+        || [
+            "k", "bn", "tn", "cr", "md", "mil", "mio", "mld", "mln", "mn", "mrd", "tsd",
+        ]
+        .contains(&lower.as_str())
+        || MULTIPLIERS.iter().any(|it| lower.starts_with(it))
 }
 
 /// Whether a minus sign stands right before a number or its currency sign, and is no hyphen or dash.
 fn is_negative(before: &str) -> bool {
     let signed = before
-        .trim_end_matches(['$', '€', '£', '¥', '.'])
+        .trim_end_matches('.')
+        .trim_end_matches(CURRENCIES)
         .strip_suffix(['-', '−']);
     signed.is_some_and(|it| !it.ends_with(char::is_alphanumeric))
 }
@@ -128,6 +152,12 @@ mod tests {
             ("-$5", -5.0),
             ("Price - 5", 5.0),
             ("12 km", 12.0),
+            ("1.2 m", 1.2),
+            ("Price...89", 89.0),
+            ("$1,299", 1299.0),
+            ("$12,99", 12.99),
+            ("12,800円", 12800.0),
+            ("1.299,- €", 1299.0),
             ("$9.99\n$9.99", 9.99),
         ] {
             assert_eq!(only_number(text), Ok(number), "{text}");
@@ -142,6 +172,12 @@ mod tests {
             "1.2.3",
             "1,12,0",
             "1.2k",
+            "£1.2m",
+            "1,2 Mrd. €",
+            "12万円",
+            "$3.459",
+            "R$ 5,899",
+            "1,799 €",
             "3 million",
             "was 120, now 99",
             "4 50",

@@ -84,8 +84,21 @@ impl PageWatch {
         Ok(text)
     }
 
-    /// Takes in the page's present text, and returns the `data` of any event. After an error the state is unchanged.
+    /// Takes in the page's present text, and returns the `data` of any event.
     pub fn update(&self, state: &mut PageState, text: String) -> Result<Option<Value>, String> {
+        if let Some(selector) = self
+            .selector
+            .as_ref()
+            .filter(|_| text.is_empty() && state.text.is_none())
+        {
+            return Err(format!(
+                "the selector {:?} finds no visible text, and JavaScript is not run; pick a part that has some text now",
+                selector.as_str()
+            ));
+        }
+        // "Sold out" is below no limit. A number that is only uncertain changes nothing.
+        let needs_number = self.below.or(self.above).is_some();
+        state.is_met &= !needs_number || text.contains(|it: char| it.is_ascii_digit());
         let number = only_number(&text);
         let wakes = match self.is_met(&text, &number)? {
             Some(is_met) => !std::mem::replace(&mut state.is_met, is_met) && is_met,
@@ -225,11 +238,19 @@ mod tests {
     }
 
     #[test]
-    fn a_text_with_no_certain_number_is_neither_true_nor_false() {
-        let texts = ["99", "1,120", "98", "Sold out", "1,120.00"];
+    fn an_uncertain_number_is_neither_true_nor_false_and_no_number_or_text_is_false() {
+        let texts = ["99", "1,120", "98", "Sold out", "79"];
         assert_eq!(
             wakes(json!({ "below": 100 }), texts),
-            [Ok(true), Err(()), Ok(false), Err(()), Ok(false)]
+            [Ok(true), Err(()), Ok(false), Err(()), Ok(true)]
+        );
+        let (arguments, texts) = (
+            json!({ "contains": "outage", "selector": "ul" }),
+            ["", "Outage", "", "Outage"],
+        );
+        assert_eq!(
+            wakes(arguments, texts),
+            [Err(()), Ok(true), Ok(false), Ok(true)]
         );
     }
 

@@ -40,7 +40,7 @@ pub(crate) fn web_arguments(takes_list: bool) -> Value {
         false => text("The page's address."),
     };
     let every = json!({
-        "type": "integer", "minimum": 1, "maximum": 86_400,
+        "type": "integer", "minimum": 0, "maximum": 86_400,
         "description": "How often to look. Choose the longest that will do.",
     });
     json!({ "required": ["url"], "properties": { "url": url, "every_seconds": every } })
@@ -93,7 +93,7 @@ fn due(event_type: EventType) -> EventType {
         "minProperties": 1,
         "properties": {
             "cron": text("To repeat: minute, hour, day, month and weekday, as in 0 8 * * 1-5."),
-            "time_zone": text("With cron: the user's IANA zone, such as Europe/Paris."),
+            "time_zone": text("The user's IANA zone, such as Europe/Paris."),
             "at": text("For one time: RFC 3339 with an offset, such as 2030-01-31T08:00:00+01:00."),
             "note": { "type": "string", "maxLength": 2000, "description": "What to do then. The event repeats it." },
         },

@@ -183,6 +183,13 @@ impl CompiledType {
                 rule.vet(value).map_err(invalid)?;
             }
         }
+        if given.is_empty() && self.input_schema["minProperties"] == 1 {
+            let known = schema::properties(&self.input_schema, &self.input_schema);
+            return Err(invalid(format!(
+                "give some of {:?}",
+                Vec::from_iter(known.into_keys())
+            )));
+        }
         schema::validate(&self.input, &meant).map_err(invalid)?;
         if !json::is_exact(&meant) {
             return Err(invalid(

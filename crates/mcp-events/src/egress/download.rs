@@ -19,16 +19,19 @@ impl Egress {
     }
 
     /// Sends a GET and follows redirects, all within the timeout. Each request has a connection of its own, to an
-    /// address that was just checked. Returns the last reply with its URL.
-    pub(crate) async fn download(
+    /// address that was just checked. `turn` is awaited before each request. Returns the last reply with its URL.
+    pub(crate) async fn download<F: Future<Output = ()>>(
         &self,
         url: &Url,
         headers: &HeaderMap,
         limit: usize,
+        turn: impl Fn(Url) -> F,
     ) -> Result<(Url, Response<Bytes>), Failure> {
         let (mut url, deadline) = (url.clone(), Instant::now() + self.timeout);
         for _ in 0..=MAX_REDIRECTS {
             let target = parse(&url)?;
+            let waiting = timeout_at(deadline, turn(url.clone()));
+            waiting.await.map_err(|_| self.timed_out())?;
             let dialing = timeout_at(
                 deadline,
                 self.dialer.dial(&target.origin, Purpose::Download),

@@ -40,7 +40,7 @@ impl Position {
 /// Every cursor has this many characters, so the size of a delivery is known at publish.
 pub(crate) const CURSOR_LENGTH: usize = 22;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Event {
     /// [`Position::START`] until the event is stored.
     pub(crate) position: Position,

@@ -65,7 +65,7 @@ pub(crate) trait Log: Send + Sync + 'static {
     async fn trim(&self, before: WallTime) -> Result<Trimmed>;
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Unstored {
     pub(crate) event: Event,
     pub(crate) record: Option<String>,
@@ -73,7 +73,7 @@ pub(crate) struct Unstored {
 }
 
 /// An event's deduplication key. Each part is a hash.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Identity {
     /// If an earlier event had the same key, this event takes that event's id, and so counts as a duplicate.
     pub(crate) key: String,

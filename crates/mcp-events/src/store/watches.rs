@@ -99,7 +99,7 @@ impl DueWatch {
 }
 
 /// A `state` or `checked_at` that is `None` stays as it is.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub(crate) struct WatchUpdate {
     pub(crate) id: String,
     pub(crate) version: i64,

@@ -69,8 +69,12 @@ impl Watches {
         let (name, until, goes_on) = match holder {
             Holder::Subscription { id, is_refresh } => (id.into(), None, is_refresh),
             Holder::Stream => (crypto::random_id(), Some(now + LEASE), false),
-            Holder::Poller if is_polled_past(now + LEASE / 2) => return Ok(None),
-            Holder::Poller => (POLLERS.into(), Some(now + LEASE), is_polled_past(now)),
+            Holder::Poller if has_cursor && is_polled_past(now + LEASE / 2) => return Ok(None),
+            Holder::Poller => (
+                POLLERS.into(),
+                Some(now + LEASE),
+                has_cursor && is_polled_past(now),
+            ),
         };
         let restarts = !goes_on && !has_cursor;
         let new = wanted.into_iter().map(|(id, arguments)| {

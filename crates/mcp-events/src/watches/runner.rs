@@ -47,6 +47,9 @@ pub(crate) struct Runner {
     pub(crate) tasks: Tasks,
 }
 
+/// The update of a watch's row, and its events.
+type ToSave = (WatchUpdate, Vec<Unstored>);
+
 struct Running {
     runner: Runner,
     watcher: Arc<dyn Watcher>,
@@ -93,6 +96,8 @@ impl Runner {
             {
                 running.spawn(due);
             }
+            // Each look reads the whole backlog, so a long one is looked at less often.
+            sleep((asked_at.elapsed() * 10).min(FAILURE_PAUSE)).await;
         }
     }
 }
@@ -149,22 +154,37 @@ impl Running {
             let (known, missing): (Vec<_>, Vec<_>) = wanted
                 .into_iter()
                 .partition(|it| catalog.get(&it.name).is_some_and(|it| it.is_on_demand()));
-            let mut updates =
-                Vec::from_iter(missing.iter().map(|it| it.postponed(now + MISSING_PAUSE)));
-            let (watches, mut events) = (Vec::from_iter(known.iter().map(watch)), Vec::new());
+            let postponed = |it: &DueWatch| (it.postponed(now + MISSING_PAUSE), Vec::new());
+            let mut results = Vec::from_iter(missing.iter().map(postponed));
+            let watches = Vec::from_iter(known.iter().map(watch));
             if !watches.is_empty() {
                 for (row, checked) in known.iter().zip(self.watcher.check(&watches, &visit).await) {
-                    updates.push(update(row, checked, &catalog, &mut events));
+                    results.push(to_save(row, checked, &catalog));
                     tokio::task::coop::consume_budget().await;
                 }
             }
-            let count = events.len() as u64;
-            if !updates.is_empty() && self.in_turn(store.save_checks(updates, events)).await? {
-                self.runner.metrics.published.inc_by(count);
-            }
-            Ok(())
+            self.save(&results).await
         })
         .await
+    }
+
+    /// Saves results in one transaction if it can. A batch that has an outdated result is split until that one is alone.
+    async fn save(&self, results: &[ToSave]) -> Result<(), StoreError> {
+        let mut batches = vec![results];
+        while let Some(batch) = batches.pop().filter(|it| !it.is_empty()) {
+            let (updates, events): (_, Vec<_>) = batch.iter().cloned().unzip();
+            let events = Vec::from_iter(events.into_iter().flatten());
+            let count = events.len() as u64;
+            if self
+                .in_turn(self.runner.watches.store.save_checks(updates, events))
+                .await?
+            {
+                self.runner.metrics.published.inc_by(count);
+            } else if batch.len() > 1 {
+                batches.extend(<[_; 2]>::from(batch.split_at(batch.len() / 2)));
+            }
+        }
+        Ok(())
     }
 
     async fn in_turn<T>(&self, call: impl Future<Output = T>) -> T {
@@ -183,14 +203,8 @@ fn watch(row: &DueWatch) -> Watch {
     }
 }
 
-/// Turns a check's result into the row's update, and adds its events to `events`.
-fn update(
-    row: &DueWatch,
-    checked: Checked,
-    catalog: &Catalog,
-    events: &mut Vec<Unstored>,
-) -> WatchUpdate {
-    let (now, mut error) = (WallTime::now(), checked.error);
+fn to_save(row: &DueWatch, checked: Checked, catalog: &Catalog) -> ToSave {
+    let (now, mut error, mut events) = (WallTime::now(), checked.error, Vec::new());
     // A restart that met a failure is still to be answered.
     let is_restarted = row.is_restarted && error.is_some();
     for event in checked.events {
@@ -199,7 +213,7 @@ fn update(
             Err(cause) => error = Some(format!("an event could not be stored: {cause}")),
         }
     }
-    WatchUpdate {
+    let update = WatchUpdate {
         id: row.id.clone(),
         version: row.version,
         due: due_time(checked.due),
@@ -207,5 +221,6 @@ fn update(
         is_restarted,
         checked_at: Some(now),
         error: error.as_deref().map(crate::diagnostics::keepable),
-    }
+    };
+    (update, events)
 }

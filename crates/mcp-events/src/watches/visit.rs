@@ -31,10 +31,17 @@ pub(crate) struct Visits {
 /// What a [`Watcher`](super::Watcher) may use during one check.
 pub struct Visit {
     visits: Arc<Visits>,
+    /// The account that the visit counts against.
     owner: Owner,
     _permit: Permit,
-    host_permit: Option<Permit>,
-    fetched_at: Mutex<Option<Instant>>,
+    place: Mutex<Option<Place>>,
+}
+
+/// One of a host's places. If it was used, it stays taken until [`SPACING`] after that.
+struct Place {
+    host: String,
+    permit: Option<Permit>,
+    used_at: Option<Instant>,
 }
 
 impl Visits {
@@ -49,18 +56,10 @@ impl Visits {
 
     /// Waits for a turn to check an account's watch of this URL. The future is safe to cancel.
     pub(super) async fn begin(self: &Arc<Self>, account: &Account, url: Option<&Url>) -> Visit {
-        let host = url.and_then(Url::host_str).unwrap_or_default();
-        let mut host_permit = None;
-        if url.is_some_and(|url| !self.client.egress.is_trusted(url)) {
-            let new = || Limiter::new(PER_HOST, SPACING);
-            let limiter = self
-                .hosts
-                .lock()
-                .entry(host.into())
-                .or_insert_with(new)
-                .clone();
-            host_permit = Some(limiter.acquire(account.owner()).await);
-        }
+        let place = match url {
+            Some(url) => self.place(url, account.owner()).await,
+            None => None,
+        };
         // Within an account's share, each site has its own, so that one which hangs does not delay the others.
         let site = (account, url.map(Url::origin));
         let owner = match &account.tenant {
@@ -69,11 +68,29 @@ impl Visits {
         };
         Visit {
             visits: self.clone(),
-            owner,
+            owner: account.owner(),
             _permit: self.all.acquire(owner).await,
-            host_permit,
-            fetched_at: Mutex::default(),
+            place: Mutex::new(place),
         }
+    }
+
+    /// Waits for a place at a URL's host. A trusted origin needs none.
+    async fn place(&self, url: &Url, owner: Owner) -> Option<Place> {
+        let host = url
+            .host_str()
+            .filter(|_| !self.client.egress.is_trusted(url))?;
+        let new = || Limiter::new(PER_HOST, SPACING);
+        let limiter = self
+            .hosts
+            .lock()
+            .entry(host.into())
+            .or_insert_with(new)
+            .clone();
+        Some(Place {
+            host: host.into(),
+            permit: Some(limiter.acquire(owner).await),
+            used_at: None,
+        })
     }
 
     pub(super) fn forget_unused_hosts(&self) {
@@ -90,12 +107,9 @@ impl Visit {
         headers: &HeaderMap,
         limit: usize,
     ) -> Result<(Url, Response<Bytes>), String> {
-        self.fetched_at.lock().get_or_insert_with(Instant::now);
-        let reply = self
-            .visits
-            .client
-            .egress
-            .download(url, headers, limit)
+        let egress = &self.visits.client.egress;
+        let reply = egress
+            .download(url, headers, limit, |url| self.go_to(url))
             .await;
         reply.map_err(|failure| {
             let origin = url.origin().ascii_serialization();
@@ -110,6 +124,22 @@ impl Visit {
         })
     }
 
+    /// Uses the visit's place, or after a redirect to another host, gives it up and waits for one there.
+    async fn go_to(&self, url: Url) {
+        let mut place = self
+            .place
+            .lock()
+            .take()
+            .filter(|it| Some(&*it.host) == url.host_str());
+        if place.is_none() {
+            place = self.visits.place(&url, self.owner).await;
+        }
+        place
+            .iter_mut()
+            .for_each(|it| it.used_at = Some(Instant::now()));
+        *self.place.lock() = place;
+    }
+
     /// Runs work that keeps a processor busy, such as parsing a page, on a thread of its own.
     pub async fn compute<T: Send + 'static>(
         &self,
@@ -121,14 +151,14 @@ impl Visit {
     }
 }
 
-impl Drop for Visit {
+impl Drop for Place {
     fn drop(&mut self) {
-        let spacing = self.host_permit.take().zip(*self.fetched_at.get_mut());
-        if let (Some((permit, fetched_at)), Ok(runtime)) =
+        let spacing = self.permit.take().zip(self.used_at);
+        if let (Some((permit, used_at)), Ok(runtime)) =
             (spacing, tokio::runtime::Handle::try_current())
         {
             runtime.spawn(async move {
-                sleep_until(fetched_at + SPACING).await;
+                sleep_until(used_at + SPACING).await;
                 drop(permit);
             });
         }

@@ -86,7 +86,15 @@ async fn a_time_that_cannot_be_meant_is_refused_and_there_is_no_digest() {
     let server = Server::start(&SOURCES.replace("min_every = '1s'", "")).await;
     let (client, receiver) = (server.client(ALICE), Receiver::start().await);
     for (arguments, cause) in [
+        (
+            json!({ "at": "", "cron": null }),
+            r#"give some of ["at", "cron""#,
+        ),
         (json!({ "note": "Hello" }), "either cron"),
+        (
+            json!({ "at": "2020-01-01T08:00", "time_zone": "Europe/Paris" }),
+            "has passed",
+        ),
         (
             json!({ "at": soon(9000), "cron": "* * * * *" }),
             "either cron",
@@ -127,5 +135,5 @@ async fn trigger_needs_to_be_told_which_watch() {
     );
     let triggered = server.run(&["trigger", DUE, "--set", &watch], b"").await;
     assert_eq!(triggered.code, Some(0), "{triggered:?}");
-    receiver.event(triggered.stdout.trim()).await;
+    assert!(receiver.event(triggered.stdout.trim()).await.json["data"]["error"].is_null());
 }

@@ -206,7 +206,7 @@ async fn nodes_share_the_watches_and_one_takes_over_the_others() {
             .result();
     }
     for node in &nodes {
-        let made = async || node.metric("mcp_events_published_total").await;
+        let made = async || node.metric("published_total").await;
         let before = made().await;
         eventually("each node to make events", async || {
             (made().await > before).then_some(())

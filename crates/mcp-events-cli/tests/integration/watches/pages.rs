@@ -2,6 +2,7 @@
 
 use axum::response::Html;
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
 use super::{PAGE, SOURCES, Site, asking, heard, mine, refusal, stored};
 use crate::sources::polls::{polled, source};
@@ -424,4 +425,84 @@ async fn a_polled_page_in_the_config_takes_a_selector() {
         polled(&server).await;
     }
     assert_eq!(stored(&server, "it.changed", "body").await, ["$99"]);
+}
+
+#[tokio::test]
+async fn a_subscriber_who_keeps_starting_afresh_costs_another_no_change() {
+    let (site, receiver) = (Site::start().await, Receiver::start().await);
+    let (server, url) = (Server::start(&site.config()).await, site.put("/", "One"));
+    let asked = asking(PAGE, json!({ "url": url }));
+    for token in [ALICE, BOB] {
+        server
+            .client(token)
+            .subscribe(&receiver, asked.clone())
+            .await
+            .result();
+    }
+    site.fetched("/").await;
+    // The one fetch that sees the change is held until Bob's watch has a new version.
+    let (release, has_come) = (CancellationToken::new(), CancellationToken::new());
+    let (held, arrival) = (release.clone(), has_come.clone());
+    site.host.on_request(move |_| {
+        if arrival.is_cancelled() {
+            return Reply::hang();
+        }
+        arrival.cancel();
+        Reply::new(Html("Two")).after(&held)
+    });
+    has_come.cancelled().await;
+    server
+        .sql("UPDATE watches SET version = version + 1 WHERE principal = 'bob'")
+        .await;
+    release.cancel();
+    assert_eq!(heard(&receiver, 1).await[0]["text"], "Two");
+    assert_eq!(
+        server.items("events").await[0]["audience"],
+        json!(["alice"])
+    );
+}
+
+#[tokio::test]
+async fn each_new_poller_hears_of_a_condition_and_it_is_false_while_its_part_is_gone() {
+    let site = Site::start().await;
+    let (server, url) = (
+        Server::start(&site.config()).await,
+        site.put("/", &shop("$99", 1)),
+    );
+    for _ in 0..2 {
+        let mut asked = asking(
+            PAGE,
+            json!({ "url": url, "selector": "#price", "below": 100 }),
+        );
+        asked["cursor"] = server.client(ALICE).poll(asked.clone()).await.result()["cursor"].take();
+        site.fetched("/").await;
+        assert_eq!(
+            server.client(ALICE).poll(asked).await.result()["events"][0]["data"]["number"],
+            99
+        );
+    }
+    site.change("/", "No longer sold").await;
+    site.change("/", &shop("$79", 1)).await;
+    assert_eq!(stored(&server, PAGE, "number").await.pop().unwrap(), 79);
+}
+
+#[tokio::test]
+async fn a_redirect_waits_for_its_turn_at_the_host_that_it_leads_to() {
+    let (site, busy, receiver) = (
+        Site::start().await,
+        Site::on(Receiver::start().await),
+        Receiver::start().await,
+    );
+    let (server, target) = (Server::start(&site.config()).await, busy.put("/", "Hello"));
+    site.host
+        .on_request(move |_| Reply::status(302).header("location", &target));
+    let began = std::time::Instant::now();
+    for page in ["/1", "/2", "/3"] {
+        server
+            .client(ALICE)
+            .subscribe(&receiver, asking(PAGE, json!({ "url": site.url(page) })))
+            .await
+            .result();
+    }
+    assert!(began.elapsed().as_secs() >= 1);
 }

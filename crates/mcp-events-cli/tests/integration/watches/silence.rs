@@ -47,6 +47,10 @@ async fn one_event_says_that_it_is_silent_and_one_that_it_has_resumed() {
     assert_eq!(report(&server, "a-wrong-secret").await, 401);
     outlast(4500).await;
     assert_eq!(server.items("events").await.len(), 2);
+    assert_eq!(
+        server.items("sources").await[0]["silentSince"],
+        silent["expected_by"]
+    );
     assert_eq!(report(&server, SECRET).await, 200);
     eventually("the resumption", async || {
         stored(&server, "backup.resumed", "expected_by")

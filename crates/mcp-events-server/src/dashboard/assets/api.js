@@ -30,7 +30,7 @@
  *   source: string | null, principal: string | null, tenant: string | null, name: string | null }} Refusal
  * @typedef {{ name: string, provider: string, url: string | null, setup: string[], eventTypes: string[],
  *   polls: string | null, polledAt: string | null, pollError: string | null, expects: string | null,
- *   watchCount: number | null, watches: Watch[],
+ *   silentSince: string | null, watchCount: number | null, watches: Watch[],
  *   heardAt: string | null, storedAt: string | null, stored: number, ignored: number, refused: number }} Source
  * @typedef {Record<string, string | null | undefined>} Query
  */

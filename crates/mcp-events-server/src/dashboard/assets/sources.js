@@ -50,6 +50,7 @@ function card(source, refusals, heldBack) {
   const activity = facts({
     Provider: source.provider,
     Expected: source.expects,
+    "Silent since": time(source.silentSince),
     [source.url ? "Last heard" : "Last good poll"]: time(heardAt) ?? "Never",
     Stored: html("span", {}, count(stored, "event", "events"), storedAt && ", the latest at ", time(storedAt)),
     Ignored: count(ignored, "body that no event type takes", "bodies that no event type takes"),
@@ -82,8 +83,8 @@ function watchesCard({ name, provider, watches }, total, types) {
 
 /** @param {Watch} it */
 function watch(it) {
-  const terms = [inTenant(it.principal, it.tenant), code(JSON.stringify(it.arguments)), lastCheck(it)];
-  return html("li", {}, html("div", { class: "terms" }, ...terms));
+  const what = [code(it.name), code(JSON.stringify(it.arguments)), html("small", {}, `Watch ${it.id}`)];
+  return html("li", {}, html("div", { class: "terms" }, inTenant(it.principal, it.tenant), ...what, lastCheck(it)));
 }
 
 /** @param {Source} source */

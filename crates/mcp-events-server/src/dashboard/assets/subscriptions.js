@@ -5,7 +5,20 @@ import { html } from "./dom.js";
 import { choiceFilter, chosen, filters, textFilter } from "./filters.js";
 import { count, origin, words } from "./format.js";
 import { LiveTable } from "./table.js";
-import { action, badge, block, code, confirmed, emptyState, facts, heading, inTenant, link, time, watched } from "./widgets.js";
+import {
+  action,
+  badge,
+  block,
+  code,
+  confirmed,
+  emptyState,
+  facts,
+  heading,
+  inTenant,
+  link,
+  time,
+  watched,
+} from "./widgets.js";
 
 /** @import { Page, Subscription } from "./api.js" */
 

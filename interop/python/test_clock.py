@@ -81,3 +81,21 @@ def test_a_year_ahead_for_one_publish_does_not_stop_retention(
         while server.admin(f"/v1/explanations/{after}").status_code != 404:
             assert time.monotonic() < deadline, "the later event is still there"
             time.sleep(0.1)
+
+
+def test_a_daily_digest_keeps_its_time_after_a_laptops_sleep(
+    tmp_path: Path, callback: Callback, set_clock: SetClock
+) -> None:
+    news = '[[events]]\nname = "news"\naccess = "authenticated"\ndigest = true'
+    with serving(tmp_path, callback, more=news) as server:
+        due = int(time.time()) + 3600
+        arguments = {"daily_at": time.strftime("%H:%M:%S UTC", time.gmtime(due))}
+        subscription = callback.subscription(new_secret()) | {"name": "news.digest", "arguments": arguments}
+        assert "result" in server.call("events/subscribe", subscription)
+        callback.next()
+        server.publish("", name="news")
+        time.sleep(1)
+        set_clock(3595)
+        post = callback.next()
+    assert json.loads(post.body)["data"]["count"] == 1
+    assert int(post.headers["webhook-timestamp"]) >= due - 1

@@ -147,6 +147,7 @@ impl Server {
         let mut child = Command::new(&program)
             .arg("serve")
             .current_dir(&directory)
+            .stdout(Stdio::null())
             .stderr(Stdio::piped())
             .kill_on_drop(true)
             .spawn()

@@ -165,6 +165,21 @@ mod tests {
     }
 
     #[test]
+    fn whatever_is_read_has_the_texts_digits() {
+        let pieces = ["", "1", "234", ".", ",", " ", "’", "−", "€", "$", "円", "m"];
+        for mut choice in 0..pieces.len().pow(5) {
+            let mut next = || (pieces[choice % pieces.len()], choice /= pieces.len()).0;
+            let text = [next(), next(), next(), next(), next()].concat();
+            if let Ok(number) = only_number(&text) {
+                let digits = |text: &str| text.replace(|it| !('1'..='9').contains(&it), "");
+                let (written, read) = (digits(&text), digits(&number.to_string()));
+                // The same number can be written more than once.
+                assert_eq!(written.replace(&read, ""), "", "{text} gave {number}");
+            }
+        }
+    }
+
+    #[test]
     fn a_number_that_is_not_certain_is_not_guessed() {
         for text in [
             "1,120",

@@ -73,6 +73,10 @@ impl Timing {
         })
     }
 
+    pub(crate) fn is_daily(&self) -> bool {
+        self.daily_at.is_some()
+    }
+
     /// Returns when a digest is due whose first event was stored at this time.
     pub(crate) fn due(&self, stored_at: WallTime) -> WallTime {
         let next = |(time, zone): &(civil::Time, TimeZone)| {

@@ -9,7 +9,7 @@ use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 use http::{Request, Response};
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Body, Incoming};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
@@ -81,19 +81,23 @@ impl Connection {
         }
     }
 
-    /// Reads a whole body, of up to `limit` bytes. Returns `None` if the deadline comes first.
+    /// Reads a body into `read` until it ends, or `read` has more than `most` bytes. Returns `None` if the deadline
+    /// comes first.
     pub(super) async fn read(
-        mut self,
-        body: Incoming,
-        limit: usize,
-    ) -> Option<Result<Bytes, String>> {
-        let body = self.drive(Limited::new(body, limit).collect()).await?;
-        Some(body.map(|body| body.to_bytes()).map_err(
-            |error| match error.is::<LengthLimitError>() {
-                true => format!("it is over {limit} bytes"),
-                false => "its answer broke off".into(),
-            },
-        ))
+        &mut self,
+        body: &mut Incoming,
+        read: &mut Vec<u8>,
+        most: usize,
+    ) -> Option<hyper::Result<()>> {
+        self.drive(async {
+            while read.len() <= most
+                && let Some(frame) = body.frame().await
+            {
+                read.extend(frame?.into_data().unwrap_or_default());
+            }
+            Ok(())
+        })
+        .await
     }
 
     /// Runs the connection's IO until `work` is done. Returns `None` if the deadline comes first. A driver that

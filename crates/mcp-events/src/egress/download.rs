@@ -12,6 +12,15 @@ use super::{Egress, Failure, addressed};
 use crate::protocol::{CallbackUrl, Reason};
 
 const MAX_REDIRECTS: usize = 5;
+/// A body with more bytes than this is large.
+const SMALL: usize = 256 << 10;
+
+/// What a download must wait for.
+pub(crate) trait Turns {
+    fn before_request(&self, url: &Url) -> impl Future<Output = ()> + Send;
+    /// Comes before the rest of a large body is read.
+    fn before_large_body(&self) -> impl Future<Output = ()> + Send;
+}
 
 impl Egress {
     pub(crate) fn is_trusted(&self, url: &Url) -> bool {
@@ -19,18 +28,18 @@ impl Egress {
     }
 
     /// Sends a GET and follows redirects, all within the timeout. Each request has a connection of its own, to an
-    /// address that was just checked. `turn` is awaited before each request. Returns the last reply with its URL.
-    pub(crate) async fn download<F: Future<Output = ()>>(
+    /// address that was just checked. Returns the last reply with its URL.
+    pub(crate) async fn download(
         &self,
         url: &Url,
         headers: &HeaderMap,
         limit: usize,
-        turn: impl Fn(Url) -> F,
+        turns: &impl Turns,
     ) -> Result<(Url, Response<Bytes>), Failure> {
         let (mut url, deadline) = (url.clone(), Instant::now() + self.timeout);
         for _ in 0..=MAX_REDIRECTS {
             let target = parse(&url)?;
-            let waiting = timeout_at(deadline, turn(url.clone()));
+            let waiting = timeout_at(deadline, turns.before_request(&url));
             waiting.await.map_err(|_| self.timed_out())?;
             let dialing = timeout_at(
                 deadline,
@@ -41,7 +50,7 @@ impl Egress {
             let mut request = Request::default();
             request.headers_mut().clone_from(headers);
             let reply = connection.send(addressed(request, &target), deadline).await;
-            let (head, body) = reply
+            let (head, mut body) = reply
                 .ok_or_else(|| self.timed_out())?
                 .map_err(Failure::broken)?
                 .into_parts();
@@ -54,15 +63,24 @@ impl Egress {
                 url = next.map_err(|_| faulty("it redirects to something that is no URL"))?;
                 continue;
             }
-            let body = match head.status.is_success() {
-                true => connection
-                    .read(body, limit)
-                    .await
+            let mut read = Vec::new();
+            for most in [SMALL.min(limit), limit]
+                .into_iter()
+                .filter(|_| head.status.is_success())
+            {
+                if read.len() > SMALL {
+                    let waiting = timeout_at(deadline, turns.before_large_body());
+                    waiting.await.map_err(|_| self.timed_out())?;
+                }
+                let outcome = connection.read(&mut body, &mut read, most).await;
+                outcome
                     .ok_or_else(|| self.timed_out())?
-                    .map_err(faulty)?,
-                false => Bytes::new(),
-            };
-            return Ok((url, Response::from_parts(head, body)));
+                    .map_err(|_| faulty("its answer broke off"))?;
+            }
+            if read.len() > limit {
+                return Err(faulty(format!("it is over {limit} bytes")));
+            }
+            return Ok((url, Response::from_parts(head, read.into())));
         }
         Err(faulty(format!(
             "it redirects more than {MAX_REDIRECTS} times"

@@ -28,6 +28,7 @@ use tokio::time::{Instant, timeout_at};
 use self::connection::Connection;
 pub(crate) use self::dial::Dialer;
 use self::dial::Purpose;
+pub(crate) use self::download::Turns;
 pub use self::proxy::Proxy;
 #[cfg(fuzzing)]
 pub(crate) use self::proxy::fuzz as fuzz_proxy;

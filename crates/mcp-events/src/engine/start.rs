@@ -31,7 +31,7 @@ use crate::watches::{Runner, Visits, Watcher, Watches};
 /// The most attempts in flight, however many files the process may open.
 const MAX_SLOTS: usize = 8192;
 /// The most pages and feeds that are fetched at once.
-const MAX_VISITS: usize = 256;
+const MAX_VISITS: usize = 1024;
 const MAX_IDLE_CONNECTIONS: usize = 512;
 /// The most pages of the log that polls, read tools and digests read and filter at once. So a read by the router waits
 /// behind at most this many of theirs.

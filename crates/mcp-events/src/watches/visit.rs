@@ -12,6 +12,7 @@ use url::Url;
 
 use crate::access::Account;
 use crate::delivery::WebhookClient;
+use crate::egress::Turns;
 use crate::fair::{Limiter, Owner, Permit};
 use crate::protocol::Reason;
 
@@ -20,11 +21,14 @@ const PER_HOST: usize = 2;
 const SPACING: Duration = Duration::from_secs(1);
 /// The most computations at once. Few are allowed, so that parsing pages leaves processors for delivery.
 const COMPUTATIONS: usize = 2;
+/// The most large bodies in memory at once.
+const LARGE_BODIES: usize = 24;
 
 pub(crate) struct Visits {
     client: Arc<WebhookClient>,
     all: Limiter,
     hosts: Mutex<HashMap<String, Limiter>>,
+    large_bodies: Limiter,
     computations: Limiter,
 }
 
@@ -35,6 +39,7 @@ pub struct Visit {
     owner: Owner,
     _permit: Permit,
     place: Mutex<Option<Place>>,
+    large_body: Mutex<Option<Permit>>,
 }
 
 /// One of a host's places. If it was used, it stays taken until [`SPACING`] after that.
@@ -50,6 +55,7 @@ impl Visits {
             client,
             all: Limiter::new(limit, timeout),
             hosts: Mutex::default(),
+            large_bodies: Limiter::new(LARGE_BODIES, timeout),
             computations: Limiter::new(COMPUTATIONS, timeout),
         }
     }
@@ -71,6 +77,7 @@ impl Visits {
             owner: account.owner(),
             _permit: self.all.acquire(owner).await,
             place: Mutex::new(place),
+            large_body: Mutex::default(),
         }
     }
 
@@ -108,9 +115,7 @@ impl Visit {
         limit: usize,
     ) -> Result<(Url, Response<Bytes>), String> {
         let egress = &self.visits.client.egress;
-        let reply = egress
-            .download(url, headers, limit, |url| self.go_to(url))
-            .await;
+        let reply = egress.download(url, headers, limit, self).await;
         reply.map_err(|failure| {
             let origin = url.origin().ascii_serialization();
             tracing::info!(target: "mcp_events::refusal", origin, "cannot fetch what is watched: {}", failure.cause);
@@ -124,22 +129,6 @@ impl Visit {
         })
     }
 
-    /// Uses the visit's place, or after a redirect to another host, gives it up and waits for one there.
-    async fn go_to(&self, url: Url) {
-        let mut place = self
-            .place
-            .lock()
-            .take()
-            .filter(|it| Some(&*it.host) == url.host_str());
-        if place.is_none() {
-            place = self.visits.place(&url, self.owner).await;
-        }
-        place
-            .iter_mut()
-            .for_each(|it| it.used_at = Some(Instant::now()));
-        *self.place.lock() = place;
-    }
-
     /// Runs work that keeps a processor busy, such as parsing a page, on a thread of its own.
     pub async fn compute<T: Send + 'static>(
         &self,
@@ -148,6 +137,29 @@ impl Visit {
         let permit = self.visits.computations.acquire(self.owner).await;
         let done = tokio::task::spawn_blocking(move || (work(), permit).0).await;
         done.map_err(|_| "reading it failed, which is a bug in this server".into())
+    }
+}
+
+impl Turns for Visit {
+    /// Uses the visit's place, or after a redirect to another host, gives it up and waits for one there.
+    async fn before_request(&self, url: &Url) {
+        let mut place = self
+            .place
+            .lock()
+            .take()
+            .filter(|it| Some(&*it.host) == url.host_str());
+        if place.is_none() {
+            place = self.visits.place(url, self.owner).await;
+        }
+        if let Some(place) = &mut place {
+            place.used_at = Some(Instant::now());
+        }
+        *self.place.lock() = place;
+    }
+
+    async fn before_large_body(&self) {
+        let permit = self.visits.large_bodies.acquire(self.owner).await;
+        *self.large_body.lock() = Some(permit);
     }
 }
 

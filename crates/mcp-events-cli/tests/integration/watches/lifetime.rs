@@ -232,3 +232,32 @@ async fn nodes_share_the_watches_and_one_takes_over_the_others() {
         ["Two", "Three", "Four"].map(Value::from)
     );
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_move_to_postgresql_keeps_the_watches_and_what_they_have_seen() {
+    let (site, receiver, database) = (
+        Site::start().await,
+        Receiver::start().await,
+        Database::required(),
+    );
+    let mut server = Server::start_on(None, &site.config()).await;
+    server
+        .client(ALICE)
+        .subscribe(
+            &receiver,
+            asking(PAGE, json!({ "url": site.put("/", "One") })),
+        )
+        .await
+        .result();
+    server.stop().await;
+    let moved = server.run(&["migrate", "--to", &database.url], b"").await;
+    assert_eq!(moved.code, Some(0), "{moved:?}");
+    site.put("/", "Two");
+    server.configure(&format!(
+        "store = '{}'\nsecret_key = {{ file = 'events.db.key' }}",
+        database.url
+    ));
+    server.launch().await;
+    assert_eq!(heard(&receiver, 1).await[0]["diff"], "- One\n+ Two");
+}

@@ -9,8 +9,10 @@ use crate::sources::polls::{polled, source};
 use crate::support::{ALICE, BOB, Receiver, Reply, Request, Server, eventually, outlast};
 
 fn shop(price: &str, visitors: u32) -> String {
+    // The comment makes it a large body, which is read in two steps.
+    let comment = " ".repeat(if visitors == 3 { 400_000 } else { 0 });
     format!(
-        "<script>n={visitors}</script><h1>Kettle</h1><b id=price>{price}</b><p>{visitors} are looking"
+        "<!--{comment}--><script>n={visitors}</script><h1>Kettle</h1><b id=price>{price}</b><p>{visitors} are looking"
     )
 }
 

@@ -7,7 +7,7 @@ use super::Scheduler;
 use super::queue::Queue;
 use crate::protocol::Position;
 use crate::store::{Checkpoint, Digest};
-use crate::time::{Now, WallTime};
+use crate::time::{CLOCK_JUMP, Now, WallTime};
 
 /// The most digests that one checkpoint closes, which comes to 5,000 a second. Each digest adds two rows to the
 /// checkpoint, and publishers wait while a checkpoint is written.
@@ -36,7 +36,26 @@ impl Scheduler {
         }
     }
 
+    /// The steady clock stops while a laptop sleeps. So after a sleep, this brings each daily digest forward to its time of day.
+    fn allow_for_sleep(&mut self, now: Now) {
+        let before = self.checkpointed_at.replace(now).unwrap_or(now);
+        if now.wall.since(before.wall_at(now.steady)) <= CLOCK_JUMP {
+            return;
+        }
+        let moved = self.queues.iter_mut().filter_map(|(key, queue)| {
+            queue
+                .digests
+                .as_mut()?
+                .keep_time_of_day(before, now)
+                .then_some(key)
+        });
+        for key in Vec::from_iter(moved) {
+            self.wake(key, now);
+        }
+    }
+
     pub(super) fn close_digests(&mut self, now: Now) {
+        self.allow_for_sleep(now);
         for _ in 0..PER_CHECKPOINT {
             let Some(id) = self.closing.pop_front() else {
                 return;

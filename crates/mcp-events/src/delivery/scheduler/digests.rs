@@ -128,6 +128,15 @@ impl Digests {
         }
     }
 
+    /// Makes an open daily digest due at the time of day that it was due by the clocks `before`. Returns false if there is none.
+    pub(super) fn keep_time_of_day(&mut self, before: Now, now: Now) -> bool {
+        let Some(open) = self.open.as_mut().filter(|_| self.timing.is_daily()) else {
+            return false;
+        };
+        open.due = now.deadline(before.wall_at(open.due), self.timing.wait);
+        true
+    }
+
     /// Forgets the remembered matches, so that the digests find their events in the log. Call it when the remembered
     /// positions may be incomplete or wrong, for example after the filters have changed.
     pub(super) fn forget_matches(&mut self) {

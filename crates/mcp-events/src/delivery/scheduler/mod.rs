@@ -97,6 +97,8 @@ pub(crate) struct Scheduler {
     spills: Spills,
     /// The queues whose open digests are due to close, in the order that they fell due.
     closing: VecDeque<QueueId>,
+    /// The clocks at the latest checkpoint.
+    checkpointed_at: Option<Now>,
     random: fastrand::Rng,
 }
 
@@ -127,6 +129,7 @@ impl Scheduler {
             unsaved: Unsaved::default(),
             spills: Spills::default(),
             closing: VecDeque::new(),
+            checkpointed_at: None,
             random: fastrand::Rng::with_seed(seed),
             policy,
         }

@@ -65,7 +65,7 @@ pub enum Answer {
     Unchanged,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Fault {
     pub cause: String,
     pub(crate) status: Option<StatusCode>,

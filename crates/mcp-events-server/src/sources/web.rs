@@ -17,7 +17,7 @@ use serde_json::json;
 use url::Url;
 
 use super::watcher::system_time;
-use crate::poll::{Validators, text};
+use crate::poll::{Fault, Validators, text};
 
 /// The most bytes of a page or a feed, once decompressed.
 const MAX_BODY: usize = 5 << 20;
@@ -46,13 +46,6 @@ pub(super) struct Job {
     kind: Kind,
     watch: Watch,
     state: State,
-}
-
-#[derive(Clone)]
-struct Fault {
-    cause: String,
-    status: Option<StatusCode>,
-    retry_after: Option<Duration>,
 }
 
 /// A fetched document. Each way of reading it is worked out once, when a watch first needs it.
@@ -299,15 +292,5 @@ impl Document {
             .get_or_insert_with(read)
             .as_ref()
             .map_err(Clone::clone)
-    }
-}
-
-impl From<String> for Fault {
-    fn from(cause: String) -> Self {
-        Self {
-            cause,
-            status: None,
-            retry_after: None,
-        }
     }
 }

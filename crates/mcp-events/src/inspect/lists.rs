@@ -85,14 +85,15 @@ impl Inspector {
             .into_iter()
             .map(|listed| describe(health.get(&listed.stored.key), listed));
         let mut described = Vec::from_iter(described);
-        let ids = |it: &report::Subscription| {
-            self.watch_ids(
-                (&it.principal, it.tenant.as_deref()),
-                &it.name,
+        let subscribers = described.iter().map(|it| {
+            (
+                &*it.principal,
+                it.tenant.as_deref(),
+                &*it.name,
                 &it.arguments,
             )
-        };
-        let watches = self.watches(described.iter().map(ids).collect()).await?;
+        });
+        let watches = self.watches(subscribers.collect()).await?;
         for (subscription, watches) in described.iter_mut().zip(watches) {
             subscription.watches = watches;
         }

@@ -8,14 +8,12 @@ use crate::report::Watch;
 use crate::store::StoreError;
 use crate::time::WallTime;
 
+/// A subscription's principal, tenant, event type and arguments.
+type Subscriber<'a> = (&'a str, Option<&'a str>, &'a str, &'a Value);
+
 impl Inspector {
     /// Returns the ids of a subscription's watches. It has none unless its event type is on demand.
-    pub(super) fn watch_ids(
-        &self,
-        (principal, tenant): (&str, Option<&str>),
-        name: &str,
-        arguments: &Value,
-    ) -> Vec<String> {
+    fn watch_ids(&self, (principal, tenant, name, arguments): Subscriber<'_>) -> Vec<String> {
         let Some(event_type) = self.catalog.borrow().get(name).cloned() else {
             return Vec::new();
         };
@@ -24,11 +22,12 @@ impl Inspector {
         watches.into_iter().map(|(id, _)| id).collect()
     }
 
-    /// Looks up several lists of watches in one read.
+    /// Returns the watches of each of these subscriptions, in one read.
     pub(super) async fn watches(
         &self,
-        lists: Vec<Vec<String>>,
+        subscribers: Vec<Subscriber<'_>>,
     ) -> Result<Vec<Vec<Watch>>, StoreError> {
+        let lists = Vec::from_iter(subscribers.into_iter().map(|it| self.watch_ids(it)));
         let mut found = std::collections::HashMap::new();
         if let ids @ [_, ..] = &lists.concat()[..] {
             let statuses = self.store.watch_statuses(ids.to_vec()).await?;

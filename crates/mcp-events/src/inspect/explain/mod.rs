@@ -71,15 +71,16 @@ impl Inspector {
         };
         let mut explanation = order::arrange(found, filter, (place, limit), next_window);
         explanation.events = events.into_iter().map(|it| describe(it.event)).collect();
-        let ids = |it: &Finding| {
-            self.watch_ids(
-                (&it.principal, it.tenant.as_deref()),
-                &it.name,
+        let subscribers = explanation.items.iter().map(|it| {
+            (
+                &*it.principal,
+                it.tenant.as_deref(),
+                &*it.name,
                 &it.arguments,
             )
-        };
-        let watches = self.watches(explanation.items.iter().map(ids).collect());
-        for (finding, watches) in explanation.items.iter_mut().zip(watches.await?) {
+        });
+        let watches = self.watches(subscribers.collect()).await?;
+        for (finding, watches) in explanation.items.iter_mut().zip(watches) {
             finding.watches = watches;
         }
         if is_redacted {

@@ -180,9 +180,32 @@ impl SourceConfig {
         let catalog = self.provider.catalog();
         let description = self.description(catalog.provider.clone())?;
         let secrets = Vec::from_iter(secrets.iter().map(|it| it.as_ref().to_owned()));
-        self.check_secrets(&secrets)?;
+        check_secrets(self.provider, &description, &secrets)?;
         let verifier = Verifier::new(&description, &secrets);
         self.build(catalog, description, Arrival::Webhook(verifier))
+    }
+
+    /// Makes a source that receives webhooks through connections. It has no secret of its own: each tenant gets a URL
+    /// and a secret from [`Source::connect`]. Each event belongs to its connection's tenant, and names it in `data.tenant`.
+    pub fn connections(self) -> Result<Source, ConfigError> {
+        if self.provider.is_on_demand() || self.provider.is_polled() {
+            return wrong(
+                "connections",
+                "is used only by a source that takes webhooks",
+            );
+        }
+        if !matches!(self.tenant, Owner::Unstated) {
+            return wrong(
+                "tenant",
+                "is not used with connections, each of which has its own tenant",
+            );
+        }
+        if self.expect.is_some() {
+            return wrong("expect", "is not used with connections");
+        }
+        let catalog = self.provider.catalog();
+        let description = self.description(catalog.provider.clone())?;
+        self.build(catalog, description, Arrival::Connections)
     }
 
     /// Makes a source that is polled. [`changes`](crate::changes) turns each answer into events.
@@ -245,6 +268,7 @@ impl SourceConfig {
         }
         let screen = self.screen(&description)?;
         let is_on_demand = self.provider.is_on_demand();
+        let has_connections = matches!(arrival, Arrival::Connections);
         if self.min_every.is_some() && !is_on_demand {
             return wrong(
                 "min_every",
@@ -288,7 +312,8 @@ impl SourceConfig {
                 name: format!("{}.{}", self.name, mapping.name),
                 problem,
             };
-            let event_type = mapping.event_type(&self.name, self.access.clone(), &screen);
+            let event_type =
+                mapping.event_type(&self.name, self.access.clone(), &screen, has_connections);
             let mut event_type = event_type.map_err(unfit)?;
             if let Some(problem) = mapping.config_problem(self.provider.is_polled()) {
                 return Err(unfit(problem));
@@ -428,34 +453,37 @@ impl SourceConfig {
         }
         Ok(description)
     }
+}
 
-    fn check_secrets(&self, secrets: &[String]) -> Result<(), ConfigError> {
-        if !(1..=MAX_SECRETS).contains(&secrets.len()) {
+pub(crate) fn check_secrets(
+    provider: Provider,
+    description: &Description,
+    secrets: &[String],
+) -> Result<(), ConfigError> {
+    if !(1..=MAX_SECRETS).contains(&secrets.len()) {
+        return wrong(
+            "secret",
+            &format!("must be one secret, or a list of up to {MAX_SECRETS}"),
+        );
+    }
+    for secret in secrets {
+        if secret.trim().is_empty() {
+            return wrong("secret", "is empty");
+        }
+        if let (Provider::StandardWebhooks, Err(problem)) = (provider, secret.parse::<Secret>()) {
+            return wrong("secret", &format!("is invalid: {problem}"));
+        }
+        if provider == Provider::Hmac
+            && description
+                .signatures
+                .iter()
+                .any(|it| it.key(secret).is_none())
+        {
             return wrong(
                 "secret",
-                &format!("must be one secret, or a list of up to {MAX_SECRETS}"),
+                r#"is not base64, though the signature has key = "base64""#,
             );
         }
-        for secret in secrets {
-            if secret.trim().is_empty() {
-                return wrong("secret", "is empty");
-            }
-            if let (Provider::StandardWebhooks, Err(problem)) =
-                (self.provider, secret.parse::<Secret>())
-            {
-                return wrong("secret", &format!("is invalid: {problem}"));
-            }
-            if self
-                .signature
-                .as_ref()
-                .is_some_and(|it| it.key(secret).is_none())
-            {
-                return wrong(
-                    "secret",
-                    r#"is not base64, though the signature has key = "base64""#,
-                );
-            }
-        }
-        Ok(())
     }
+    Ok(())
 }

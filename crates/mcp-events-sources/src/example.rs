@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::mapping::TENANT;
 use super::{Item, Provider, Source};
 
 /// One layer of a file in `examples/`. An event type's example body is made by merging, in order, all the layers that
@@ -47,9 +48,13 @@ impl Source {
                 kind: "example".into(),
                 ..Item::new(self.provider, RawValue::NULL, record.clone())
             };
+            let mut data = mapping.example(&item);
+            if self.has_connections() {
+                data[TENANT] = "example".into();
+            }
             examples.push(Example {
                 event_type: self.event_type(mapping),
-                data: mapping.example(&item),
+                data,
                 record,
             });
         }

@@ -35,6 +35,7 @@
 mod catalog;
 pub mod changes;
 mod config;
+mod connections;
 mod derived;
 mod example;
 mod feed;
@@ -62,6 +63,7 @@ use serde_json::{Value, json};
 
 use self::catalog::Mappings;
 pub use self::config::{ConfigError, Owner, SourceConfig, is_source_name};
+pub use self::connections::NewConnection;
 pub use self::derived::at_least;
 pub use self::example::Example;
 pub use self::field::Field;
@@ -70,7 +72,7 @@ pub use self::place::{Header, Place, Pointer};
 pub use self::poll_config::{PollConfig, Target};
 pub use self::provider::Provider;
 use self::provider::{Description, Writers};
-pub use self::receive::{Receipt, Rejection, Request};
+pub use self::receive::{Endpoint, Receipt, Rejection, Request};
 pub use self::schedule::Schedule;
 use self::screen::Screen;
 pub use self::screen::Strangers;
@@ -120,6 +122,8 @@ pub struct Source {
 #[derive(Clone)]
 pub(crate) enum Arrival {
     Webhook(Verifier),
+    /// Webhooks, each verified with the secrets of its connection.
+    Connections,
     Poll(Box<PollConfig>),
     OnDemand,
 }
@@ -184,13 +188,18 @@ impl Source {
     pub fn poll_config(&self) -> Option<&PollConfig> {
         match &self.arrival {
             Arrival::Poll(poll_config) => Some(poll_config),
-            Arrival::Webhook(_) | Arrival::OnDemand => None,
+            Arrival::Webhook(_) | Arrival::Connections | Arrival::OnDemand => None,
         }
     }
 
-    /// Whether the source has a URL that takes webhooks.
+    /// Whether the source has a URL of its own that takes webhooks.
     pub fn takes_webhooks(&self) -> bool {
         matches!(self.arrival, Arrival::Webhook(_))
+    }
+
+    /// Whether the source takes webhooks through its tenants' connections.
+    pub fn has_connections(&self) -> bool {
+        matches!(self.arrival, Arrival::Connections)
     }
 
     /// Whether direct messages and confidential items make events.
@@ -263,7 +272,9 @@ impl Source {
             let mut event = NewEvent::new(&summary.name, &summary.data)?;
             // Only a webhook's id becomes the event's id. A polled item can change many times, and each change is an
             // event with a new id.
-            if let (Arrival::Webhook(_), Some(id)) = (&self.arrival, &item.id) {
+            if let (Arrival::Webhook(_) | Arrival::Connections, Some(id)) =
+                (&self.arrival, &item.id)
+            {
                 event = event.id(id);
             }
             if let Some(identity) = &summary.identity {

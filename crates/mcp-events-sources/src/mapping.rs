@@ -21,6 +21,8 @@ const SEARCHED: usize = 16;
 /// The most bytes of an event's `data`. This leaves room for the rest of the body in a webhook's 256 KiB.
 const MAX_SUMMARY: usize = 200_000;
 const TRUNCATED: &str = "truncated";
+/// With connections, the field that names each event's tenant.
+pub(crate) const TENANT: &str = "tenant";
 /// The flag that says that a stranger's text was removed. It appears in `data` only when it is true.
 const REDACTED: &str = "outside_text_removed";
 pub(crate) const FROM_OUTSIDE: &str =
@@ -114,6 +116,7 @@ impl Mapping {
         source: &str,
         access: Access,
         screen: &Screen,
+        has_connections: bool,
     ) -> Result<EventType, String> {
         if let Some(key) = self.pointers().find(|key| !key.starts_with('/')) {
             let guess = key.trim_start_matches(['$', '.']).replace('.', "/");
@@ -128,11 +131,16 @@ impl Mapping {
                 .map_err(|problem| format!("has the field {name:?}, which {problem}"))?;
             properties.insert(name.clone(), field.schema());
         }
-        let flag = json!({ "type": "boolean" });
-        if properties.insert(TRUNCATED.into(), flag).is_some() {
-            return Err(format!(
-                "has a field named {TRUNCATED}, which is taken; rename it"
-            ));
+        let tenant = has_connections.then_some((TENANT, "string"));
+        for (name, kind) in [(TRUNCATED, "boolean")].into_iter().chain(tenant) {
+            if properties
+                .insert(name.into(), json!({ "type": kind }))
+                .is_some()
+            {
+                return Err(format!(
+                    "has a field named {name}, which is taken; rename it"
+                ));
+            }
         }
         // The field is declared even if strangers are allowed. Otherwise allowing them would remove a field, and that
         // ends subscriptions.
@@ -209,6 +217,9 @@ impl Mapping {
         }
         if let Some(digest) = &self.digest {
             event_type = digest.apply(event_type);
+        }
+        if has_connections {
+            event_type = event_type.tenant(TENANT);
         }
         Ok(event_type.input_schema(input).payload_schema(payload))
     }

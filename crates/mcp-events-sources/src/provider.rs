@@ -5,6 +5,8 @@ use std::borrow::Cow;
 use std::fmt;
 
 use http::HeaderMap;
+use mcp_events::webhook::Secret;
+use mcp_events_util::ids::random_token;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -129,6 +131,14 @@ impl Provider {
     /// If the provider chooses the secret, the usual name of an environment variable for it.
     pub fn issued_secret(self) -> Option<String> {
         self.catalog().provider.issued_secret
+    }
+
+    /// Makes a random secret of the form that this provider takes.
+    pub fn new_secret(self) -> String {
+        match self {
+            Self::StandardWebhooks => Secret::generate().expose().to_owned(),
+            _ => random_token(),
+        }
     }
 
     /// Whether this provider's sources poll a target that the config names.

@@ -1,10 +1,11 @@
 //! Receives one webhook request: verifies who sent it, reads it, and stores its events.
 
+use std::borrow::Cow;
 use std::fmt::Display;
 
 use http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
-use mcp_events::Events;
+use mcp_events::{Connection, Events, OperationError, SourceHandle};
 use serde_json::{Value, json};
 
 use crate::verifier::{Proof, Verifier};
@@ -39,10 +40,21 @@ pub struct Receipt {
     pub outcome: Option<&'static str>,
 }
 
+/// Where a webhook has arrived: a source, or one of its connections. It serves one request.
+pub struct Endpoint<'a> {
+    source: &'a Source,
+    events: &'a Events,
+    connection: Option<Connection>,
+    verifier: Cow<'a, Verifier>,
+    /// A secret that came at the end of the URL.
+    in_path: Option<&'a str>,
+    /// The tenant's turn, which ends when the endpoint is dropped.
+    _turn: Option<Box<dyn Send + Sync>>,
+}
+
 /// A request whose headers have passed their checks. Its body has yet to be [read](Self::read).
 pub struct Request<'a> {
-    source: &'a Source,
-    verifier: &'a Verifier,
+    endpoint: &'a Endpoint<'a>,
     headers: &'a HeaderMap,
     proof: Proof,
 }
@@ -50,38 +62,73 @@ pub struct Request<'a> {
 impl Source {
     /// Verifies a webhook, and stores its events. A request that is refused shows in [`Events::refusals`].
     ///
-    /// This calls [`accept`](Self::accept), [`Request::read`] and [`store`](Self::store) in turn.
+    /// For a source with connections, use [`endpoint`](Self::endpoint).
     pub async fn receive(
         &self,
         events: &Events,
         headers: &HeaderMap,
         body: &[u8],
     ) -> Result<Receipt, Rejection> {
-        let reading = self.accept(headers, None).and_then(|it| it.read(body));
-        let reading =
-            reading.inspect_err(|it| events.source(&self.name).record_refusal(&it.cause))?;
-        self.store(events, reading).await
+        self.endpoint(events, "")
+            .await?
+            .receive(headers, body)
+            .await
     }
 
-    /// Checks what can be checked before the body is read. `in_path` is a secret that came at the end of the URL.
-    pub fn accept<'a>(
+    /// Finds where a webhook has arrived. `path` is what follows the source's name in the URL: the id of a connection if
+    /// the source has connections, and then the secret if the sender puts that in the URL.
+    ///
+    /// A tenant has only a few endpoints at a time, so this waits while that tenant's other requests are under way.
+    pub async fn endpoint<'a>(
         &'a self,
-        headers: &'a HeaderMap,
-        in_path: Option<&str>,
-    ) -> Result<Request<'a>, Rejection> {
-        let not_found = |cause| Err(Rejection::new(StatusCode::NOT_FOUND, cause));
-        let verifier = match &self.arrival {
-            Arrival::Webhook(verifier) if verifier.takes_token || in_path.is_none() => verifier,
-            Arrival::Webhook(_) => return not_found("this source's URL ends with its name"),
-            Arrival::Poll(_) => return not_found("this source is polled, and takes no webhooks"),
-            Arrival::OnDemand => return not_found("this source takes no webhooks"),
+        events: &'a Events,
+        path: &'a str,
+    ) -> Result<Endpoint<'a>, Rejection> {
+        let found = self.find_endpoint(events, path).await;
+        found.inspect_err(|it| events.source(&self.name).record_refusal(&it.cause))
+    }
+
+    async fn find_endpoint<'a>(
+        &'a self,
+        events: &'a Events,
+        path: &'a str,
+    ) -> Result<Endpoint<'a>, Rejection> {
+        let not_found = |cause| Rejection::new(StatusCode::NOT_FOUND, cause);
+        let handle = events.source(&self.name);
+        let (verifier, connection, rest) = match &self.arrival {
+            Arrival::Webhook(verifier) => (Cow::Borrowed(verifier), None, path),
+            Arrival::Connections if path.is_empty() => {
+                return Err(not_found(
+                    "this source's URL ends with the id of a connection",
+                ));
+            }
+            Arrival::Connections => {
+                let (id, rest) = path.split_once('/').unwrap_or((path, ""));
+                let found = handle
+                    .connection(id)
+                    .await
+                    .map_err(|cause| self.unavailable(cause))?;
+                let connection =
+                    found.ok_or_else(|| not_found("this source has no connection with that id"))?;
+                let verifier = Verifier::new(&self.description, &connection.secrets);
+                (Cow::Owned(verifier), Some(connection), rest)
+            }
+            Arrival::Poll(_) => {
+                return Err(not_found("this source is polled, and takes no webhooks"));
+            }
+            Arrival::OnDemand => return Err(not_found("this source takes no webhooks")),
         };
-        let proof = verifier.check_head(headers, in_path);
-        Ok(Request {
+        let turn: Option<Box<dyn Send + Sync>> = match &connection {
+            Some(connection) => Some(Box::new(handle.wait_for_turn(connection).await)),
+            None => None,
+        };
+        Ok(Endpoint {
             source: self,
+            events,
+            connection,
             verifier,
-            headers,
-            proof: proof.map_err(|fault| self.unproven(fault))?,
+            in_path: Some(rest).filter(|it| !it.is_empty()),
+            _turn: turn,
         })
     }
 
@@ -98,7 +145,17 @@ impl Source {
 
     /// Stores the events of a request, and records why any of its items made no event.
     pub async fn store(&self, events: &Events, reading: Reading) -> Result<Receipt, Rejection> {
-        let (source, handle) = (&self.name, events.source(&self.name));
+        self.store_with(events.source(&self.name), self.tenant.as_deref(), reading)
+            .await
+    }
+
+    async fn store_with(
+        &self,
+        handle: SourceHandle<'_>,
+        tenant: Option<&str>,
+        reading: Reading,
+    ) -> Result<Receipt, Rejection> {
+        let source = &self.name;
         handle.record_request();
         if let Some(body) = reading.handshake {
             return Ok(Receipt {
@@ -116,13 +173,10 @@ impl Source {
             .for_each(|it| handle.record_ignored(it));
         for cause in &reading.held_back {
             tracing::warn!(source, "{cause}");
-            handle.record_held_back(self.tenant.as_deref(), cause);
+            handle.record_held_back(tenant, cause);
         }
-        let unavailable = |cause| {
-            tracing::error!(source, %cause, "cannot store a source's events");
-            Rejection::new(StatusCode::SERVICE_UNAVAILABLE, cause)
-        };
-        let changed = handle.forget_states(self.tenant.as_deref(), &reading.changed_subjects);
+        let unavailable = |cause| self.unavailable(cause);
+        let changed = handle.forget_states(tenant, &reading.changed_subjects);
         changed.await.map_err(unavailable)?;
         let (outcome, published) = if !reading.events.is_empty() {
             let published = handle.publish(reading.events).await.map_err(unavailable)?;
@@ -141,8 +195,63 @@ impl Source {
         })
     }
 
+    fn unavailable(&self, cause: OperationError) -> Rejection {
+        tracing::error!(source = self.name, %cause, "cannot store a source's events");
+        Rejection::new(StatusCode::SERVICE_UNAVAILABLE, cause)
+    }
+}
+
+impl Endpoint<'_> {
+    /// Verifies a webhook, and stores its events. This calls [`accept`](Self::accept), [`Request::read`] and
+    /// [`store`](Self::store) in turn, and records a refusal.
+    pub async fn receive(self, headers: &HeaderMap, body: &[u8]) -> Result<Receipt, Rejection> {
+        let reading = self.accept(headers).and_then(|it| it.read(body));
+        let reading = reading.inspect_err(|it| self.record_refusal(&it.cause))?;
+        self.store(reading).await
+    }
+
+    /// Checks what can be checked before the body is read.
+    pub fn accept<'a>(&'a self, headers: &'a HeaderMap) -> Result<Request<'a>, Rejection> {
+        if self.in_path.is_some() && !self.verifier.takes_token {
+            let cause = match self.connection {
+                Some(_) => "this connection's URL ends with its id",
+                None => "this source's URL ends with its name",
+            };
+            return Err(Rejection::new(StatusCode::NOT_FOUND, cause));
+        }
+        let proof = self.verifier.check_head(headers, self.in_path);
+        Ok(Request {
+            endpoint: self,
+            headers,
+            proof: proof.map_err(|fault| self.unproven(fault))?,
+        })
+    }
+
+    /// Stores the events of a request, and records why any of its items made no event.
+    pub async fn store(&self, reading: Reading) -> Result<Receipt, Rejection> {
+        let tenant = self.connection.as_ref().map(|it| &it.tenant);
+        let tenant = tenant.or(self.source.tenant.as_ref()).map(String::as_str);
+        self.source.store_with(self.handle(), tenant, reading).await
+    }
+
+    /// Adds the request to [`Events::refusals`].
+    pub fn record_refusal(&self, cause: &str) {
+        self.handle().record_refusal(cause);
+    }
+
+    fn handle(&self) -> SourceHandle<'_> {
+        let handle = self.events.source(&self.source.name);
+        self.connection.iter().fold(handle, SourceHandle::through)
+    }
+
     fn unproven(&self, fault: String) -> Rejection {
-        tracing::warn!(target: "mcp_events::refusal", source = self.name, "refused a request: {fault}");
+        let connection = self.connection.as_ref();
+        tracing::warn!(
+            target: "mcp_events::refusal",
+            source = self.source.name,
+            tenant = connection.map(|it| &it.tenant),
+            "refused a request: {fault}",
+        );
         Rejection::new(StatusCode::UNAUTHORIZED, fault)
     }
 }
@@ -150,11 +259,17 @@ impl Source {
 impl Request<'_> {
     /// Checks the signature, and maps the body to events. It does no IO, and takes time in proportion to the body.
     pub fn read(self, body: &[u8]) -> Result<Reading, Rejection> {
-        if self.proof == Proof::NeedsSignature {
-            self.verifier
-                .check_signature(self.headers, body, Timestamp::now())
-                .map_err(|fault| self.source.unproven(fault))?;
+        let Self {
+            endpoint,
+            headers,
+            proof,
+        } = self;
+        if proof == Proof::NeedsSignature {
+            let checked = endpoint
+                .verifier
+                .check_signature(headers, body, Timestamp::now());
+            checked.map_err(|fault| endpoint.unproven(fault))?;
         }
-        self.source.read_fetched(self.headers, body)
+        endpoint.source.read_fetched(headers, body)
     }
 }

@@ -60,8 +60,8 @@ pub use crate::catalog::{Access, Catalog, CatalogError, EventType, Filter, Match
 pub use crate::delivery::retry_after;
 pub use crate::egress::Proxy;
 pub use crate::engine::{
-    Builder, Entry, Events, KeyValues, NewEvent, PublishError, PublishErrorKind, Published,
-    Settings, SourceHandle,
+    Builder, Connection, Entry, Events, KeyValues, NewEvent, PublishError, PublishErrorKind,
+    Published, Settings, SourceHandle,
 };
 pub use crate::error::{OperationError, SettingsError};
 pub use crate::http::{CheckedRequest, EventsLayer, EventsService, check_mirrored, check_request};

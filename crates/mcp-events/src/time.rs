@@ -65,6 +65,30 @@ impl Sub<Duration> for WallTime {
     }
 }
 
+/// A UTC day, as the number of days since the Unix epoch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub(crate) struct Day(pub(crate) i64);
+
+impl Day {
+    const MILLISECONDS: i64 = 86_400_000;
+
+    pub(crate) fn of(time: WallTime) -> Self {
+        Self(time.0.div_euclid(Self::MILLISECONDS))
+    }
+
+    /// Parses a date such as `2026-10-01`, or a time with a zone, which stands for its UTC day.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let time = WallTime::parse(text).or_else(|| WallTime::parse(&format!("{text}T00:00:00Z")));
+        time.map(Self::of)
+    }
+
+    pub(crate) fn date(self) -> String {
+        let mut start = WallTime(self.0 * Self::MILLISECONDS).rfc3339();
+        start.truncate("2026-10-01".len());
+        start
+    }
+}
+
 /// A range of time that includes both its ends. An end that is `None` is unbounded.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Period {

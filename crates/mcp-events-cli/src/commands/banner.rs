@@ -69,6 +69,23 @@ pub(super) fn banner(server: &Server, path: &ConfigPath, new_token: Option<&str>
             ),
         );
     }
+    for source in config
+        .sources
+        .iter()
+        .filter(|it| it.has_connections())
+        .take(MAX_SOURCES)
+    {
+        step(
+            &format!(
+                "To get a tenant's URL and secret for {} ({}), POST {{\"tenant\": …}} with the admin token to:",
+                source.name, source.provider
+            ),
+            format!(
+                "{}/v1/sources/{}/connections",
+                server.admin_url, source.name
+            ),
+        );
+    }
     step(
         "The dashboard lists every source and subscription. It takes the token that the command prints:",
         format!(

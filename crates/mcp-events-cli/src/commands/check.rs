@@ -14,9 +14,10 @@ use mcp_events_util::net;
 use mcp_events_util::span::Span;
 use serde_json::Value;
 
+use super::check_events::CheckEvents;
 use super::signals::stop_on_signal;
 
-/// Grade any MCP Events server or receiver
+/// Grade any MCP Events server or receiver, or check an app's events
 #[derive(Debug, clap::Subcommand)]
 #[command(after_help = r#"Examples:
   mcp-events check server http://127.0.0.1:8080/mcp --token "$TOKEN"
@@ -24,6 +25,7 @@ use super::signals::stop_on_signal;
 pub(crate) enum Check {
     Server(Box<Server>),
     Receiver(Box<Receiver>),
+    Events(CheckEvents),
 }
 
 /// Play ChatGPT or a SEP-3415 client against a server, with a receiver that misbehaves on purpose
@@ -87,6 +89,7 @@ impl Check {
         match self {
             Self::Server(command) => command.run().await,
             Self::Receiver(command) => command.run().await,
+            Self::Events(command) => command.run(),
         }
     }
 }

@@ -9,8 +9,8 @@ use super::period::PeriodFlags;
 
 /// List the latest attempts, newest first
 ///
-/// The store keeps each subscription's last 100 failures, and every delivery that was given up, until retention.
-/// A node remembers its last 1,000 successes until it restarts.
+/// The store keeps each subscription's latest success, its last 100 failures, and every delivery that was given up, until
+/// retention. A node also remembers up to 1,000 recent successes until it restarts.
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Examples:\n  mcp-events deliveries --status failed --full\n  mcp-events deliveries --limit 1 --curl"

@@ -62,6 +62,12 @@ impl Erase {
                 "Erased. Events: {}. Mentions in audiences: {}. Subscriptions: {}.",
                 erased.events, erased.audiences, erased.subscriptions
             ));
+            if erased.connections > 0 {
+                say(format_args!(
+                    "Connections to sources: {}.",
+                    erased.connections
+                ));
+            }
         }
         Ok(())
     }

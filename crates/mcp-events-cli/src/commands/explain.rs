@@ -45,8 +45,8 @@ pub(crate) struct Explain {
     /// Which subscriptions; all includes those that had ended more than a day before the event
     #[arg(long, value_parser = ["live", "failing", "ended", "all"])]
     state: Option<String>,
-    /// Leave out what the principal may not see, so that it can be shown to them
-    #[arg(long, requires = "principal")]
+    /// Leave out what the principal or the tenant may not see, so that it can be shown to them
+    #[arg(long)]
     redact: bool,
     #[command(flatten)]
     page: PageFlags,
@@ -81,6 +81,9 @@ fn show_all(explanation: Explanation, whose: &str) -> Option<String> {
             plain(&who(&event.name, event.tenant.as_deref())),
             event.received_at
         ));
+        if let Some(traceparent) = &event.traceparent {
+            say(format_args!("Its traceparent is {}", plain(traceparent)));
+        }
     }
     let counts = OUTCOMES.iter().filter_map(|&outcome| {
         Some(format!(

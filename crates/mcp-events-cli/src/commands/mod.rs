@@ -4,6 +4,7 @@ mod backup;
 mod banner;
 mod channel;
 mod check;
+mod check_events;
 mod completions;
 mod deliveries;
 mod dev;

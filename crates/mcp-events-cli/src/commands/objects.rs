@@ -3,6 +3,8 @@
 //! A JSON parser stops at the first error. This splitter only finds where each object ends. So an object that is broken
 //! or too large does not lose the others, and only one unfinished object is held in memory.
 
+use std::io::BufRead;
+
 use serde::de::IgnoredAny;
 
 /// The bytes that are skipped between objects: a byte order mark, a comma, the separator of `jq --seq`,
@@ -15,6 +17,24 @@ pub(super) struct Object {
     pub(super) line: usize,
     /// The object's JSON, or the rest of a sentence that says why it was refused.
     pub(super) text: Result<String, String>,
+}
+
+/// Reads stdin to its end, and gives each object to `take`. Stops early if `take` returns `None`.
+pub(super) fn read_stdin(
+    max_bytes: usize,
+    mut take: impl FnMut(Object) -> Option<()>,
+) -> Option<()> {
+    let (mut stdin, mut splitter) = (std::io::stdin().lock(), Splitter::new(max_bytes));
+    loop {
+        let bytes = match stdin.fill_buf() {
+            Ok([]) => return splitter.finish().into_iter().try_for_each(take),
+            Ok(bytes) => bytes,
+            Err(error) => return take(splitter.failure(format!("cannot be read: {error}"))),
+        };
+        let length = bytes.len();
+        splitter.feed(bytes).into_iter().try_for_each(&mut take)?;
+        stdin.consume(length);
+    }
 }
 
 pub(super) struct Splitter {

@@ -1,7 +1,5 @@
 //! `mcp-events publish`
 
-use std::io::BufRead;
-
 use mcp_events::webhook::MAX_BODY;
 use mcp_events_util::exit::{Failure, Result};
 use mcp_events_util::terminal::{plain, say};
@@ -9,7 +7,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::objects::{Object, Splitter};
+use super::objects::{self, Object};
 use crate::admin_client::{AdminClient, AdminFlags};
 
 /// The most events in one request. Even events of the largest size fit at this number.
@@ -62,7 +60,9 @@ impl Publish {
 
     async fn publish_stdin(&self, client: &AdminClient) -> Result {
         let (sender, mut receiver) = mpsc::channel(BATCH);
-        std::thread::spawn(move || read_objects(&sender));
+        std::thread::spawn(move || {
+            objects::read_stdin(MAX_BODY, |it| sender.blocking_send(it).ok())
+        });
         let (mut objects, mut read, mut refused) = (Vec::new(), 0, 0);
         let mut refuse = |number: usize, problem: &str| {
             eprintln!("line {number}: {}", plain(problem));
@@ -138,25 +138,5 @@ impl Publish {
             (false, true) => say(format_args!("{id} (a duplicate, so not delivered again)")),
             (false, false) => say(id),
         };
-    }
-}
-
-/// Reads objects from stdin and sends them to the channel. Stops early if the receiver has been dropped.
-fn read_objects(sender: &mpsc::Sender<Object>) -> Option<()> {
-    let (mut stdin, mut splitter) = (std::io::stdin().lock(), Splitter::new(MAX_BODY));
-    let send = |objects: Vec<Object>| {
-        objects
-            .into_iter()
-            .try_for_each(|it| sender.blocking_send(it).ok())
-    };
-    loop {
-        let bytes = match stdin.fill_buf() {
-            Ok([]) => return send(splitter.finish()),
-            Ok(bytes) => bytes,
-            Err(error) => return send(vec![splitter.failure(format!("cannot be read: {error}"))]),
-        };
-        let length = bytes.len();
-        send(splitter.feed(bytes))?;
-        stdin.consume(length);
     }
 }

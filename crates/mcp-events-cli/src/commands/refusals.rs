@@ -19,6 +19,9 @@ pub(crate) struct Refusals {
     /// Only this source's
     #[arg(long, value_name = "NAME")]
     source: Option<String>,
+    /// Only this connection's
+    #[arg(long, value_name = "ID")]
+    connection: Option<String>,
     /// Only this principal's
     #[arg(long, allow_hyphen_values = true)]
     principal: Option<String>,
@@ -47,6 +50,7 @@ impl Refusals {
         let filters = [
             ("kind", self.kind),
             ("source", self.source),
+            ("connection", self.connection),
             ("principal", self.principal),
             ("tenant", self.tenant),
         ];
@@ -63,6 +67,10 @@ fn row(it: Refusal) -> [String; 5] {
         Some(name) => format!("{name}: {}", it.cause),
         None => it.cause,
     };
-    let from = it.source.or(principal).unwrap_or_default();
+    let source = it.source.map(|source| match it.connection {
+        Some(id) => who(&format!("{source}/{id}"), it.tenant.as_deref()),
+        None => source,
+    });
+    let from = source.or(principal).unwrap_or_default();
     [it.at, word(it.kind), it.count.to_string(), from, cause]
 }

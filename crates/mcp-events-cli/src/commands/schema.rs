@@ -1,20 +1,38 @@
 //! `mcp-events schema`
 
-use mcp_events_server::config;
+use mcp_events_server::config::{self, Outline};
 use mcp_events_util::exit::{Failure, Result};
 use mcp_events_util::terminal::say;
 
-/// Print the JSON Schema of the config file, for editors
+use crate::config_path::ConfigPath;
+
+/// Print the JSON Schema of the config file, or of the events that an app can publish
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Example:\n  mcp-events schema > mcp-events.schema.json\n\n\
                         Then make this the config's first line:\n  #:schema ./mcp-events.schema.json"
 )]
-pub(crate) struct Schema {}
+pub(crate) struct Schema {
+    #[command(subcommand)]
+    of: Option<Subject>,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Subject {
+    /// Print one JSON Schema of every event that the config lets an app publish, for a generator of types
+    ///
+    /// It needs no server, and none of the config's secrets.
+    #[command(after_help = "Example:\n  mcp-events schema events > events.schema.json")]
+    Events(ConfigPath),
+}
 
 impl Schema {
     pub(super) fn run(self) -> Result {
-        say(serde_json::to_string_pretty(&config::schema()).map_err(Failure::failed)?);
+        let schema = match self.of {
+            None => config::schema().into(),
+            Some(Subject::Events(config)) => Outline::load(&config.path)?.catalog.publish_schema(),
+        };
+        say(serde_json::to_string_pretty::<serde_json::Value>(&schema).map_err(Failure::failed)?);
         Ok(())
     }
 }

@@ -5,27 +5,27 @@ use std::collections::HashMap;
 use axum::Json;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
-use http::StatusCode;
+use http::{Method, StatusCode};
 use mcp_events::report::{
     self, Attempt, DeliveryFilter, EventFilter, EventPage, Explanation, ExplanationFilter, Page,
-    Refusal, RefusalFilter, Resendable, Subscription, SubscriptionFilter,
+    Refusal, RefusalFilter, Resendable, Subscription, SubscriptionFilter, UsageFilter, UsagePage,
 };
 use mcp_events_util::sample;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::openapi::{JSON, parameters, responses};
+use super::openapi::{JSON, in_path, parameters, responses};
 use super::query::Query;
 use super::{Admin, Operator, Route};
-use crate::auth::SignInRule;
+use crate::auth::{Role, SignInRule};
 use crate::problem::Problem;
 use crate::sources::SourceStatus;
 
 pub(super) fn routes() -> Vec<Route> {
     const OF_LISTS: &[u16] = &[400, 401, 403, 422, 503];
     vec![
-        Route::get("/v1/events", events, |schemas| {
+        Route::new(Method::GET, "/v1/events", events, |schemas| {
             json!({
                 "operationId": "listEvents",
                 "summary": "List the stored events, by time, type, tenant and text",
@@ -33,14 +33,14 @@ pub(super) fn routes() -> Vec<Route> {
                 "responses": responses(200, JSON, schemas.answer::<EventPage>(), OF_LISTS),
             })
         }),
-        Route::get("/v1/event-types", event_types, |schemas| {
+        Route::new(Method::GET, "/v1/event-types", event_types, |schemas| {
             json!({
                 "operationId": "listEventTypes",
                 "summary": "List the event types in force",
-                "responses": responses(200, JSON, schemas.answer::<EventTypePage>(), &[401, 403]),
+                "responses": responses(200, JSON, schemas.answer::<EventTypePage>(), &[401]),
             })
         }),
-        Route::get("/v1/subscriptions", subscriptions, |schemas| {
+        Route::new(Method::GET, "/v1/subscriptions", subscriptions, |schemas| {
             json!({
                 "operationId": "listSubscriptions",
                 "summary": "List webhook subscriptions and their health",
@@ -48,7 +48,7 @@ pub(super) fn routes() -> Vec<Route> {
                 "responses": responses(200, JSON, schemas.answer::<Page<Subscription>>(), OF_LISTS),
             })
         }),
-        Route::get("/v1/deliveries", deliveries, |schemas| {
+        Route::new(Method::GET, "/v1/deliveries", deliveries, |schemas| {
             json!({
                 "operationId": "listDeliveries",
                 "summary": "List the latest attempts, or the deliveries that were given up",
@@ -56,19 +56,21 @@ pub(super) fn routes() -> Vec<Route> {
                 "responses": responses(200, JSON, schemas.answer::<Page<Attempt>>(), OF_LISTS),
             })
         }),
-        Route::get("/v1/explanations/{eventId}", explain, |schemas| {
-            let schema = json!({ "type": "string", "minLength": 1 });
-            let event_id =
-                json!({ "name": "eventId", "in": "path", "required": true, "schema": schema });
-            let problems = [400, 401, 403, 404, 422, 503];
-            json!({
-                "operationId": "explain",
-                "summary": "Say what became of an event, for each subscription to its type",
-                "parameters": ([vec![event_id], parameters::<ExplanationFilter>()].concat()),
-                "responses": responses(200, JSON, schemas.answer::<Explanation>(), &problems),
-            })
-        }),
-        Route::get("/v1/refusals", refusals, |schemas| {
+        Route::new(
+            Method::GET,
+            "/v1/explanations/{eventId}",
+            explain,
+            |schemas| {
+                let problems = [400, 401, 403, 404, 422, 503];
+                json!({
+                    "operationId": "explain",
+                    "summary": "Say what became of an event, for each subscription to its type",
+                    "parameters": ([vec![in_path("eventId")], parameters::<ExplanationFilter>()].concat()),
+                    "responses": responses(200, JSON, schemas.answer::<Explanation>(), &problems),
+                })
+            },
+        ),
+        Route::new(Method::GET, "/v1/refusals", refusals, |schemas| {
             json!({
                 "operationId": "listRefusals",
                 "summary": "List what never became an event or a subscription",
@@ -76,16 +78,33 @@ pub(super) fn routes() -> Vec<Route> {
                 "responses": responses(200, JSON, schemas.answer::<Page<Refusal>>(), OF_LISTS),
             })
         }),
-        Route::get("/v1/sources", sources, |schemas| {
+        Route::new(Method::GET, "/v1/sources", sources, |schemas| {
             json!({
                 "operationId": "listSources",
                 "summary": "List the sources, with how to set each up and what it has sent",
                 "responses": responses(200, JSON, schemas.answer::<Page<SourceStatus>>(), &[401, 403, 503]),
             })
         }),
-        Route::get("/v1/resends", resendable, |schemas| {
+        Route::new(Method::GET, "/v1/usage", usage, |schemas| {
+            let mut parameters = parameters::<UsageFilter>();
+            for limit in parameters.iter_mut().filter(|it| it["name"] == "limit") {
+                limit["description"] =
+                    "The most rows to give. Without it, a page has up to 100,000.".into();
+            }
+            json!({
+                "operationId": "listUsage",
+                "summary": "List each tenant's events, deliveries and failures, by UTC day",
+                "parameters": parameters,
+                "responses": responses(200, JSON, schemas.answer::<UsagePage>(), OF_LISTS),
+            })
+        }),
+        Route::new(Method::GET, "/v1/resends", resendable, |schemas| {
             let mut parameters = parameters::<DeliveryFilter>();
-            parameters.retain(|it| it["name"] != "limit" && it["name"] != "after");
+            parameters.retain(|it| {
+                !["limit", "after", "redact"]
+                    .map(Value::from)
+                    .contains(&it["name"])
+            });
             json!({
                 "operationId": "countResendable",
                 "summary": "Count what a resend with this filter would find, and send nothing",
@@ -129,11 +148,11 @@ struct EventTypePage {
     items: Vec<EventType>,
     /// Always null.
     next: Option<String>,
-    /// Who can sign in with OAuth to see them. Null if there is no issuer.
+    /// Who can sign in with OAuth to see them. Null if there is no issuer, and for the publish token.
     oauth: Option<SignInRule>,
 }
 
-async fn event_types(_: Operator, State(admin): State<Admin>) -> Json<EventTypePage> {
+async fn event_types(role: Role, State(admin): State<Admin>) -> Json<EventTypePage> {
     let mut of_sources = HashMap::new();
     for source in admin.sources.all() {
         for example in source.examples() {
@@ -166,7 +185,10 @@ async fn event_types(_: Operator, State(admin): State<Admin>) -> Json<EventTypeP
             .map(with_example)
             .collect(),
         next: None,
-        oauth: admin.auth.sign_in_rule(),
+        oauth: admin
+            .auth
+            .sign_in_rule()
+            .filter(|_| !matches!(role, Role::Publisher)),
     })
 }
 
@@ -213,6 +235,14 @@ async fn refusals(
 async fn sources(_: Operator, State(admin): State<Admin>) -> Result<Json<Value>, Problem> {
     let items = admin.sources.statuses().await?;
     Ok(Json(json!({ "items": items, "next": null })))
+}
+
+async fn usage(
+    _: Operator,
+    State(admin): State<Admin>,
+    Query(filter, paging): Query<UsageFilter>,
+) -> Result<Json<UsagePage>, Problem> {
+    Ok(Json(admin.events.usage(&filter, &paging).await?))
 }
 
 async fn resendable(

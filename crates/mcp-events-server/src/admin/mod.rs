@@ -1,5 +1,6 @@
 //! The private listener: its routes, and who may call them.
 
+mod connections;
 mod inspect;
 mod open;
 mod openapi;
@@ -12,6 +13,7 @@ mod route;
 use std::sync::Arc;
 
 use axum::Router;
+use axum::body::Body;
 use axum::extract::FromRequestParts;
 use http::StatusCode;
 use http::header::AUTHORIZATION;
@@ -22,7 +24,7 @@ use mcp_events::report::RefusalKind;
 use self::route::Route;
 use super::auth::{Auth, Role};
 use super::intake::Intake;
-use super::problem::Problem;
+use super::problem::{Problem, read_body};
 use super::sources::Sources;
 use super::tls::Certificates;
 
@@ -65,6 +67,7 @@ fn routes() -> Vec<Route> {
         inspect::routes(),
         vec![period::route()],
         operate::routes(),
+        connections::routes(),
         open::routes(),
     ]
     .into_iter()
@@ -76,6 +79,15 @@ fn routes() -> Vec<Route> {
 struct Publisher;
 /// An extractor that admits a request with the admin token, or a GET with the read token.
 struct Operator;
+
+/// As an extractor, admits a request with any of the admin listener's tokens.
+impl FromRequestParts<Admin> for Role {
+    type Rejection = Problem;
+
+    async fn from_request_parts(head: &mut Parts, admin: &Admin) -> Result<Self, Problem> {
+        role(head, admin)
+    }
+}
 
 impl FromRequestParts<Admin> for Publisher {
     type Rejection = Problem;
@@ -102,7 +114,7 @@ impl FromRequestParts<Admin> for Operator {
             Role::Operator => return Ok(Self),
             Role::Reader if head.method.is_safe() => return Ok(Self),
             Role::Reader => ONLY_READS,
-            Role::Publisher => "the publish token can only publish",
+            Role::Publisher => "the publish token can only publish, and list the event types",
         };
         Err(Problem::new(StatusCode::FORBIDDEN, refusal))
     }
@@ -123,6 +135,11 @@ fn role(head: &Parts, admin: &Admin) -> Result<Role, Problem> {
             "send admin.token, as Authorization: Bearer",
         )
     })
+}
+
+/// Reads and parses the body of a request that changes something.
+async fn request<T: serde::de::DeserializeOwned>(body: Body) -> Result<T, Problem> {
+    parse(&read_body(body, 64 << 10).await?)
 }
 
 /// Parses a body that must be a JSON object. serde would also read a struct from an array, which no caller intends.

@@ -3,6 +3,7 @@
 use axum::Json;
 use axum::extract::State;
 use axum::response::IntoResponse;
+use http::Method;
 use http::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 
@@ -15,33 +16,34 @@ const TEXT: &str = "text/plain";
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
-        Route::get(
+        Route::new(
+            Method::GET,
             "/healthz",
             async || "ok\n",
             |_| describe("health", "Answer while the process runs", text(TEXT, &[])),
         ),
-        Route::get("/readyz", ready, |_| {
+        Route::new(Method::GET, "/readyz", ready, |_| {
             describe(
                 "ready",
                 "Answer 200 while events can be stored and delivered",
                 text(TEXT, &[503]),
             )
         }),
-        Route::get("/metrics", metrics, |_| {
+        Route::new(Method::GET, "/metrics", metrics, |_| {
             describe(
                 "metrics",
                 "Give this node's metrics, for Prometheus",
                 text(TEXT, &[]),
             )
         }),
-        Route::get("/openapi.json", document, |_| {
+        Route::new(Method::GET, "/openapi.json", document, |_| {
             describe(
                 "openapi",
                 "Give this document",
                 responses(200, JSON, json!({ "type": "object" }), &[]),
             )
         }),
-        Route::get("/", dashboard::page, |_| {
+        Route::new(Method::GET, "/", dashboard::page, |_| {
             describe(
                 "dashboard",
                 "Show the dashboard, which asks for the token",

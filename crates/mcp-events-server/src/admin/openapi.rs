@@ -34,7 +34,7 @@ pub(super) fn document(routes: Vec<Route>) -> Value {
     };
     let mut paths = json!({});
     for route in routes {
-        paths[route.path][route.method] = (route.describe)(&mut collected);
+        paths[route.path][route.method.as_str().to_lowercase()] = (route.describe)(&mut collected);
     }
     let mut schemas = collected.requests.take_definitions(true);
     schemas.extend(collected.answers.take_definitions(true));
@@ -45,7 +45,7 @@ pub(super) fn document(routes: Vec<Route>) -> Value {
         "info": {
             "title": "mcp-events admin API",
             "version": env!("CARGO_PKG_VERSION"),
-            "description": "The private listener. The admin token can do everything, the read token can only GET, and the publish token can only publish.",
+            "description": "The private listener. The admin token can do everything, the read token can only GET, and the publish token can only publish and list the event types.",
         },
         "security": [{ "token": [] }],
         "paths": paths,
@@ -70,7 +70,7 @@ pub(super) fn responses(
             400 => "The request is malformed.",
             401 => "The token is missing or wrong.",
             403 => "This token may not do that.",
-            404 => "No such event is kept.",
+            404 => "What the path names does not exist, or is no longer kept.",
             413 => "The request or an event is too large.",
             422 => "The request does not fit the catalog or the list.",
             _ => "The store is unavailable. Try again after Retry-After.",
@@ -112,6 +112,11 @@ pub(super) fn parameters<Filter: JsonSchema>() -> Vec<Value> {
         .flatten()
         .map(parameter)
         .collect()
+}
+
+/// Returns the OpenAPI parameter for a part of the path.
+pub(super) fn in_path(name: &str) -> Value {
+    json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string", "minLength": 1 } })
 }
 
 /// Returns the schema of an object in which all of these properties are required.

@@ -3,19 +3,18 @@
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
+use http::Method;
 use mcp_events::report::{DeliveryFilter, Erased, Erasure, Resent, Revocation};
 use serde_json::{Value, json};
 
 use super::openapi::{JSON, body, object, responses};
-use super::{Admin, Operator, Route, parse};
-use crate::problem::{Problem, read_body};
-
-const MAX_REQUEST: usize = 64 << 10;
+use super::{Admin, Operator, Route, request};
+use crate::problem::Problem;
 
 pub(super) fn routes() -> Vec<Route> {
     const OF_CHANGES: &[u16] = &[400, 401, 403, 413, 422, 503];
     vec![
-        Route::post("/v1/resends", resend, |schemas| {
+        Route::new(Method::POST, "/v1/resends", resend, |schemas| {
             json!({
                 "operationId": "resend",
                 "summary": "Send given-up deliveries again",
@@ -23,7 +22,7 @@ pub(super) fn routes() -> Vec<Route> {
                 "responses": responses(200, JSON, schemas.answer::<Resent>(), OF_CHANGES),
             })
         }),
-        Route::post("/v1/revocations", revoke, |schemas| {
+        Route::new(Method::POST, "/v1/revocations", revoke, |schemas| {
             let answer = object(json!({ "ended": { "type": "integer" } }));
             json!({
                 "operationId": "revoke",
@@ -32,7 +31,7 @@ pub(super) fn routes() -> Vec<Route> {
                 "responses": responses(200, JSON, answer, OF_CHANGES),
             })
         }),
-        Route::post("/v1/erasures", erase, |schemas| {
+        Route::new(Method::POST, "/v1/erasures", erase, |schemas| {
             json!({
                 "operationId": "erase",
                 "summary": "Erase a principal, a tenant or one event",
@@ -48,12 +47,7 @@ async fn resend(
     State(admin): State<Admin>,
     body: Body,
 ) -> Result<Json<Resent>, Problem> {
-    Ok(Json(
-        admin
-            .events
-            .resend(&parse(&read_body(body, MAX_REQUEST).await?)?)
-            .await?,
-    ))
+    Ok(Json(admin.events.resend(&request(body).await?).await?))
 }
 
 async fn revoke(
@@ -61,7 +55,7 @@ async fn revoke(
     State(admin): State<Admin>,
     body: Body,
 ) -> Result<Json<Value>, Problem> {
-    let revocation: Revocation = parse(&read_body(body, MAX_REQUEST).await?)?;
+    let revocation: Revocation = request(body).await?;
     if revocation.principal.is_none() && revocation.tenant.is_none() {
         return Err(Problem::malformed("it needs a principal or a tenant"));
     }
@@ -74,6 +68,6 @@ async fn erase(
     State(admin): State<Admin>,
     body: Body,
 ) -> Result<Json<Erased>, Problem> {
-    let erasure = parse(&read_body(body, MAX_REQUEST).await?)?;
+    let erasure = request(body).await?;
     Ok(Json(admin.events.erase(&erasure).await?))
 }

@@ -1,6 +1,7 @@
 //! `GET /v1/period`, through which the dashboard reads times as the commands do.
 
 use axum::Json;
+use http::Method;
 use jiff::Timestamp;
 use jiff::tz::{Offset, TimeZone};
 use mcp_events_util::period;
@@ -14,7 +15,7 @@ use super::{Operator, Route};
 use crate::problem::Problem;
 
 pub(super) fn route() -> Route {
-    Route::get("/v1/period", read, |schemas| {
+    Route::new(Method::GET, "/v1/period", read, |schemas| {
         let mut parameters = parameters::<Written>();
         parameters.retain(|it| it["name"] != "limit" && it["name"] != "after");
         json!({

@@ -6,7 +6,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
-use http::StatusCode;
+use http::{HeaderMap, Method, StatusCode};
 use mcp_events::report::RefusalKind;
 use mcp_events::{NewEvent, Published};
 use serde::de::{SeqAccess, Visitor};
@@ -29,12 +29,16 @@ pub(super) const LIMITS: Limits = Limits {
 const MAX_BATCH: usize = 1000;
 
 pub(super) fn routes() -> Vec<Route> {
-    vec![Route::post("/v1/events", publish, |schemas| {
+    vec![Route::new(Method::POST, "/v1/events", publish, |schemas| {
         let one_or_many = |one| json!({ "oneOf": [one, { "type": "array", "items": one, "maxItems": MAX_BATCH }] });
         let (request, answer) = (schemas.request::<NewEvent>(), schemas.answer::<Published>());
         json!({
             "operationId": "publish",
             "summary": "Publish an event, or a batch that is stored whole or not at all",
+            "parameters": [{
+                "name": "traceparent", "in": "header", "schema": { "type": "string" },
+                "description": "A W3C trace context, for the events that have none of their own.",
+            }],
             "requestBody": body(one_or_many(request)),
             "responses": responses(202, JSON, one_or_many(answer), &[400, 401, 403, 413, 422, 503]),
         })
@@ -49,6 +53,7 @@ enum Given {
 async fn publish(
     _: Publisher,
     State(admin): State<Admin>,
+    headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Problem> {
     // The library records the refusals of events that reach it. Record here the requests that are refused before that.
@@ -60,12 +65,20 @@ async fn publish(
     let mut body = admin.publishes.read(body).await.inspect_err(note)?;
     let given = body.parse(read).inspect_err(note)?;
     body.discard();
+    // W3C Trace Context counts a header that comes twice as malformed.
+    let traced = |event: NewEvent| match Vec::from_iter(headers.get_all("traceparent"))[..] {
+        [value] => event.traceparent(value.to_str().unwrap_or_default()),
+        _ => event,
+    };
     let answer = match given {
         Given::One(event) => {
-            let published = admin.events.publish(event).await;
+            let published = admin.events.publish(traced(event)).await;
             Json(published.map_err(|error| Problem::from(error).at(None))?).into_response()
         }
-        Given::Batch(events) => Json(admin.events.publish_batch(events).await?).into_response(),
+        Given::Batch(events) => {
+            let events = events.into_iter().map(traced).collect();
+            Json(admin.events.publish_batch(events).await?).into_response()
+        }
     };
     Ok((StatusCode::ACCEPTED, answer).into_response())
 }

@@ -2,7 +2,8 @@
 //! made from these.
 
 use axum::handler::Handler;
-use axum::routing::{MethodRouter, get, post};
+use axum::routing::{MethodRouter, on};
+use http::Method;
 use serde_json::Value;
 
 use super::Admin;
@@ -10,36 +11,24 @@ use super::openapi::Schemas;
 
 pub(super) struct Route {
     pub(super) path: &'static str,
-    /// The HTTP method, in lower case as OpenAPI writes it.
-    pub(super) method: &'static str,
+    pub(super) method: Method,
     pub(super) handler: MethodRouter<Admin>,
     /// Returns the route's OpenAPI operation.
     pub(super) describe: fn(&mut Schemas) -> Value,
 }
 
 impl Route {
-    pub(super) fn get<T: 'static>(
+    pub(super) fn new<T: 'static>(
+        method: Method,
         path: &'static str,
         handler: impl Handler<T, Admin>,
         describe: fn(&mut Schemas) -> Value,
     ) -> Self {
+        let filter = method.clone().try_into().expect("it is a standard method");
         Self {
             path,
-            method: "get",
-            handler: get(handler),
-            describe,
-        }
-    }
-
-    pub(super) fn post<T: 'static>(
-        path: &'static str,
-        handler: impl Handler<T, Admin>,
-        describe: fn(&mut Schemas) -> Value,
-    ) -> Self {
-        Self {
-            path,
-            method: "post",
-            handler: post(handler),
+            method,
+            handler: on(filter, handler),
             describe,
         }
     }

@@ -307,6 +307,9 @@ pub(super) struct Source {
     pub(super) provider: Provider,
     /// The secret of its webhooks. While one is being changed, a list of the two.
     pub(super) secret: Option<Secrets>,
+    /// In place of `secret` and `tenant`: each tenant gets a URL and a secret of its own, through the admin API.
+    #[serde(default)]
+    pub(super) connections: bool,
     /// With the provider `hmac`: how the sender signs.
     pub(super) signature: Option<Signature>,
     /// With the provider `poll` or `feed`: what to ask, and how often.
@@ -334,7 +337,7 @@ pub(super) struct Source {
     #[serde(default)]
     pub(super) scopes: Vec<String>,
     /// The tenant that its events and event types belong to. `false` shares them among all tenants. Required
-    /// once a caller can have a tenant.
+    /// once a caller can have a tenant, unless the source has `connections`.
     pub(super) tenant: Option<Tenant>,
     /// For GitHub and GitLab: whether what outsiders write on a public repository or project reaches agents.
     pub(super) strangers: Option<Strangers>,

@@ -28,7 +28,11 @@ pub fn source_secret(path: &Path, name: &str) -> Result<String> {
         .as_ref()
         .map(|it| document.secrets(&key, it));
     let secret = secrets.transpose()?.into_iter().flatten().next();
-    secret.ok_or_else(|| Failure::usage(format!("the source {name} has no secret")))
+    let problem = match sources[index].connections {
+        true => "has no secret of its own; each connection's is shown once, when it is made",
+        false => "has no secret",
+    };
+    secret.ok_or_else(|| Failure::usage(format!("the source {name} {problem}")))
 }
 
 impl Document {
@@ -45,7 +49,11 @@ impl Document {
         let advice = r#"tenant = "acme" with the tenant that it belongs to"#;
         let own_types = entry.events.len();
         let mut config = SourceConfig::new(&entry.name, entry.provider, access);
-        config.tenant = match self.tenant(key, &entry.name, entry.tenant.as_ref(), auth, advice)? {
+        let tenant = match &entry.tenant {
+            None if entry.connections => TenantKey::Absent,
+            tenant => self.tenant(key, &entry.name, tenant.as_ref(), auth, advice)?,
+        };
+        config.tenant = match tenant {
             TenantKey::Absent => Owner::Unstated,
             TenantKey::Shared => Owner::Shared,
             TenantKey::Named(tenant) => Owner::Tenant(tenant),
@@ -73,6 +81,22 @@ impl Document {
 
         let wrong = |part: &str, problem: &str| self.wrong(&format!("{key}.{part}"), problem);
         let source = match (entry.provider.is_polled(), &entry.secret, &entry.poll) {
+            _ if entry.connections => {
+                for (part, is_set) in [
+                    ("secret", entry.secret.is_some()),
+                    ("poll", entry.poll.is_some()),
+                    ("catch_up", entry.catch_up.is_some()),
+                ] {
+                    if is_set {
+                        return Err(wrong(part, "is not used with connections = true"));
+                    }
+                }
+                if !auth.has_tenants() {
+                    let problem = "gives each event a tenant, and no caller has one, so nobody would see them";
+                    tracing::warn!("{}", wrong("connections", problem));
+                }
+                config.connections()
+            }
             (_, Some(secrets), None) | (true, Some(secrets), _) => {
                 config.webhook(&self.secrets(&format!("{key}.secret"), secrets)?)
             }

@@ -89,6 +89,15 @@ impl Sources {
         *self.0.by_name.write() = by_name;
     }
 
+    pub(super) fn get(&self, name: &str) -> Option<Arc<Source>> {
+        self.0.by_name.read().get(name).cloned()
+    }
+
+    /// Returns the URL at which providers reach a source.
+    pub(super) fn url(&self, name: &str) -> String {
+        format!("{}/sources/{name}", self.0.surroundings.base_url)
+    }
+
     /// Returns the sources, sorted by name.
     pub(super) fn all(&self) -> Vec<Arc<Source>> {
         let mut sources = Vec::from_iter(self.0.by_name.read().values().cloned());

@@ -26,32 +26,37 @@ pub(super) const LIMITS: Limits = Limits {
 #[derive(Deserialize)]
 pub(crate) struct Address {
     name: String,
-    secret: Option<String>,
+    /// What follows the name: a connection's id, a secret, or both.
+    #[serde(default)]
+    rest: String,
 }
 
 pub(crate) async fn receive(
-    State(Sources(shared)): State<Sources>,
-    Path(Address { name, secret }): Path<Address>,
+    State(sources): State<Sources>,
+    Path(Address { name, rest }): Path<Address>,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Json<Value>, Problem> {
-    let source = shared.by_name.read().get(&name).cloned();
-    let Some(source) = source else {
+    let shared = &sources.0;
+    let Some(source) = sources.get(&name) else {
         let cause = "there is no source of that name";
         shared.events.record_refusal(RefusalKind::Source, cause);
         return Err(Problem::new(StatusCode::NOT_FOUND, cause));
     };
+    let count_refusal = || shared.metrics.request(&name, "refused");
+    let endpoint = source.endpoint(&shared.events, &rest).await;
+    let endpoint = endpoint.inspect_err(|_| count_refusal())?;
     let read = async {
-        let request = source.accept(&headers, secret.as_deref())?;
+        let request = endpoint.accept(&headers)?;
         let body = shared.intake.read(body).await?;
         Ok::<_, Problem>((body.parse(|body| request.read(body))?, body))
     };
     // The body counts against the budget until its events are stored.
     let (reading, _held) = read.await.inspect_err(|problem| {
-        shared.metrics.request(&name, "refused");
-        shared.events.source(&name).record_refusal(problem.detail());
+        count_refusal();
+        endpoint.record_refusal(problem.detail());
     })?;
-    let receipt = source.store(&shared.events, reading).await?;
+    let receipt = endpoint.store(reading).await?;
     if let Some(outcome) = receipt.outcome {
         shared.metrics.request(&name, outcome);
     }

@@ -19,8 +19,10 @@ pub(crate) struct SourceStatus {
     name: String,
     /// Its provider.
     provider: String,
-    /// Where the provider is to send. Null unless it takes webhooks.
+    /// Where the provider is to send. Null unless it takes webhooks at a URL of its own.
     url: Option<String>,
+    /// If it has connections, how many. Otherwise null.
+    connections: Option<u64>,
     /// What to paste where. It holds no secret.
     setup: Vec<String>,
     /// If it is polled, what is asked and how often.
@@ -59,7 +61,18 @@ impl Sources {
         for source in self.all() {
             let counts = counts.iter().find(|it| it.name == source.name);
             let counts = counts.cloned().unwrap_or_default();
-            let url = format!("{}/sources/{}", self.0.surroundings.base_url, source.name);
+            let (mut url, mut connections) = (self.url(&source.name), None);
+            if source.has_connections() {
+                url = "the connection's URL".into();
+                connections = Some(
+                    self.0
+                        .events
+                        .source(&source.name)
+                        .connection_count()
+                        .await?,
+                );
+            }
+            let secret = connections.map_or("the source's secret", |_| "the connection's secret");
             let polls = source.poll_config().map(PollConfig::describe);
             let is_polled = super::poller::polled(&source).is_some();
             let (mut watch_count, mut watches) = (None, Vec::new());
@@ -75,11 +88,12 @@ impl Sources {
             statuses.push(SourceStatus {
                 name: source.name.clone(),
                 provider: source.provider.to_string(),
-                setup: source.setup_steps(&url, "the source's secret"),
+                setup: source.setup_steps(&url, secret),
                 url: source.takes_webhooks().then_some(url),
                 polled_at: counts.polled_at.filter(|_| is_polled),
                 poll_error: counts.poll_error.filter(|_| is_polled),
                 polls,
+                connections,
                 event_types: source.event_type_names().collect(),
                 heard_at: counts.heard_at,
                 stored_at: counts.stored_at,

@@ -7,6 +7,7 @@ mod digest;
 mod event_type;
 mod field;
 mod mismatch;
+mod publishing;
 mod rule;
 mod schema;
 mod words;

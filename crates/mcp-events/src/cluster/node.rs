@@ -70,8 +70,8 @@ impl Node {
             AnyQuery::Erased(erasure) => {
                 self.delivery.forget(erasure.clone());
                 reply::<Erasure>(async move {
-                    if let Err(cause) = self.delete_refusals(&erasure).await {
-                        tracing::error!(%cause, "cannot delete the refusals of an erased caller");
+                    if let Err(cause) = self.delete_diagnostics(&erasure).await {
+                        tracing::error!(%cause, "cannot delete the diagnostics of an erased caller");
                     }
                 })
             }
@@ -150,7 +150,7 @@ impl Node {
 
     /// Deletes the refusals of an erased principal or tenant. Every node does this, since a node may have saved a
     /// refusal just before it heard of the erasure.
-    pub(super) async fn delete_refusals(&self, erasure: &Erasure) -> Result<(), StoreError> {
+    pub(super) async fn delete_diagnostics(&self, erasure: &Erasure) -> Result<(), StoreError> {
         if erasure.event.is_some() {
             return Ok(());
         }
@@ -158,7 +158,7 @@ impl Node {
             principal: erasure.principal.clone(),
             tenant: erasure.tenant.clone(),
         };
-        self.diagnostics.delete_refusals(&accounts).await
+        self.diagnostics.delete_diagnostics(&accounts).await
     }
 
     /// Whether this node has read its messages recently. If not, it may have missed a revocation or an erasure.

@@ -108,7 +108,7 @@ impl Peers {
     /// Tells every node of an erasure. Once it returns, no node sends or shows what the store has erased.
     pub(crate) async fn erased(&self, erasure: &Erasure) -> Result<(), StoreError> {
         self.node.delivery.forget(erasure.clone());
-        self.node.delete_refusals(erasure).await?;
+        self.node.delete_diagnostics(erasure).await?;
         self.ask(erasure.clone()).await.map(drop)
     }
 

@@ -174,7 +174,12 @@ impl Envelopes {
             };
             let outcome = match self
                 .webhook_client
-                .post(&target, &webhook_id, || body.to_string(), || true)
+                .post(
+                    &target,
+                    super::Message::untraced(&webhook_id),
+                    || body.to_string(),
+                    || true,
+                )
                 .await
                 .reply
             {

@@ -1,4 +1,4 @@
-//! The Standard Webhooks headers of a message.
+//! The headers of a message: those of Standard Webhooks, and its trace context.
 
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -7,9 +7,28 @@ use super::Target;
 use crate::time::WallTime;
 use crate::webhook;
 
+/// What a message's headers say of it, whichever attempt sends it.
+#[derive(Clone, Copy)]
+pub(crate) struct Message<'a> {
+    pub(crate) webhook_id: &'a str,
+    pub(crate) traceparent: Option<&'a str>,
+}
+
+impl<'a> Message<'a> {
+    pub(crate) fn untraced(webhook_id: &'a str) -> Self {
+        Self {
+            webhook_id,
+            traceparent: None,
+        }
+    }
+}
+
 pub(super) fn signed_headers(
     target: &Target,
-    webhook_id: &str,
+    Message {
+        webhook_id,
+        traceparent,
+    }: Message<'_>,
     body: &[u8],
     now: WallTime,
 ) -> HeaderMap {
@@ -48,5 +67,8 @@ pub(super) fn signed_headers(
         const { HeaderName::from_static(webhook::SUBSCRIPTION) },
         ascii(&target.id),
     );
+    if let Some(value) = traceparent.and_then(|it| HeaderValue::from_str(it).ok()) {
+        headers.insert(const { HeaderName::from_static("traceparent") }, value);
+    }
     headers
 }

@@ -2,7 +2,6 @@
 //! rebuilt when an operator asks for it.
 
 use std::cmp::Reverse;
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +9,8 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::{Erased, Subscription, transcript};
+use super::ring::Ring;
+use super::{Erased, Message, Subscription, transcript};
 use crate::protocol::{Event, Position, json};
 use crate::report::{Attempt, Status};
 use crate::store::{AttemptId, Deliveries, Key, Keys};
@@ -79,15 +79,9 @@ pub(crate) struct History {
 }
 
 struct Rings {
-    successes: Ring,
-    failures: Ring,
+    successes: Ring<(AttemptId, Entry)>,
+    failures: Ring<(AttemptId, Entry)>,
     last_id: AttemptId,
-}
-
-#[derive(Default)]
-struct Ring {
-    entries: VecDeque<(AttemptId, Entry)>,
-    bytes: usize,
 }
 
 impl History {
@@ -97,8 +91,8 @@ impl History {
             keys,
             erased,
             rings: Mutex::new(Rings {
-                successes: Ring::default(),
-                failures: Ring::default(),
+                successes: Ring::new(MAX_BYTES),
+                failures: Ring::new(MAX_BYTES),
                 last_id,
             }),
         }
@@ -117,13 +111,9 @@ impl History {
         } else {
             &mut rings.failures
         };
-        ring.bytes += entry.event.size();
-        ring.entries.push_back((rings.last_id, entry));
-        while (ring.entries.len() > MAX_ATTEMPTS || ring.bytes > MAX_BYTES)
-            && let Some((_, oldest)) = ring.entries.pop_front()
-        {
-            ring.bytes -= oldest.event.size();
-        }
+        let tenant = entry.subscription.selection.caller.account().tenant.clone();
+        let weight = entry.event.size().max(MAX_BYTES / MAX_ATTEMPTS);
+        ring.push(tenant, weight, (rings.last_id, entry));
         Some(rings.last_id)
     }
 
@@ -139,23 +129,16 @@ impl History {
     fn retain(&self, is_kept: impl Fn(&Entry) -> bool) {
         let rings = &mut *self.rings.lock();
         for ring in [&mut rings.successes, &mut rings.failures] {
-            ring.entries.retain(|(_, entry)| is_kept(entry));
-            ring.bytes = ring.entries.iter().map(|(_, it)| it.event.size()).sum();
+            ring.retain(|(_, entry)| is_kept(entry));
         }
     }
 
     /// Returns this node's attempts that match the query, newest first.
     pub(crate) fn recall(&self, recall: &AttemptQuery) -> Vec<RecentAttempt> {
-        let mut entries = Vec::new();
         let rings = self.rings.lock();
-        for ring in [&rings.successes, &rings.failures] {
-            let wanted = ring
-                .entries
-                .iter()
-                .rev()
-                .filter(|(id, entry)| *id < recall.before && entry.passes(recall));
-            entries.extend(wanted.take(recall.limit).cloned());
-        }
+        let all = rings.successes.iter().chain(rings.failures.iter());
+        let wanted = all.filter(|(id, entry)| *id < recall.before && entry.passes(recall));
+        let mut entries = Vec::from_iter(wanted.cloned());
         drop(rings);
         entries.sort_by_key(|&(id, _)| Reverse(id));
         entries.truncate(recall.limit);
@@ -175,12 +158,11 @@ impl History {
         let target = subscription.target.as_ref()?;
         let request = with_request.then(|| {
             let body = subscription.body(event, sent.watermark, &self.keys);
-            transcript::describe(
-                target,
-                &target.webhook_id(event, &self.keys),
-                body,
-                sent.signed_at,
-            )
+            let message = Message {
+                webhook_id: &target.webhook_id(event, &self.keys),
+                traceparent: event.traceparent.as_deref(),
+            };
+            transcript::describe(target, message, body, sent.signed_at)
         });
         let attempt = Attempt {
             id: id.0.to_string(),

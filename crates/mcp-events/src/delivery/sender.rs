@@ -8,6 +8,7 @@ use super::digest::{Counting, Digester, Tally};
 use super::dispatcher::{Dispatcher, Job};
 use super::erased::Erased;
 use super::failure_log::FailureLog;
+use super::headers::Message;
 use super::history::{Entry, History, Sent};
 use super::scheduler::{Attempted, Fate, Ticket};
 use super::webhook_client::{Posted, WebhookClient};
@@ -18,7 +19,7 @@ use crate::fair::CpuThrottle;
 use crate::metrics::Metrics;
 use crate::protocol::Event;
 use crate::report::Status;
-use crate::store::{FailedAttempt, Keys};
+use crate::store::{Keys, SavedAttempt};
 use crate::task::Tasks;
 use crate::time::Now;
 
@@ -232,12 +233,16 @@ impl Sender {
             self.large_events.wait(event.size()).await;
         }
         let webhook_id = target.webhook_id(&event, &self.keys);
+        let message = Message {
+            webhook_id: &webhook_id,
+            traceparent: event.traceparent.as_deref(),
+        };
         let body = || subscription.body(&event, *watermark, &self.keys);
         let is_wanted = || connected(dispatcher, ticket) && !self.erased.invalidates(&event);
         let began = Instant::now();
         let Posted { signed_at, reply } = self
             .webhook_client
-            .post(target, &webhook_id, body, is_wanted)
+            .post(target, message, body, is_wanted)
             .await;
         let (outcome, http_status) = match reply {
             Ok(Some(response)) => (Attempted::of_reply(&response), Some(response.status())),
@@ -263,10 +268,17 @@ impl Sender {
             .attempt_duration
             .observe(entry.sent.took.as_secs_f64());
         match (&entry.cause, &entry.subscription.target) {
-            (None, _) => self
-                .metrics
-                .delivery_latency
-                .observe(entry.at.since(entry.event.received_at).as_secs_f64()),
+            (None, target) => {
+                let latency = entry.at.since(entry.event.received_at);
+                self.metrics.delivery_latency.observe(latency.as_secs_f64());
+                tracing::debug!(
+                    subscription = target.as_ref().map(|it| &*it.id),
+                    event = %entry.event.id,
+                    traceparent = entry.event.traceparent,
+                    attempt = entry.number,
+                    "delivered",
+                );
+            }
             (Some(cause), Some(target)) if self.failures.admits(&target.callback.origin, cause) => {
                 let next = match entry.retry_at {
                     Some(at) => format!("retrying in {:?}", at.since(entry.at)),
@@ -275,6 +287,7 @@ impl Sender {
                 tracing::warn!(
                     subscription = %target.id,
                     event = %entry.event.id,
+                    traceparent = entry.event.traceparent,
                     origin = %target.callback.origin,
                     attempt = entry.number,
                     "delivery failed: {cause}; {next}",
@@ -286,26 +299,25 @@ impl Sender {
     }
 
     fn remember(&self, entry: Entry) {
-        let (key, at) = (entry.subscription.key, entry.at);
-        let Some(cause) = entry.cause.clone() else {
-            self.history.push(entry);
-            return self.diagnostics.delivered(key, at);
+        let subscription = entry.subscription.clone();
+        let (position, number, at) = (entry.event.position, entry.number, entry.at);
+        let (sent, cause, retry_at) = (entry.sent, entry.cause.clone(), entry.retry_at);
+        let Some(id) = self.history.push(entry) else {
+            return;
         };
-        let (position, number) = (entry.event.position, entry.number);
-        let (sent, retry_at) = (entry.sent, entry.retry_at);
-        if let Some(id) = self.history.push(entry) {
-            self.diagnostics.failed(FailedAttempt {
-                id,
-                key,
-                position,
-                number,
-                at,
-                took: sent.took,
-                http_status: sent.http_status.map(Into::into),
-                cause,
-                retry_at,
-            });
-        }
+        let attempt = SavedAttempt {
+            id,
+            key: subscription.key,
+            position,
+            number,
+            at,
+            took: sent.took,
+            http_status: sent.http_status.map(Into::into),
+            cause,
+            retry_at,
+        };
+        let tenant = subscription.selection.caller.account().tenant.as_ref();
+        self.diagnostics.attempted(tenant, attempt);
     }
 }
 

@@ -4,7 +4,7 @@ use http::HeaderValue;
 use http::header::{CONTENT_LENGTH, HOST};
 
 use super::Target;
-use super::headers::signed_headers;
+use super::headers::{Message, signed_headers};
 use crate::time::WallTime;
 use crate::{egress, report};
 
@@ -14,11 +14,11 @@ const MAX_ARGUMENT: usize = (128 << 10) - 1;
 /// Rebuilds the request that the webhook client sent for these arguments.
 pub(super) fn describe(
     target: &Target,
-    webhook_id: &str,
+    message: Message<'_>,
     body: String,
     signed_at: WallTime,
 ) -> report::Request {
-    let mut headers = signed_headers(target, webhook_id, body.as_bytes(), signed_at);
+    let mut headers = signed_headers(target, message, body.as_bytes(), signed_at);
     egress::identify(&mut headers, &target.callback);
     headers.insert(CONTENT_LENGTH, body.len().into());
     let text = |value: &HeaderValue| value.to_str().unwrap_or_default().to_owned();

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use http::{Method, Request, Response};
 
-use super::headers::signed_headers;
+use super::headers::{Message, signed_headers};
 use super::{Target, transcript};
 use crate::egress::{Egress, Failure};
 use crate::time::WallTime;
@@ -28,7 +28,7 @@ impl WebhookClient {
     pub(crate) async fn post(
         &self,
         target: &Target,
-        webhook_id: &str,
+        message: Message<'_>,
         body: impl Fn() -> String,
         is_wanted: impl Fn() -> bool,
     ) -> Posted {
@@ -38,7 +38,7 @@ impl WebhookClient {
             *request.method_mut() = Method::POST;
             *request.headers_mut() = signed_headers(
                 target,
-                webhook_id,
+                message,
                 request.body(),
                 *signed_at.insert(WallTime::now()),
             );
@@ -52,7 +52,7 @@ impl WebhookClient {
                 Ok(Some(response)) => response.status().to_string(),
                 Err(failure) => failure.cause.clone(),
             };
-            let request = transcript::describe(target, webhook_id, body(), signed_at);
+            let request = transcript::describe(target, message, body(), signed_at);
             tracing::info!(target: "mcp_events::attempt", "attempt: {outcome}; to send it again: {}", request.curl);
         }
         Posted { signed_at, reply }

@@ -1,16 +1,14 @@
-//! Buffers failed attempts and times of latest deliveries until they are saved. Subscriptions take turns, so that a
+//! Buffers failed attempts until they are saved. Subscriptions take turns, so that a
 //! busy subscription does not delay another's rows. No IO.
 
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
 
-use crate::store::{FailedAttempt, Key};
-use crate::time::WallTime;
+use crate::store::{Key, SavedAttempt};
 
-/// This and the next are the most rows that one round saves. They take a few milliseconds of the store's writer.
+/// The most rows that one round saves. They take a few milliseconds of the store's writer.
 const FAILURES_A_ROUND: usize = 500;
-const DELIVERIES_A_ROUND: usize = 200;
 /// Once this many failures are waiting, a new failure replaces the oldest of the same subscription, or is added if that
 /// subscription has none waiting. At twice this many, a failure of a subscription with none waiting is dropped.
 const CROWDED: usize = 20_000;
@@ -18,13 +16,13 @@ const CROWDED: usize = 20_000;
 #[derive(Default)]
 pub(super) struct Failures {
     /// Each subscription's unsaved failures, in order of attempt id.
-    by_subscription: HashMap<Key, VecDeque<FailedAttempt>>,
+    by_subscription: HashMap<Key, VecDeque<SavedAttempt>>,
     turns: VecDeque<Key>,
     count: usize,
 }
 
 impl Failures {
-    pub(super) fn record(&mut self, attempt: FailedAttempt) {
+    pub(super) fn record(&mut self, attempt: SavedAttempt) {
         if self.count >= 2 * CROWDED && !self.by_subscription.contains_key(&attempt.key) {
             return;
         }
@@ -36,7 +34,7 @@ impl Failures {
         let most = if self.count >= CROWDED {
             1
         } else {
-            FailedAttempt::KEPT
+            SavedAttempt::KEPT
         };
         if waiting.len() > most {
             waiting.pop_front();
@@ -46,7 +44,7 @@ impl Failures {
     }
 
     /// Removes and returns the failures for one round. Subscriptions take turns, and each gives its newest first.
-    pub(super) fn take(&mut self) -> Vec<FailedAttempt> {
+    pub(super) fn take(&mut self) -> Vec<SavedAttempt> {
         let mut taken = Vec::new();
         while taken.len() < FAILURES_A_ROUND
             && let Some(key) = self.turns.pop_front()
@@ -64,28 +62,6 @@ impl Failures {
     }
 }
 
-#[derive(Default)]
-pub(super) struct LastDeliveries {
-    times: HashMap<Key, WallTime>,
-    turns: VecDeque<Key>,
-}
-
-impl LastDeliveries {
-    pub(super) fn record(&mut self, key: Key, at: WallTime) {
-        let latest = self.times.entry(key).or_insert_with(|| {
-            self.turns.push_back(key);
-            at
-        });
-        *latest = at.max(*latest);
-    }
-
-    pub(super) fn take(&mut self) -> Vec<(Key, WallTime)> {
-        let keys = self.turns.drain(..self.turns.len().min(DELIVERIES_A_ROUND));
-        keys.filter_map(|key| self.times.remove_entry(&key))
-            .collect()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
@@ -93,9 +69,10 @@ mod tests {
     use super::*;
     use crate::protocol::Position;
     use crate::store::AttemptId;
+    use crate::time::WallTime;
 
-    fn failure(key: i64, id: i64) -> FailedAttempt {
-        FailedAttempt {
+    fn failure(key: i64, id: i64) -> SavedAttempt {
+        SavedAttempt {
             id: AttemptId(id),
             key: Key(key),
             position: Position(id),
@@ -103,7 +80,7 @@ mod tests {
             at: WallTime::EPOCH,
             took: Duration::ZERO,
             http_status: None,
-            cause: String::new(),
+            cause: Some(String::new()),
             retry_at: None,
         }
     }
@@ -123,17 +100,5 @@ mod tests {
         assert_eq!(round[0].id, AttemptId(299_700), "the newest goes first");
         while !failures.take().is_empty() {}
         assert!(failures.count == 0 && failures.by_subscription.is_empty());
-    }
-
-    #[test]
-    fn a_busy_subscription_does_not_keep_anothers_last_delivery_from_being_saved() {
-        let (mut deliveries, mut saved) = (LastDeliveries::default(), HashMap::default());
-        for round in 0..3 {
-            for key in 0..3 * DELIVERIES_A_ROUND as i64 {
-                deliveries.record(Key(key), WallTime(round));
-            }
-            saved.extend(deliveries.take());
-        }
-        assert_eq!(saved.len(), 3 * DELIVERIES_A_ROUND);
     }
 }

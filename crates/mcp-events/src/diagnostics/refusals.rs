@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::Inlet;
 use crate::crypto;
 use crate::protocol::json;
 use crate::report::RefusalKind;
@@ -12,7 +13,7 @@ use crate::time::WallTime;
 const MAX_CAUSE: usize = 500;
 const MAX_NAME: usize = 256;
 /// Once this many owners have rows waiting, a refusal with a principal is dropped unless its owner is among them. An
-/// owner is one combination of kind, source, principal and tenant.
+/// owner is one combination of kind, source, connection, principal and tenant.
 const MAX_OWNERS: usize = 100;
 const HIDDEN: &str = "…";
 
@@ -23,6 +24,7 @@ pub(crate) struct NewRefusal<'a> {
     pub(crate) cause: &'a str,
     /// The source's name. It must come from the config, and never from the request.
     pub(crate) source: Option<&'a str>,
+    pub(crate) connection: Option<&'a str>,
     pub(crate) principal: Option<&'a str>,
     pub(crate) tenant: Option<&'a str>,
     /// The name of the event type that the request was about.
@@ -35,9 +37,20 @@ impl<'a> NewRefusal<'a> {
             kind,
             cause,
             source: None,
+            connection: None,
             principal: None,
             tenant: None,
             name: None,
+        }
+    }
+
+    pub(crate) fn of_source(inlet: Inlet<'a>, kind: RefusalKind, cause: &'a str) -> Self {
+        let (connection, tenant) = inlet.connection.unzip();
+        Self {
+            source: Some(inlet.source),
+            connection,
+            tenant,
+            ..Self::new(kind, cause)
         }
     }
 
@@ -49,13 +62,15 @@ impl<'a> NewRefusal<'a> {
         let kind = json::word(self.kind);
         let [source, principal, tenant] =
             [self.source, self.principal, self.tenant].map(Option::unwrap_or_default);
-        let owner = [&kind, source, principal, tenant];
+        let mut owner = vec![&kind, source, principal, tenant];
+        owner.extend(self.connection);
         let likeness = [name.as_deref().unwrap_or_default(), &self.likeness(&cause)];
         RefusalRow {
             id: hash(&[&owner[..], &likeness].concat()),
             owner: hash(&owner),
             kind: self.kind,
             source: self.source.map(storable),
+            connection: self.connection.map(storable),
             principal: self.principal.map(storable),
             tenant: self.tenant.map(storable),
             name,

@@ -119,6 +119,9 @@ impl Engine {
     async fn erase(&self, mut erasure: Erasure) -> Result<Erased, StoreError> {
         let _alone = self.erasing.lock().await;
         let mut erased = Erased::default();
+        if let (Some(tenant), None, None) = (&erasure.tenant, &erasure.principal, &erasure.event) {
+            erased.connections = self.store.delete_connections_of(tenant).await?;
+        }
         if erasure.event.is_none() {
             erased.subscriptions = self.erase_subscriptions(&erasure).await?;
         }
@@ -127,6 +130,8 @@ impl Engine {
         }
         erasure.tenancies = self.catalog().tenancies();
         erasure.through = self.store.latest().await?;
+        // A tombstone no longer says whose usage it is.
+        self.store.count_events_through(erasure.through).await?;
         if let Some(shared) = &self.shared {
             shared
                 .revise_rejected(&mut |text| revised(text, &erasure, &mut erased))
@@ -142,6 +147,7 @@ impl Engine {
             erased.events,
             erased.audiences,
             erased.subscriptions,
+            erased.connections,
             "an erasure is done"
         );
         Ok(erased)
@@ -282,6 +288,7 @@ fn revised(text: &str, erasure: &Erasure, erased: &mut Erased) -> Option<String>
                 .map(Into::into)
                 .collect()
         }),
+        traceparent: None,
         received_at: WallTime::EPOCH,
     };
     if erasure.tombstones(&event) {

@@ -1,4 +1,4 @@
-//! Periodic maintenance: expiring subscriptions, applying retention and closing idle connections.
+//! Periodic maintenance: expiring subscriptions, applying retention, counting events for usage and closing idle connections.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -51,6 +51,9 @@ impl Maintenance {
         let trimmed = self.store.trim(now - self.retention).await?;
         self.dispatcher
             .update(|scheduler, now| scheduler.trim(trimmed.through, now));
+        self.store
+            .count_events_through(self.store.latest().await?)
+            .await?;
         Ok(trimmed.more || !expired.is_empty())
     }
 }

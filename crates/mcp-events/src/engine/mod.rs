@@ -6,6 +6,7 @@ mod builder;
 mod change;
 mod commands;
 mod config;
+mod connections;
 mod erase;
 mod fetch;
 mod hook_pauses;
@@ -19,6 +20,7 @@ mod publish;
 mod read;
 mod recent;
 mod reconciliation;
+mod redact;
 mod rekey;
 mod revoke;
 mod settings;
@@ -40,6 +42,7 @@ use tokio::sync::watch;
 use tokio_util::sync::DropGuard;
 
 pub use self::builder::Builder;
+pub use self::connections::Connection;
 use self::hook_pauses::HookPauses;
 pub use self::key_values::{Entry, KeyValues};
 pub use self::new_event::NewEvent;
@@ -62,7 +65,7 @@ use crate::cluster::Peers;
 use crate::delivery::{Delivery, WebhookClient};
 use crate::diagnostics::Diagnostics;
 use crate::error::OperationError;
-use crate::fair::{CpuThrottle, Limiter};
+use crate::fair::{CpuThrottle, Limiter, Semaphores};
 use crate::inspect::Inspector;
 use crate::metrics::Metrics;
 use crate::protocol::{Error, Position};
@@ -224,6 +227,8 @@ pub(crate) struct Engine {
     streams: StreamCounts,
     /// Shares reads of the log among callers.
     reads: Limiter,
+    /// Bounds the requests through each tenant's connections.
+    source_requests: Semaphores<String>,
     stream_throttle: CpuThrottle,
     tasks: Tasks,
     _stop: DropGuard,

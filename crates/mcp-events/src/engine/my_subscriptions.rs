@@ -12,7 +12,7 @@ use super::verify::without_details;
 use crate::access::{Caller, Selection};
 use crate::protocol::{Error, Missing, Position};
 use crate::report::{self, RefusalKind, State, StateFilter};
-use crate::store::{RefusalQuery, StoreError};
+use crate::store::{ConnectionQuery, RefusalQuery, StoreError};
 
 const MAX_LIVE: usize = 50;
 const MAX_ENDED: usize = 10;
@@ -167,6 +167,20 @@ impl Engine {
     async fn is_source_failing(&self, caller: &Caller, name: &str) -> Result<bool, StoreError> {
         let _permit = self.reads.acquire(caller.account().owner()).await;
         let source = name.split('.').next().unwrap_or_default();
+        if self
+            .catalog()
+            .get(name)
+            .is_some_and(|it| it.tenant_field().is_some())
+        {
+            // Such a source has connections, and only those of the caller's own tenant count.
+            let own = self.store.connections(ConnectionQuery {
+                source: Some(source.into()),
+                tenant: caller.account().tenant.clone(),
+                before: i64::MAX,
+                limit: super::connections::MAX_CONNECTIONS,
+            });
+            return Ok(own.await?.iter().any(|it| it.is_failing()));
+        }
         let records = self.store.source_records().await?;
         let Some(record) = records.iter().find(|it| it.name == source) else {
             return Ok(false);

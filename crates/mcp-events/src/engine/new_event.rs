@@ -1,15 +1,17 @@
 //! An event as its publisher gives it, and the checks that it must pass to be stored.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::PublishErrorKind;
+use super::{PublishError, PublishErrorKind};
 use crate::access::Account;
 use crate::catalog::{Access, Catalog, WATCH};
 use crate::crypto;
-use crate::protocol::{CURSOR_LENGTH, Event, Position, Tenant, json, safe_event_id, tenant};
+use crate::protocol::{
+    CURSOR_LENGTH, Event, Position, Tenant, json, safe_event_id, tenant, traceparent,
+};
 use crate::store::{Identity, Unstored};
 use crate::time::{self, WallTime};
 use crate::webhook::MAX_BODY;
@@ -43,6 +45,10 @@ pub struct NewEvent {
     /// The full thing behind it, up to 4 MiB, for the `get_event` tool.
     #[schemars(with = "Option<Value>")]
     record: Option<Box<RawValue>>,
+    /// A W3C trace context, which its webhooks get as a header. A malformed one is dropped.
+    #[serde(default, deserialize_with = "well_formed_traceparent")]
+    #[schemars(with = "Option<String>")]
+    traceparent: Option<String>,
     #[serde(skip)]
     identity: Option<String>,
     #[serde(skip)]
@@ -63,6 +69,7 @@ impl NewEvent {
             timestamp: None,
             audience: None,
             record: None,
+            traceparent: None,
             identity: None,
             state: None,
         })
@@ -122,6 +129,25 @@ impl NewEvent {
             record: Some(serde_json::value::to_raw_value(record)?),
             ..self
         })
+    }
+
+    /// Sets the [W3C trace context](https://www.w3.org/TR/trace-context/) that the event's webhooks get as a header,
+    /// unless the event has one already. A malformed one is dropped.
+    pub fn traceparent(self, traceparent: &str) -> Self {
+        Self {
+            traceparent: self
+                .traceparent
+                .or_else(|| traceparent::checked(traceparent)),
+            ..self
+        }
+    }
+
+    /// Fails if a server with this catalog would refuse the event. It stores nothing, so an app's tests can call it.
+    pub fn validate(self, catalog: &Catalog) -> Result<(), PublishError> {
+        let checked = self.check(catalog, WallTime::now());
+        checked
+            .map(drop)
+            .map_err(|fault| PublishError::new(fault, None))
     }
 
     pub(crate) fn check(
@@ -207,6 +233,7 @@ impl NewEvent {
             timestamp,
             data: String::new(),
             audience: self.audience,
+            traceparent: self.traceparent,
             received_at: now,
         };
         let cursor = "c".repeat(CURSOR_LENGTH);
@@ -269,10 +296,7 @@ impl NewEvent {
         catalog: &Catalog,
         now: WallTime,
     ) -> Result<Unstored, String> {
-        let mut data: serde_json::Map<String, Value> =
-            serde_json::from_str(self.data.get()).map_err(|error| error.to_string())?;
-        data.insert(WATCH.into(), watch.into());
-        self.data = serde_json::value::to_raw_value(&data).map_err(|error| error.to_string())?;
+        self.set_field(WATCH, watch)?;
         self.audience = Some(vec![account.principal.to_string()]);
         // Two subscribers' events must not count as duplicates of each other.
         (self.event_id, self.identity) = (None, None);
@@ -280,6 +304,35 @@ impl NewEvent {
         unstored.event.tenant.clone_from(&account.tenant);
         Ok(unstored)
     }
+
+    /// Makes this an event of one tenant, whatever its payload says.
+    pub(super) fn in_tenant(mut self, tenant: &str, catalog: &Catalog) -> Result<Self, String> {
+        let Some(field) = catalog.get(&self.name).and_then(|it| it.tenant_field()) else {
+            let name = &self.name;
+            return Err(format!(
+                "{name:.128} has no tenant field, so a connection cannot make it"
+            ));
+        };
+        self.set_field(field, tenant)?;
+        Ok(self)
+    }
+
+    fn set_field(&mut self, name: &str, value: &str) -> Result<(), String> {
+        let mut data: serde_json::Map<String, Value> =
+            serde_json::from_str(self.data.get()).map_err(|error| error.to_string())?;
+        data.insert(name.into(), value.into());
+        self.data = serde_json::value::to_raw_value(&data).map_err(|error| error.to_string())?;
+        Ok(())
+    }
+}
+
+/// Reads any JSON value, and keeps it only if it is a `traceparent`. A bad one must not cost the event.
+fn well_formed_traceparent<'de, D: Deserializer<'de>>(
+    input: D,
+) -> Result<Option<String>, D::Error> {
+    let given = Box::<RawValue>::deserialize(input)?;
+    let text = serde_json::from_str::<String>(given.get()).ok();
+    Ok(text.and_then(|text| traceparent::checked(&text)))
 }
 
 /// Returns the stored form of an identity, a subject or a state. `name` is the event type's for an identity, and

@@ -1,12 +1,13 @@
 //! The operator's side of [`Events`].
 
-use super::Events;
 use super::tenants::{SAY_WHICH, at_most_one};
+use super::{Events, redact};
 use crate::error::OperationError;
 use crate::protocol::Position;
 use crate::report::{
     self, Attempt, DeliveryFilter, EventFilter, EventPage, Explanation, ExplanationFilter, Page,
-    Paging, Refusal, RefusalFilter, Resendable, Resent, Status, SubscriptionFilter,
+    Paging, Refusal, RefusalFilter, Resendable, Resent, Status, SubscriptionFilter, UsageFilter,
+    UsagePage,
 };
 use crate::store::{GivenUp, Key, Order};
 
@@ -25,7 +26,20 @@ impl Events {
         filter: &EventFilter,
         paging: &Paging,
     ) -> Result<EventPage, OperationError> {
-        let page = self.engine().inspector.events(filter, paging).await?;
+        let engine = self.engine();
+        let is_redacted = engine
+            .is_redacted(filter.redact, &None, &filter.tenant)
+            .await?;
+        // Whether a search finds an event would tell what its data holds.
+        if is_redacted && filter.contains.is_some() {
+            return Err(OperationError::Invalid(
+                "a redacted list cannot be searched with contains".into(),
+            ));
+        }
+        let mut page = engine.inspector.events(filter, paging).await?;
+        if is_redacted {
+            page.items.iter_mut().for_each(redact::event);
+        }
         // Events can outlive their type, so an unknown type name is an error only if no event was found.
         if page.items.is_empty() && paging.after.is_none() {
             self.engine().check_spelling(filter.name.as_deref(), [])?;
@@ -40,7 +54,15 @@ impl Events {
         filter: &RefusalFilter,
         paging: &Paging,
     ) -> Result<Page<Refusal>, OperationError> {
-        self.engine().inspector.refusals(filter, paging).await
+        let engine = self.engine();
+        let is_redacted = engine
+            .is_redacted(filter.redact, &filter.principal, &filter.tenant)
+            .await?;
+        let mut page = engine.inspector.refusals(filter, paging).await?;
+        if is_redacted {
+            page.items.iter_mut().for_each(redact::refusal);
+        }
+        Ok(page)
     }
 
     /// Lists webhook subscriptions.
@@ -49,17 +71,33 @@ impl Events {
         filter: &SubscriptionFilter,
         paging: &Paging,
     ) -> Result<Page<report::Subscription>, OperationError> {
-        self.engine().inspector.subscriptions(filter, paging).await
+        let engine = self.engine();
+        let is_redacted = engine
+            .is_redacted(filter.redact, &filter.principal, &filter.tenant)
+            .await?;
+        let mut page = engine.inspector.subscriptions(filter, paging).await?;
+        if is_redacted {
+            page.items.iter_mut().for_each(redact::subscription);
+        }
+        Ok(page)
     }
 
-    /// Lists the latest attempts, or the deliveries that were given up. Failed attempts are stored. Successful attempts
-    /// are only in each node's memory, which holds a limited number.
+    /// Lists the latest attempts, or the deliveries that were given up. Failed attempts are stored, and so is each
+    /// subscription's latest success. Earlier successes are only in each node's memory, which holds a limited number.
     pub async fn deliveries(
         &self,
         filter: &DeliveryFilter,
         paging: &Paging,
     ) -> Result<Page<Attempt>, OperationError> {
-        self.engine().inspector.deliveries(filter, paging).await
+        let engine = self.engine();
+        let is_redacted = engine
+            .is_redacted(filter.redact, &filter.principal, &filter.tenant)
+            .await?;
+        let mut page = engine.inspector.deliveries(filter, paging).await?;
+        if is_redacted {
+            page.items.iter_mut().for_each(redact::attempt);
+        }
+        Ok(page)
     }
 
     /// Says what became of an event, for each webhook subscription to its type.
@@ -70,15 +108,25 @@ impl Events {
         filter: &ExplanationFilter,
         paging: &Paging,
     ) -> Result<Option<Explanation>, OperationError> {
-        if let (Some(true), Some(principal), None) =
-            (filter.redact, &filter.principal, &filter.tenant)
-        {
-            self.engine().check_one_caller(principal).await?;
-        }
+        self.engine()
+            .is_redacted(filter.redact, &filter.principal, &filter.tenant)
+            .await?;
         self.engine()
             .inspector
             .explain(event_id, filter, paging)
             .await
+    }
+
+    /// Lists what each tenant has used, by UTC day.
+    ///
+    /// The count of events is exact. Attempts are saved about five times a second, so a crash can lose the last
+    /// moment's from the counts of deliveries and failures.
+    pub async fn usage(
+        &self,
+        filter: &UsageFilter,
+        paging: &Paging,
+    ) -> Result<UsagePage, OperationError> {
+        self.engine().inspector.usage(filter, paging).await
     }
 
     /// This node's metrics, in Prometheus's text format.

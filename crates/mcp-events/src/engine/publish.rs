@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use super::NewEvent;
 use crate::catalog::Catalog;
-use crate::diagnostics::{Diagnostics, NewRefusal};
+use crate::diagnostics::{Diagnostics, Inlet, NewRefusal};
 use crate::error::OperationError;
 use crate::metrics::Metrics;
 use crate::report::RefusalKind;
@@ -47,6 +47,16 @@ pub struct PublishError {
     /// The index in the batch, from 0, of the event at fault.
     pub index: Option<usize>,
     detail: String,
+}
+
+impl PublishError {
+    pub(super) fn new((kind, detail): (PublishErrorKind, String), index: Option<usize>) -> Self {
+        Self {
+            kind,
+            index,
+            detail,
+        }
+    }
 }
 
 impl From<serde_json::Error> for PublishError {
@@ -129,7 +139,7 @@ impl Publisher {
     /// catalog fails the whole call. Returns `None`, and stores nothing, if `seen` is based on an outdated version.
     pub(crate) async fn publish_from_source(
         &self,
-        source: &str,
+        source: Inlet<'_>,
         events: Vec<NewEvent>,
         seen: Option<SeenChange>,
     ) -> Result<Option<Vec<Published>>, OperationError> {
@@ -149,12 +159,18 @@ impl Publisher {
 
     async fn check_and_append_from_source(
         &self,
-        source: &str,
+        source: Inlet<'_>,
         events: Vec<NewEvent>,
         seen: Option<SeenChange>,
     ) -> Result<Option<Vec<Published>>, OperationError> {
-        let mut good = Vec::new();
-        for checked in self.check(events.into_iter().map(Ok).collect()).await {
+        let (mut good, catalog) = (Vec::new(), self.catalog.borrow().clone());
+        let owned = |event: NewEvent| match source.connection {
+            Some((_, tenant)) => event
+                .in_tenant(tenant, &catalog)
+                .map_err(|cause| (PublishErrorKind::Mismatch, cause)),
+            None => Ok(event),
+        };
+        for checked in self.check(events.into_iter().map(owned).collect()).await {
             match checked {
                 Ok(event) => good.push(event),
                 // In a cluster, another node's catalog may be in force for now. Fail, so that the event is sent again.
@@ -197,12 +213,7 @@ impl Publisher {
         let mut events = Vec::with_capacity(batch.len());
         let checked = self.check(batch.into_iter().map(Ok).collect()).await;
         for (index, event) in checked.into_iter().enumerate() {
-            let at_fault = |(kind, detail)| PublishError {
-                kind,
-                index: Some(index),
-                detail,
-            };
-            events.push(event.map_err(at_fault)?);
+            events.push(event.map_err(|fault| PublishError::new(fault, Some(index)))?);
         }
         let ids = ids_of(&events);
         let appended = self.append(events).await.map_err(|cause| {

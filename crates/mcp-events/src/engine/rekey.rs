@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::key_values;
+use super::{connections, key_values};
 use crate::store::{AccountFilter, Key, KeyState, Keys, LEASE, Store, StoreError, Stored};
 
 /// The most secrets that one write reseals. That takes a few milliseconds of the writer's time.
@@ -46,6 +46,7 @@ impl Rekeyer {
         }
         while self.reseal().await? > 0 {}
         key_values::reseal(&*self.store, &self.keys).await?;
+        connections::reseal(&*self.store, &self.keys).await?;
         self.store.finish_resealing().await?;
         tracing::info!(
             "the store has moved to the new secret_key, and previous_secret_key can be taken out"

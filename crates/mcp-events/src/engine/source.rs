@@ -1,7 +1,7 @@
 //! The API for sources of events: publishing, recording what a source sent, and remembering what its polls have seen.
 
-use super::{Events, NewEvent, Published, new_event};
-use crate::diagnostics::{NewRefusal, keepable};
+use super::{Connection, Events, NewEvent, Published, new_event};
+use crate::diagnostics::{Inlet, NewRefusal, keepable};
 use crate::error::OperationError;
 use crate::report::{RefusalKind, SourceStats, Watch};
 use crate::store::{Seen, SeenChange, SourceRecord};
@@ -12,14 +12,20 @@ use crate::time::WallTime;
 /// The `mcp-events-sources` crate uses this type for the providers that it supports.
 #[derive(Clone, Debug)]
 pub struct SourceHandle<'a> {
-    events: &'a Events,
-    name: &'a str,
+    pub(super) events: &'a Events,
+    inlet: Inlet<'a>,
 }
 
 impl Events {
     /// Returns a handle for the source with this name. Any name will do, since a source need not be declared first.
     pub fn source<'a>(&'a self, name: &'a str) -> SourceHandle<'a> {
-        SourceHandle { events: self, name }
+        SourceHandle {
+            events: self,
+            inlet: Inlet {
+                source: name,
+                connection: None,
+            },
+        }
     }
 
     /// Returns what each source has sent, over all nodes.
@@ -61,12 +67,24 @@ impl Events {
     }
 }
 
-impl SourceHandle<'_> {
+impl<'a> SourceHandle<'a> {
+    /// Returns a handle for what comes through one of this source's connections. Its events belong to the connection's
+    /// tenant, whatever their payloads say, and its refusals name the connection. Their types need a
+    /// [tenant field](crate::EventType::tenant).
+    pub fn through(mut self, connection: &'a Connection) -> Self {
+        self.inlet.connection = Some((&connection.id, &connection.tenant));
+        self
+    }
+
+    pub(super) fn name(&self) -> &'a str {
+        self.inlet.source
+    }
+
     /// Stores the events. An event that is malformed or too large is skipped, and recorded as a refusal. If an event
     /// does not fit the catalog, the call fails and no event is stored.
     pub async fn publish(&self, events: Vec<NewEvent>) -> Result<Vec<Published>, OperationError> {
         let publisher = &self.events.engine().publisher;
-        let published = publisher.publish_from_source(self.name, events, None);
+        let published = publisher.publish_from_source(self.inlet, events, None);
         Ok(published.await?.unwrap_or_default())
     }
 
@@ -77,10 +95,10 @@ impl SourceHandle<'_> {
         events: Vec<NewEvent>,
         mut change: SeenChange,
     ) -> Result<Option<Vec<Published>>, OperationError> {
-        change.source = self.name.into();
+        change.source = self.name().into();
         let publisher = &self.events.engine().publisher;
         publisher
-            .publish_from_source(self.name, events, Some(change))
+            .publish_from_source(self.inlet, events, Some(change))
             .await
     }
 
@@ -106,19 +124,19 @@ impl SourceHandle<'_> {
     /// Returns what earlier polls have seen. `known` is the version that the caller has already, and the result is
     /// `None` if the store has that same version.
     pub async fn seen(&self, known: Option<i64>) -> Result<Option<Seen>, OperationError> {
-        Ok(self.events.engine().store.seen(self.name, known).await?)
+        Ok(self.events.engine().store.seen(self.name(), known).await?)
     }
 
     /// Records that a request came with the source's secret.
     pub fn record_request(&self) {
-        self.events.engine().diagnostics.source_heard(self.name, 0);
+        self.events.engine().diagnostics.source_heard(self.inlet, 0);
     }
 
     /// Records that a poll has ended, with its error if it failed.
     pub fn record_poll(&self, error: Option<&str>) {
         let now = WallTime::now();
         self.events.engine().diagnostics.heard(SourceRecord {
-            name: self.name.into(),
+            name: self.name().into(),
             heard_at: error.is_none().then_some(now),
             polled_at: Some(now),
             poll_error: error.map(keepable),
@@ -129,21 +147,20 @@ impl SourceHandle<'_> {
     /// Records that a request or an item was refused.
     pub fn record_refusal(&self, cause: &str) {
         let diagnostics = &self.events.engine().diagnostics;
-        diagnostics.source_refused(self.name, RefusalKind::Source, cause);
+        diagnostics.source_refused(self.inlet, RefusalKind::Source, cause);
     }
 
     /// Records that a valid item made no event.
     pub fn record_ignored(&self, cause: &str) {
         let diagnostics = &self.events.engine().diagnostics;
-        diagnostics.source_refused(self.name, RefusalKind::Ignored, cause);
+        diagnostics.source_refused(self.inlet, RefusalKind::Ignored, cause);
     }
 
     /// Records that an item from an untrusted author was held back from agents. Erasing `tenant` erases the record.
     pub fn record_held_back(&self, tenant: Option<&str>, cause: &str) {
         self.events.engine().diagnostics.refused(&NewRefusal {
-            source: Some(self.name),
             tenant,
-            ..NewRefusal::new(RefusalKind::HeldBack, cause)
+            ..NewRefusal::of_source(self.inlet, RefusalKind::HeldBack, cause)
         });
     }
 }

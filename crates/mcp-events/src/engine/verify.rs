@@ -13,6 +13,7 @@ use url::Host;
 use super::Engine;
 use crate::access::{Account, Caller};
 use crate::crypto;
+use crate::delivery::Message;
 use crate::delivery::Target;
 use crate::diagnostics::NewRefusal;
 use crate::egress::Failure;
@@ -94,7 +95,12 @@ impl Engine {
         let webhook_id = format!("msg_verification_{}", crypto::random_id());
         let reply = self
             .webhook_client
-            .post(target, &webhook_id, || body.clone(), || true)
+            .post(
+                target,
+                Message::untraced(&webhook_id),
+                || body.clone(),
+                || true,
+            )
             .await
             .reply?
             .unwrap_or_default();

@@ -1,4 +1,4 @@
-//! The list of delivery attempts. It merges the attempts in the nodes' memory with the failures in the store.
+//! The list of delivery attempts. It merges the attempts in the nodes' memory with those in the store.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -10,8 +10,8 @@ use crate::error::OperationError;
 use crate::protocol::{CallbackUrl, Position, json, safe_event_id};
 use crate::report::{Attempt, DeliveryFilter, Outcome, Page, Paging, Status};
 use crate::store::{
-    AttemptId, Deliveries, DeliveryStatus, FailedAttempt, GivenUp, KeptDelivery, Key, Order,
-    StoreError,
+    AttemptId, AttemptKind, Deliveries, DeliveryStatus, GivenUp, KeptDelivery, Key, Order,
+    SavedAttempt, StoreError,
 };
 use crate::time::WallTime;
 
@@ -61,17 +61,22 @@ impl Inspector {
         recall: AttemptQuery,
     ) -> Result<Vec<RecentAttempt>, StoreError> {
         self.save_progress().await;
-        // The store is read first, because a failure gets there last, and without its request.
+        let kinds: &[_] = match recall.status {
+            None => &[AttemptKind::Delivered, AttemptKind::Failed],
+            Some(Status::Delivered) => &[AttemptKind::Delivered],
+            Some(Status::Failed) => &[AttemptKind::Retried],
+            Some(Status::GivenUp) => &[AttemptKind::Last],
+        };
+        // The store is read first, because an attempt gets there last, and without its request.
         let (limit, mut stored) = (recall.limit, Vec::new());
-        if recall.status != Some(Status::Delivered) {
-            let were_last = recall.status.map(|status| status == Status::GivenUp);
-            stored = self
+        for &kind in kinds {
+            let saved = self
                 .store
-                .failures(recall.filter.clone(), were_last, recall.before, limit)
-                .await?;
+                .attempts(recall.filter.clone(), kind, recall.before, limit);
+            stored.extend(saved.await?);
         }
         let mut found = self.peers.recall(recall).await?;
-        found.extend(stored.into_iter().map(saved_failure));
+        found.extend(stored.into_iter().map(saved_attempt));
         Ok(RecentAttempt::newest(found, limit))
     }
 
@@ -134,27 +139,23 @@ fn later_outcome(delivery_status: DeliveryStatus) -> Option<Outcome> {
     is_settled.then_some(Outcome::Delivered)
 }
 
-fn saved_failure((delivery, failure): (KeptDelivery, FailedAttempt)) -> RecentAttempt {
-    let status = match failure.retry_at {
-        Some(_) => Status::Failed,
-        None => Status::GivenUp,
+fn saved_attempt((delivery, saved): (KeptDelivery, SavedAttempt)) -> RecentAttempt {
+    let status = match (&saved.cause, saved.retry_at) {
+        (None, _) => Status::Delivered,
+        (Some(_), Some(_)) => Status::Failed,
+        (Some(_), None) => Status::GivenUp,
     };
     let attempt = Attempt {
         status,
-        attempt: Some(failure.number),
-        duration_ms: Some(failure.took.as_micros() as f64 / 1000.0),
-        http_status: failure.http_status,
-        retry_at: failure.retry_at.map(WallTime::rfc3339),
-        ..bare_attempt(
-            failure.id.0.to_string(),
-            delivery,
-            failure.cause,
-            failure.at,
-        )
+        attempt: Some(saved.number),
+        duration_ms: Some(saved.took.as_micros() as f64 / 1000.0),
+        http_status: saved.http_status,
+        retry_at: saved.retry_at.map(WallTime::rfc3339),
+        ..bare_attempt(saved.id.0.to_string(), delivery, saved.cause, saved.at)
     };
     RecentAttempt {
-        id: failure.id,
-        delivery: (failure.key, failure.position),
+        id: saved.id,
+        delivery: (saved.key, saved.position),
         attempt,
     }
 }
@@ -175,12 +176,17 @@ fn last_attempt(
             id,
             ..attempt.clone()
         },
-        None => bare_attempt(id, delivery, cause, at),
+        None => bare_attempt(id, delivery, Some(cause), at),
     }
 }
 
 /// Describes an attempt of which little is known except that the delivery was given up after it.
-fn bare_attempt(id: String, delivery: KeptDelivery, cause: String, at: WallTime) -> Attempt {
+fn bare_attempt(
+    id: String,
+    delivery: KeptDelivery,
+    cause: Option<String>,
+    at: WallTime,
+) -> Attempt {
     Attempt {
         id,
         subscription: delivery.subscription,
@@ -196,7 +202,7 @@ fn bare_attempt(id: String, delivery: KeptDelivery, cause: String, at: WallTime)
         attempt: None,
         duration_ms: None,
         http_status: None,
-        cause: Some(cause),
+        cause,
         retry_at: None,
         request: None,
     }

@@ -228,6 +228,7 @@ pub(super) fn describe(event: Event) -> report::Event {
         timestamp: event.timestamp,
         received_at: event.received_at.rfc3339(),
         audience: event.audience,
+        traceparent: event.traceparent,
         data: RawValue::from_string(event.data).unwrap_or_default(),
     }
 }

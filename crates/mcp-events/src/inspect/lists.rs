@@ -109,6 +109,9 @@ fn describe(
         queue,
         end,
         delivered_at,
+        delivered_id,
+        deliveries,
+        failures,
         ..
     }: Listed,
 ) -> report::Subscription {
@@ -137,6 +140,9 @@ fn describe(
         ending: end.map(|End { end_reason, .. }| json::word(end_reason)),
         pause_reason: stored.paused.filter(|_| end.is_none()).map(json::word),
         last_delivery_at: health.delivered_at.max(delivered_at).map(WallTime::rfc3339),
+        last_event_id: delivered_id,
+        deliveries: deliveries.unsigned_abs(),
+        failures: failures.unsigned_abs(),
         last_error: health.last_error.map(json::word),
         failed_since: health.failed_since.map(WallTime::rfc3339),
         watches: Vec::new(),

@@ -8,6 +8,7 @@ pub(crate) mod filters;
 mod lists;
 mod paging;
 mod refusals;
+mod usage;
 mod watches;
 
 use std::sync::Arc;

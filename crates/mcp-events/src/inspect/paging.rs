@@ -28,10 +28,12 @@ impl Paging {
             .collect::<Result<Vec<_>, _>>()
             .ok();
         let numbers = numbers.and_then(|numbers| numbers.try_into().ok());
-        numbers.ok_or_else(|| {
-            OperationError::Invalid("after must be the next of an earlier page of this list".into())
-        })
+        numbers.ok_or_else(wrong_after)
     }
+}
+
+pub(super) fn wrong_after() -> OperationError {
+    OperationError::Invalid("after must be the next of an earlier page of this list".into())
 }
 
 /// Cuts `items` to one page. Pass one more item than `limit` if the list goes on. `place` then makes the `next` token

@@ -54,6 +54,8 @@ pub(crate) struct Event {
     /// The publisher's own bytes: a JSON object.
     pub(crate) data: String,
     pub(crate) audience: Option<Vec<String>>,
+    /// The publisher's trace context, which the event's webhooks carry as a header.
+    pub(crate) traceparent: Option<String>,
     /// When the event was received. This time does not decrease along the log, except at positions where the store has
     /// recorded that the clock was set back. So the log can be searched by time.
     pub(crate) received_at: WallTime,
@@ -151,6 +153,7 @@ impl Event {
             timestamp,
             data: data.to_string(),
             audience: None,
+            traceparent: None,
             received_at: WallTime::EPOCH,
         }
     }

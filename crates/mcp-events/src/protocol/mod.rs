@@ -7,6 +7,7 @@ mod event;
 pub(crate) mod json;
 mod loopback;
 pub(crate) mod tenant;
+pub(crate) mod traceparent;
 
 pub(crate) use callback::{CallbackUrl, Origin};
 pub use dialect::Dialect;

@@ -31,7 +31,7 @@ pub struct Revocation {
 pub struct Erasure {
     /// Its subscriptions, its name in audiences, and the events that were for it alone.
     pub principal: Option<String>,
-    /// Its events and subscriptions. Beside a principal or an event, it narrows those to this tenant.
+    /// Its events, subscriptions, connections and usage. Beside a principal or an event, it narrows those to this tenant.
     pub tenant: Option<String>,
     /// The event's type.
     pub name: Option<String>,
@@ -53,6 +53,9 @@ pub struct Erased {
     pub audiences: usize,
     /// Webhook subscriptions, live or ended.
     pub subscriptions: usize,
+    /// A tenant's connections to sources.
+    #[serde(default)]
+    pub connections: usize,
 }
 
 /// Harm that a change of config would do: it ends or pauses subscriptions to one event type, or shows that type to more callers.

@@ -31,6 +31,9 @@ pub struct DeliveryFilter {
     pub since: Option<String>,
     /// Only those that ended at or before this time.
     pub until: Option<String>,
+    /// Makes a list fit to show to `tenant` or `principal`: no attempt has its request, and a cause says only
+    /// whether the callback answered.
+    pub redact: Option<bool>,
 }
 
 /// One attempt at one delivery.

@@ -23,6 +23,8 @@ pub struct EventFilter {
     /// To follow the log: the `latest` of an earlier page, or `0` for its start. The list is then oldest first,
     /// and goes on by `latest` and not by `next`.
     pub newer_than: Option<String>,
+    /// Makes it fit to show to `tenant`: no event has its data, its audience or its trace context.
+    pub redact: Option<bool>,
 }
 
 /// A part of the list of events.
@@ -59,6 +61,8 @@ pub struct Event {
     pub received_at: String,
     /// The principals that it is limited to.
     pub audience: Option<Vec<String>>,
+    /// The trace context that it was published with.
+    pub traceparent: Option<String>,
     /// Its payload.
     #[schemars(with = "serde_json::Map<String, Value>")]
     pub data: Box<RawValue>,

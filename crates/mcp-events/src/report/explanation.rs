@@ -25,8 +25,8 @@ pub struct ExplanationFilter {
     pub state: Option<StateFilter>,
     /// Only the items with this outcome. The counts still cover all.
     pub outcome: Option<Outcome>,
-    /// Makes it fit to show to `principal`: it has no audience, no cause of a failure, and no data of an event
-    /// that was not delivered to them.
+    /// Makes it fit to show to `principal` or `tenant`: it has no audience and no cause of a failure. It has an event's
+    /// data only if that was delivered to `principal`.
     pub redact: Option<bool>,
 }
 

@@ -2,11 +2,13 @@
 //! JSON. Times are RFC 3339.
 
 mod changes;
+mod connections;
 mod deliveries;
 mod event_types;
 mod events;
 mod explanation;
 mod refusals;
+mod usage;
 mod watches;
 
 use schemars::JsonSchema;
@@ -14,11 +16,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::changes::{Erased, Erasure, Loss, Revocation};
+pub use self::connections::{Connection, ConnectionFilter};
 pub use self::deliveries::{Attempt, DeliveryFilter, Request, Resendable, Resent, Status};
 pub use self::event_types::EventType;
 pub use self::events::{Event, EventFilter, EventPage};
 pub use self::explanation::{Explanation, ExplanationFilter, Finding, Outcome};
 pub use self::refusals::{Refusal, RefusalFilter, RefusalKind, SourceStats};
+pub use self::usage::{Usage, UsageFilter, UsagePage};
 pub use self::watches::Watch;
 
 /// Which part of a list to give.
@@ -58,6 +62,8 @@ pub struct SubscriptionFilter {
     pub name: Option<String>,
     /// The default is `live`.
     pub state: Option<StateFilter>,
+    /// Makes it fit to show to `tenant` or `principal`: each callback is cut to its origin, and no credential is named.
+    pub redact: Option<bool>,
 }
 
 /// Which subscriptions to include.
@@ -118,7 +124,15 @@ pub struct Subscription {
     pub pause_reason: Option<String>,
     /// The latest delivery.
     pub last_delivery_at: Option<String>,
-    /// The kind of failure since then, as the subscriber is told it.
+    /// The event or digest of the latest delivery that is saved, while retention keeps it.
+    pub last_event_id: Option<String>,
+    /// How many webhooks its callback has accepted.
+    #[serde(default)]
+    pub deliveries: u64,
+    /// How many attempts have failed.
+    #[serde(default)]
+    pub failures: u64,
+    /// The kind of failure since the latest delivery, as the subscriber is told it.
     pub last_error: Option<String>,
     /// Since when every attempt has failed.
     pub failed_since: Option<String>,

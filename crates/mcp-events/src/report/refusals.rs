@@ -12,6 +12,8 @@ pub struct RefusalFilter {
     pub kind: Option<RefusalKind>,
     /// Only this source's.
     pub source: Option<String>,
+    /// Only those of the connection with this id.
+    pub connection: Option<String>,
     /// Only this principal's.
     pub principal: Option<String>,
     /// Only those of principals whose name has this text, in any case.
@@ -22,6 +24,8 @@ pub struct RefusalFilter {
     pub since: Option<String>,
     /// Only rows whose first refusal was at or before this time.
     pub until: Option<String>,
+    /// Makes it fit to show to `tenant` or `principal`: a failed challenge does not say what the network did.
+    pub redact: Option<bool>,
 }
 
 /// Requests that were refused for the same reason.
@@ -43,9 +47,11 @@ pub struct Refusal {
     pub count: u64,
     /// The source that they were sent to.
     pub source: Option<String>,
+    /// The connection of that source that they were sent to.
+    pub connection: Option<String>,
     /// Who sent them, if that is known.
     pub principal: Option<String>,
-    /// That principal's tenant.
+    /// The tenant of that principal, or of that connection.
     pub tenant: Option<String>,
     /// The event type that they named.
     pub name: Option<String>,

@@ -1,5 +1,5 @@
-//! Diagnostics, which are stored so that an operator can see what happened: failed attempts, each subscription's latest
-//! delivery, refusals, and what each source has sent. No request or delivery waits for them to be written.
+//! Diagnostics, which are stored so that an operator can see what happened: failed attempts, each subscription's counts
+//! and latest delivery, refusals, and what each source has sent. No request or delivery waits for them to be written.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::{AccountFilter, Key, Result};
+use super::{AccountFilter, Key, Result, UsageRow};
 use crate::protocol::{Position, Tenant};
 use crate::report::RefusalKind;
 use crate::time::{Period, WallTime};
@@ -15,26 +15,30 @@ use crate::time::{Period, WallTime};
 #[async_trait]
 pub(crate) trait DiagnosticsStore: Send + Sync + 'static {
     /// Saves a batch, and deletes the oldest failures and refusals that are then over their limits. Failures and
-    /// delivery times are dropped if their subscription has been deleted.
+    /// stats are dropped if their subscription has been deleted.
     async fn save_diagnostics(&self, diagnostics: Arc<DiagnosticsBatch>) -> Result<()>;
     /// Returns the saved time of a subscription's latest successful delivery.
     async fn last_delivery(&self, key: Key) -> Result<Option<WallTime>>;
     /// Returns the refusals that match the query, newest first.
     async fn refusals(&self, query: RefusalQuery) -> Result<Vec<RefusalRow>>;
-    /// Deletes the refusals of a principal or a tenant, as part of an erasure.
-    async fn delete_refusals(&self, accounts: &AccountFilter) -> Result<()>;
+    /// Deletes the refusals of a principal, or the refusals and the usage of a whole tenant, as part of an erasure.
+    async fn delete_diagnostics(&self, accounts: &AccountFilter) -> Result<()>;
     /// Returns the totals of every source.
     async fn source_records(&self) -> Result<Vec<SourceRecord>>;
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct DiagnosticsBatch {
-    pub(crate) failures: Vec<FailedAttempt>,
-    pub(crate) last_deliveries: Vec<(Key, WallTime)>,
+    pub(crate) failures: Vec<SavedAttempt>,
+    /// Each is added to the stored row of its subscription.
+    pub(crate) stats: Vec<(Option<Tenant>, Key, DeliveryStats)>,
+    /// Each row's deliveries and failures are added to the stored row of its tenant and day.
+    pub(crate) usage: Vec<UsageRow>,
     /// Each refusal is merged into the stored row that has its id, or else starts a new row.
     pub(crate) refusals: Vec<RefusalRow>,
     /// Each record is merged into the stored row of its source.
     pub(crate) sources: Vec<SourceRecord>,
+    pub(crate) connections: Vec<ConnectionRecord>,
     /// The subscriptions whose `terminated` envelope needs no further attempt.
     pub(crate) settled_envelopes: Vec<Key>,
 }
@@ -42,9 +46,11 @@ pub(crate) struct DiagnosticsBatch {
 impl DiagnosticsBatch {
     pub(crate) fn is_empty(&self) -> bool {
         self.failures.is_empty()
-            && self.last_deliveries.is_empty()
+            && self.stats.is_empty()
+            && self.usage.is_empty()
             && self.refusals.is_empty()
             && self.sources.is_empty()
+            && self.connections.is_empty()
             && self.settled_envelopes.is_empty()
     }
 }
@@ -79,8 +85,9 @@ impl AttemptId {
     }
 }
 
+/// An attempt, without its request.
 #[derive(Clone, Debug)]
-pub(crate) struct FailedAttempt {
+pub(crate) struct SavedAttempt {
     pub(crate) id: AttemptId,
     pub(crate) key: Key,
     pub(crate) position: Position,
@@ -88,14 +95,34 @@ pub(crate) struct FailedAttempt {
     pub(crate) at: WallTime,
     pub(crate) took: Duration,
     pub(crate) http_status: Option<u16>,
-    pub(crate) cause: String,
-    /// When the next attempt is due. `None` if this was the last attempt, and the delivery was given up.
+    /// Why it failed. `None` if it succeeded.
+    pub(crate) cause: Option<String>,
+    /// When the next attempt is due. `None` if this was the last attempt.
     pub(crate) retry_at: Option<WallTime>,
 }
 
-impl FailedAttempt {
+impl SavedAttempt {
     /// How many of each subscription's latest failed attempts are kept.
     pub(crate) const KEPT: usize = 100;
+}
+
+/// How many of a subscription's attempts succeeded and failed, with the latest that succeeded.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct DeliveryStats {
+    pub(crate) deliveries: i64,
+    pub(crate) failures: i64,
+    pub(crate) latest: Option<SavedAttempt>,
+}
+
+impl DeliveryStats {
+    pub(crate) fn add(&mut self, more: Self) {
+        self.deliveries += more.deliveries;
+        self.failures += more.failures;
+        let id = |stats: &Self| stats.latest.as_ref().map(|it| it.id);
+        if id(&more) > id(self) {
+            self.latest = more.latest;
+        }
+    }
 }
 
 /// A group of similar refusals, stored as one row with a count.
@@ -104,11 +131,12 @@ pub(crate) struct RefusalRow {
     /// A hash of what the refusals have in common: their owner, their event type, and their cause without the
     /// parts that vary between requests.
     pub(crate) id: i64,
-    /// A hash of the kind, source, principal and tenant. Each owner has its own limit on rows, so that one noisy owner
+    /// A hash of the kind, source, connection, principal and tenant. Each owner has its own limit on rows, so that one noisy owner
     /// does not evict the rows of the others.
     pub(crate) owner: i64,
     pub(crate) kind: RefusalKind,
     pub(crate) source: Option<String>,
+    pub(crate) connection: Option<String>,
     pub(crate) principal: Option<String>,
     pub(crate) tenant: Option<String>,
     pub(crate) name: Option<String>,
@@ -129,6 +157,7 @@ impl RefusalRow {
 pub(crate) struct RefusalQuery {
     pub(crate) kind: Option<RefusalKind>,
     pub(crate) source: Option<String>,
+    pub(crate) connection: Option<String>,
     pub(crate) principal: Option<String>,
     pub(crate) principal_contains: Option<String>,
     pub(crate) tenant: Option<Tenant>,
@@ -143,6 +172,7 @@ impl RefusalQuery {
         Self {
             kind: Some(kind),
             source: None,
+            connection: None,
             principal: None,
             principal_contains: None,
             tenant: None,
@@ -179,5 +209,26 @@ impl SourceRecord {
         if more.polled_at >= self.polled_at {
             (self.polled_at, self.poll_error) = (more.polled_at, more.poll_error.clone());
         }
+    }
+}
+
+/// What has come through a connection. It is merged into the connection's row.
+#[derive(Clone, Debug, Default, Serialize)]
+pub(crate) struct ConnectionRecord {
+    pub(crate) id: String,
+    pub(crate) heard_at: Option<WallTime>,
+    pub(crate) refused_at: Option<WallTime>,
+    pub(crate) stored: i64,
+    pub(crate) ignored: i64,
+    pub(crate) refused: i64,
+}
+
+impl ConnectionRecord {
+    pub(crate) fn add(&mut self, more: &Self) {
+        self.heard_at = self.heard_at.max(more.heard_at);
+        self.refused_at = self.refused_at.max(more.refused_at);
+        self.stored += more.stored;
+        self.ignored += more.ignored;
+        self.refused += more.refused;
     }
 }

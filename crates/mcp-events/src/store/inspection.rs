@@ -4,8 +4,8 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AttemptId, Digest, EndReason, FailedAttempt, Key, LogPage, MissKind, Partition, QueueRecord,
-    Result, Retry, Scan, Stored, pattern,
+    AttemptId, Digest, EndReason, Key, LogPage, MissKind, Partition, QueueRecord, Result, Retry,
+    SavedAttempt, Scan, Stored, pattern,
 };
 use crate::protocol::{Event, Position, Tenant};
 use crate::report::StateFilter;
@@ -54,24 +54,54 @@ pub(crate) trait Inspection: Send + Sync + 'static {
         order: Order,
         limit: usize,
     ) -> Result<Vec<GivenUp>>;
-    /// Returns the saved failed attempts that match a filter, newest first, leaving out those whose events are no
+    /// Returns the saved attempts of one kind that match a filter, newest first, leaving out those whose events are no
     /// longer in the log.
-    ///
-    /// If `were_last` is `Some(true)`, only the attempts after which the delivery was given up are returned. If it is
-    /// `Some(false)`, only the others are.
-    async fn failures(
+    async fn attempts(
         &self,
         filter: Deliveries,
-        were_last: Option<bool>,
+        kind: AttemptKind,
         before: AttemptId,
         limit: usize,
-    ) -> Result<Vec<(KeptDelivery, FailedAttempt)>>;
+    ) -> Result<Vec<(KeptDelivery, SavedAttempt)>>;
     /// Returns the status of each of these deliveries, as of the last checkpoint. A delivery is left out if retention
     /// has removed its event, or if it is recorded as missed (given up or withheld).
     async fn delivery_statuses(
         &self,
         deliveries: Vec<(Key, Position)>,
     ) -> Result<Vec<DeliveryStatus>>;
+}
+
+/// Which of the saved attempts are wanted.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum AttemptKind {
+    /// Each subscription's latest success.
+    Delivered,
+    /// The failures that were followed by a retry.
+    Retried,
+    /// The failures after which the delivery was given up.
+    Last,
+    /// Both kinds of failure.
+    Failed,
+}
+
+impl AttemptKind {
+    /// Returns the table that holds these attempts, their columns and their condition, in SQL that is valid in both
+    /// stores. The SQL calls the table `x`.
+    pub(super) fn sql(self) -> (&'static str, String, &'static str) {
+        let (table, outcome, condition) = match self {
+            Self::Delivered => (
+                "delivery_stats",
+                "CAST(NULL AS text) AS cause, CAST(NULL AS bigint) AS retry_at",
+                "true",
+            ),
+            Self::Retried => ("failures", "cause, retry_at", "retry_at IS NOT NULL"),
+            Self::Last => ("failures", "cause, retry_at", "retry_at IS NULL"),
+            Self::Failed => ("failures", "cause, retry_at", "true"),
+        };
+        let columns =
+            format!("x.id AS attempt_id, attempt, at, microseconds, http_status, {outcome}");
+        (table, columns, condition)
+    }
 }
 
 /// A search for events by id.
@@ -97,6 +127,17 @@ pub(super) fn event_concerning_subscription(events: &str, id: &str) -> String {
         )
     });
     format!("coalesce({})", choices.join(", "))
+}
+
+/// Returns a subquery, valid in both stores, that gives each subscription's stats as the columns of [`Listed`].
+/// `schema` is what goes before a table's name.
+pub(super) fn stats_of_subscriptions(schema: &str) -> String {
+    format!(
+        "(SELECT subscription, at AS delivered_at, deliveries, failures, coalesce(
+              (SELECT id FROM {schema}digests d WHERE d.position = t.position AND d.subscription = t.subscription),
+              (SELECT id FROM {schema}events e WHERE e.position = t.position AND e.name <> '')
+          ) AS delivered_id FROM {schema}delivery_stats t)"
+    )
 }
 
 /// Returns the SQL of [`Inspection::event_names`], valid in both stores. The query jumps through the index from one
@@ -149,6 +190,10 @@ pub(crate) struct Listed {
     pub(crate) queue: Option<QueueRecord>,
     pub(crate) end: Option<End>,
     pub(crate) delivered_at: Option<WallTime>,
+    /// The id of the event or digest that was delivered then, if it is still kept.
+    pub(crate) delivered_id: Option<String>,
+    pub(crate) deliveries: i64,
+    pub(crate) failures: i64,
     /// The position of the event that [`Search::event_id`] names. If several tenants have an event with that id, the
     /// event of the subscription's own tenant is preferred.
     pub(crate) sought: Option<Position>,

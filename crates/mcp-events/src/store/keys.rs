@@ -1,9 +1,9 @@
-//! What the secret key is used for: sealing secrets and session ids, cursors, and unguessable webhook ids.
+//! What the secret key is used for: sealing secrets and session ids, cursors, and the ids of webhooks and connections.
 
 use std::str::FromStr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use aws_lc_rs::{aead, cipher, hmac};
+use aws_lc_rs::{aead, cipher, constant_time, hmac};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_PAD_INDIFFERENT as BASE64, URL_SAFE_NO_PAD};
 
@@ -68,6 +68,7 @@ pub(crate) struct Keys {
     /// The index in `secrets` of the key that seals new secrets.
     in_force: AtomicUsize,
     webhook_ids: hmac::Key,
+    connection_ids: hmac::Key,
     cursor_sealer: cipher::EncryptingKey,
     cursor_opener: cipher::DecryptingKey,
     epochs: Epochs,
@@ -87,6 +88,10 @@ impl Keys {
                 .collect(),
             in_force: AtomicUsize::new(0),
             webhook_ids: hmac::Key::new(hmac::HMAC_SHA256, master.derive("webhook ids").as_ref()),
+            connection_ids: hmac::Key::new(
+                hmac::HMAC_SHA256,
+                master.derive("connection ids").as_ref(),
+            ),
             cursor_sealer: cursors().and_then(cipher::EncryptingKey::ecb).expect(SIZED),
             cursor_opener: cursors().and_then(cipher::DecryptingKey::ecb).expect(SIZED),
             epochs,
@@ -168,6 +173,25 @@ impl Keys {
         ];
         let tag = hmac::sign(&self.webhook_ids, &message.concat());
         format!("msg_{}", URL_SAFE_NO_PAD.encode(&tag.as_ref()[..18]))
+    }
+
+    /// Makes the id of a new connection: random bytes and their MAC. So a made-up id needs no read of the store.
+    pub(crate) fn new_connection_id(&self) -> String {
+        self.connection_id(&crypto::random_id()[..20])
+    }
+
+    pub(crate) fn is_connection_id(&self, id: &str) -> bool {
+        let random = id.strip_prefix("con_").and_then(|it| it.get(..20));
+        random.is_some_and(|random| {
+            let expected = self.connection_id(random);
+            constant_time::verify_slices_are_equal(expected.as_bytes(), id.as_bytes()).is_ok()
+        })
+    }
+
+    fn connection_id(&self, random: &str) -> String {
+        let tag = hmac::sign(&self.connection_ids, random.as_bytes());
+        let tag = tag.as_ref()[..6].iter().map(|byte| format!("{byte:02x}"));
+        format!("con_{random}{}", String::from_iter(tag))
     }
 
     /// Returns the cursor for a position: the epoch and the position, encrypted as one AES block.

@@ -61,7 +61,7 @@ pub(crate) trait Log: Send + Sync + 'static {
         Ok((after, through.min(head)))
     }
     /// Does one small step of retention, which removes the events and other rows that are older than `before`. It never
-    /// removes an event that is past the router's checkpoint.
+    /// removes an event that is past the router's checkpoint, or that usage has yet to count.
     async fn trim(&self, before: WallTime) -> Result<Trimmed>;
 }
 

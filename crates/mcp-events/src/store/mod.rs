@@ -2,15 +2,17 @@
 //!
 //! [`Log`] holds the events, [`Subscriptions`] the webhook subscriptions, and [`Progress`] how far delivery has come.
 //! [`Inspection`] reads all three for an operator, and [`Erasing`] removes data from them. [`DiagnosticsStore`] holds
-//! failures and refusals, [`Polling`] what polled sources have seen, [`WatchStore`] what subscribers have asked to be
-//! watched, and [`KeyValueStore`] the state of the code around the library. [`Rekeying`] rotates the secret key. A store
-//! that several nodes can use also implements [`Shared`].
+//! failures and refusals, [`UsageStore`] what each tenant has used, [`ConnectionStore`] the tenants' connections to
+//! sources, [`Polling`] what polled sources have seen, [`WatchStore`] what subscribers have asked to be watched, and
+//! [`KeyValueStore`] the state of the code around the library. [`Rekeying`] rotates the secret key. A store that several
+//! nodes can use also implements [`Shared`].
 //!
 //! Each write is one transaction, and is durable before the method returns. If the method's future is dropped, the
 //! write may or may not happen. A type in these files that derives `Serialize` is a stored format.
 //!
 //! The tests in `contract/` check every store against these traits.
 
+mod connections;
 #[cfg(test)]
 mod contract;
 mod diagnostics;
@@ -37,23 +39,27 @@ mod queue;
 mod shared;
 mod sqlite;
 mod subscriptions;
+mod usage;
 mod watches;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
+pub(crate) use self::connections::{
+    ConnectionQuery, ConnectionRow, ConnectionStore, NewConnection,
+};
 pub(crate) use self::diagnostics::{
-    AttemptId, DiagnosticsBatch, DiagnosticsStore, FailedAttempt, RefusalQuery, RefusalRow,
-    SourceRecord,
+    AttemptId, ConnectionRecord, DeliveryStats, DiagnosticsBatch, DiagnosticsStore, RefusalQuery,
+    RefusalRow, SavedAttempt, SourceRecord,
 };
 pub(crate) use self::digest::{Digest, DigestsRecord, OpenDigest};
 pub(crate) use self::erasing::Erasing;
 pub use self::error::OpenError;
 pub(crate) use self::error::StoreError;
 pub(crate) use self::inspection::{
-    Deliveries, DeliveryStatus, End, EventQuery, EventWithRules, GivenUp, Inspection, KeptDelivery,
-    Listed, Order, SavedMiss, Search,
+    AttemptKind, Deliveries, DeliveryStatus, End, EventQuery, EventWithRules, GivenUp, Inspection,
+    KeptDelivery, Listed, Order, SavedMiss, Search,
 };
 pub(crate) use self::key_values::{KeyValue, KeyValueStore};
 pub(crate) use self::keyring::{GivenKeys, KeyState, Rekeying};
@@ -79,6 +85,7 @@ pub(crate) use self::subscriptions::{
     AccountFilter, Allowance, Change, EndReason, Grant, Granted, InForce, Key, PauseReason,
     RequestNumber, Saved, Shard, Stored, SubscriptionParams, Subscriptions,
 };
+pub(crate) use self::usage::{UsageQuery, UsageRow, UsageStore};
 pub(crate) use self::watches::{
     DueTarget, DueWatch, Hold, NewWatch, POLLERS, WatchStatus, WatchStore, WatchUpdate,
 };
@@ -98,6 +105,8 @@ pub(crate) trait Store:
     + Progress
     + Inspection
     + DiagnosticsStore
+    + UsageStore
+    + ConnectionStore
     + Polling
     + WatchStore
     + KeyValueStore

@@ -3,14 +3,12 @@
 use std::fs::{self, OpenOptions};
 use std::io::{ErrorKind, Write};
 
-use mcp_events::webhook::Secret;
 use mcp_events_client::http_url;
 use mcp_events_server::config::starter::Starter;
 use mcp_events_server::config::{Addresses, Outline};
 use mcp_events_sources::Provider;
 use mcp_events_sources::is_source_name;
 use mcp_events_util::exit::{Failure, Result};
-use mcp_events_util::ids::random_token;
 use mcp_events_util::terminal::{own_command, say, shell_word};
 use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
@@ -66,10 +64,7 @@ impl Add {
                 "--name goes in a URL, so write only letters, digits, _ and -",
             ));
         }
-        let secret = match self.provider {
-            Provider::StandardWebhooks => Secret::generate().expose().to_owned(),
-            _ => random_token(),
-        };
+        let secret = self.provider.new_secret();
         let outline = self.write(&name, &self.table(&name, &secret)?)?;
         self.instruct(&name, &secret, &outline);
         if let Some(token) = outline.tokens.first().filter(|_| self.link) {

@@ -156,6 +156,7 @@ impl Tally {
             timestamp: closed_at.rfc3339(),
             data,
             audience: None,
+            traceparent: None,
             received_at: *closed_at,
         }
     }

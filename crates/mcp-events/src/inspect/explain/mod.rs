@@ -39,10 +39,6 @@ impl Inspector {
     ) -> Result<Option<Explanation>, OperationError> {
         let (place, limit) = (Place::new(paging.place()?), paging.limit()?);
         let is_redacted = filter.redact == Some(true);
-        if is_redacted && filter.principal.is_none() {
-            let problem = "redact needs the principal that it will be shown to";
-            return Err(OperationError::Invalid(problem.into()));
-        }
         let event_id = safe_event_id(event_id.into());
         let search = Search {
             principal: filter.principal.clone(),
@@ -85,7 +81,7 @@ impl Inspector {
         }
         if is_redacted {
             let catalog = self.catalog.borrow().clone();
-            redact::redact(&mut explanation, &catalog);
+            redact::redact(&mut explanation, &catalog, filter.principal.is_some());
         }
         Ok(Some(explanation))
     }

@@ -9,8 +9,9 @@ use super::is_of;
 use crate::catalog::Catalog;
 use crate::report::{Event, Explanation, Finding, Outcome};
 
-/// Redacts an explanation in place. All of its findings must be about one principal.
-pub(super) fn redact(explanation: &mut Explanation, catalog: &Catalog) {
+/// Redacts an explanation in place. All of its findings must be about one principal, or else about one tenant. Only a
+/// principal is shown the data of what was delivered to it.
+pub(super) fn redact(explanation: &mut Explanation, catalog: &Catalog, is_for_principal: bool) {
     let Explanation { events, items, .. } = explanation;
     events
         .retain(|event| event.tenant.is_none() || items.iter().any(|it| it.tenant == event.tenant));
@@ -24,11 +25,11 @@ pub(super) fn redact(explanation: &mut Explanation, catalog: &Catalog) {
     );
     events.retain(|event| event.tenant.is_some() || !of_tenants.contains(&event.name));
     for event in events {
-        event.audience = None;
-        if !items
+        (event.audience, event.traceparent) = (None, None);
+        let was_delivered = items
             .iter()
-            .any(|finding| has_delivered(finding, event, catalog))
-        {
+            .any(|finding| has_delivered(finding, event, catalog));
+        if !(is_for_principal && was_delivered) {
             event.data = RawValue::from_string("{}".into()).unwrap_or_default();
         }
     }

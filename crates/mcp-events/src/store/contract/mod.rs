@@ -139,6 +139,7 @@ fn event(tenant: &str, name: &str, id: impl ToString) -> Unstored {
     let event = Event {
         id: id.to_string(),
         tenant: Tenant::new(tenant),
+        traceparent: None,
         received_at: WallTime::now(),
         ..Event::example(0, name, &json!({}))
     };

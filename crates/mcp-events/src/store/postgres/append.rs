@@ -94,17 +94,17 @@ pub(super) async fn append(
     let only_if = |saved: &str| {
         query(format!(
             "SELECT (appended).* FROM (
-                 SELECT mcp_events.append($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) AS appended
+                 SELECT mcp_events.append($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) AS appended
                  WHERE mcp_events.{saved} OFFSET 0
              ) once"
         ))
     };
     let mut statement = match condition {
         Condition::None => {
-            query("SELECT * FROM mcp_events.append($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)")
+            query("SELECT * FROM mcp_events.append($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)")
         }
-        Condition::Seen(_) => only_if("save_seen($11, $12, $13, $14, $15)"),
-        Condition::Checks(_) => only_if("save_checks($11::json)"),
+        Condition::Seen(_) => only_if("save_seen($12, $13, $14, $15, $16)"),
+        Condition::Checks(_) => only_if("save_checks($12::json)"),
     };
     statement = statement
         .bind(column(|it| Some(tenant_column(it.event.tenant.as_ref()))))
@@ -112,6 +112,7 @@ pub(super) async fn append(
         .bind(column(|it| Some(&it.event.name)))
         .bind(column(|it| Some(&it.event.timestamp)))
         .bind(audiences.collect::<Vec<_>>())
+        .bind(column(|it| it.event.traceparent.as_deref()))
         .bind(column(|it| Some(&it.event.data)))
         .bind(column(|it| it.record.as_deref()))
         .bind(WallTime::now())

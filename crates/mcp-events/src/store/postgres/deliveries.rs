@@ -1,4 +1,4 @@
-//! The statements behind the operator's lists of what was not delivered.
+//! The statements behind the operator's lists of attempts, and of deliveries that were given up.
 
 use std::time::Duration;
 
@@ -8,8 +8,8 @@ use super::rows::{self, searchable};
 use super::statement::{Statement, query};
 use crate::protocol::Position;
 use crate::store::{
-    AttemptId, Deliveries, DeliveryStatus, FailedAttempt, GivenUp, KeptDelivery, Key, Order,
-    Result, pattern,
+    AttemptId, AttemptKind, Deliveries, DeliveryStatus, GivenUp, KeptDelivery, Key, Order, Result,
+    SavedAttempt, pattern,
 };
 
 pub(super) fn given_up(filter: &Deliveries, order: Order, limit: usize) -> Statement {
@@ -42,24 +42,23 @@ pub(super) fn read_given_up(row: &Row) -> Result<GivenUp> {
     })
 }
 
-pub(super) fn failures(
+pub(super) fn attempts(
     filter: &Deliveries,
-    were_last: Option<bool>,
+    kind: AttemptKind,
     before: AttemptId,
     limit: usize,
 ) -> Statement {
-    let columns = "x.id AS attempt_id, attempt, at, microseconds, http_status, cause, retry_at";
-    let rest = "($10 IS NULL OR $10 = (retry_at IS NULL)) AND x.id >= $11 AND x.id < $12 ORDER BY x.id DESC";
-    select("failures", columns, rest, filter, limit)
-        .bind(were_last)
+    let (table, columns, of_kind) = kind.sql();
+    let rest = format!("{of_kind} AND x.id >= $10 AND x.id < $11 ORDER BY x.id DESC");
+    select(table, &columns, &rest, filter, limit)
         .bind(AttemptId::first_at(filter.period.since.unwrap_or_default()))
         .bind(before)
 }
 
-pub(super) fn read_failure(row: &Row) -> Result<(KeptDelivery, FailedAttempt)> {
+pub(super) fn read_attempt(row: &Row) -> Result<(KeptDelivery, SavedAttempt)> {
     let delivery = delivery(row)?;
     let http_status: Option<i64> = row.try_get("http_status")?;
-    let attempt = FailedAttempt {
+    let attempt = SavedAttempt {
         id: row.try_get("attempt_id")?,
         key: delivery.key,
         position: delivery.position,

@@ -9,34 +9,37 @@ use tokio_postgres::Row;
 use super::Postgres;
 use super::rows::{self, array, searchable};
 use super::statement::query;
+use crate::protocol::Tenant;
 use crate::protocol::json::word;
 use crate::store::{
-    AccountFilter, DiagnosticsBatch, DiagnosticsStore, FailedAttempt, Key, RefusalQuery,
-    RefusalRow, Result, SourceRecord, pattern,
+    AccountFilter, DeliveryStats, DiagnosticsBatch, DiagnosticsStore, Key, RefusalQuery,
+    RefusalRow, Result, SavedAttempt, SourceRecord, pattern,
 };
 use crate::time::WallTime;
 
 #[async_trait]
 impl DiagnosticsStore for Postgres {
     async fn save_diagnostics(&self, diagnostics: Arc<DiagnosticsBatch>) -> Result<()> {
-        let deliveries = diagnostics.last_deliveries.iter();
-        let deliveries = deliveries.map(|(key, at)| json!({ "subscription": key, "at": at }));
         let statement = query(
-            "SELECT mcp_events.save_diagnostics($1::json, $2::json, $3::json, $4::json, $5, $6, $7, $8)",
+            "SELECT mcp_events.save_diagnostics($1::json, $2::json, $3::json, $4::json, $5::json, $6::json, $7, $8, $9, $10)",
         )
-        .bind(array(diagnostics.failures.iter().map(failure_row)))
-        .bind(array(deliveries))
+        .bind(array(diagnostics.failures.iter().map(attempt_row)))
+        .bind(array(diagnostics.stats.iter().map(stats_row)))
+        .bind(json!(diagnostics.usage).to_string())
         .bind(json!(diagnostics.refusals).to_string())
         .bind(json!(diagnostics.sources).to_string())
+        .bind(json!(diagnostics.connections).to_string())
         .bind(&diagnostics.settled_envelopes)
-        .bind(FailedAttempt::KEPT as i64)
+        .bind(SavedAttempt::KEPT as i64)
         .bind(RefusalRow::KEPT_OF_OWNER as i64)
         .bind(RefusalRow::KEPT_OF_PRINCIPALS as i64);
         self.pool.run(statement).await
     }
 
     async fn last_delivery(&self, key: Key) -> Result<Option<WallTime>> {
-        let statement = query("SELECT at FROM mcp_events.last_deliveries WHERE subscription = $1");
+        let statement = query(
+            "SELECT at FROM mcp_events.delivery_stats WHERE subscription = $1 AND at IS NOT NULL",
+        );
         let row = self.pool.optional(statement.bind(key)).await?;
         Ok(row.map(|row| row.try_get(0)).transpose()?)
     }
@@ -46,7 +49,7 @@ impl DiagnosticsStore for Postgres {
             "SELECT * FROM mcp_events.refusals WHERE (at, id) < ($1, $2)
                  AND ($3 IS NULL OR kind = $3) AND ($4 IS NULL OR source = $4) AND ($5 IS NULL OR principal = $5)
                  AND ($6 IS NULL OR principal ~ $6) AND ($7 IS NULL OR tenant = $7)
-                 AND ($8 IS NULL OR at >= $8) AND ($9 IS NULL OR first_at <= $9)
+                 AND ($8 IS NULL OR at >= $8) AND ($9 IS NULL OR first_at <= $9) AND ($11 IS NULL OR connection = $11)
              ORDER BY at DESC, id DESC LIMIT $10",
         );
         let statement = statement
@@ -59,7 +62,8 @@ impl DiagnosticsStore for Postgres {
             .bind(wanted.tenant.as_deref())
             .bind(wanted.period.since)
             .bind(wanted.period.until)
-            .bind(wanted.limit as i64);
+            .bind(wanted.limit as i64)
+            .bind(wanted.connection.as_deref().map(searchable));
         self.pool
             .all(statement)
             .await?
@@ -68,12 +72,17 @@ impl DiagnosticsStore for Postgres {
             .collect()
     }
 
-    async fn delete_refusals(&self, accounts: &AccountFilter) -> Result<()> {
-        let statement = "DELETE FROM mcp_events.refusals WHERE ($1 IS NULL OR principal = $1) AND ($2 IS NULL OR tenant = $2)";
-        let statement = query(statement)
-            .bind(accounts.principal.as_deref().map(searchable))
-            .bind(accounts.tenant.as_deref());
-        self.pool.run(statement).await
+    async fn delete_diagnostics(&self, accounts: &AccountFilter) -> Result<()> {
+        for statement in [
+            "DELETE FROM mcp_events.refusals WHERE ($1 IS NULL OR principal = $1) AND ($2 IS NULL OR tenant = $2)",
+            "DELETE FROM mcp_events.usage WHERE $1 IS NULL AND tenant = $2",
+        ] {
+            let statement = query(statement)
+                .bind(accounts.principal.as_deref().map(searchable))
+                .bind(accounts.tenant.as_deref());
+            self.pool.run(statement).await?;
+        }
+        Ok(())
     }
 
     async fn source_records(&self) -> Result<Vec<SourceRecord>> {
@@ -82,18 +91,26 @@ impl DiagnosticsStore for Postgres {
     }
 }
 
-fn failure_row(failure: &FailedAttempt) -> Value {
+fn attempt_row(attempt: &SavedAttempt) -> Value {
     json!({
-        "subscription": failure.key,
-        "id": failure.id,
-        "position": failure.position,
-        "attempt": failure.number,
-        "at": failure.at,
-        "microseconds": failure.took.as_micros() as i64,
-        "http_status": failure.http_status,
-        "cause": failure.cause.replace('\0', ""),
-        "retry_at": failure.retry_at,
+        "subscription": attempt.key,
+        "id": attempt.id,
+        "position": attempt.position,
+        "attempt": attempt.number,
+        "at": attempt.at,
+        "microseconds": attempt.took.as_micros() as i64,
+        "http_status": attempt.http_status,
+        "cause": attempt.cause.as_ref().map(|cause| cause.replace('\0', "")),
+        "retry_at": attempt.retry_at,
     })
+}
+
+fn stats_row((_, key, stats): &(Option<Tenant>, Key, DeliveryStats)) -> Value {
+    let latest = stats.latest.as_ref().map(attempt_row);
+    let mut row = latest.unwrap_or_else(|| json!({ "subscription": key }));
+    row["deliveries"] = stats.deliveries.into();
+    row["failures"] = stats.failures.into();
+    row
 }
 
 fn refusal_row(row: &Row) -> Result<RefusalRow> {
@@ -102,6 +119,7 @@ fn refusal_row(row: &Row) -> Result<RefusalRow> {
         owner: row.try_get("owner")?,
         kind: rows::word(row, "kind")?,
         source: row.try_get("source")?,
+        connection: row.try_get("connection")?,
         principal: row.try_get("principal")?,
         tenant: row.try_get("tenant")?,
         name: row.try_get("name")?,

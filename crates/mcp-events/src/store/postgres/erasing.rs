@@ -25,7 +25,7 @@ impl Erasing for Postgres {
                                  AND NOT EXISTS (SELECT FROM mcp_events.events e WHERE e.id = i.id AND position <> ALL ($1))
                          )
                          UPDATE mcp_events.events
-                         SET tenant = '', id = '#' || position, name = '', timestamp = '', audience = NULL, data = '{}'
+                         SET tenant = '', id = '#' || position, name = '', timestamp = '', audience = NULL, traceparent = NULL, data = '{}'
                          WHERE position = ANY ($1) AND name <> '' RETURNING position";
         let statement = query(statement)
             .bind(Vec::from_iter(events.iter().map(|event| event.position)))

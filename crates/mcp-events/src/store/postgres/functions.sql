@@ -1,11 +1,11 @@
--- Every function of the store. The file is applied to a new store, and again after each migration. So a change here
+-- Every function and view of the store. The file is applied to a new store, and again after each migration. So a change here
 -- needs a migration, which also drops any function whose parameters change.
 --
 -- Whatever takes a lock is one function, which a node calls in one statement. So a node that is paused or cut off
 -- never holds a lock.
 --
 -- The first key of every advisory lock is "MCPE". The second is 0 for migrations, 1 for the log, 2 for subscriptions,
--- 3 for leases and configs, 4 for retention, 5 for diagnostics, 6 for identities and 7 for watches.
+-- 3 for leases and configs, 4 for retention, 5 for diagnostics, 6 for identities, 7 for watches and 8 for connections.
 
 -- ## The log
 
@@ -101,7 +101,7 @@ END $$;
 -- Appends the events that are new. Returns their indexes in the arrays, from 1, and the new head.
 -- The lock is held until the commit is visible, so positions follow commit order.
 CREATE OR REPLACE FUNCTION append(
-    tenants text[], ids text[], names text[], timestamps text[], audiences text[], payloads text[], fulls text[],
+    tenants text[], ids text[], names text[], timestamps text[], audiences text[], traceparents text[], payloads text[], fulls text[],
     received bigint, epoch bigint, known_head bigint, OUT added bigint[], OUT head bigint
 ) LANGUAGE plpgsql SET search_path = mcp_events AS $$
 DECLARE
@@ -124,12 +124,12 @@ BEGIN
             SELECT FROM events e WHERE (e.id, e.name, e.tenant) = (given.id, given.name, given.tenant) OFFSET 0
         )
     ), whole AS (
-        SELECT * FROM unnest(tenants, ids, names, timestamps, audiences, payloads, fulls)
-            WITH ORDINALITY AS whole (tenant, id, name, timestamp, audience, data, record, place)
+        SELECT * FROM unnest(tenants, ids, names, timestamps, audiences, traceparents, payloads, fulls)
+            WITH ORDINALITY AS whole (tenant, id, name, timestamp, audience, traceparent, data, record, place)
         JOIN fresh USING (place)
     ), logged AS (
-        INSERT INTO events (position, tenant, id, name, timestamp, received_at, audience, data)
-        SELECT position, tenant, id, name, timestamp, received, audience, data FROM whole
+        INSERT INTO events (position, tenant, id, name, timestamp, received_at, audience, traceparent, data)
+        SELECT position, tenant, id, name, timestamp, received, audience, traceparent, data FROM whole
     ), recorded AS (
         INSERT INTO records SELECT position, record FROM whole WHERE record IS NOT NULL
     )
@@ -179,7 +179,7 @@ LANGUAGE plpgsql SET search_path = mcp_events AS $$
 DECLARE
     is_ours boolean := pg_try_advisory_xact_lock(x'4d435045'::int, 4);
     done bigint := (SELECT trimmed FROM store);
-    due bigint := greatest(done, least(position_before(moment), (SELECT min(routed) FROM shards)));
+    due bigint := greatest(done, least(position_before(moment), (SELECT min(routed) FROM shards), (SELECT counted FROM store)));
 BEGIN
     through := CASE WHEN is_ours THEN least(due, done + step) ELSE done END;
     more := is_ours AND through < due;
@@ -200,7 +200,7 @@ BEGIN
     more := more OR FOUND;
     DELETE FROM missed WHERE ctid = ANY (ARRAY(SELECT ctid FROM missed WHERE at < moment LIMIT step));
     more := more OR FOUND;
-    DELETE FROM rejected WHERE rejected_at < to_timestamp(greatest(moment, 0) / 1000.0);
+    DELETE FROM rejections WHERE rejected_at < to_timestamp(greatest(moment, 0) / 1000.0);
     DELETE FROM verifications
     WHERE ctid = ANY (ARRAY(SELECT ctid FROM verifications WHERE verified_at < moment - 86400000 LIMIT step));
     more := more OR FOUND;
@@ -375,7 +375,7 @@ BEGIN
     ON CONFLICT (position, subscription) DO UPDATE SET withheld = excluded.withheld;
 END $$;
 
--- ## Polled sources and diagnostics
+-- ## Sources, watches, diagnostics and usage
 
 -- Saves what a poll has seen, unless another node has saved a later version. The caller appends the poll's events in
 -- the same statement.
@@ -455,7 +455,7 @@ END $$;
 
 -- Nodes add to the same rows, so they take turns. Nothing else waits for this lock.
 CREATE OR REPLACE FUNCTION save_diagnostics(
-    failed json, delivered json, refused_now json, heard json, settled bigint[],
+    failed json, stats json, used json, refused_now json, heard json, heard_through json, settled bigint[],
     kept_failures bigint, kept_of_owner bigint, kept_of_principals bigint
 ) RETURNS void LANGUAGE plpgsql SET search_path = mcp_events AS $$
 DECLARE
@@ -470,9 +470,15 @@ BEGIN
             AND id <= (SELECT id FROM failures WHERE subscription = each_key ORDER BY id DESC LIMIT 1 OFFSET kept_failures);
     END LOOP;
 
-    INSERT INTO last_deliveries AS l SELECT d.* FROM json_populate_recordset(NULL::last_deliveries, delivered) d
+    INSERT INTO delivery_stats AS s SELECT subscription, deliveries, failures FROM json_populate_recordset(NULL::delivery_stats, stats) d
     WHERE EXISTS (SELECT FROM subscriptions WHERE key = d.subscription OFFSET 0)
-    ON CONFLICT (subscription) DO UPDATE SET at = greatest(l.at, excluded.at);
+    ON CONFLICT (subscription) DO UPDATE SET deliveries = s.deliveries + excluded.deliveries, failures = s.failures + excluded.failures;
+    UPDATE delivery_stats s
+    SET (at, id, position, attempt, microseconds, http_status) = (d.at, d.id, d.position, d.attempt, d.microseconds, d.http_status)
+    FROM json_populate_recordset(NULL::delivery_stats, stats) d WHERE s.subscription = d.subscription AND d.id > coalesce(s.id, 0);
+
+    INSERT INTO usage AS u SELECT * FROM json_populate_recordset(NULL::usage, used)
+    ON CONFLICT (tenant, day) DO UPDATE SET deliveries = u.deliveries + excluded.deliveries, failures = u.failures + excluded.failures;
 
     INSERT INTO refusals AS r SELECT * FROM json_populate_recordset(NULL::refusals, refused_now)
     ON CONFLICT (id) DO UPDATE SET cause = excluded.cause, count = r.count + excluded.count,
@@ -494,7 +500,38 @@ BEGIN
         polled_at = coalesce(excluded.polled_at, s.polled_at),
         poll_error = CASE WHEN excluded.polled_at IS NULL THEN s.poll_error ELSE excluded.poll_error END;
 
+    UPDATE connections c SET heard_at = greatest(c.heard_at, h.heard_at), refused_at = greatest(c.refused_at, h.refused_at),
+        stored = c.stored + h.stored, ignored = c.ignored + h.ignored, refused = c.refused + h.refused
+    FROM json_populate_recordset(NULL::connections, heard_through) h WHERE c.id = h.id;
+
     DELETE FROM envelopes WHERE subscription = ANY (settled);
+END $$;
+
+-- `UsageStore::count_events` describes it. Diagnostics add to the same rows, so it takes their lock.
+CREATE OR REPLACE FUNCTION count_events(step bigint) RETURNS bigint LANGUAGE plpgsql SET search_path = mcp_events AS $$
+DECLARE
+    done bigint := (SELECT counted FROM store);
+    through bigint;
+BEGIN
+    IF done >= head() THEN RETURN done; END IF;
+    PERFORM pg_advisory_xact_lock(x'4d435045'::int, 5);
+    done := (SELECT counted FROM store);
+    through := least(head(), done + step);
+    INSERT INTO usage AS u SELECT tenant, received_at / 86400000, count(*), 0, 0 FROM events
+    WHERE position > done AND position <= through AND name <> '' GROUP BY 1, 2
+    ON CONFLICT (tenant, day) DO UPDATE SET events = u.events + excluded.events;
+    UPDATE store SET counted = through;
+    RETURN through;
+END $$;
+
+-- Returns false, and adds nothing, if the tenant has `most` connections to the source.
+CREATE OR REPLACE FUNCTION add_connection(new_id text, to_source text, whose text, sealed bytea, moment bigint, most bigint)
+RETURNS boolean LANGUAGE plpgsql SET search_path = mcp_events AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(x'4d435045'::int, 8);
+    INSERT INTO connections (id, source, tenant, secrets, created_at) SELECT new_id, to_source, whose, sealed, moment
+    WHERE (SELECT count(*) FROM connections WHERE (tenant, source) = (whose, to_source)) < most;
+    RETURN FOUND;
 END $$;
 
 -- ## The cluster
@@ -564,11 +601,14 @@ END $$;
 -- ## Publishing in SQL
 
 -- For the app, whose role needs only USAGE on this schema. Returns the id that subscribers will see.
-CREATE OR REPLACE FUNCTION publish(name text, data text, event_id text DEFAULT NULL, audience text[] DEFAULT NULL) RETURNS text
+CREATE OR REPLACE FUNCTION publish(
+    name text, data text, event_id text DEFAULT NULL, audience text[] DEFAULT NULL, traceparent text DEFAULT NULL
+) RETURNS text
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = mcp_events, pg_temp AS $$
 DECLARE
     happened text := to_char(clock_timestamp() AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"');
     size bigint;
+    staged_id bigint;
 BEGIN
     IF NOT EXISTS (SELECT FROM event_types t WHERE t.name = publish.name) THEN
         RAISE invalid_parameter_value USING MESSAGE = format('there is no event type %L', name);
@@ -588,16 +628,32 @@ BEGIN
             MESSAGE = format('its webhook would be %s bytes, and the limit is 262144', size), HINT = 'Send a summary.';
     END IF;
     INSERT INTO staged (event) VALUES (json_build_object(
-        'name', name, 'eventId', event_id, 'timestamp', happened, 'audience', audience, 'data', data::json
-    ));
+        'name', name, 'eventId', event_id, 'timestamp', happened, 'audience', audience, 'traceparent', left(traceparent, 256),
+        'data', data::json
+    )) RETURNING id INTO staged_id;
+    -- In here, current_user is the function's owner.
+    INSERT INTO staged_roles VALUES (staged_id, coalesce(nullif(current_setting('role'), 'none'), session_user));
     RETURN event_id;
 END $$;
 
-CREATE OR REPLACE FUNCTION publish(name text, data json, event_id text DEFAULT NULL, audience text[] DEFAULT NULL) RETURNS text
-LANGUAGE sql RETURN publish(name, data::text, event_id, audience);
+CREATE OR REPLACE FUNCTION publish(
+    name text, data json, event_id text DEFAULT NULL, audience text[] DEFAULT NULL, traceparent text DEFAULT NULL
+) RETURNS text LANGUAGE sql RETURN publish(name, data::text, event_id, audience, traceparent);
 
-CREATE OR REPLACE FUNCTION publish(name text, data jsonb, event_id text DEFAULT NULL, audience text[] DEFAULT NULL) RETURNS text
-LANGUAGE sql RETURN publish(name, data::text, event_id, audience);
+CREATE OR REPLACE FUNCTION publish(
+    name text, data jsonb, event_id text DEFAULT NULL, audience text[] DEFAULT NULL, traceparent text DEFAULT NULL
+) RETURNS text LANGUAGE sql RETURN publish(name, data::text, event_id, audience, traceparent);
+
+-- A role sees the events that it published, and a role that may read the table behind a view sees all.
+CREATE OR REPLACE VIEW pending WITH (security_barrier) AS
+SELECT event FROM staged LEFT JOIN staged_roles USING (id)
+WHERE role = current_user OR has_table_privilege('mcp_events.staged'::regclass, 'SELECT') ORDER BY id;
+
+CREATE OR REPLACE VIEW rejected WITH (security_barrier) AS
+SELECT event, reason, rejected_at FROM rejections
+WHERE role = current_user OR has_table_privilege('mcp_events.rejections'::regclass, 'SELECT');
+
+GRANT SELECT ON pending, rejected TO PUBLIC;
 
 -- Fails the app's transaction if a staged event lacks its tenant.
 CREATE OR REPLACE FUNCTION check_tenant() RETURNS trigger LANGUAGE plpgsql SET search_path = mcp_events, pg_temp AS $$
@@ -626,4 +682,5 @@ END $$;
 -- The app may call only `publish`.
 REVOKE ALL ON FUNCTION head, current_epoch, check_epoch, claim, join_epoch, append,
     search_by_time, position_before, trim_step, end_subscriptions, expire, grant_subscription,
-    delete_ended, save_checkpoint, save_seen, save_diagnostics, renew, leave, propose, take_up_key, check_tenant FROM PUBLIC;
+    delete_ended, save_checkpoint, save_seen, holds_on, hold, retire, save_checks, save_diagnostics, count_events,
+    add_connection, renew, leave, propose, take_up_key, check_tenant FROM PUBLIC;

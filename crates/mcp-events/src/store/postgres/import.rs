@@ -11,7 +11,7 @@ use super::rows::bytea;
 use crate::store::{GivenKeys, OpenError, sqlite};
 
 /// The tables that are the same in both stores.
-const TABLES: [&str; 24] = [
+const TABLES: [&str; 26] = [
     "epochs",
     "event_types",
     "events",
@@ -28,7 +28,9 @@ const TABLES: [&str; 24] = [
     "keyrings",
     "key_values",
     "failures",
-    "last_deliveries",
+    "delivery_stats",
+    "usage",
+    "connections",
     "envelopes",
     "refusals",
     "sources",
@@ -79,7 +81,7 @@ pub async fn migrate(
     }
     target
         .batch_execute("DELETE FROM epochs; DELETE FROM event_types; DELETE FROM verifications; DELETE FROM keyrings;
-             DELETE FROM key_values; DELETE FROM watches;
+             DELETE FROM key_values; DELETE FROM watches; DELETE FROM usage; DELETE FROM connections;
              DELETE FROM refusals; DELETE FROM sources; DELETE FROM polls; DELETE FROM seen")
         .await?;
 
@@ -100,15 +102,17 @@ pub async fn migrate(
         }
     }
     let finish =
-        "WITH store AS (UPDATE store SET trimmed = $1), shards AS (UPDATE shards SET routed = $2),
+        "WITH store AS (UPDATE store SET trimmed = $1, counted = $4), shards AS (UPDATE shards SET routed = $2),
              continuity AS (UPDATE continuity SET epoch = (SELECT id FROM epochs WHERE last_position IS NULL))
                   SELECT setval(pg_get_serial_sequence('subscriptions', 'key'), $3::bigint + 1, false),
+                      setval(pg_get_serial_sequence('connections', 'key'), (SELECT coalesce(max(key), 0) + 1 FROM connections)),
                       setval('request_numbers', (SELECT coalesce(max(request), 0) + 1 FROM subscriptions))";
     let trimmed = number("SELECT trimmed FROM store")?;
     let routed = number("SELECT routed FROM store")?;
+    let counted = number("SELECT counted FROM store")?;
     let last_key = number("SELECT coalesce(max(seq), 0) FROM sqlite_sequence")?;
     target
-        .execute(finish, &[&trimmed, &routed, &last_key])
+        .execute(finish, &[&trimmed, &routed, &last_key, &counted])
         .await?;
     target.commit().await?;
     connection.close().await;

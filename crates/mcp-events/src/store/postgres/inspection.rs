@@ -9,11 +9,13 @@ use super::statement::query;
 use super::{Postgres, deliveries};
 use crate::protocol::{Position, Tenant};
 use crate::report::StateFilter;
-use crate::store::inspection::{event_concerning_subscription, event_names, in_audience};
+use crate::store::inspection::{
+    event_concerning_subscription, event_names, in_audience, stats_of_subscriptions,
+};
 use crate::store::{
-    AttemptId, Deliveries, DeliveryStatus, End, EventQuery, EventWithRules, FailedAttempt, GivenUp,
-    Inspection, KeptDelivery, Key, Listed, LogPage, Order, Result, Retry, SavedMiss, Scan, Search,
-    pattern,
+    AttemptId, AttemptKind, Deliveries, DeliveryStatus, End, EventQuery, EventWithRules, GivenUp,
+    Inspection, KeptDelivery, Key, Listed, LogPage, Order, Result, Retry, SavedAttempt, SavedMiss,
+    Scan, Search, pattern,
 };
 
 #[async_trait]
@@ -81,14 +83,15 @@ impl Inspection for Postgres {
             StateFilter::Ended => "ended_at IS NOT NULL",
             StateFilter::All => "true",
         };
+        let stats = stats_of_subscriptions("mcp_events.");
         let sought = event_concerning_subscription("mcp_events.events", "$3");
         let mut statement = query(format!(
             "SELECT s.*, e.position AS sought, routed, coalesce(end_queue, queue) AS queue, kind, cause, at, r.position AS spilled, attempts, due, {},
-                 (SELECT at FROM mcp_events.last_deliveries WHERE subscription = key) AS delivered_at,
+                 delivered_at, delivered_id, deliveries, failures,
                  (SELECT cause FROM mcp_events.failures f WHERE $3 IS NOT NULL AND f.subscription = key
                       AND f.position = coalesce(d.position, e.position) ORDER BY f.id DESC LIMIT 1) AS last_cause
              FROM mcp_events.subscriptions s JOIN mcp_events.shards ON shard = key % 32
-             LEFT JOIN mcp_events.queues l ON l.subscription = key
+             LEFT JOIN mcp_events.queues l ON l.subscription = key LEFT JOIN {stats} t ON t.subscription = key
              LEFT JOIN LATERAL (SELECT CASE WHEN $3 IS NOT NULL THEN {sought} END AS position OFFSET 0) e ON true
              LEFT JOIN LATERAL (
                  SELECT * FROM mcp_events.digests WHERE subscription = key AND position >= e.position
@@ -123,16 +126,16 @@ impl Inspection for Postgres {
         found.await?.iter().map(deliveries::read_given_up).collect()
     }
 
-    async fn failures(
+    async fn attempts(
         &self,
         filter: Deliveries,
-        were_last: Option<bool>,
+        kind: AttemptKind,
         before: AttemptId,
         limit: usize,
-    ) -> Result<Vec<(KeptDelivery, FailedAttempt)>> {
-        let statement = deliveries::failures(&filter, were_last, before, limit);
+    ) -> Result<Vec<(KeptDelivery, SavedAttempt)>> {
+        let statement = deliveries::attempts(&filter, kind, before, limit);
         let found = self.pool.all(statement).await?;
-        found.iter().map(deliveries::read_failure).collect()
+        found.iter().map(deliveries::read_attempt).collect()
     }
 
     async fn delivery_statuses(&self, wanted: Vec<(Key, Position)>) -> Result<Vec<DeliveryStatus>> {
@@ -149,6 +152,9 @@ fn listed(row: &Row) -> Result<Listed> {
         queue: rows::json(row, "queue")?,
         end: None,
         delivered_at: row.try_get("delivered_at")?,
+        delivered_id: row.try_get("delivered_id")?,
+        deliveries: row.try_get::<_, Option<_>>("deliveries")?.unwrap_or(0),
+        failures: row.try_get::<_, Option<_>>("failures")?.unwrap_or(0),
         last_cause: row.try_get("last_cause")?,
         sought: row.try_get("sought")?,
         digest: rows::digest(row)?,

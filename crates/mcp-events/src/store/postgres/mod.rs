@@ -1,6 +1,7 @@
 //! The store in a PostgreSQL schema, for any number of nodes. The logic that needs a lock is in `functions.sql`.
 
 mod append;
+mod connections;
 mod deliveries;
 mod diagnostics;
 mod dial;
@@ -21,6 +22,7 @@ mod rows;
 mod shared;
 mod statement;
 mod subscriptions;
+mod usage;
 mod watches;
 
 use std::collections::HashMap;

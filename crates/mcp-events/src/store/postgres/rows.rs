@@ -58,6 +58,7 @@ pub(super) fn event(row: &Row) -> Result<Event> {
         timestamp: row.try_get("timestamp")?,
         received_at: row.try_get("received_at")?,
         audience: json(row, "audience")?,
+        traceparent: row.try_get("traceparent")?,
         data: row.try_get("data")?,
     })
 }

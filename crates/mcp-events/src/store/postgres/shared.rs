@@ -242,8 +242,12 @@ impl Shared for Postgres {
             .unzip();
         let statement = "WITH taken AS (
                              DELETE FROM mcp_events.staged s USING unnest($1, $2) done (id, reason)
-                             WHERE s.id = done.id RETURNING event, reason
-                         ) INSERT INTO mcp_events.rejected SELECT * FROM taken WHERE reason IS NOT NULL";
+                             WHERE s.id = done.id RETURNING s.id, event, reason
+                         ), roles AS (
+                             DELETE FROM mcp_events.staged_roles WHERE id = ANY ($1) RETURNING *
+                         )
+                         INSERT INTO mcp_events.rejections (event, reason, role)
+                         SELECT event, reason, role FROM taken LEFT JOIN roles USING (id) WHERE reason IS NOT NULL";
         self.pool
             .run(query(statement).bind(ids).bind(reasons))
             .await
@@ -276,9 +280,9 @@ impl Shared for Postgres {
         &self,
         revise: &mut (dyn for<'a> FnMut(&'a str) -> Option<String> + Send),
     ) -> Result<()> {
-        let page = "SELECT ctid::text AS place, event FROM mcp_events.rejected WHERE ctid > $1::tid ORDER BY ctid LIMIT 100";
-        let replace = "WITH deleted AS (DELETE FROM mcp_events.rejected WHERE ctid = $1::tid AND event = $2 AND $3 IS NULL)
-                       UPDATE mcp_events.rejected SET event = $3 WHERE ctid = $1::tid AND event = $2 AND $3 IS NOT NULL";
+        let page = "SELECT ctid::text AS place, event FROM mcp_events.rejections WHERE ctid > $1::tid ORDER BY ctid LIMIT 100";
+        let replace = "WITH deleted AS (DELETE FROM mcp_events.rejections WHERE ctid = $1::tid AND event = $2 AND $3 IS NULL)
+                       UPDATE mcp_events.rejections SET event = $3 WHERE ctid = $1::tid AND event = $2 AND $3 IS NOT NULL";
         let mut place = "(0,0)".to_owned();
         loop {
             let rows = self.pool.all(query(page).bind(&place)).await?;

@@ -1,4 +1,4 @@
-//! The statements behind the operator's lists of what was not delivered.
+//! The statements behind the operator's lists of attempts, and of deliveries that were given up.
 
 use std::time::Duration;
 
@@ -7,8 +7,8 @@ use rusqlite::{Connection, OptionalExtension, Result, Row, named_params, params}
 use super::columns::{self, Json};
 use crate::protocol::Position;
 use crate::store::{
-    AttemptId, Deliveries, DeliveryStatus, FailedAttempt, GivenUp, KeptDelivery, Key, Order,
-    pattern,
+    AttemptId, AttemptKind, Deliveries, DeliveryStatus, GivenUp, KeptDelivery, Key, Order,
+    SavedAttempt, pattern,
 };
 
 pub(super) fn given_up(
@@ -42,27 +42,23 @@ pub(super) fn given_up(
     })
 }
 
-pub(super) fn failures(
+pub(super) fn attempts(
     connection: &Connection,
     filter: &Deliveries,
-    were_last: Option<bool>,
+    kind: AttemptKind,
     AttemptId(before): AttemptId,
     limit: usize,
-) -> Result<Vec<(KeptDelivery, FailedAttempt)>> {
+) -> Result<Vec<(KeptDelivery, SavedAttempt)>> {
     let AttemptId(first) = AttemptId::first_at(filter.period.since.unwrap_or_default());
-    let of_status = match were_last {
-        Some(true) => "retry_at IS NULL",
-        Some(false) => "retry_at IS NOT NULL",
-        None => "true",
-    };
+    let (table, columns, of_status) = kind.sql();
     let query = Query {
-        table: "failures",
-        columns: "x.id AS attempt_id, attempt, at, microseconds, http_status, cause, retry_at",
+        table,
+        columns: &columns,
         rest: format!("{of_status} AND x.id >= {first} AND x.id < {before} ORDER BY x.id DESC"),
         limit,
     };
     query.run(connection, filter, |delivery, row| {
-        let attempt = FailedAttempt {
+        let attempt = SavedAttempt {
             id: row.get("attempt_id")?,
             key: delivery.key,
             position: delivery.position,
@@ -105,15 +101,15 @@ pub(super) fn delivery_statuses(
 }
 
 /// A query on a table whose rows each have a subscription, a position and a time. The SQL calls that table `x`.
-struct Query {
+struct Query<'a> {
     table: &'static str,
-    columns: &'static str,
+    columns: &'a str,
     /// Further conditions, followed by the `ORDER BY` clause.
     rest: String,
     limit: usize,
 }
 
-impl Query {
+impl Query<'_> {
     fn run<T>(
         self,
         connection: &Connection,
@@ -126,13 +122,18 @@ impl Query {
             rest,
             limit,
         } = self;
+        // Starting from a tenant's own subscriptions keeps the cost from depending on its neighbours.
+        let of_tenant = match filter.tenant {
+            Some(_) => "x.subscription IN (SELECT key FROM subscriptions WHERE tenant = :tenant)",
+            None => ":tenant IS NULL",
+        };
         let mut select = connection.prepare(&format!(
             "SELECT key, position, s.id, principal, s.tenant, s.name, arguments, url, coalesce(d.id, e.id), {columns}
              FROM {table} x CROSS JOIN subscriptions s ON key = subscription CROSS JOIN events e USING (position)
              LEFT JOIN digests d USING (position, subscription)
              WHERE (:subscription IS NULL OR s.id = :subscription) AND (:name IS NULL OR s.name = :name)
                  AND (:principal IS NULL OR principal = :principal) AND (:part IS NULL OR principal GLOB :part)
-                 AND (:tenant IS NULL OR s.tenant = :tenant) AND (e.name <> '' OR d.id IS NOT NULL)
+                 AND {of_tenant} AND (e.name <> '' OR d.id IS NOT NULL)
                  AND (:since IS NULL OR at >= :since) AND (:until IS NULL OR at <= :until)
                  AND (:event IS NULL OR coalesce(d.id, e.id) = :event OR EXISTS (
                      SELECT 1 FROM events c WHERE c.id = :event AND +c.tenant IN ('', s.tenant)

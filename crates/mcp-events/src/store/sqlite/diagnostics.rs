@@ -10,9 +10,10 @@ use super::Sqlite;
 use super::columns::Word;
 use super::erasing::zeroing;
 use super::subscriptions::is_of_accounts;
+use crate::protocol::Tenant;
 use crate::store::{
-    self, AccountFilter, DiagnosticsBatch, DiagnosticsStore, FailedAttempt, Key, RefusalQuery,
-    RefusalRow, SourceRecord, pattern,
+    self, AccountFilter, DeliveryStats, DiagnosticsBatch, DiagnosticsStore, Key, RefusalQuery,
+    RefusalRow, SavedAttempt, SourceRecord, pattern,
 };
 use crate::time::WallTime;
 
@@ -24,9 +25,11 @@ impl DiagnosticsStore for Sqlite {
 
     async fn last_delivery(&self, key: Key) -> store::Result<Option<WallTime>> {
         let read = move |db: &Connection| {
-            db.prepare_cached("SELECT at FROM last_deliveries WHERE subscription = ?")?
-                .query_row([key], |row| row.get(0))
-                .optional()
+            db.prepare_cached(
+                "SELECT at FROM delivery_stats WHERE subscription = ? AND at IS NOT NULL",
+            )?
+            .query_row([key], |row| row.get(0))
+            .optional()
         };
         self.threads.read(read).await
     }
@@ -35,10 +38,14 @@ impl DiagnosticsStore for Sqlite {
         self.threads.inspect(move |db| refusals(db, &query)).await
     }
 
-    async fn delete_refusals(&self, accounts: &AccountFilter) -> store::Result<()> {
-        let delete = format!("DELETE FROM refusals WHERE {}", is_of_accounts(accounts));
-        let values = (accounts.principal.clone(), accounts.tenant.clone());
-        let write = move |db: &Connection| zeroing(db, || db.execute(&delete, values).map(drop));
+    async fn delete_diagnostics(&self, accounts: &AccountFilter) -> store::Result<()> {
+        let refusals = format!("DELETE FROM refusals WHERE {}", is_of_accounts(accounts));
+        let usage = "DELETE FROM usage WHERE ?1 IS NULL AND tenant = ?2";
+        let AccountFilter { principal, tenant } = accounts.clone();
+        let write = move |db: &Connection| {
+            let delete = |sql: &str| db.execute(sql, params![principal, tenant]).map(drop);
+            zeroing(db, || [&refusals, usage].into_iter().try_for_each(delete))
+        };
         self.threads.write(write).await
     }
 
@@ -55,9 +62,27 @@ impl DiagnosticsStore for Sqlite {
 fn save(connection: &Connection, diagnostics: &DiagnosticsBatch) -> Result<()> {
     save_failures(connection, &diagnostics.failures)?;
     save_refusals(connection, &diagnostics.refusals)?;
-    for (key, at) in &diagnostics.last_deliveries {
-        let save = "INSERT OR REPLACE INTO last_deliveries SELECT key, ?2 FROM subscriptions WHERE key = ?1";
-        connection.prepare_cached(save)?.execute(params![key, at])?;
+    save_stats(connection, &diagnostics.stats)?;
+    for it in &diagnostics.usage {
+        let mut add = connection.prepare_cached(
+            "INSERT INTO usage VALUES (?1, ?2, 0, ?3, ?4)
+             ON CONFLICT DO UPDATE SET deliveries = deliveries + ?3, failures = failures + ?4",
+        )?;
+        add.execute(params![it.tenant, it.day.0, it.deliveries, it.failures])?;
+    }
+    for it in &diagnostics.connections {
+        let mut add = connection.prepare_cached(
+            "UPDATE connections SET heard_at = coalesce(?2, heard_at), refused_at = coalesce(?3, refused_at),
+                 stored = stored + ?4, ignored = ignored + ?5, refused = refused + ?6 WHERE id = ?1",
+        )?;
+        add.execute(params![
+            it.id,
+            it.heard_at,
+            it.refused_at,
+            it.stored,
+            it.ignored,
+            it.refused
+        ])?;
     }
     for key in &diagnostics.settled_envelopes {
         let delete = "DELETE FROM envelopes WHERE subscription = ?";
@@ -84,7 +109,36 @@ fn save(connection: &Connection, diagnostics: &DiagnosticsBatch) -> Result<()> {
     Ok(())
 }
 
-fn save_failures(connection: &Connection, failures: &[FailedAttempt]) -> Result<()> {
+fn save_stats(
+    connection: &Connection,
+    stats: &[(Option<Tenant>, Key, DeliveryStats)],
+) -> Result<()> {
+    let mut count = connection.prepare_cached(
+        "INSERT INTO delivery_stats (subscription, deliveries, failures) SELECT key, ?2, ?3 FROM subscriptions WHERE key = ?1
+         ON CONFLICT DO UPDATE SET deliveries = deliveries + ?2, failures = failures + ?3",
+    )?;
+    let mut set_latest = connection.prepare_cached(
+        "UPDATE delivery_stats SET (at, id, position, attempt, microseconds, http_status) = (?, ?, ?, ?, ?, ?) WHERE subscription = ?",
+    )?;
+    for (_, key, stats) in stats {
+        count.execute(params![key, stats.deliveries, stats.failures])?;
+        if let Some(it) = &stats.latest {
+            let microseconds = it.took.as_micros() as i64;
+            set_latest.execute(params![
+                it.at,
+                it.id,
+                it.position,
+                it.number,
+                microseconds,
+                it.http_status,
+                key
+            ])?;
+        }
+    }
+    Ok(())
+}
+
+fn save_failures(connection: &Connection, failures: &[SavedAttempt]) -> Result<()> {
     let mut insert = connection.prepare_cached(
         "INSERT OR IGNORE INTO failures SELECT key, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9 FROM subscriptions WHERE key = ?1",
     )?;
@@ -107,7 +161,7 @@ fn save_failures(connection: &Connection, failures: &[FailedAttempt]) -> Result<
          AND id <= (SELECT id FROM failures WHERE subscription = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)",
     )?;
     for key in failures.iter().map(|it| it.key).collect::<HashSet<_>>() {
-        prune.execute(params![key, FailedAttempt::KEPT as i64])?;
+        prune.execute(params![key, SavedAttempt::KEPT as i64])?;
     }
     Ok(())
 }
@@ -115,7 +169,7 @@ fn save_failures(connection: &Connection, failures: &[FailedAttempt]) -> Result<
 fn save_refusals(connection: &Connection, refusals: &[RefusalRow]) -> Result<()> {
     for it in refusals {
         let mut add = connection.prepare_cached(
-            "INSERT INTO refusals VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
+            "INSERT INTO refusals VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)
              ON CONFLICT DO UPDATE SET cause = ?8, count = count + ?9, at = ?11",
         )?;
         add.execute(params![
@@ -129,7 +183,8 @@ fn save_refusals(connection: &Connection, refusals: &[RefusalRow]) -> Result<()>
             it.cause,
             it.count,
             it.first_at,
-            it.at
+            it.at,
+            it.connection
         ])?;
     }
     let prune = |rows: &str| {
@@ -153,7 +208,7 @@ fn refusals(connection: &Connection, query: &RefusalQuery) -> Result<Vec<Refusal
         "SELECT * FROM refusals WHERE (at, id) < (:at, :id)
              AND (:kind IS NULL OR kind = :kind) AND (:source IS NULL OR source = :source)
              AND (:principal IS NULL OR principal = :principal) AND (:part IS NULL OR principal GLOB :part)
-             AND (:tenant IS NULL OR tenant = :tenant)
+             AND (:tenant IS NULL OR tenant = :tenant) AND (:connection IS NULL OR connection = :connection)
              AND (:since IS NULL OR at >= :since) AND (:until IS NULL OR first_at <= :until)
          ORDER BY at DESC, id DESC",
     )?;
@@ -162,6 +217,7 @@ fn refusals(connection: &Connection, query: &RefusalQuery) -> Result<Vec<Refusal
         ":id": query.before.1,
         ":kind": query.kind.map(Word),
         ":source": query.source,
+        ":connection": query.connection,
         ":principal": query.principal,
         ":part": query.principal_contains.as_deref().map(pattern::glob),
         ":tenant": query.tenant,
@@ -180,6 +236,7 @@ fn refusal_row(row: &Row<'_>) -> Result<RefusalRow> {
         owner: row.get("owner")?,
         kind: row.get::<_, Word<_>>("kind")?.0,
         source: row.get("source")?,
+        connection: row.get("connection")?,
         principal: row.get("principal")?,
         tenant: row.get("tenant")?,
         name: row.get("name")?,

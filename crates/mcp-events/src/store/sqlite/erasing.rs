@@ -76,7 +76,7 @@ pub(super) fn zeroing<T>(connection: &Connection, work: impl FnOnce() -> Result<
 
 fn tombstone(connection: &Connection, events: &[Event]) -> Result<usize> {
     let mut update = connection.prepare_cached(
-        "UPDATE events SET tenant = '', id = '#' || position, name = '', timestamp = '', audience = NULL, data = '{}'
+        "UPDATE events SET tenant = '', id = '#' || position, name = '', timestamp = '', audience = NULL, traceparent = NULL, data = '{}'
          WHERE position = ? AND name <> ''",
     )?;
     let mut delete = connection

@@ -7,11 +7,13 @@ use super::columns::{self, Json, Word};
 use super::{Sqlite, deliveries, log, progress, subscriptions};
 use crate::protocol::{Position, Tenant};
 use crate::report::StateFilter;
-use crate::store::inspection::{event_concerning_subscription, event_names, in_audience};
+use crate::store::inspection::{
+    event_concerning_subscription, event_names, in_audience, stats_of_subscriptions,
+};
 use crate::store::{
-    self, AttemptId, Deliveries, DeliveryStatus, End, EventQuery, EventWithRules, FailedAttempt,
-    GivenUp, Inspection, KeptDelivery, Key, Listed, LogPage, Order, Retry, SavedMiss, Scan, Search,
-    pattern,
+    self, AttemptId, AttemptKind, Deliveries, DeliveryStatus, End, EventQuery, EventWithRules,
+    GivenUp, Inspection, KeptDelivery, Key, Listed, LogPage, Order, Retry, SavedAttempt, SavedMiss,
+    Scan, Search, pattern,
 };
 
 #[async_trait]
@@ -79,15 +81,15 @@ impl Inspection for Sqlite {
             .await
     }
 
-    async fn failures(
+    async fn attempts(
         &self,
         filter: Deliveries,
-        were_last: Option<bool>,
+        kind: AttemptKind,
         before: AttemptId,
         limit: usize,
-    ) -> store::Result<Vec<(KeptDelivery, FailedAttempt)>> {
+    ) -> store::Result<Vec<(KeptDelivery, SavedAttempt)>> {
         self.threads
-            .inspect(move |db| deliveries::failures(db, &filter, were_last, before, limit))
+            .inspect(move |db| deliveries::attempts(db, &filter, kind, before, limit))
             .await
     }
 
@@ -111,7 +113,7 @@ fn with_id(connection: &Connection, sought: &EventQuery) -> Result<Vec<EventWith
         .query_map(params![sought.id, sought.tenant, sought.name], |row| {
             Ok(EventWithRules {
                 event: log::event(row)?,
-                rules: row.get(8)?,
+                rules: row.get(9)?,
             })
         })?
         .take(sought.limit)
@@ -130,6 +132,7 @@ fn search(connection: &Connection, search: &Search) -> Result<Vec<Listed>> {
         ":tenant IS NULL"
     };
     let sought = event_concerning_subscription("events", ":event");
+    let stats = stats_of_subscriptions("");
     let in_state = match search.state {
         StateFilter::Live => "ended_at IS NULL",
         StateFilter::Failing => {
@@ -143,11 +146,11 @@ fn search(connection: &Connection, search: &Search) -> Result<Vec<Listed>> {
         "SELECT {}, created_at, (SELECT routed FROM store) AS routed, coalesce(end_queue, queue) AS queue,
                 ended_at, ending, end_position, kind, cause, at, r.position AS spilled, attempts, due,
                 digest_id, first, through, closed_at, withheld, sought,
-                (SELECT at FROM last_deliveries WHERE subscription = key) AS delivered_at,
+                delivered_at, delivered_id, deliveries, failures,
                 (SELECT cause FROM failures f WHERE :event IS NOT NULL AND f.subscription = key
                      AND f.position = coalesce(through, sought) ORDER BY f.id DESC LIMIT 1) AS last_cause
          FROM (SELECT *, iif(:event IS NULL, NULL, {sought}) AS sought FROM subscriptions s)
-         LEFT JOIN queues l ON l.subscription = key
+         LEFT JOIN queues l ON l.subscription = key LEFT JOIN {stats} t ON t.subscription = key
          LEFT JOIN (SELECT subscription, {} FROM digests d) d ON d.subscription = key AND first <= sought
              AND through = (SELECT min(position) FROM digests WHERE subscription = key AND position >= sought)
          LEFT JOIN missed x ON x.subscription = key AND x.position = coalesce(through, sought)
@@ -189,6 +192,9 @@ fn listed(row: &Row<'_>) -> Result<Listed> {
         queue: row.get::<_, Option<Json<_>>>("queue")?.map(|queue| queue.0),
         end: None,
         delivered_at: row.get("delivered_at")?,
+        delivered_id: row.get("delivered_id")?,
+        deliveries: row.get::<_, Option<_>>("deliveries")?.unwrap_or(0),
+        failures: row.get::<_, Option<_>>("failures")?.unwrap_or(0),
         last_cause: row.get("last_cause")?,
         sought: row.get("sought")?,
         digest: progress::digest(row)?,

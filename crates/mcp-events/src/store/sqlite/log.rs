@@ -17,7 +17,7 @@ use crate::time::{CLOCK_JUMP, WallTime};
 
 /// The columns that [`event`] reads, in order.
 pub(super) const COLUMNS: &str =
-    "position, id, name, timestamp, received_at, audience, data, tenant";
+    "position, id, name, timestamp, received_at, audience, data, tenant, traceparent";
 
 #[async_trait]
 impl Log for Sqlite {
@@ -118,8 +118,8 @@ pub(super) fn append(
         None => (trimmed(connection)?, WallTime::EPOCH),
     };
     let mut insert = connection.prepare_cached(
-        "INSERT INTO events (position, tenant, id, name, timestamp, received_at, audience, data)
-         VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id, name, tenant) DO NOTHING",
+        "INSERT INTO events (position, tenant, id, name, timestamp, received_at, audience, traceparent, data)
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id, name, tenant) DO NOTHING",
     )?;
     let mut appended = Vec::with_capacity(events.len());
     for unstored in events {
@@ -151,6 +151,7 @@ pub(super) fn append(
             event.timestamp,
             received_at,
             audience,
+            event.traceparent,
             event.data
         ];
         let is_duplicate = insert.execute(row)? == 0;
@@ -346,5 +347,6 @@ pub(super) fn event(row: &Row<'_>) -> Result<Event> {
         received_at: row.get(4)?,
         audience: row.get::<_, Option<Json<_>>>(5)?.map(|audience| audience.0),
         data: row.get(6)?,
+        traceparent: row.get(8)?,
     })
 }

@@ -35,7 +35,7 @@ const MIGRATIONS: &[Migration] = &[
                 statements: &[
                     "INSERT INTO events
                      SELECT position, substr(id, instr(id || '@', '@') + 1), substr(id, 1, instr(id || '@', '@') - 1),
-                            name, timestamp, received_at, audience, iif(octet_length(data), data, (
+                            name, timestamp, received_at, audience, NULL, iif(octet_length(data), data, (
                                 SELECT text FROM places JOIN parts ON parts.id = part
                                 WHERE places.position = old_events.position AND kind = 'data'
                             ))

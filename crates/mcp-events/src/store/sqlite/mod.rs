@@ -2,6 +2,7 @@
 
 mod backup;
 mod columns;
+mod connections;
 mod deliveries;
 mod diagnostics;
 mod erasing;
@@ -18,6 +19,7 @@ mod room;
 mod subscriptions;
 mod tail;
 mod threads;
+mod usage;
 mod wal;
 mod watches;
 

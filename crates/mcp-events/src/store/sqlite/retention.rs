@@ -65,13 +65,15 @@ fn received_at(connection: &Connection, position: Position) -> Result<WallTime> 
 }
 
 pub(super) fn trim(connection: &Connection, before: WallTime, now: WallTime) -> Result<Trimmed> {
-    let (trimmed, routed): (Position, Position) =
-        connection.query_row("SELECT trimmed, routed FROM store", [], |row| {
-            row.try_into()
-        })?;
+    let (trimmed, passed): (Position, Position) = connection.query_row(
+        "SELECT trimmed, min(routed, counted) FROM store",
+        [],
+        |row| row.try_into(),
+    )?;
     // Keep the events that the router has not seen. Otherwise no subscription's queue would know that it missed them.
+    // Keep those that usage has not counted, too.
     let due = position_before(connection, before, now)?
-        .min(routed)
+        .min(passed)
         .max(trimmed);
     let through = due.min(trimmed.plus(Trimmed::STEP));
     if through > trimmed {

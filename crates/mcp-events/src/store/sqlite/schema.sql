@@ -10,9 +10,11 @@ CREATE TABLE store (
     -- Retention has removed every position through this one.
     trimmed INTEGER NOT NULL,
     -- The router's position at the last checkpoint.
-    routed INTEGER NOT NULL
+    routed INTEGER NOT NULL,
+    -- `usage` counts the events through this position.
+    counted INTEGER NOT NULL DEFAULT 0
 ) STRICT;
-INSERT INTO store VALUES (NULL, 0, 0);
+INSERT INTO store VALUES (NULL, 0, 0, 0);
 
 -- One row for each run of the server. A cursor names its epoch: see epochs.rs.
 CREATE TABLE epochs (
@@ -55,6 +57,7 @@ CREATE TABLE events (
     timestamp TEXT NOT NULL,
     received_at INTEGER NOT NULL,
     audience TEXT,
+    traceparent TEXT,
     data TEXT NOT NULL,
     -- The id leads, because an operator looks an event up by its id alone.
     UNIQUE (id, name, tenant)
@@ -202,7 +205,23 @@ CREATE TABLE digests (
 CREATE INDEX digests_by_subscription ON digests (subscription, position);
 CREATE INDEX digests_by_id ON digests (id);
 
--- ## Polled sources
+-- ## Sources
+
+-- Each tenant's own way into a source. See connections.rs. The columns from `heard_at` on are diagnostics.
+CREATE TABLE connections (
+    key INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    source TEXT NOT NULL,
+    tenant TEXT NOT NULL,
+    secrets BLOB NOT NULL,
+    created_at INTEGER NOT NULL,
+    heard_at INTEGER,
+    refused_at INTEGER,
+    stored INTEGER NOT NULL DEFAULT 0,
+    ignored INTEGER NOT NULL DEFAULT 0,
+    refused INTEGER NOT NULL DEFAULT 0
+) STRICT;
+CREATE INDEX connections_by_tenant ON connections (tenant, source);
 
 -- What each polled source has seen. See polling.rs.
 CREATE TABLE polls (
@@ -272,16 +291,36 @@ CREATE TABLE failures (
 ) STRICT;
 CREATE INDEX failures_by_id ON failures (id);
 
-CREATE TABLE last_deliveries (
+-- How many of each subscription's attempts succeeded and failed. The columns from `at` on are of its latest delivery.
+CREATE TABLE delivery_stats (
     subscription INTEGER PRIMARY KEY,
-    at INTEGER NOT NULL
+    deliveries INTEGER NOT NULL,
+    failures INTEGER NOT NULL,
+    at INTEGER,
+    id INTEGER,
+    position INTEGER,
+    attempt INTEGER,
+    microseconds INTEGER,
+    http_status INTEGER
 ) STRICT;
+CREATE INDEX delivery_stats_by_id ON delivery_stats (id);
 
 CREATE TRIGGER forget_subscription AFTER DELETE ON subscriptions BEGIN
     DELETE FROM failures WHERE subscription = OLD.key;
-    DELETE FROM last_deliveries WHERE subscription = OLD.key;
+    DELETE FROM delivery_stats WHERE subscription = OLD.key;
     DELETE FROM envelopes WHERE subscription = OLD.key;
 END;
+
+-- What each tenant has used, by UTC day since the Unix epoch. Retention leaves these rows.
+CREATE TABLE usage (
+    tenant TEXT NOT NULL,
+    day INTEGER NOT NULL,
+    events INTEGER NOT NULL,
+    deliveries INTEGER NOT NULL,
+    failures INTEGER NOT NULL,
+    PRIMARY KEY (tenant, day)
+) STRICT;
+CREATE INDEX usage_by_day ON usage (day, tenant);
 
 -- Refusals that are alike share a row. `RefusalRow` says what the id and the owner are.
 CREATE TABLE refusals (
@@ -295,7 +334,8 @@ CREATE TABLE refusals (
     cause TEXT NOT NULL,
     count INTEGER NOT NULL,
     first_at INTEGER NOT NULL,
-    at INTEGER NOT NULL
+    at INTEGER NOT NULL,
+    connection TEXT
 ) STRICT;
 CREATE INDEX refusals_by_time ON refusals (at);
 CREATE INDEX refusals_by_owner ON refusals (owner, at);

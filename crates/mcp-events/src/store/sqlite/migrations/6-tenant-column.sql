@@ -11,6 +11,7 @@ CREATE TABLE events (
     timestamp TEXT NOT NULL,
     received_at INTEGER NOT NULL,
     audience TEXT,
+    traceparent TEXT,
     data TEXT NOT NULL,
     UNIQUE (id, name, tenant)
 ) STRICT;
@@ -127,3 +128,55 @@ CREATE TABLE holds (
 CREATE TRIGGER forget_watch AFTER DELETE ON watches BEGIN
     DELETE FROM holds WHERE watch = OLD.id;
 END;
+
+ALTER TABLE refusals ADD COLUMN connection TEXT;
+ALTER TABLE store ADD COLUMN counted INTEGER NOT NULL DEFAULT 0;
+UPDATE store SET counted = coalesce((SELECT max(position) FROM old_events), trimmed);
+
+DROP TRIGGER forget_subscription;
+CREATE TABLE delivery_stats (
+    subscription INTEGER PRIMARY KEY,
+    deliveries INTEGER NOT NULL,
+    failures INTEGER NOT NULL,
+    at INTEGER,
+    id INTEGER,
+    position INTEGER,
+    attempt INTEGER,
+    microseconds INTEGER,
+    http_status INTEGER
+) STRICT;
+CREATE INDEX delivery_stats_by_id ON delivery_stats (id);
+
+CREATE TRIGGER forget_subscription AFTER DELETE ON subscriptions BEGIN
+    DELETE FROM failures WHERE subscription = OLD.key;
+    DELETE FROM delivery_stats WHERE subscription = OLD.key;
+    DELETE FROM envelopes WHERE subscription = OLD.key;
+END;
+
+INSERT INTO delivery_stats (subscription, deliveries, failures, at) SELECT subscription, 0, 0, at FROM last_deliveries;
+DROP TABLE last_deliveries;
+
+CREATE TABLE usage (
+    tenant TEXT NOT NULL,
+    day INTEGER NOT NULL,
+    events INTEGER NOT NULL,
+    deliveries INTEGER NOT NULL,
+    failures INTEGER NOT NULL,
+    PRIMARY KEY (tenant, day)
+) STRICT;
+CREATE INDEX usage_by_day ON usage (day, tenant);
+
+CREATE TABLE connections (
+    key INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    source TEXT NOT NULL,
+    tenant TEXT NOT NULL,
+    secrets BLOB NOT NULL,
+    created_at INTEGER NOT NULL,
+    heard_at INTEGER,
+    refused_at INTEGER,
+    stored INTEGER NOT NULL DEFAULT 0,
+    ignored INTEGER NOT NULL DEFAULT 0,
+    refused INTEGER NOT NULL DEFAULT 0
+) STRICT;
+CREATE INDEX connections_by_tenant ON connections (tenant, source);

@@ -1,0 +1,53 @@
+//! Makes the operator's lists fit for an app to show to its own customer. No IO but for finding who is meant.
+//!
+//! A payload may be for only some of a tenant's principals, and a callback's path may be a secret. The cause of a
+//! failure can tell of the server's network.
+
+use serde_json::value::RawValue;
+
+use super::Engine;
+use super::verify::without_details;
+use crate::error::OperationError;
+use crate::protocol::CallbackUrl;
+use crate::report::{Attempt, Event, Refusal, Subscription};
+
+impl Engine {
+    /// Returns whether an answer is to be redacted. Fails if it is, and the filter would show it more than one customer's.
+    pub(super) async fn is_redacted(
+        &self,
+        redact: Option<bool>,
+        principal: &Option<String>,
+        tenant: &Option<String>,
+    ) -> Result<bool, OperationError> {
+        match (redact, principal, tenant) {
+            (None | Some(false), ..) => Ok(false),
+            (_, _, Some(_)) => Ok(true),
+            (_, Some(principal), None) => self.check_one_caller(principal).await.map(|()| true),
+            (_, None, None) => Err(OperationError::Invalid(
+                "redact needs the tenant or the principal that it will be shown to".into(),
+            )),
+        }
+    }
+}
+
+pub(super) fn event(it: &mut Event) {
+    (it.audience, it.traceparent) = (None, None);
+    it.data = RawValue::from_string("{}".into()).unwrap_or_default();
+}
+
+pub(super) fn subscription(it: &mut Subscription) {
+    it.url = CallbackUrl::origin_of(&it.url);
+    it.credential.clear();
+}
+
+pub(super) fn attempt(it: &mut Attempt) {
+    it.request = None;
+    it.cause = it.cause.as_ref().map(|_| match it.http_status {
+        Some(status) => format!("the callback answered {status}"),
+        None => "the callback did not accept it".into(),
+    });
+}
+
+pub(super) fn refusal(it: &mut Refusal) {
+    it.cause = without_details(&it.cause).into();
+}

@@ -77,6 +77,12 @@ test("a token in the address is removed at once, and a wrong one leads to sign-i
   await page.getByLabel("Admin token").waitFor();
 });
 
+test("the publish token in the address is refused, though it could read the catalog", async (t) => {
+  const page = await open(t, (await serve(t)).adminUrl, `#token=${PUBLISH_TOKEN}`);
+  await sees(page.getByRole("alert"), "publish token is not enough");
+  await page.getByLabel("Admin token").waitFor();
+});
+
 test("each empty page says what to do next, under a proxy's path prefix too", async (t) => {
   const { adminUrl } = await serve(t);
   const proxy = await listen(t, (request, response) => {

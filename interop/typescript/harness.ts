@@ -67,7 +67,7 @@ export async function run(t: TestContext, program: string, args: string[], ready
     });
     closed.then(() => reject(new Error(`${program} ended before it was ready:\n${log.join("\n")}`)), reject);
   });
-  return { match, kill, log };
+  return { match, kill, log, child };
 }
 
 /** Starts an upstream of this folder, and gives its URL and the config that puts the server in front of it. */
@@ -107,7 +107,7 @@ export async function serve(
     ${readFileSync(join(import.meta.dirname, "../events.toml"))}`,
   );
   const ready = /MCP at (\S+), and the admin API at (\S+)/;
-  const { match, kill, log } = await run(t, BINARY, ["serve", "--config", file], ready);
+  const { match, kill, log, child } = await run(t, BINARY, ["serve", "--config", file], ready);
   const [url = "", adminUrl = ""] = match;
 
   async function admin(path: string, body: object) {
@@ -115,6 +115,12 @@ export async function serve(
     const reply = await fetch(`${adminUrl}${path}`, { method: "POST", headers, body: JSON.stringify(body) });
     assert(reply.ok, `${path} answered ${reply.status}`);
     return (await reply.json()) as Record<string, unknown>;
+  }
+
+  /** Edits the config, and has the server read it again. */
+  function reload(edit: (config: string) => string) {
+    writeFileSync(file, edit(readFileSync(file, "utf8")));
+    child.kill("SIGHUP");
   }
 
   /** Publishes a comment, and returns the event's id. */
@@ -141,6 +147,7 @@ export async function serve(
     adminUrl,
     admin,
     publish,
+    reload,
     kill,
     log,
   };

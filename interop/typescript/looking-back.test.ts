@@ -1,98 +1,12 @@
-// Looking back in the dashboard: each scenario on SQLite, and on two PostgreSQL nodes. There one node takes the
-// requests, and the browser is on the other. SCREENSHOTS names a folder for pictures of each page.
+// Looking back in the dashboard: finding an event, a refusal or an attempt, and sending it again.
 
 import assert from "node:assert/strict";
-import { createHmac } from "node:crypto";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { after, type TestContext, test } from "node:test";
-import { setTimeout } from "node:timers/promises";
-import type { Page } from "playwright-core";
+import { test } from "node:test";
 import { button, follow, keyboard, open, rows, sees, ZONE } from "./browser.ts";
-import {
-  ADMIN_TOKEN,
-  BOB_TOKEN,
-  listen,
-  officialClient,
-  PATIENCE_MS,
-  postgres,
-  READ_TOKEN,
-  serve,
-  TOKEN,
-  WATCHING,
-  withToken,
-} from "./harness.ts";
-
-const SOURCE = 'sources = [{ name = "code", provider = "github", secret = "key", access = "authenticated" }]';
-const TICKETS = `[[events]]
-  name = "ticket.opened"
-  access = "authenticated"
-  tenant = "org"`;
-
-const databases = postgres();
-after(databases.stop);
-
-type World = Awaited<ReturnType<typeof start>>;
-
-function scenario(name: string, play: (world: World) => Promise<void>, delivery = 'retry = ["1h"]') {
-  for (const store of ["SQLite", "two PostgreSQL nodes"]) {
-    test(`${name}, on ${store}`, async (t) => play(await start(t, store !== "SQLite", delivery)));
-  }
-}
-
-async function start(t: TestContext, isShared: boolean, delivery: string) {
-  const hook = { status: 200, ids: [] as string[] };
-  const callback = () =>
-    listen(t, async (request, response) => {
-      const { challenge, eventId } = JSON.parse(Buffer.concat(await request.toArray()).toString());
-      if (eventId && hook.status === 200) hook.ids.push(eventId);
-      response.writeHead(challenge ? 200 : hook.status).end(JSON.stringify({ challenge }));
-    });
-  const origins = [(await callback()).origin, (await callback()).origin] as const;
-  const config = `${isShared ? databases.database() : ""}
-    delivery = { trusted_origins = ${JSON.stringify(origins)}, ${delivery} }\n${SOURCE}\n${TICKETS}`;
-  const server = await serve(t, config);
-  const { adminUrl } = isShared ? await serve(t, config) : server;
-
-  async function subscribe(token = TOKEN, document_id = "d1", origin = origins[0]) {
-    const delivery = { mode: "webhook", url: `${origin}/secret-path`, secret: `whsec_${"A".repeat(32)}` };
-    const params = { name: "comment.created", arguments: { document_id }, delivery };
-    const body = JSON.stringify({ jsonrpc: "2.0", id: 1, method: "events/subscribe", params });
-    const headers = { authorization: `Bearer ${token}`, "content-type": "application/json" };
-    return (await fetch(server.url, { method: "POST", headers, body })).text();
-  }
-
-  /** Waits until a list has so many items. */
-  async function listed(path: string, count: number) {
-    const headers = { authorization: `Bearer ${ADMIN_TOKEN}` };
-    for (const deadline = Date.now() + PATIENCE_MS; ; await setTimeout(50)) {
-      const { items } = (await (await fetch(`${adminUrl}/v1/${path}`, { headers })).json()) as { items: unknown[] };
-      if (items.length === count) return;
-      assert(Date.now() < deadline, `${path} has ${items.length} items, and not ${count}`);
-    }
-  }
-
-  async function visit(route: string, token = ADMIN_TOKEN) {
-    const page = await open(t, adminUrl, `#token=${token}`);
-    await page.goto(`${adminUrl}/#/${route}`);
-    return page;
-  }
-
-  async function github(kind: string, secret: string, more = {}) {
-    const body = JSON.stringify({ action: "opened", issue: { number: 1, title: "It broke" }, ...more });
-    const signature = `sha256=${createHmac("sha256", secret).update(body).digest("hex")}`;
-    const headers = { "x-github-event": kind, "x-hub-signature-256": signature };
-    await fetch(new URL("/sources/code", server.url), { method: "POST", headers, body });
-  }
-  return { server, hook, origins, subscribe, listed, visit, github };
-}
-
-const route = (page: Page) => page.evaluate(() => location.hash.slice("#/".length));
-const main = (page: Page) => page.getByRole("main").innerText();
-
-async function hasRows(page: Page, count: number) {
-  await page.waitForFunction((count) => document.querySelectorAll("tbody").length === count, count);
-}
+import { BOB_TOKEN, listen, officialClient, serve, TOKEN, WATCHING, withToken } from "./harness.ts";
+import { fitsEveryScreen, hasRows, main, route, scenario } from "./scenario.ts";
 
 scenario("a time and a word lead to the event and to why it did not wake, by keyboard", async (world) => {
   const { server, subscribe, visit } = world;
@@ -220,6 +134,7 @@ scenario("send all again goes by a filter that was only typed, and says how many
   const page = await visit("deliveries?status=given_up");
   await hasRows(page, 4);
   await page.getByLabel("Principal").fill("b üN");
+  await page.getByLabel("Any part").check();
   await button(page, "Send all again…").dblclick();
   await sees(page.getByRole("dialog"), "Send 2 deliveries again?");
   assert.equal(await rows(page).filter({ hasText: "alice" }).count(), 0);
@@ -269,18 +184,12 @@ scenario(
   'retry = ["50ms", "50ms", "1h"], suspend_after = "1ms"',
 );
 
-scenario("a double click publishes once, and the read token is told why it cannot", async ({ listed, visit }) => {
+scenario("a double click publishes once", async ({ listed, visit }) => {
   const page = await visit("catalog?name=comment.created");
   await button(page, "Publish").dblclick({ delay: 150 });
   await follow(page, "See who got it");
   await sees(page, "There is no webhook subscription");
   await listed("events", 1);
-
-  const reader = await visit("catalog?name=comment.created", READ_TOKEN);
-  await button(reader, "Publish").click();
-  await sees(reader.getByRole("alert"), "the read token can only read");
-  await follow(reader, "Events");
-  await hasRows(reader, 1);
 });
 
 scenario("an explanation names a revocation and one zone, and tells subscriptions apart", async (world) => {
@@ -307,6 +216,7 @@ scenario("an explanation names a revocation and one zone, and tells subscription
   ] as const) {
     await follow(page, name);
     await page.getByLabel("Principal").fill("LIC");
+    await page.getByLabel("Any part").check();
     await button(page, "Filter").click();
     await hasRows(page, count);
     for (const origin of origins) await sees(rows(page), origin);
@@ -389,19 +299,7 @@ scenario("every table fits a phone, in plain words", async ({ server, hook, subs
     await page.goto(`${base}#/${route}`);
     await (route === "sources" ? page.getByRole("listitem") : rows(page)).first().waitFor();
     if (await page.locator(".opener").count()) await page.locator(".opener").first().click();
-    for (const [width, colorScheme] of [
-      [1280, "light"],
-      [360, "dark"],
-    ] as const) {
-      await page.setViewportSize({ width, height: 700 });
-      await page.emulateMedia({ colorScheme });
-      const path = process.env.SCREENSHOTS && join(process.env.SCREENSHOTS, `${route.split("?")[0]}-${width}.png`);
-      if (path) await page.screenshot({ path, fullPage: true });
-      const edges = await page
-        .locator("a, td, button, input")
-        .evaluateAll((all) => all.map((it) => it.getBoundingClientRect().right));
-      assert(Math.max(...edges) <= width, route);
-    }
+    await fitsEveryScreen(page, route.replace(/\?.*/, ""));
     assert.doesNotMatch(await main(page), /http_5xx|sign_in|given_up|filtered_out|chatgpt/, route);
   }
 });

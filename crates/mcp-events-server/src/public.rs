@@ -67,6 +67,7 @@ pub(super) fn router(
         .route("/.well-known/oauth-protected-resource", metadata.clone())
         .route("/.well-known/oauth-protected-resource/mcp", metadata)
         .route("/sources/{name}", receive.clone())
+        .route("/sources/{name}/", receive.clone())
         .route("/sources/{name}/{*rest}", receive)
         .route("/healthz", get(async || "ok\n"))
         .merge(sign_in.router())

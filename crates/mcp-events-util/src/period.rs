@@ -76,13 +76,16 @@ fn moment(text: &str, end: End, now: &ZonedDateTime) -> Option<Timestamp> {
         return local(time);
     }
 
-    // A time with no date means its latest occurrence. For `--until` with a `--since`, it means the first occurrence
-    // after `--since`.
+    // For `--since`, a time with no date means its latest occurrence. For `--until`, it means the first occurrence
+    // after `--since`, or today's if there is no `--since`.
     let (hour, rest) = text
         .split_once(':')
         .filter(|(_, rest)| !rest.contains(['+', '-']))?;
     let time: Time = format!("{hour:0>2}:{rest}").parse().ok()?;
-    if let End::Until { since: Some(since) } = end {
+    if let End::Until { since } = end {
+        let Some(since) = since else {
+            return local(now.date().to_datetime(time));
+        };
         let day = since.to_zoned_datetime(now.time_zone().clone()).date();
         let same_day = local(day.to_datetime(time)).filter(|&until| until >= since);
         return same_day.or(local(day.tomorrow().ok()?.to_datetime(time)));
@@ -125,6 +128,8 @@ mod tests {
         }
         for (since, until, meant) in [
             ("14:00", "16:00", "2026-10-02T14:00:00Z"),
+            ("", "16:00", "2026-10-02T14:00:00Z"),
+            ("", "14:00", "2026-10-02T12:00:00Z"),
             ("23:00", "1:00", "2026-10-01T23:00:00Z"),
             ("", "2026-10-01", "2026-10-01T21:59:59Z"),
             ("1h", "now", "2026-10-02T13:00:00Z"),

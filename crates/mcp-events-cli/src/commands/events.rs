@@ -31,7 +31,7 @@ pub(crate) struct Events {
     /// Only this tenant's
     #[arg(long, allow_hyphen_values = true)]
     tenant: Option<String>,
-    /// Only those with this text anywhere in their data, in any case
+    /// Only those with this text anywhere in their data, in any case, or as their id
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     contains: Option<String>,
     #[command(flatten)]

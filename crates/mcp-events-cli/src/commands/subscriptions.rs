@@ -53,7 +53,10 @@ fn row(it: Subscription) -> [String; 6] {
     let why = it
         .ending
         .or(it.pause_reason)
-        .or(it.last_error)
+        .or(it.last_error.map(|error| match it.last_http_status {
+            Some(status) => format!("{error} ({status})"),
+            None => error,
+        }))
         .or(failing.map(|error| format!("but a watch is failing: {error}")))
         .map_or_else(String::new, |why| format!(": {why}"));
     let until = it

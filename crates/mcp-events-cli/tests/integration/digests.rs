@@ -16,13 +16,13 @@ use crate::support::{
 const DIGEST: &str = "comment.created.digest";
 
 /// Gives comments a digest, from the next start or reload on.
-fn turn_on(server: &mut Server, digest: &str) {
+pub(crate) fn turn_on(server: &mut Server, digest: &str) {
     let comments = server.config["events"][0].as_table_mut().unwrap();
     comments.extend(format!("digest = {digest}").parse::<toml::Table>().unwrap());
     server.configure("");
 }
 
-async fn start(digest: &str, changes: &str) -> (Server, Receiver) {
+pub(crate) async fn start(digest: &str, changes: &str) -> (Server, Receiver) {
     let mut server = Server::prepare(changes);
     turn_on(&mut server, digest);
     server.launch().await;
@@ -37,7 +37,7 @@ async fn subscribe(client: &Client, receiver: &Receiver, subscription: Value) {
     client.subscribe(receiver, subscription).await.result();
 }
 
-fn comment(id: impl ToString, doc: &str) -> Value {
+pub(crate) fn comment(id: impl ToString, doc: &str) -> Value {
     json!({ "name": "comment.created", "eventId": id.to_string(), "data": { "doc": doc } })
 }
 

@@ -9,6 +9,7 @@ mod period;
 mod publish;
 mod query;
 mod route;
+mod token;
 
 use std::sync::Arc;
 
@@ -65,7 +66,7 @@ fn routes() -> Vec<Route> {
     [
         publish::routes(),
         inspect::routes(),
-        vec![period::route()],
+        vec![period::route(), token::route()],
         operate::routes(),
         connections::routes(),
         open::routes(),

@@ -32,6 +32,7 @@ const ASSETS: &[(&str, &str)] = assets![
     "pages.css",
     "api.js",
     "catalog.js",
+    "connections.js",
     "deliveries.js",
     "dom.js",
     "events.js",
@@ -49,6 +50,7 @@ const ASSETS: &[(&str, &str)] = assets![
     "subscriptions.js",
     "table.js",
     "timer.js",
+    "usage.js",
     "widgets.js",
 ];
 

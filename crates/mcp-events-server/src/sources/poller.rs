@@ -230,20 +230,15 @@ impl Poller<'_> {
             "a poll"
         };
         self.shared.metrics.polled(name, error.is_none());
-        self.shared
-            .events
-            .source(name)
-            .record_poll(error.as_deref());
+        let handle = self.shared.events.source(name);
+        handle.record_poll(error.as_deref());
+        // Record a refusal too, because the source's own status forgets the error at the next successful poll.
+        if let Some(cause) = &error {
+            handle.record_refusal(&format!("{what} failed: {cause}"));
+        }
         match &error {
             _ if error == self.error => {}
-            Some(cause) => {
-                tracing::warn!(source = name, "{what} failed: {cause}");
-                // Record a refusal too, because the source's own status forgets the error at the next successful poll.
-                self.shared
-                    .events
-                    .source(name)
-                    .record_refusal(&format!("{what} failed: {cause}"));
-            }
+            Some(cause) => tracing::warn!(source = name, "{what} failed: {cause}"),
             None => tracing::info!(source = name, "polls work again"),
         }
         self.error = error;

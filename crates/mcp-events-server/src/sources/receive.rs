@@ -23,6 +23,9 @@ pub(super) const LIMITS: Limits = Limits {
     stall: Duration::from_secs(1),
 };
 
+/// The longest unknown name that a refusal quotes, in bytes. A longer one may be a secret that was put in its place.
+const MAX_SHOWN_NAME: usize = 20;
+
 #[derive(Deserialize)]
 pub(crate) struct Address {
     name: String,
@@ -39,8 +42,13 @@ pub(crate) async fn receive(
 ) -> Result<Json<Value>, Problem> {
     let shared = &sources.0;
     let Some(source) = sources.get(&name) else {
-        let cause = "there is no source of that name";
-        shared.events.record_refusal(RefusalKind::Source, cause);
+        let shown = if name.len() <= MAX_SHOWN_NAME {
+            &name
+        } else {
+            "…"
+        };
+        let cause = format!("there is no source named {shown:?}");
+        shared.events.record_refusal(RefusalKind::Source, &cause);
         return Err(Problem::new(StatusCode::NOT_FOUND, cause));
     };
     let count_refusal = || shared.metrics.request(&name, "refused");

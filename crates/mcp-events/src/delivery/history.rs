@@ -210,7 +210,7 @@ impl Entry {
             && filter.is_part_of_principal(caller.principal())
             && filter.period.includes(self.at)
             && is(&filter.name, &self.event.name)
-            && is(&filter.event_id, &self.event.id)
+            && (is(&filter.event_id, &self.event.id) || filter.digests.contains(&self.event.id))
             && status.is_none_or(|status| status == self.status)
     }
 }

@@ -196,7 +196,7 @@ impl Events {
             ));
         }
         engine.check_spelling(filter.name.as_deref(), [])?;
-        let filter = filter.deliveries()?;
+        let filter = engine.inspector.resolve(filter).await?;
         engine.delivery.checkpointer.save().await?;
         Ok(engine.store.given_up(filter, order, MAX_RESENT + 1).await?)
     }

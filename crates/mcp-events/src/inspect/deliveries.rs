@@ -1,9 +1,10 @@
 //! The list of delivery attempts. It merges the attempts in the nodes' memory with those in the store.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use super::paging::page;
+use super::interrupted::Interrupted;
+use super::paging::{MAX_LIMIT, page};
 use super::{Inspector, filters};
 use crate::delivery::{AttemptQuery, RecentAttempt};
 use crate::error::OperationError;
@@ -13,7 +14,7 @@ use crate::store::{
     AttemptId, AttemptKind, Deliveries, DeliveryStatus, GivenUp, KeptDelivery, Key, Order,
     SavedAttempt, StoreError,
 };
-use crate::time::WallTime;
+use crate::time::{Period, WallTime};
 
 /// How long a node may take to save that it gave a delivery up. Until then the store has no missed delivery for it,
 /// which would look as if the delivery had been resent.
@@ -25,7 +26,8 @@ impl Inspector {
         filter: &DeliveryFilter,
         paging: &Paging,
     ) -> Result<Page<Attempt>, OperationError> {
-        let (limit, status, filter) = (paging.limit()?, filter.status, filter.deliveries()?);
+        let (limit, status) = (paging.limit()?, filter.status);
+        let filter = self.resolve(filter).await?;
         let recall = |before| AttemptQuery {
             filter: filter.clone(),
             status,
@@ -49,7 +51,7 @@ impl Inspector {
         } else {
             let [before] = paging.place()?;
             let recent = self.attempts_before(recall(AttemptId(before))).await?;
-            self.with_later_outcomes(recent).await?
+            self.with_later_outcomes(recent, filter.clone()).await?
         };
         Ok(page(attempts, limit, |last| last.id.clone()))
     }
@@ -80,9 +82,11 @@ impl Inspector {
         Ok(RecentAttempt::newest(found, limit))
     }
 
+    /// Says of each attempt after which a delivery was given up what became of the delivery, if it was resent.
     async fn with_later_outcomes(
         &self,
         found: Vec<RecentAttempt>,
+        filter: Deliveries,
     ) -> Result<Vec<Attempt>, StoreError> {
         let saved_before = AttemptId::first_at(WallTime::now() - SAVED_AFTER);
         let was_given_up =
@@ -93,50 +97,93 @@ impl Inspector {
                 .filter(|it| was_given_up(it))
                 .map(|it| it.delivery),
         );
-        let mut outcomes = HashMap::new();
+        let mut statuses = HashMap::new();
         if !given_up.is_empty() {
-            for delivery_status in self.store.delivery_statuses(given_up).await? {
-                outcomes.insert(delivery_status.delivery, later_outcome(delivery_status));
-            }
+            let found = self.store.delivery_statuses(given_up).await?;
+            statuses.extend(found.into_iter().map(|it| (it.delivery, it)));
+        }
+        let mut latest = HashMap::new();
+        if statuses.values().any(|it| it.end.is_some()) {
+            let recall = AttemptQuery {
+                filter: Deliveries {
+                    period: Period::default(),
+                    ..filter
+                },
+                status: None,
+                before: AttemptId::MAX,
+                limit: 2 * MAX_LIMIT,
+                with_requests: false,
+            };
+            let oldest_first = self.peers.recall(recall).await?.into_iter().rev();
+            latest.extend(oldest_first.map(|it| (it.delivery, it.attempt)));
         }
         let attempts = found.into_iter().map(|mut it| {
-            if was_given_up(&it) {
-                it.attempt.later_outcome = outcomes.get(&it.delivery).copied().flatten();
+            if let Some(status) = statuses.get(&it.delivery).filter(|_| was_given_up(&it)) {
+                it.attempt.later_outcome = later_outcome(it.id, status, latest.get(&it.delivery));
             }
             it.attempt
         });
         Ok(attempts.collect())
     }
-}
 
-impl DeliveryFilter {
-    pub(crate) fn deliveries(&self) -> Result<Deliveries, OperationError> {
-        Ok(Deliveries {
-            subscription: self.subscription.clone(),
-            principal: self.principal.clone(),
-            principal_contains: filters::text("principalContains", &self.principal_contains)?,
-            tenant: filters::tenant(&self.tenant)?,
-            name: self.name.clone(),
-            event_id: self.event_id.clone().map(safe_event_id),
-            period: filters::period(&self.since, &self.until)?,
-        })
+    /// Turns an operator's filter into one that the store and the nodes can apply.
+    pub(crate) async fn resolve(
+        &self,
+        filter: &DeliveryFilter,
+    ) -> Result<Deliveries, OperationError> {
+        let mut deliveries = Deliveries {
+            subscription: filter.subscription.clone(),
+            principal: filter.principal.clone(),
+            principal_contains: filters::text("principalContains", &filter.principal_contains)?,
+            tenant: filters::tenant(&filter.tenant)?,
+            name: filter.name.clone(),
+            event_id: filter.event_id.clone().map(safe_event_id),
+            digests: BTreeSet::new(),
+            period: filters::period(&filter.since, &filter.until)?,
+        };
+        deliveries.digests = self.digests_holding(&deliveries).await?;
+        Ok(deliveries)
     }
 }
 
-/// Returns what became of a delivery that was given up and then resent, so that it is no longer recorded as missed.
-fn later_outcome(delivery_status: DeliveryStatus) -> Option<Outcome> {
-    let ((_, position), queue) = (
-        delivery_status.delivery,
-        delivery_status.queue.unwrap_or_default(),
-    );
-    let is_pending = queue.pending.iter().any(|retry| retry.position == position)
-        || (queue.spill.is_some() && delivery_status.is_spilled);
-    if is_pending {
-        return (!delivery_status.has_ended).then_some(Outcome::Waiting);
+/// Returns what became of a delivery that was given up after the attempt `id`, and is no longer recorded as given up.
+/// `None` if it was not resent.
+fn later_outcome(
+    id: AttemptId,
+    status: &DeliveryStatus,
+    latest: Option<&Attempt>,
+) -> Option<Outcome> {
+    // An attempt that fails after its subscription has ended is the last, and the store records no missed delivery.
+    if status
+        .end
+        .is_some_and(|end| id >= AttemptId::first_at(end.at))
+    {
+        return None;
     }
-    let is_settled = position <= queue.resume_after.unwrap_or(delivery_status.routed)
-        || queue.ahead.contains(&position);
-    is_settled.then_some(Outcome::Delivered)
+    if status.is_withheld {
+        return Some(Outcome::NotVisible);
+    }
+    let ((_, position), queue) = (status.delivery, status.queue.clone().unwrap_or_default());
+    let pending = queue.pending.iter().find(|it| it.position == position);
+    let due = pending.map(|it| it.due);
+    match (due.or(queue.spill.and(status.spilled_due)), status.end) {
+        (Some(_), None) => Some(Outcome::Waiting),
+        (Some(_), Some(_)) if queue.suspended_at.is_some() => Some(Outcome::Expired),
+        (Some(due), Some(end)) => {
+            let interrupted = Interrupted {
+                end,
+                due,
+                delivered_at: status.delivered_at,
+                latest,
+            };
+            Some(interrupted.outcome())
+        }
+        (None, _) => {
+            let is_settled = position <= queue.resume_after.unwrap_or(status.routed)
+                || queue.ahead.contains(&position);
+            is_settled.then_some(Outcome::Delivered)
+        }
+    }
 }
 
 fn saved_attempt((delivery, saved): (KeptDelivery, SavedAttempt)) -> RecentAttempt {

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::value::RawValue;
 
+use super::text::SearchText;
 use super::{Inspector, filters};
-use crate::catalog::{Catalog, fold};
+use crate::catalog::Catalog;
 use crate::error::OperationError;
 use crate::protocol::{Event, Position, Tenant};
 use crate::report::{self, EventFilter, EventPage, Paging};
@@ -24,8 +25,7 @@ const MAX_BYTES: usize = 8 << 20;
 
 /// The filters that are applied in memory, because the store cannot apply them.
 struct Wanted {
-    /// The text to search for, with its case folded.
-    text: Option<String>,
+    text: Option<SearchText>,
     tenant: Option<Tenant>,
     catalog: Arc<Catalog>,
 }
@@ -39,7 +39,7 @@ impl Inspector {
         let (limit, [before]) = (paging.limit()?, paging.place()?);
         let newer_than = newer_than(filter, paging)?;
         let wanted = Arc::new(Wanted {
-            text: filters::text("contains", &filter.contains)?.map(|text| fold(&text)),
+            text: filters::text("contains", &filter.contains)?.map(SearchText::new),
             tenant: filters::tenant(&filter.tenant)?,
             catalog: self.catalog.borrow().clone(),
         });
@@ -164,7 +164,8 @@ impl Wanted {
         }
         let this = self.clone();
         let judged = tokio::task::spawn_blocking(move || {
-            events.retain(|event| this.is_of_tenant(event) && this.has_text(event));
+            let has_text = |event: &Event| this.text.as_ref().is_none_or(|it| it.finds(event));
+            events.retain(|event| this.is_of_tenant(event) && has_text(event));
             events
         });
         judged.await.unwrap_or_default()
@@ -175,49 +176,6 @@ impl Wanted {
     fn is_of_tenant(&self, event: &Event) -> bool {
         self.tenant.is_none() || self.catalog.tenant_of(event) == self.tenant
     }
-
-    /// Whether a key or a value in the event's data contains the wanted text. JSON's own quotes and brackets do not
-    /// match, and its escapes are decoded first.
-    fn has_text(&self, event: &Event) -> bool {
-        let Some(text) = &self.text else {
-            return true;
-        };
-        let is_as_written = !event.data.contains('\\');
-        if is_as_written && !fold(&event.data).contains(text) {
-            return false;
-        }
-        let has_punctuation =
-            text.contains(['"', '{', '}', '[', ']', ':', ',']) || text.trim() != text;
-        (is_as_written && !has_punctuation) || has_text(&event.data, text)
-    }
-}
-
-/// Whether any key or value in `json` contains `text`. The JSON is not parsed as a whole, because that would change how
-/// a number is written: `19.90` would become `19.9`.
-fn has_text(json: &str, text: &str) -> bool {
-    let mut rest = json;
-    while let Some((word, after)) = next_word(rest) {
-        if fold(&word).contains(text) {
-            return true;
-        }
-        rest = after;
-    }
-    false
-}
-
-/// Returns the next key or value in `json`, and the text after it. A string has its escapes decoded, and any other
-/// value is returned as it is written.
-fn next_word(json: &str) -> Option<(String, &str)> {
-    let is_between = |it: char| it.is_ascii_whitespace() || "{}[]:,".contains(it);
-    let json = json.trim_start_matches(is_between);
-    if json.starts_with('"') {
-        let mut strings = serde_json::Deserializer::from_str(json).into_iter::<String>();
-        let string = strings.next()?.ok()?;
-        return Some((string, &json[strings.byte_offset()..]));
-    }
-    // The data is an object, so at least a bracket follows each value.
-    let (word, after) = json.split_at(json.find(is_between)?);
-    Some((word.into(), after))
 }
 
 pub(super) fn describe(event: Event) -> report::Event {

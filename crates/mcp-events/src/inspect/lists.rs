@@ -4,7 +4,7 @@ use super::paging::page;
 use super::{Inspector, filters};
 use crate::access::Account;
 use crate::error::OperationError;
-use crate::protocol::{Position, json};
+use crate::protocol::{Position, Reason, json};
 use crate::report::{self, Page, Paging, State, StateFilter, SubscriptionFilter};
 use crate::store::{End, Health, Key, Listed, Search, StoreError};
 use crate::time::WallTime;
@@ -112,11 +112,17 @@ fn describe(
         delivered_id,
         deliveries,
         failures,
+        refusing_since,
+        last_http_status,
         ..
     }: Listed,
 ) -> report::Subscription {
     let (params, queue) = (stored.params, queue.unwrap_or_default());
-    let health = health.unwrap_or(&queue.health);
+    let mut health = *health.unwrap_or(&queue.health);
+    // The store may not have the latest success yet.
+    if health.failed_since.is_none() && health.delivered_at < refusing_since {
+        (health.failed_since, health.last_error) = (refusing_since, Some(Reason::Http4xx));
+    }
     report::Subscription {
         id: params.id,
         principal: params.principal,
@@ -144,6 +150,7 @@ fn describe(
         deliveries: deliveries.unsigned_abs(),
         failures: failures.unsigned_abs(),
         last_error: health.last_error.map(json::word),
+        last_http_status: health.failed_since.and(last_http_status),
         failed_since: health.failed_since.map(WallTime::rfc3339),
         watches: Vec::new(),
     }

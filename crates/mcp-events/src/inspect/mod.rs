@@ -5,9 +5,11 @@ mod deliveries;
 mod events;
 mod explain;
 pub(crate) mod filters;
+mod interrupted;
 mod lists;
 mod paging;
 mod refusals;
+mod text;
 mod usage;
 mod watches;
 

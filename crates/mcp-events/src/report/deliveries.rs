@@ -23,7 +23,7 @@ pub struct DeliveryFilter {
     pub tenant: Option<String>,
     /// Only those of this event type.
     pub name: Option<String>,
-    /// Only those of the event or digest with this id. A digest that was given up is also found by any of its events.
+    /// Only those of the event or digest with this id. A digest is also found by any event that it holds.
     pub event_id: Option<String>,
     /// With `given_up` the list is read from the store, and holds each delivery until it is sent again.
     pub status: Option<Status>,
@@ -61,7 +61,8 @@ pub struct Attempt {
     pub event_id: String,
     /// What came of it.
     pub status: Status,
-    /// For one that was given up and then sent again, how the delivery stands now: `waiting` or `delivered`.
+    /// For one that was given up and then sent again, how the delivery stands now: `waiting` or `delivered`; `not_visible`
+    /// if the hook withheld it; `expired` if its subscription ended first, or `unknown` if that cannot be told.
     pub later_outcome: Option<Outcome>,
     /// When it ended.
     pub at: String,

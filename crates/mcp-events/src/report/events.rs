@@ -18,7 +18,7 @@ pub struct EventFilter {
     pub until: Option<String>,
     /// Only this tenant's.
     pub tenant: Option<String>,
-    /// Only those with this text anywhere in their data, in any case.
+    /// Only those with this text anywhere in their data, in any case, or as their id.
     pub contains: Option<String>,
     /// To follow the log: the `latest` of an earlier page, or `0` for its start. The list is then oldest first,
     /// and goes on by `latest` and not by `next`.

@@ -134,6 +134,8 @@ pub struct Subscription {
     pub failures: u64,
     /// The kind of failure since the latest delivery, as the subscriber is told it.
     pub last_error: Option<String>,
+    /// While it is failing, what the callback answered to the latest attempt, if it answered.
+    pub last_http_status: Option<u16>,
     /// Since when every attempt has failed.
     pub failed_since: Option<String>,
     /// With an on-demand event type, what it has asked to be watched.
@@ -148,7 +150,8 @@ pub struct Subscription {
 pub enum State {
     /// Its callback accepted the latest attempt, refused just that event with 410 or 413, or has had none.
     Healthy,
-    /// Its latest attempt failed.
+    /// Its latest attempt failed. After a 410 or a 413, this needs a callback that has refused two events in a row or
+    /// has never accepted one, and delivery goes on as if it were healthy.
     Failing,
     /// It failed for so long that delivery waits for a refresh.
     Suspended,

@@ -1,5 +1,7 @@
 //! The reads that answer an operator's questions. They may scan a whole table, so delivery must not depend on them.
 
+use std::collections::BTreeSet;
+
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
@@ -64,7 +66,7 @@ pub(crate) trait Inspection: Send + Sync + 'static {
         limit: usize,
     ) -> Result<Vec<(KeptDelivery, SavedAttempt)>>;
     /// Returns the status of each of these deliveries, as of the last checkpoint. A delivery is left out if retention
-    /// has removed its event, or if it is recorded as missed (given up or withheld).
+    /// has removed its event, or if it is recorded as given up.
     async fn delivery_statuses(
         &self,
         deliveries: Vec<(Key, Position)>,
@@ -140,6 +142,19 @@ pub(super) fn stats_of_subscriptions(schema: &str) -> String {
     )
 }
 
+/// Returns an SQL expression, valid in both stores, for the time since which the callback of the subscription `key` has
+/// answered 410 or 413 and accepted nothing. The query must also have the columns of [`stats_of_subscriptions`].
+///
+/// These answers end a delivery and leave the queue's health alone, so only the stored failures show them. A callback
+/// that accepts other events may just not want one of them, so after a success it takes two refused events.
+pub(super) fn refusing_since(schema: &str) -> String {
+    format!(
+        "(SELECT CASE WHEN count(DISTINCT f.position) > 1 OR delivered_at IS NULL THEN min(f.at) END
+          FROM {schema}failures f
+          WHERE f.subscription = key AND f.http_status IN (410, 413) AND f.at > coalesce(delivered_at, 0))"
+    )
+}
+
 /// Returns the SQL of [`Inspection::event_names`], valid in both stores. The query jumps through the index from one
 /// name to the next, so it does not read every event.
 pub(super) fn event_names(events: &str) -> String {
@@ -194,6 +209,10 @@ pub(crate) struct Listed {
     pub(crate) delivered_id: Option<String>,
     pub(crate) deliveries: i64,
     pub(crate) failures: i64,
+    /// Since when the callback has refused every event. See [`refusing_since`].
+    pub(crate) refusing_since: Option<WallTime>,
+    /// What the callback answered to the latest failed attempt that is still stored.
+    pub(crate) last_http_status: Option<u16>,
     /// The position of the event that [`Search::event_id`] names. If several tenants have an event with that id, the
     /// event of the subscription's own tenant is preferred.
     pub(crate) sought: Option<Position>,
@@ -231,8 +250,10 @@ pub(crate) struct Deliveries {
     pub(crate) principal: Option<String>,
     pub(crate) tenant: Option<Tenant>,
     pub(crate) name: Option<String>,
-    /// The id of an event or a digest. In the store, a digest also matches the id of any event in its range of the log.
+    /// The id of an event or a digest.
     pub(crate) event_id: Option<String>,
+    /// The ids of the digests that hold that event. They pass the `event_id` filter too.
+    pub(crate) digests: BTreeSet<String>,
     pub(crate) principal_contains: Option<String>,
     #[serde(default)]
     pub(crate) period: Period,
@@ -285,7 +306,10 @@ pub(crate) struct DeliveryStatus {
     pub(crate) delivery: (Key, Position),
     pub(crate) queue: Option<QueueRecord>,
     pub(crate) routed: Position,
-    /// Whether the delivery has a row among the spilled retries. Ignore this unless `queue` has a `spill`.
-    pub(crate) is_spilled: bool,
-    pub(crate) has_ended: bool,
+    /// When the delivery's spilled retry is due, if it has one. Ignore this unless `queue` has a `spill`.
+    pub(crate) spilled_due: Option<WallTime>,
+    pub(crate) is_withheld: bool,
+    pub(crate) end: Option<End>,
+    /// The time of the subscription's latest success.
+    pub(crate) delivered_at: Option<WallTime>,
 }

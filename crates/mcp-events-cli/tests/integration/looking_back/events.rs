@@ -96,6 +96,14 @@ async fn a_text_is_found_anywhere_in_the_data_in_any_case_and_is_never_a_pattern
         ("I%e", ""),
         ("\0", ""),
         ("comment.created", ""),
+        ("nested", "nested"),
+        ("nest", ""),
+        (r#"d1","text":"an inv"#, "plain"),
+        ("\"doc\": \"d1\",\n  \"text\"", "plain"),
+        (r#"["ÜBER\nall"]"#, "escaped"),
+        (r#"it's \"so\""#, "signs"),
+        (r#""text":"d1""#, ""),
+        ("\":", ""),
     ] {
         let query = format!("contains={}", encoded(text));
         assert_eq!(ids(&server, &query).await, found, "{text}");
@@ -107,7 +115,13 @@ async fn a_number_is_found_as_it_was_written_even_beside_an_escape() {
     let server = Server::start("").await;
     let event = r#"{"name":"task.created","eventId":"e","data":{"p":19.90,"t":"a\nb","q":[1E3]}}"#;
     assert_eq!(server.admin("/v1/events", ADMIN, event).await.status, 202);
-    for (text, found) in [("19.90", "e"), ("1e3", "e"), ("1000", ""), ("19.90,", "")] {
+    for (text, found) in [
+        ("19.90", "e"),
+        ("1e3", "e"),
+        ("1000", ""),
+        ("\"p\":19.90,", "e"),
+        ("19.9,", ""),
+    ] {
         let query = format!("contains={}", encoded(text));
         assert_eq!(ids(&server, &query).await, found, "{text}");
     }

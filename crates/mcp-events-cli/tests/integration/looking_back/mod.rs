@@ -1,7 +1,9 @@
 //! Looking back with no event id, and after a restart.
 
+mod agreement;
 mod events;
 mod failures;
+mod outcomes;
 mod refusals;
 
 fn encoded(text: &str) -> String {

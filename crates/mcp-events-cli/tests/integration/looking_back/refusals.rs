@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::moment;
 use crate::operate::{each, paged};
+use crate::sources::polls::{polled, source};
 use crate::support::{ADMIN, ALICE, Answer, BOB, Receiver, Reply, SECRET, Server, http};
 
 const SOURCE: &str =
@@ -183,4 +184,31 @@ async fn no_secret_is_kept() {
     server.admin("/v1/events", ADMIN, event.to_string()).await;
     assert_eq!(server.items("refusals").await.len(), 11);
     assert!(server.traces(&["hidden-", &SECRET[6..]]).await.is_empty());
+}
+
+#[tokio::test]
+async fn an_unknown_source_is_named_and_a_slash_after_a_known_one_is_taken() {
+    let server = Server::start(SOURCE).await;
+    send(&server, "code/", "issues", "key").await;
+    assert_eq!(server.items("sources").await[0]["stored"], 1);
+    for (name, shown) in [("cdoe", "cdoe"), ("a-secret-in-the-wrong-place", "…")] {
+        send(&server, name, "issues", "key").await;
+        let cause = format!("there is no source named {shown:?}");
+        assert_eq!(each(&server.items("refusals").await, "cause"), [cause]);
+    }
+}
+
+#[tokio::test]
+async fn each_failed_poll_is_counted_and_is_found_by_a_period_within_the_outage() {
+    let failing = source("poll", "poll = { command = ['false'], every = '20ms' }");
+    let server = Server::start(&failing).await;
+    server.logged("a poll failed").await;
+    let since = moment().await;
+    polled(&server).await;
+    let until = moment().await;
+    let rows = server
+        .items(&format!("refusals?since={since}&until={until}"))
+        .await;
+    assert!(row(&rows, "source", "a poll failed")["count"].as_u64() >= Some(3));
+    assert_eq!(server.log().matches("a poll failed").count(), 1);
 }

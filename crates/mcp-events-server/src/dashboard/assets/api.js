@@ -12,14 +12,14 @@
  * @typedef {Subscriber & { id: string, checkedAt: string | null, error: string | null }} Watch
  * @typedef {Subscriber & { id: string, url: string, dialect: string, state: string, createdAt: string,
  *   expiresAt: string | null, endedAt: string | null, ending: string | null, pauseReason: string | null,
- *   lastDeliveryAt: string | null,
- *   lastError: string | null, failedSince: string | null, watches?: Watch[] }} Subscription
+ *   lastDeliveryAt: string | null, lastEventId: string | null, deliveries: number, failures: number,
+ *   lastError: string | null, lastHttpStatus: number | null, failedSince: string | null, watches?: Watch[] }} Subscription
  * @typedef {{ url: string, headers: Record<string, string>, body: string, curl: string }} SentRequest
  * @typedef {Subscriber & { id: string, subscription: string, origin: string, eventId: string, status: string,
  *   laterOutcome: string | null, at: string, attempt: number | null, durationMs: number | null,
  *   httpStatus: number | null, cause: string | null, retryAt: string | null, request: SentRequest | null }} Attempt
  * @typedef {{ eventId: string, name: string, tenant: string | null, timestamp: string, receivedAt: string,
- *   audience: string[] | null, data: unknown }} KeptEvent
+ *   audience: string[] | null, traceparent: string | null, data: unknown }} KeptEvent
  * @typedef {Page<KeptEvent> & { incomplete: boolean, searchedBackTo: string | null }} EventPage
  * @typedef {Subscriber & { subscription: string, origin: string, outcome: string, cause: string | null,
  *   detail: string, argument: string | null, until: string | null, digest: string | null,
@@ -27,11 +27,15 @@
  * @typedef {Page<Finding> & { counts: Record<string, number>, omitted: number, incomplete: boolean,
  *   events: KeptEvent[] }} Explanation
  * @typedef {{ id: string, at: string, firstAt: string, kind: string, cause: string, count: number,
- *   source: string | null, principal: string | null, tenant: string | null, name: string | null }} Refusal
+ *   source: string | null, connection: string | null, principal: string | null, tenant: string | null,
+ *   name: string | null }} Refusal
  * @typedef {{ name: string, provider: string, url: string | null, setup: string[], eventTypes: string[],
  *   polls: string | null, polledAt: string | null, pollError: string | null, expects: string | null,
- *   silentSince: string | null, watchCount: number | null, watches: Watch[],
+ *   silentSince: string | null, watchCount: number | null, watches: Watch[], connections: number | null,
  *   heardAt: string | null, storedAt: string | null, stored: number, ignored: number, refused: number }} Source
+ * @typedef {{ id: string, tenant: string, url: string, createdAt: string, heardAt: string | null, failing: boolean,
+ *   stored: number, ignored: number, refused: number }} Connection
+ * @typedef {{ tenant: string | null, day: string, events: number, deliveries: number, failures: number }} Usage
  * @typedef {Record<string, string | null | undefined>} Query
  */
 
@@ -137,11 +141,12 @@ function isProblem(response) {
 }
 
 /**
- * Keeps the text of a number that a double would round. Two subscriptions can differ in the last digit of an
- * argument, and a revocation has to name the right one.
- * @param {string} _key @param {unknown} value @param {{ source?: string }} [context]
+ * Keeps the text of a number that a double would round or write another way. Two subscriptions can differ in the last
+ * digit of an argument, and a search finds 19.90 only as it was written. An attempt's duration stays a number, since
+ * it is computed with.
+ * @param {string} key @param {unknown} value @param {{ source?: string }} [context]
  */
-function keepDigits(_key, value, { source = "" } = {}) {
-  const isRounded = typeof value === "number" && source.length > 15 && source !== String(value);
-  return isRounded && "rawJSON" in JSON && typeof JSON.rawJSON === "function" ? JSON.rawJSON(source) : value;
+function keepDigits(key, value, { source = "" } = {}) {
+  const isChanged = typeof value === "number" && key !== "durationMs" && source !== String(value);
+  return isChanged && "rawJSON" in JSON && typeof JSON.rawJSON === "function" ? JSON.rawJSON(source) : value;
 }

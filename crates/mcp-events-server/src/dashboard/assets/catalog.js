@@ -3,7 +3,7 @@
 import { Away, get, post } from "./api.js";
 import { html, setText } from "./dom.js";
 import { message } from "./format.js";
-import { amendQuery, current, href, setQuery } from "./route.js";
+import { amendQuery, current, hrefInTenant, setQuery } from "./route.js";
 import { repeat } from "./timer.js";
 import { block, code, emptyState, facts, field, heading, link } from "./widgets.js";
 
@@ -53,10 +53,10 @@ function browser(types) {
     const onclick = (/** @type {Event} */ event) => {
       if (event instanceof MouseEvent && (event.ctrlKey || event.metaKey || event.shiftKey)) return;
       event.preventDefault();
-      setQuery({ name: type.name });
+      setQuery({ name: type.name, tenant: current().query.tenant });
       choose(type);
     };
-    return html("a", { class: "choice", href: href("catalog", { name: type.name }), onclick }, type.name);
+    return html("a", { class: "choice", href: hrefInTenant("catalog", { name: type.name }), onclick }, type.name);
   });
   /** @param {EventType} type */
   function choose(type) {
@@ -119,14 +119,20 @@ function publisher({ name, access, example }) {
   const eventId = html("input", { name: "eventId", value: draft.eventId, autocomplete: "off", spellcheck: "false" });
   const error = html("p", { class: "error", role: "alert" });
   const result = html("p", { role: "status" });
-  const button = html("button", { class: "primary" }, "Publish");
+  const button = html("button", { class: "primary if-admin" }, "Publish");
+  const unable = html("p", { class: "note if-read-only" }, "The read token cannot publish.");
 
   let published = { draft: "", at: 0 };
+  /** The id that this draft was sent under with no answer. Sending it again under the same id makes no second event. */
+  let unanswered = draft.unanswered ?? "";
 
-  function oninput() {
-    const typed = { name, data: data.value, audience: audience.value, eventId: eventId.value };
+  /** @param {string} id */
+  function saveDraft(id) {
+    unanswered = id;
+    const typed = { name, data: data.value, audience: audience.value, eventId: eventId.value, unanswered };
     drafts.set(name, typed);
-    amendQuery(typed);
+    // The reader may have gone elsewhere while the request was under way.
+    if (data.isConnected) amendQuery(typed);
   }
 
   /** @param {Event} event */
@@ -137,6 +143,8 @@ function publisher({ name, access, example }) {
     button.ariaDisabled = "true";
     error.replaceChildren();
     result.replaceChildren();
+    const madeUp = unanswered || newEventId();
+    saveDraft(madeUp);
     try {
       const principals = audience.value
         .split("\n")
@@ -144,36 +152,46 @@ function publisher({ name, access, example }) {
         .filter(Boolean);
       const fields = {
         name,
-        eventId: eventId.value.trim() || undefined,
+        eventId: eventId.value.trim() || madeUp,
         audience: access === "audience" ? principals : undefined,
       };
       const answer = /** @type {{ eventId: string, duplicate: boolean }} */ (
         await post("v1/events", withData(fields, data.value))
       );
       published = { draft: typed, at: Date.now() };
-      const verdict = answer.duplicate ? "Not delivered again, since it is a duplicate of " : "Published ";
+      saveDraft("");
+      const isRepeat = answer.duplicate && answer.eventId !== madeUp;
+      const verdict = isRepeat ? "Not delivered again, since it is a duplicate of " : "Published ";
       result.append(
         verdict,
         code(answer.eventId),
         ". ",
-        link("See who got it", "explain", { eventId: answer.eventId, name }),
+        link("See who got it", "explain", { eventId: answer.eventId, name, tenant: "" }),
       );
     } catch (failure) {
-      setText(error, message(failure));
+      const advice =
+        failure instanceof Away ? " The event may have been stored. Publishing again makes no second one." : "";
+      setText(error, message(failure) + advice);
     }
     button.ariaDisabled = null;
   }
 
   return html(
     "form",
-    { class: "card stack", "aria-labelledby": "publish", onsubmit, oninput },
+    { class: "card stack", "aria-labelledby": "publish", onsubmit, oninput: () => saveDraft("") },
     html("h2", { id: "publish" }, "Publish a test event"),
     field("Data", data, "JSON, sent as typed. It is a real event: matching subscribers get it."),
     access === "audience" && field("Audience", audience, "The principals who may see it, one on each line."),
-    field("Event id", eventId, "Optional. The server makes one up."),
+    field("Event id", eventId, "Optional. Without it, one is made up."),
     error,
-    html("div", { class: "actions" }, button, result),
+    html("div", { class: "actions" }, button, unable, result),
   );
+}
+
+/** `crypto.randomUUID` is missing on plain HTTP, unless the page is on loopback. */
+function newEventId() {
+  const bytes = [...crypto.getRandomValues(new Uint8Array(16))];
+  return `evt_${bytes.map((byte) => byte.toString(16).padStart(2, "0")).join("")}`;
 }
 
 /** Splices the data in as text, since parsing it would round long numbers. @param {object} fields @param {string} data */

@@ -2,14 +2,37 @@
 
 import { get } from "./api.js";
 import { html } from "./dom.js";
-import { choiceFilter, chosen, filters, textFilter, timeFilters } from "./filters.js";
+import { choiceFilter, chosen, filters, principalFilter, textFilter, timeFilters } from "./filters.js";
 import { duration } from "./format.js";
 import { overview } from "./plot.js";
 import { resendAll, resendOne } from "./resend.js";
 import { LiveTable } from "./table.js";
-import { action, badge, block, code, emptyState, facts, heading, inTenant, link, terms, time } from "./widgets.js";
+import {
+  action,
+  badge,
+  block,
+  change,
+  clearFilters,
+  code,
+  emptyState,
+  facts,
+  heading,
+  inTenant,
+  link,
+  terms,
+  time,
+} from "./widgets.js";
 
 /** @import { Attempt, Page, SentRequest } from "./api.js" */
+
+/** What became of a delivery that was sent again. @type {Record<string, string>} */
+const LATER_OUTCOMES = {
+  waiting: "Sent again",
+  delivered: "Delivered later",
+  expired: "Ended first",
+  not_visible: "Withheld later",
+  unknown: "Outcome unknown",
+};
 
 /** @param {AbortSignal} signal */
 export function deliveries(signal) {
@@ -52,32 +75,35 @@ export function deliveries(signal) {
     load,
     details: (attempt) => details(attempt, () => sendAgain(attempt)),
     followsHeldRows: true,
+    isTheAnswer: Boolean(query().eventId || query().subscription),
     empty,
     signal,
   });
   const fields = [
     choiceFilter("Status", "status", { "": "Any", delivered: "Delivered", failed: "Failed", given_up: "Given up" }),
-    textFilter("Principal", "principal"),
+    principalFilter(),
     textFilter("Tenant", "tenant"),
     textFilter("Event type", "name"),
     textFilter("Event id", "eventId"),
     textFilter("Subscription", "subscription"),
     ...timeFilters(),
   ];
-  const sendAll = action("Send all again…", async () => {
+  const sendAll = change("Send all again…", async () => {
     // What was typed and not applied is what the user means, so it is shown first.
     if (!(await search.apply())) return null;
-    await table.refresh();
-    const result = await resendAll(query());
-    await table.refresh();
-    return result;
+    return resendAll(query(), async () => {
+      // What was sent has left the list of those given up, and the whole list shows how it fares.
+      search.show("status", "");
+      await search.apply();
+      table.reveal();
+    });
   });
   const offerResend = () => sendAll.toggleAttribute("hidden", query().status !== "given_up");
   offerResend();
   const search = filters("Filter", fields, () => {
     sentAgain = [];
     offerResend();
-    table.restart();
+    return table.restart();
   });
   search.element.firstChild?.appendChild(sendAll);
   return [
@@ -95,14 +121,14 @@ function query() {
 /** Of a delivery that was sent again. @param {Attempt} attempt */
 async function outcome({ subscription, name, eventId }) {
   const { items } = /** @type {Page<Attempt>} */ (await get("v1/deliveries", { subscription, name, eventId }));
-  const isDelivered = items.some(({ status, laterOutcome }) => (laterOutcome ?? status) === "delivered");
-  return isDelivered ? "delivered" : "waiting";
+  if (items.some(({ status }) => status === "delivered")) return "delivered";
+  return items.find(({ laterOutcome }) => laterOutcome)?.laterOutcome ?? "waiting";
 }
 
 /** @param {Attempt} attempt */
 function status({ status, laterOutcome }) {
   if (!laterOutcome) return badge(status);
-  return badge(laterOutcome, laterOutcome === "delivered" ? "Delivered later" : "Sent again");
+  return badge(laterOutcome, LATER_OUTCOMES[laterOutcome]);
 }
 
 /** @param {Attempt} attempt @param {() => Promise<string>} sendAgain */
@@ -110,7 +136,7 @@ function details(attempt, sendAgain) {
   const { subscription, name, tenant, eventId, at, cause, httpStatus, retryAt, request } = attempt;
   const actions = html("div", { class: "actions" });
   if (request) actions.append(action("Copy as curl", () => copy(request.curl, actions)));
-  if (attempt.status === "given_up" && !attempt.laterOutcome) actions.append(action("Send again", sendAgain));
+  if (attempt.status === "given_up" && !attempt.laterOutcome) actions.append(change("Send again", sendAgain));
   actions.append(link("Explain this event", "explain", { eventId, name, tenant }));
   return html(
     "div",
@@ -121,6 +147,7 @@ function details(attempt, sendAgain) {
       "HTTP status": httpStatus?.toString(),
       Cause: cause,
       "Next attempt": time(retryAt),
+      "Sent again": attempt.laterOutcome === "expired" && "Its subscription ended before the callback accepted it.",
     }),
     request ? sent(request) : html("p", {}, "Its request is no longer kept."),
     actions,
@@ -151,7 +178,7 @@ async function copy(command, actions) {
 function empty() {
   if (Object.values(query()).some(Boolean)) {
     const advice = "Only recent successes are kept, so an older event is better found under Events. ";
-    return emptyState("No attempt matches", html("p", {}, advice, link("Clear the filters", "deliveries")));
+    return emptyState("No attempt matches", html("p", {}, advice, clearFilters("deliveries")));
   }
   return emptyState(
     "No attempts yet",

@@ -43,6 +43,11 @@ export function hasSelection(element) {
   return Boolean(selection && !selection.isCollapsed && selection.containsNode(element, true));
 }
 
+/** As "U+00A0". @param {string} character */
+export function codePoint(character) {
+  return `U+${character.charCodeAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
+}
+
 /** @template {Element} E @param {E} element @param {Attributes} attributes @param {Child[]} children */
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -63,7 +68,7 @@ function isolated(text) {
   const parts = text.split(DIRECTION_CONTROL).map((part, index) => {
     if (index % 2 === 0) return part;
     const box = document.createElement("bdi");
-    box.dataset.control = `U+${part.charCodeAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
+    box.dataset.control = codePoint(part);
     box.textContent = part;
     return box;
   });

@@ -4,7 +4,7 @@ import { get } from "./api.js";
 import { html } from "./dom.js";
 import { chosen, filters, textFilter, timeFilters } from "./filters.js";
 import { LiveTable } from "./table.js";
-import { block, code, emptyState, facts, heading, inTenant, link, time } from "./widgets.js";
+import { block, clearFilters, code, emptyState, facts, heading, inTenant, link, time } from "./widgets.js";
 
 /** @import { EventPage, KeptEvent } from "./api.js" */
 
@@ -33,7 +33,7 @@ export function events(signal) {
       Stored: ({ receivedAt }) => time(receivedAt),
       "Event type": ({ name, tenant }) => inTenant(code(name), tenant),
       Event: ({ eventId, name, tenant }) => link(code(eventId), "explain", { eventId, name, tenant }),
-      Data: ({ data }) => code(excerpt(JSON.stringify(data), query().contains ?? "")),
+      Data: ({ data }) => excerpt(JSON.stringify(data), query().contains ?? ""),
       "Next step": ({ eventId, name, tenant }) => link("See who got it", "explain", { eventId, name, tenant }),
     },
     key: ({ eventId, name, tenant }) => [name, eventId, tenant].join("/"),
@@ -65,11 +65,13 @@ function query() {
 function excerpt(data, text) {
   const found = data.toLowerCase().indexOf(text.toLowerCase());
   const start = found + text.length > SHOWN ? Math.max(0, found - SHOWN / 2) : 0;
-  return `${start ? "…" : ""}${data.slice(start, start + SHOWN)}${data.length > start + SHOWN ? "…" : ""}`;
+  // The style sheet draws the ellipses, so that what is copied from here can be searched for.
+  const cuts = { "data-cut-before": start > 0, "data-cut-after": data.length > start + SHOWN };
+  return html("code", cuts, data.slice(start, start + SHOWN));
 }
 
 /** @param {KeptEvent} event */
-export function describe({ eventId, name, tenant, timestamp, receivedAt, audience, data }) {
+export function describe({ eventId, name, tenant, timestamp, receivedAt, audience, traceparent, data }) {
   const about = facts({
     "Event id": code(eventId),
     "Event type": link(code(name), "catalog", { name }),
@@ -77,6 +79,7 @@ export function describe({ eventId, name, tenant, timestamp, receivedAt, audienc
     Happened: time(timestamp),
     Stored: time(receivedAt),
     Audience: audience && code(JSON.stringify(audience)),
+    Traceparent: traceparent && code(traceparent),
   });
   return html("div", { class: "pair" }, about, block("Data", JSON.stringify(data, null, 2)));
 }
@@ -85,7 +88,7 @@ function empty() {
   const { since, until } = query();
   const refused = ["If one was sent, it may be among the ", link("refusals", "refusals", { since, until }), ". "];
   if (Object.values(query()).some(Boolean)) {
-    return emptyState("No event matches", html("p", {}, ...refused, link("Clear the filters", "events")));
+    return emptyState("No event matches", html("p", {}, ...refused, clearFilters("events")));
   }
   return emptyState("No events yet", html("p", {}, ...refused, link("Publish a test event", "catalog")));
 }

@@ -3,12 +3,24 @@
 import { get, Problem } from "./api.js";
 import { html } from "./dom.js";
 import { describe } from "./events.js";
-import { chosen, filters, textFilter } from "./filters.js";
+import { chosen, filters, principalFilter, textFilter } from "./filters.js";
 import { words } from "./format.js";
 import { resendOne } from "./resend.js";
 import { current } from "./route.js";
 import { LiveTable } from "./table.js";
-import { action, badge, code, emptyState, heading, inTenant, link, sentence, terms, watched } from "./widgets.js";
+import {
+  badge,
+  change,
+  code,
+  comparison,
+  emptyState,
+  heading,
+  inTenant,
+  link,
+  sentence,
+  terms,
+  watched,
+} from "./widgets.js";
 
 /** @import { Explanation, Finding, KeptEvent } from "./api.js" */
 
@@ -40,7 +52,7 @@ export function explain(signal) {
   const fields = [
     textFilter("Event id", "eventId"),
     textFilter("Event type", "name"),
-    textFilter("Principal", "principal"),
+    principalFilter(),
     textFilter("Tenant", "tenant"),
   ];
   return [
@@ -81,13 +93,13 @@ function explanation(eventId, signal) {
   const table = new LiveTable({
     title: "Outcomes",
     columns: {
-      Outcome: ({ outcome, cause }) => badge(outcome, cause?.includes("_") ? "Ended" : words(cause ?? outcome)),
+      Outcome: (item) => badge(item.outcome, label(item)),
       Principal: ({ principal, tenant }) =>
         inTenant(link(principal, "subscriptions", { principal, tenant, state: "all" }), tenant),
       Subscription: (item) => terms(item, item.origin),
       // A time in the sentence on a filter is the event's own data.
       Why: ({ outcome, detail, watches }) =>
-        html("div", {}, outcome === "filtered_out" ? detail : sentence(detail), watched(watches)),
+        html("div", {}, outcome === "filtered_out" ? comparison(detail) : sentence(detail), watched(watches)),
       "Next step": (item) => nextStep(eventId, item, () => table.refresh()),
     },
     key: ({ subscription }) => subscription,
@@ -96,11 +108,18 @@ function explanation(eventId, signal) {
       if (absence !== null) return noEvent(absence);
       return query.outcome
         ? emptyState("None has that outcome now")
-        : noSubscriptions(Boolean(query.principalContains));
+        : noSubscriptions(Boolean(current().query.principal));
     },
     signal,
   });
   return [counts, table.element, cards];
+}
+
+/** @param {Finding} finding */
+function label({ outcome, cause }) {
+  if (!cause) return words(outcome);
+  if (outcome === "waiting") return "Paused";
+  return cause.includes("_") ? "Ended" : words(cause);
 }
 
 /** Each count leads to its subscriptions. @param {Explanation} explanation */
@@ -108,8 +127,8 @@ function summary({ counts, omitted, incomplete }) {
   const { pages: _, outcome: shown, ...query } = current().query;
   /** @type {HTMLElement[]} */
   const parts = OUTCOMES.filter((outcome) => counts[outcome]).map((outcome) => {
-    const label = `${counts[outcome]} ${outcome === "expired" ? "ended" : words(outcome).toLowerCase()}`;
-    return link(badge(outcome, label), "explain", { ...query, outcome });
+    const text = `${counts[outcome]} ${outcome === "expired" ? "ended" : words(outcome).toLowerCase()}`;
+    return link(badge(outcome, text), "explain", { ...query, outcome });
   });
   if (shown) parts.push(link("Show all", "explain", query));
   if (omitted) parts.push(link(`Show ${omitted} that had ended long before`, "explain", { ...query, state: "all" }));
@@ -125,7 +144,7 @@ function nextStep(askedId, { subscription, name, outcome, digest }, refresh) {
     "div",
     { class: "actions" },
     link("Attempts", "deliveries", { eventId, subscription }),
-    outcome === "given_up" && action("Send again", () => resendOne({ subscription, name, eventId }, refresh)),
+    outcome === "given_up" && change("Send again", () => resendOne({ subscription, name, eventId }, refresh)),
   );
 }
 

@@ -10,9 +10,22 @@ import { field } from "./widgets.js";
 /** A filter on the query parameter `name`. @param {string} label @param {string} name @param {string} [value] */
 export function textFilter(label, name, value = current().query[name] ?? "") {
   const list = name === "name" ? "event-types" : null;
-  const placeholder = { since: "1h, or 15:00", principal: "Any part" }[name];
+  const placeholder = name === "since" ? "1h, or 15:00" : null;
   const attributes = { name, list, placeholder, autocomplete: "off", autocapitalize: "off", spellcheck: "false" };
   return field(label, html("input", { ...attributes, value }));
+}
+
+/** A principal's exact name, unless a part is asked for. Otherwise what is done for `alice` would reach `malice`. */
+export function principalFilter() {
+  const filter = textFilter("Principal", "principal");
+  const box = html("input", {
+    type: "checkbox",
+    name: "match",
+    value: "part",
+    checked: current().query.match === "part",
+  });
+  filter.append(html("label", { class: "option" }, box, "Any part"));
+  return filter;
 }
 
 /** The address holds exact times, so that a link means the same later and elsewhere. */
@@ -30,8 +43,8 @@ export function choiceFilter(label, name, choices) {
   return field(label, html("select", { name }, ...options));
 }
 
-/** @param {string} verb @param {Node[]} fields @param {() => void} onChange */
-export function filters(verb, fields, onChange) {
+/** @param {string} verb @param {Node[]} fields @param {() => unknown} onApply */
+export function filters(verb, fields, onApply) {
   const error = html("p", { class: "error", role: "alert" });
 
   /** Makes the list show what the fields say. False if one cannot be read. */
@@ -50,16 +63,15 @@ export function filters(verb, fields, onChange) {
       return false;
     }
     setText(error, "");
-    const shown = current().query;
-    const isSame = Object.entries(query).every(([name, value]) => (value ?? "") === (shown[name] ?? ""));
-    if (!isSame && setQuery(query)) onChange();
+    setQuery(query);
+    await onApply();
     return true;
   }
 
   /** @param {string} name @param {string} text */
   function show(name, text) {
     const input = form.elements.namedItem(name);
-    if (input instanceof HTMLInputElement) input.value = text;
+    if (input instanceof HTMLInputElement || input instanceof HTMLSelectElement) input.value = text;
     return text;
   }
 
@@ -70,13 +82,14 @@ export function filters(verb, fields, onChange) {
   };
   const onchange = (/** @type {Event} */ event) => event.target instanceof HTMLSelectElement && apply();
   const form = html("form", { class: "filters", onsubmit, onchange }, ...fields, html("button", {}, verb));
-  return { element: html("search", {}, form, error), apply };
+  return { element: html("search", {}, form, error), apply, show };
 }
 
 /** The address's values for these filters, as the API takes them. @param {string[]} names @returns {Query} */
 export function chosen(...names) {
   const { query } = current();
-  return Object.fromEntries(names.map((name) => [name === "principal" ? "principalContains" : name, query[name]]));
+  const principal = query.match === "part" ? "principalContains" : "principal";
+  return Object.fromEntries(names.map((name) => [name === "principal" ? principal : name, query[name]]));
 }
 
 /** The event type that the start of its name stands for, or else any part, if only one does. @param {string} typed */
@@ -92,7 +105,9 @@ function eventType(typed) {
 /** As "2026-10-01 15:00:00" in this browser's zone. @param {string | null | undefined} timestamp */
 function local(timestamp) {
   const date = new Date(timestamp ?? "");
-  return Number.isNaN(date.getTime()) ? (timestamp ?? "") : date.toLocaleString("sv");
+  // A browser reads much that is no time, such as February 31. Such a text is left for the server to refuse.
+  const isExact = timestamp && date.toJSON()?.slice(0, 19) === timestamp.slice(0, 19) && timestamp.endsWith("Z");
+  return isExact ? date.toLocaleString("sv") : (timestamp ?? "");
 }
 
 /**

@@ -17,11 +17,18 @@ const MEANINGS = {
   chatgpt: "ChatGPT",
   "sep-3415": "SEP-3415",
   sign_in: "Sign-in",
+  hook_refused: "The hook does not allow it",
+  not_allowed: "The config does not allow it",
 };
 
 /** @param {number} value */
 export function number(value) {
   return NUMBER.format(value);
+}
+
+/** A count with all its digits. @param {number} value */
+export function whole(value) {
+  return value.toLocaleString("en");
 }
 
 /** @param {number} seconds */
@@ -39,7 +46,7 @@ export function moment(date) {
 
 /** @param {number} amount @param {string} one @param {string} many */
 export function count(amount, one, many) {
-  return `${amount} ${amount === 1 ? one : many}`;
+  return `${whole(amount)} ${amount === 1 ? one : many}`;
 }
 
 /** `given_up` as "Given up". @param {string} name */

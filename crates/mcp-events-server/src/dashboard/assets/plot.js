@@ -55,9 +55,13 @@ const PLOTS = [
 /** @param {AbortSignal} signal */
 export function overview(signal) {
   const plots = PLOTS.map(plot);
+  /** @param {string} label @param {string} state */
+  const listOf = (label, state) => link(label, "subscriptions", { state, tenant: "" });
   const gauges = [
-    gauge(link("Subscriptions", "subscriptions"), "mcp_events_subscriptions", number),
-    gauge(link("Failing", "subscriptions", { state: "failing" }), "mcp_events_failing_subscriptions", number),
+    gauge(listOf("Subscriptions", ""), "mcp_events_subscriptions", number),
+    // The metric leaves out a callback that refuses everything, so it is not all that the list calls failing.
+    gauge(listOf("Being retried", "failing"), "mcp_events_failing_subscriptions", number),
+    gauge(listOf("Paused", "paused"), "mcp_events_paused_subscriptions", number),
     gauge("Streams", "mcp_events_streams", number),
     gauge("Oldest waiting delivery", "mcp_events_oldest_waiting_delivery_age_seconds", (age) =>
       age ? duration(age) : "None",
@@ -71,17 +75,18 @@ export function overview(signal) {
   return html(
     "section",
     { class: "card overview", "aria-label": "Overview" },
+    html("p", { class: "note if-in-tenant" }, "These figures are of all tenants."),
     html("div", { class: "plots" }, ...plots.map(({ element }) => element)),
     html("dl", { class: "gauges" }, ...gauges.map(({ element }) => element)),
   );
 }
 
-/** @param {Node | string} label @param {string} series @param {(value: number) => string} format */
-function gauge(label, series, format) {
+/** Shows the sum of a metric's series. @param {Node | string} label @param {string} metric @param {(value: number) => string} format */
+function gauge(label, metric, format) {
   const figure = html("dd");
   const draw = () => {
-    const value = recent.latest?.get(series);
-    setText(figure, value === undefined ? "–" : format(value));
+    const found = [...(recent.latest ?? [])].filter(([series]) => series.split("{")[0] === metric);
+    setText(figure, found.length ? format(found.reduce((sum, [, value]) => sum + value, 0)) : "–");
   };
   return { element: html("div", {}, html("dt", {}, label), figure), draw };
 }

@@ -2,10 +2,10 @@
 
 import { get } from "./api.js";
 import { html } from "./dom.js";
-import { choiceFilter, chosen, filters, textFilter, timeFilters } from "./filters.js";
-import { words } from "./format.js";
+import { choiceFilter, chosen, filters, principalFilter, textFilter, timeFilters } from "./filters.js";
+import { whole, words } from "./format.js";
 import { LiveTable } from "./table.js";
-import { badge, code, emptyState, heading, inTenant, link, time } from "./widgets.js";
+import { badge, clearFilters, code, emptyState, heading, inTenant, link, time } from "./widgets.js";
 
 /** @import { Page, Refusal } from "./api.js" */
 
@@ -20,9 +20,8 @@ export function refusals(signal) {
       Kind: ({ kind }) => badge(kind),
       Latest: ({ at }) => time(at),
       First: ({ firstAt, count }) => count > 1 && time(firstAt),
-      Count: ({ count }) => count.toLocaleString("en"),
-      From: ({ source, principal, tenant }) =>
-        source ? link(source, "sources") : principal !== null && inTenant(principal, tenant),
+      Count: ({ count }) => whole(count),
+      From: sender,
       Cause: ({ name, cause }) => html("span", {}, name && code(name), name && ": ", cause),
     },
     key: ({ id }) => id,
@@ -32,9 +31,10 @@ export function refusals(signal) {
   });
   const fields = [
     choiceFilter("Kind", "kind", { "": "Any", ...Object.fromEntries(KINDS.map((kind) => [kind, words(kind)])) }),
-    textFilter("Principal", "principal"),
+    principalFilter(),
     textFilter("Tenant", "tenant"),
     textFilter("Source", "source"),
+    textFilter("Connection", "connection"),
     ...timeFilters(),
   ];
   return [
@@ -44,13 +44,20 @@ export function refusals(signal) {
   ];
 }
 
+/** @param {Refusal} refusal */
+function sender({ source, connection, principal, tenant }) {
+  if (!source) return principal !== null && inTenant(principal, tenant);
+  const through = connection && link(code(connection), "refusals", { source, connection });
+  return html("div", { class: "terms" }, inTenant(link(source, "sources"), tenant), through);
+}
+
 function query() {
-  return chosen("kind", "principal", "tenant", "source", "since", "until");
+  return chosen("kind", "principal", "tenant", "source", "connection", "since", "until");
 }
 
 function empty() {
   if (Object.values(query()).some(Boolean)) {
-    return emptyState("No refusal matches", html("p", {}, link("Clear the filters", "refusals")));
+    return emptyState("No refusal matches", html("p", {}, clearFilters("refusals")));
   }
   const advice = "A wrong signature, a refused publish, a failed challenge or a bad token would show here.";
   return emptyState("Nothing has been refused", html("p", {}, advice));

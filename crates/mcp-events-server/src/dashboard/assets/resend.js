@@ -25,8 +25,8 @@ export async function resendOne(filter, onSent) {
   return result;
 }
 
-/** Says how many there are, and asks first. @param {Query} filter */
-export async function resendAll(filter) {
+/** Says how many there are, and asks first. @param {Query} filter @param {() => Promise<void>} onSent */
+export async function resendAll(filter, onSent) {
   const { ready, suspended, ended, more } = await resendable(filter);
   if (!ready && !suspended && !more) {
     if (ended) throw new Error(`Not sent: the subscriptions of all ${ended} have ${ENDED}`);
@@ -39,7 +39,10 @@ export async function resendAll(filter) {
     suspended > 0 && html("p", {}, `${suspended} of them will wait, for a subscription that is ${SUSPENDED}`),
     ended > 0 && html("p", {}, `${ended} more cannot be sent, to a subscription that has ${ENDED}`),
   );
-  return isSure ? send(filter) : null;
+  if (!isSure) return null;
+  const result = await send(filter);
+  await onSent();
+  return result;
 }
 
 /** @param {Query} filter */

@@ -5,6 +5,9 @@ import { search } from "./api.js";
 
 /** @import { Query } from "./api.js" */
 
+/** Fires `change` when a page changes the address itself, which the browser does not announce. */
+export const address = new EventTarget();
+
 export function current() {
   const [, page = "", query = ""] = /^#\/([^?]*)\??(.*)/.exec(location.hash) ?? [];
   return { page, query: /** @type {Query} */ (Object.fromEntries(new URLSearchParams(query))) };
@@ -15,12 +18,20 @@ export function href(page, query = {}) {
   return `#/${page}${search(query)}`;
 }
 
-/** Changes the address without drawing the page again, and says whether it differed. @param {Query} query */
+/**
+ * Like `href`, and keeps the chosen tenant unless the query names another. An empty tenant means all of them.
+ * @param {string} page @param {Query} [query]
+ */
+export function hrefInTenant(page, query = {}) {
+  return href(page, { ...query, tenant: query.tenant ?? current().query.tenant });
+}
+
+/** Changes the address without drawing the page again. @param {Query} query */
 export function setQuery(query) {
-  const address = href(current().page, query);
-  if (address === location.hash) return false;
-  history.pushState(null, "", address);
-  return true;
+  const next = href(current().page, query);
+  if (next === location.hash) return;
+  history.pushState(null, "", next);
+  address.dispatchEvent(new Event("change"));
 }
 
 /** Like `setQuery`, for a change too small to be a step of Back. @param {Query} changes */

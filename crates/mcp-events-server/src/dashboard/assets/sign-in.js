@@ -22,7 +22,7 @@ export function signIn(reason, onSignedIn) {
     setText(error, "");
     token.set(input.value.trim());
     try {
-      await get("v1/subscriptions", { limit: "1" });
+      await get("v1/token");
       onSignedIn();
     } catch (failure) {
       token.forget();

@@ -2,13 +2,14 @@
 
 import { get, post } from "./api.js";
 import { html } from "./dom.js";
-import { choiceFilter, chosen, filters, textFilter } from "./filters.js";
-import { count, origin, words } from "./format.js";
+import { choiceFilter, chosen, filters, principalFilter, textFilter } from "./filters.js";
+import { count, origin, whole, words } from "./format.js";
 import { LiveTable } from "./table.js";
 import {
-  action,
   badge,
   block,
+  change,
+  clearFilters,
   code,
   confirmed,
   emptyState,
@@ -34,8 +35,7 @@ export function subscriptions(signal) {
       Arguments: (subscription) => code(JSON.stringify(subscription.arguments)),
       Callback: ({ url }) => origin(url),
       "Last delivery": ({ lastDeliveryAt }) => time(lastDeliveryAt) ?? "None known",
-      Cause: ({ state, ending, pauseReason, lastError }) =>
-        state !== "healthy" && words(ending ?? pauseReason ?? lastError ?? ""),
+      Cause: cause,
     },
     key: ({ id, createdAt }) => `${id}.${Date.parse(createdAt)}`,
     load: async (after) => /** @type {Page<Subscription>} */ (await get("v1/subscriptions", { ...query(), after })),
@@ -45,7 +45,7 @@ export function subscriptions(signal) {
   });
   const fields = [
     choiceFilter("State", "state", { "": "Live", failing: "Failing", paused: "Paused", ended: "Ended", all: "All" }),
-    textFilter("Principal", "principal"),
+    principalFilter(),
     textFilter("Tenant", "tenant"),
     textFilter("Event type", "name"),
   ];
@@ -63,9 +63,16 @@ function query() {
   return chosen("state", "principal", "tenant", "name");
 }
 
+/** @param {Subscription} subscription */
+function cause({ state, ending, pauseReason, lastError, lastHttpStatus }) {
+  if (state === "healthy") return null;
+  const status = !ending && !pauseReason && lastHttpStatus ? ` (${lastHttpStatus})` : "";
+  return words(ending ?? pauseReason ?? lastError ?? "") + status;
+}
+
 /** @param {Subscription} subscription @param {() => Promise<void>} refresh */
 function details(subscription, refresh) {
-  const { id, state } = subscription;
+  const { id, state, name, tenant, lastEventId: eventId } = subscription;
   return html(
     "div",
     { class: "stack" },
@@ -75,6 +82,10 @@ function details(subscription, refresh) {
       Created: time(subscription.createdAt),
       Expires: state !== "ended" && (time(subscription.expiresAt) ?? "Never"),
       Ended: time(subscription.endedAt),
+      Paused: state === "paused" && "It keeps its place, and goes on once it is allowed again.",
+      Deliveries: whole(subscription.deliveries),
+      "Failed attempts": whole(subscription.failures),
+      "Last event": eventId && link(code(eventId), "explain", { eventId, name, tenant }),
       "Failing since": time(subscription.failedSince),
       "Last error": subscription.lastError && words(subscription.lastError),
       Watches: watched(subscription.watches),
@@ -82,7 +93,7 @@ function details(subscription, refresh) {
     html(
       "div",
       { class: "actions" },
-      state !== "ended" && action("Revoke…", () => revoke(subscription, refresh)),
+      state !== "ended" && change("Revoke…", () => revoke(subscription, refresh)),
       link("Its deliveries", "deliveries", { subscription: id }),
     ),
   );
@@ -110,7 +121,7 @@ async function revoke({ id, principal, tenant, name, arguments: values, url }, r
 function empty() {
   if (Object.values(query()).some(Boolean)) {
     const advice = "One that has ended is listed only if State says so. ";
-    return emptyState("No subscription matches", html("p", {}, advice, link("Clear the filters", "subscriptions")));
+    return emptyState("No subscription matches", html("p", {}, advice, clearFilters("subscriptions")));
   }
   return emptyState(
     "No live subscriptions",

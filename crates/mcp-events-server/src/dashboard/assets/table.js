@@ -20,10 +20,13 @@ import { repeat } from "./timer.js";
  * @property {(item: T) => Node} [details]
  * @property {() => boolean} [isCostly] True while it should load only when asked to.
  * @property {boolean} [followsHeldRows] Whether a row that changes is redrawn even while the table is held.
+ * @property {boolean} [isTheAnswer] Whether the reader came for its rows, and so is taken to them when they have loaded.
  * @property {AbortSignal} signal
  */
 
 const REFRESH_MS = 1000;
+/** How much of the table must be on the screen for a reader to see that it is there. */
+const GLIMPSE_PX = 200;
 
 /** @template T */
 export class LiveTable {
@@ -85,6 +88,12 @@ export class LiveTable {
     return this.refresh();
   }
 
+  /** Scrolls to the first rows, unless they are in view. */
+  reveal() {
+    const { top } = this.element.getBoundingClientRect();
+    if (top < 0 || top > innerHeight - GLIMPSE_PX) this.element.scrollIntoView();
+  }
+
   #togglePause() {
     this.#isPaused = !this.#isPaused;
     setText(this.#pause, this.#isPaused ? "Resume" : "Pause");
@@ -102,10 +111,11 @@ export class LiveTable {
     if (this.#cursors.pop()) this.#turned();
   }
 
-  #turned() {
+  async #turned() {
     this.#open.clear();
     this.#keepPlace();
-    this.refresh();
+    await this.refresh();
+    this.reveal();
   }
 
   #keepPlace() {
@@ -119,9 +129,10 @@ export class LiveTable {
       const page = await this.#options.load(this.#cursors.at(-1) ?? null);
       if (turn !== this.#turn) return;
       setText(this.#error, "");
-      this.#hasLoaded = true;
       if (isAskedFor || !this.#isBeingRead()) this.#show(page);
       else this.#hold(page.items);
+      if (this.#options.isTheAnswer && !this.#hasLoaded) this.reveal();
+      this.#hasLoaded = true;
     } catch (error) {
       if (turn !== this.#turn) return;
       this.#setState("Not updating", "bad");

@@ -1,14 +1,16 @@
 // The small parts that the pages share.
 
-import { byId, html } from "./dom.js";
+import { byId, codePoint, html } from "./dom.js";
 import { message, moment, words } from "./format.js";
-import { href } from "./route.js";
+import { hrefInTenant } from "./route.js";
 
 /** @import { Query, Subscriber } from "./api.js" */
 /** @import { Child } from "./dom.js" */
 
 const TOAST_MS = 8000;
 const TIMESTAMP = /(\d{4}-\d\d-\d\dT[\d:.]+Z)/;
+const QUOTED = /("(?:[^"\\]|\\.)*")/;
+const BLANK = /([\s\u00ad\u200b-\u200d\u2060])/;
 
 /** @type {Record<string, string>} */
 const TONES = {
@@ -40,6 +42,17 @@ export function time(timestamp) {
 /** One of the server's sentences, with its times shown like every other. @param {string} text */
 export function sentence(text) {
   return html("span", {}, ...text.split(TIMESTAMP).map((part, index) => (index % 2 ? time(part) : part)));
+}
+
+/** A sentence that compares quoted values. Each blank in a value is marked, since it may be all that differs. @param {string} text */
+export function comparison(text) {
+  /** @param {string} part @param {number} index */
+  const marked = (part, index) =>
+    index % 2 ? html("span", { class: "blank", "data-shown": part === " " ? "·" : codePoint(part) }, part) : part;
+  const parts = text
+    .split(QUOTED)
+    .map((part, index) => (index % 2 ? html("code", {}, ...part.split(BLANK).map(marked)) : part));
+  return html("span", {}, ...parts);
 }
 
 /** A principal or an event type, with its tenant if it has one. @param {Child} name @param {string | null} tenant */
@@ -75,9 +88,14 @@ export function block(label, text) {
   return html("figure", {}, html("figcaption", {}, label), html("pre", { tabindex: 0 }, text));
 }
 
-/** @param {Child} label @param {string} page @param {Query} [query] */
+/** A link to a page, in the tenant that is chosen. @param {Child} label @param {string} page @param {Query} [query] */
 export function link(label, page, query) {
-  return html("a", { href: href(page, query) }, label);
+  return html("a", { href: hrefInTenant(page, query) }, label);
+}
+
+/** @param {string} page @param {Query} [kept] What the page needs that is no filter. */
+export function clearFilters(page, kept = {}) {
+  return link("Clear the filters", page, { ...kept, tenant: "" });
 }
 
 /** Names and values, less those with no value. @param {Record<string, Child>} values */
@@ -121,6 +139,13 @@ export function action(label, act) {
     }
     isBusy = false;
   });
+  return button;
+}
+
+/** An action that the read token may not take, and so is not offered. @type {typeof action} */
+export function change(label, act) {
+  const button = action(label, act);
+  button.classList.add("if-admin");
   return button;
 }
 

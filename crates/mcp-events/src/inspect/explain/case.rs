@@ -6,6 +6,7 @@
 use serde_json::Value;
 
 use crate::catalog::{Access, Catalog};
+use crate::inspect::interrupted::Interrupted;
 use crate::protocol::{CallbackUrl, Event, Position, json};
 use crate::report::{Attempt, Finding, Outcome, Status};
 use crate::routing::select_granted;
@@ -109,12 +110,7 @@ impl Case<'_> {
             });
         }
         let queue = self.queue()?;
-        let pending = queue
-            .pending
-            .iter()
-            .copied()
-            .find(|retry| retry.position == delivery(self.event, self.listed));
-        let Retry { attempts, due, .. } = pending.or(queue.spill.and(self.listed.spilled))?;
+        let Retry { attempts, due, .. } = self.retry()?;
         let due = queue.paused_until.map_or(due, |until| until.max(due));
         let remembered = self.latest.and_then(|attempt| attempt.cause.as_ref());
         let state = match (attempts, remembered.or(self.listed.last_cause.as_ref())) {
@@ -128,6 +124,13 @@ impl Case<'_> {
             ),
         };
         Some(self.unsettled(state, (attempts > 0).then_some(due)))
+    }
+
+    /// Returns the delivery's entry in its queue, if it had begun and was not settled at the last checkpoint.
+    fn retry(&self) -> Option<Retry> {
+        let (queue, position) = (self.queue()?, delivery(self.event, self.listed));
+        let pending = queue.pending.iter().find(|it| it.position == position);
+        pending.copied().or(queue.spill.and(self.listed.spilled))
     }
 
     fn ruled_out(&self) -> Option<Finding> {
@@ -221,27 +224,51 @@ impl Case<'_> {
                 Outcome::Waiting,
                 format!("{state} Delivery is suspended until the client refreshes."),
             ),
-            (None, Some(due)) => Finding {
-                until: Some(due.rfc3339()),
-                ..self.found(
-                    Outcome::Waiting,
-                    format!("{state} The next is due at {}.", due.rfc3339()),
-                )
-            },
+            (None, Some(due)) => {
+                self.waiting_until(due, format!("{state} The next is due at {}.", due.rfc3339()))
+            }
             (None, None) => self.found(Outcome::Waiting, state),
             (Some(end), _) if is_suspended || due.is_some_and(|due| due > end.at) => self
                 .cut_short(
                     end,
                     format!("{state} Then the subscription {}.", self.ended(end)),
                 ),
-            // An attempt may have succeeded between the last checkpoint and the end of the subscription.
-            (Some(end), _) => {
-                let detail = format!(
-                    "{state} Then the subscription {}, before any outcome was saved.",
-                    self.ended(end)
-                );
-                self.found(Outcome::Unknown, detail)
-            }
+            (Some(end), _) => self.interrupted(&state, end),
+        }
+    }
+
+    /// Returns the finding for a delivery that could have been attempted between the last checkpoint and the end of
+    /// its subscription.
+    fn interrupted(&self, state: &str, end: End) -> Finding {
+        let interrupted = Interrupted {
+            end,
+            due: self.retry().map_or(self.event.received_at, |it| it.due),
+            delivered_at: self.listed.delivered_at,
+            latest: self.latest,
+        };
+        let story = format!("{state} Then the subscription {}", self.ended(end));
+        match interrupted.outcome() {
+            Outcome::Expired => self.cut_short(
+                end,
+                format!("{story}, and the callback has not accepted it."),
+            ),
+            outcome => self.found(outcome, format!("{story}, before any outcome was saved.")),
+        }
+    }
+
+    /// Returns the finding for a delivery that waits for a known time.
+    pub(super) fn waiting_until(&self, until: WallTime, mut detail: String) -> Finding {
+        if let Some(expiry) = self.listed.stored.params.expires_at
+            && expiry <= until
+        {
+            detail += &format!(
+                " The subscription expires before that, at {}, so the client must refresh it first.",
+                expiry.rfc3339()
+            );
+        }
+        Finding {
+            until: Some(until.rfc3339()),
+            ..self.found(Outcome::Waiting, detail)
         }
     }
 

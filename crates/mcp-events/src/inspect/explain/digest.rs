@@ -25,10 +25,21 @@ impl Case<'_> {
         self.of_digest(digest)
     }
 
+    /// Returns the closed digest whose range covers the event, unless the event is known to be left out of it.
+    pub(super) fn holding_digest(&self) -> Option<&Digest> {
+        let finding = self.finding();
+        let may_be_in_it = finding.digest.is_some() || finding.outcome == Outcome::Unknown;
+        self.listed.digest.as_ref().filter(|_| may_be_in_it)
+    }
+
     /// Returns the finding for a closed digest as a whole.
     pub(super) fn of_digest(&self, digest: &Digest) -> Finding {
         let id = &digest.id;
         let mut finding = self.on_record().unwrap_or_else(|| {
+            // A digest can close just as its subscription ends, and is then missing from the queue that the end saved.
+            if self.listed.end.is_some() && self.is_untried() {
+                return self.unsettled("Queued for its first attempt.".into(), None);
+            }
             self.found(Outcome::Delivered, "The attempt itself is no longer kept.")
         });
         let lead = match finding.outcome {
@@ -75,16 +86,13 @@ impl Case<'_> {
         }
         let rests_until = queue.digests.as_ref().and_then(|it| it.rests_until);
         let held_until = rests_until.max(queue.paused_until);
-        let until = held_until.map_or(open.due, |it| it.max(open.due)).rfc3339();
-        let mut detail = format!("It waits in a digest until {until}.");
+        let until = held_until.map_or(open.due, |it| it.max(open.due));
+        let mut detail = format!("It waits in a digest until {}.", until.rfc3339());
         if let Some(since) = queue.health.failed_since {
             let since = since.rfc3339();
             detail +=
                 &format!(" It may be later, since the callback has been failing since {since}.");
         }
-        Finding {
-            until: Some(until),
-            ..self.found(Outcome::Waiting, detail)
-        }
+        self.waiting_until(until, detail)
     }
 }

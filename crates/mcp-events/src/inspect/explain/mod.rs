@@ -2,6 +2,7 @@
 
 mod case;
 mod digest;
+mod membership;
 mod order;
 mod redact;
 

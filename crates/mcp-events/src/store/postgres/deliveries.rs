@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio_postgres::Row;
 
+use super::inspection::end;
 use super::rows::{self, searchable};
 use super::statement::{Statement, query};
 use crate::protocol::Position;
@@ -26,7 +27,7 @@ pub(super) fn given_up(filter: &Deliveries, order: Order, limit: usize) -> State
     let columns = "cause, at, ended_at IS NOT NULL AS has_ended, EXISTS (
                        SELECT FROM mcp_events.queues l WHERE l.subscription = key AND queue::json ->> 'suspended_at' IS NOT NULL
                    ) OR paused IS NOT NULL AS is_suspended";
-    let rest = format!("kind = 'given_up' AND (position, subscription) < ($10, $11) {in_order}");
+    let rest = format!("kind = 'given_up' AND (position, subscription) < ($11, $12) {in_order}");
     select("missed", columns, &rest, filter, limit)
         .bind(position)
         .bind(key)
@@ -49,7 +50,7 @@ pub(super) fn attempts(
     limit: usize,
 ) -> Statement {
     let (table, columns, of_kind) = kind.sql();
-    let rest = format!("{of_kind} AND x.id >= $10 AND x.id < $11 ORDER BY x.id DESC");
+    let rest = format!("{of_kind} AND x.id >= $11 AND x.id < $12 ORDER BY x.id DESC");
     select(table, &columns, &rest, filter, limit)
         .bind(AttemptId::first_at(filter.period.since.unwrap_or_default()))
         .bind(before)
@@ -75,13 +76,14 @@ pub(super) fn read_attempt(row: &Row) -> Result<(KeptDelivery, SavedAttempt)> {
 pub(super) fn delivery_statuses(deliveries: Vec<(Key, Position)>) -> Statement {
     let (keys, positions): (Vec<_>, Vec<_>) = deliveries.into_iter().unzip();
     query(
-        "SELECT key, w.position, coalesce(end_queue, queue) AS queue, routed, ended_at IS NOT NULL AS has_ended, EXISTS (
-             SELECT FROM mcp_events.retries r WHERE (r.position, r.subscription) = (w.position, key)
-         ) AS is_spilled
+        "SELECT key, w.position, coalesce(end_queue, queue) AS queue, routed, due, kind IS NOT NULL AS is_withheld,
+             t.at AS delivered_at, ended_at, ending, end_position
          FROM unnest($1, $2) w (key, position) JOIN mcp_events.subscriptions USING (key)
-         JOIN mcp_events.shards ON shard = key % 32 LEFT JOIN mcp_events.queues ON subscription = key
-         WHERE w.position > (SELECT trimmed FROM mcp_events.store)
-             AND NOT EXISTS (SELECT FROM mcp_events.missed x WHERE (x.position, x.subscription) = (w.position, key))",
+         JOIN mcp_events.shards ON shard = key % 32 LEFT JOIN mcp_events.queues l ON l.subscription = key
+         LEFT JOIN mcp_events.delivery_stats t ON t.subscription = key
+         LEFT JOIN mcp_events.retries r ON (r.position, r.subscription) = (w.position, key)
+         LEFT JOIN mcp_events.missed x ON (x.position, x.subscription) = (w.position, key)
+         WHERE w.position > (SELECT trimmed FROM mcp_events.store) AND kind IS DISTINCT FROM 'given_up'",
     )
     .bind(keys)
     .bind(positions)
@@ -92,13 +94,15 @@ pub(super) fn read_delivery_status(row: &Row) -> Result<DeliveryStatus> {
         delivery: (row.try_get("key")?, row.try_get("position")?),
         queue: rows::json(row, "queue")?,
         routed: row.try_get("routed")?,
-        is_spilled: row.try_get("is_spilled")?,
-        has_ended: row.try_get("has_ended")?,
+        spilled_due: row.try_get("due")?,
+        is_withheld: row.try_get("is_withheld")?,
+        end: end(row)?,
+        delivered_at: row.try_get("delivered_at")?,
     })
 }
 
 /// Builds a query on a table whose rows each have a subscription, a position and a time. The SQL calls that table `x`.
-/// `rest` has further conditions and the `ORDER BY` clause, and its parameters start at `$10`.
+/// `rest` has further conditions and the `ORDER BY` clause, and its parameters start at `$11`.
 fn select(table: &str, columns: &str, rest: &str, filter: &Deliveries, limit: usize) -> Statement {
     let mut statement = query(format!(
         "SELECT key, position, s.id, principal, s.tenant, s.name, arguments, url, coalesce(d.id, e.id) AS event_id, {columns}
@@ -108,10 +112,7 @@ fn select(table: &str, columns: &str, rest: &str, filter: &Deliveries, limit: us
          WHERE ($1 IS NULL OR s.id = $1) AND ($2 IS NULL OR principal = $2) AND ($6 IS NULL OR principal ~ $6)
              AND ($3 IS NULL OR s.name = $3) AND ($5 IS NULL OR s.tenant = $5) AND (e.name <> '' OR d.id IS NOT NULL)
              AND ($7 IS NULL OR at >= $7) AND ($8 IS NULL OR at <= $8)
-             AND ($4 IS NULL OR coalesce(d.id, e.id) = $4 OR EXISTS (
-                 SELECT FROM mcp_events.events c WHERE c.id = $4 AND c.tenant IN ('', s.tenant)
-                     AND c.name || '.digest' = s.name AND c.position BETWEEN first AND d.position
-             ))
+             AND ($4 IS NULL OR coalesce(d.id, e.id) = $4 OR d.id IN (SELECT unnest($10)))
              AND {rest} LIMIT $9"
     ));
     for text in [
@@ -128,6 +129,7 @@ fn select(table: &str, columns: &str, rest: &str, filter: &Deliveries, limit: us
         .bind(filter.period.since)
         .bind(filter.period.until)
         .bind(limit as i64)
+        .bind(Vec::from_iter(filter.digests.iter().cloned()))
 }
 
 fn delivery(row: &Row) -> Result<KeptDelivery> {

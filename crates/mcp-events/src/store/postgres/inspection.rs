@@ -10,7 +10,7 @@ use super::{Postgres, deliveries};
 use crate::protocol::{Position, Tenant};
 use crate::report::StateFilter;
 use crate::store::inspection::{
-    event_concerning_subscription, event_names, in_audience, stats_of_subscriptions,
+    event_concerning_subscription, event_names, in_audience, refusing_since, stats_of_subscriptions,
 };
 use crate::store::{
     AttemptId, AttemptKind, Deliveries, DeliveryStatus, End, EventQuery, EventWithRules, GivenUp,
@@ -76,9 +76,12 @@ impl Inspection for Postgres {
     }
 
     async fn search(&self, search: Search) -> Result<Vec<Listed>> {
+        let refusing_since = refusing_since("mcp_events.");
         let in_state = match search.state {
             StateFilter::Live => "ended_at IS NULL",
-            StateFilter::Failing => "queue::json #>> '{health,failed_since}' IS NOT NULL",
+            StateFilter::Failing => &format!(
+                "ended_at IS NULL AND (queue::json #>> '{{health,failed_since}}' IS NOT NULL OR {refusing_since} IS NOT NULL)"
+            ),
             StateFilter::Paused => "ended_at IS NULL AND paused IS NOT NULL",
             StateFilter::Ended => "ended_at IS NOT NULL",
             StateFilter::All => "true",
@@ -87,7 +90,9 @@ impl Inspection for Postgres {
         let sought = event_concerning_subscription("mcp_events.events", "$3");
         let mut statement = query(format!(
             "SELECT s.*, e.position AS sought, routed, coalesce(end_queue, queue) AS queue, kind, cause, at, r.position AS spilled, attempts, due, {},
-                 delivered_at, delivered_id, deliveries, failures,
+                 delivered_at, delivered_id, deliveries, failures, CASE WHEN $3 IS NULL THEN {refusing_since} END AS refusing_since,
+                 (SELECT http_status FROM mcp_events.failures f WHERE f.subscription = key
+                      ORDER BY f.id DESC LIMIT 1) AS last_http_status,
                  (SELECT cause FROM mcp_events.failures f WHERE $3 IS NOT NULL AND f.subscription = key
                       AND f.position = coalesce(d.position, e.position) ORDER BY f.id DESC LIMIT 1) AS last_cause
              FROM mcp_events.subscriptions s JOIN mcp_events.shards ON shard = key % 32
@@ -145,29 +150,25 @@ impl Inspection for Postgres {
 }
 
 fn listed(row: &Row) -> Result<Listed> {
+    let last_http_status: Option<i64> = row.try_get("last_http_status")?;
     let mut listed = Listed {
         stored: rows::stored(row)?,
         created_at: row.try_get("created_at")?,
         routed: row.try_get("routed")?,
         queue: rows::json(row, "queue")?,
-        end: None,
+        end: end(row)?,
         delivered_at: row.try_get("delivered_at")?,
         delivered_id: row.try_get("delivered_id")?,
         deliveries: row.try_get::<_, Option<_>>("deliveries")?.unwrap_or(0),
         failures: row.try_get::<_, Option<_>>("failures")?.unwrap_or(0),
+        refusing_since: row.try_get("refusing_since")?,
+        last_http_status: last_http_status.map(|status| status as u16),
         last_cause: row.try_get("last_cause")?,
         sought: row.try_get("sought")?,
         digest: rows::digest(row)?,
         miss: None,
         spilled: None,
     };
-    if let Some(at) = row.try_get("ended_at")? {
-        listed.end = Some(End {
-            at,
-            end_reason: rows::word(row, "ending")?,
-            position: row.try_get("end_position")?,
-        });
-    }
     if let Some(at) = row.try_get("at")? {
         listed.miss = Some(SavedMiss {
             kind: rows::word(row, "kind")?,
@@ -184,4 +185,16 @@ fn listed(row: &Row) -> Result<Listed> {
         });
     }
     Ok(listed)
+}
+
+/// Reads how a subscription ended. `None` if it is live.
+pub(super) fn end(row: &Row) -> Result<Option<End>> {
+    let Some(at) = row.try_get("ended_at")? else {
+        return Ok(None);
+    };
+    Ok(Some(End {
+        at,
+        end_reason: rows::word(row, "ending")?,
+        position: row.try_get("end_position")?,
+    }))
 }

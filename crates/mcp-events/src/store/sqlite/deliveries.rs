@@ -5,6 +5,7 @@ use std::time::Duration;
 use rusqlite::{Connection, OptionalExtension, Result, Row, named_params, params};
 
 use super::columns::{self, Json};
+use super::inspection::end;
 use crate::protocol::Position;
 use crate::store::{
     AttemptId, AttemptKind, Deliveries, DeliveryStatus, GivenUp, KeptDelivery, Key, Order,
@@ -78,11 +79,12 @@ pub(super) fn delivery_statuses(
     deliveries: &[(Key, Position)],
 ) -> Result<Vec<DeliveryStatus>> {
     let mut select = connection.prepare_cached(
-        "SELECT coalesce(end_queue, queue), routed, ended_at IS NOT NULL,
-                EXISTS (SELECT 1 FROM retries r WHERE r.position = ?2 AND r.subscription = ?1)
-         FROM store, subscriptions LEFT JOIN queues ON subscription = key
-         WHERE key = ?1 AND ?2 > trimmed
-             AND NOT EXISTS (SELECT 1 FROM missed x WHERE x.position = ?2 AND x.subscription = ?1)",
+        "SELECT coalesce(end_queue, queue), routed, due, kind IS NOT NULL, t.at, ended_at, ending, end_position
+         FROM store, subscriptions LEFT JOIN queues l ON l.subscription = key
+         LEFT JOIN delivery_stats t ON t.subscription = key
+         LEFT JOIN retries r ON r.position = ?2 AND r.subscription = key
+         LEFT JOIN missed x ON x.position = ?2 AND x.subscription = key
+         WHERE key = ?1 AND ?2 > trimmed AND kind IS NOT 'given_up'",
     )?;
     let mut found = Vec::new();
     for &(key, position) in deliveries {
@@ -91,8 +93,10 @@ pub(super) fn delivery_statuses(
                 delivery: (key, position),
                 queue: row.get::<_, Option<Json<_>>>(0)?.map(|queue| queue.0),
                 routed: row.get(1)?,
-                has_ended: row.get(2)?,
-                is_spilled: row.get(3)?,
+                spilled_due: row.get(2)?,
+                is_withheld: row.get(3)?,
+                delivered_at: row.get(4)?,
+                end: end(row)?,
             })
         });
         found.extend(delivery_status.optional()?);
@@ -135,10 +139,7 @@ impl Query<'_> {
                  AND (:principal IS NULL OR principal = :principal) AND (:part IS NULL OR principal GLOB :part)
                  AND {of_tenant} AND (e.name <> '' OR d.id IS NOT NULL)
                  AND (:since IS NULL OR at >= :since) AND (:until IS NULL OR at <= :until)
-                 AND (:event IS NULL OR coalesce(d.id, e.id) = :event OR EXISTS (
-                     SELECT 1 FROM events c WHERE c.id = :event AND +c.tenant IN ('', s.tenant)
-                         AND c.name || '.digest' = s.name AND c.position BETWEEN first AND d.position
-                 ))
+                 AND (:event IS NULL OR coalesce(d.id, e.id) = :event OR d.id IN (SELECT value FROM json_each(:digests)))
                  AND {rest}"
         ))?;
         let values = named_params! {
@@ -150,6 +151,7 @@ impl Query<'_> {
             ":since": filter.period.since,
             ":until": filter.period.until,
             ":event": filter.event_id,
+            ":digests": Json(&filter.digests),
         };
         select
             .query_map(values, |row| read(delivery(row)?, row))?

@@ -8,7 +8,7 @@ use super::{Sqlite, deliveries, log, progress, subscriptions};
 use crate::protocol::{Position, Tenant};
 use crate::report::StateFilter;
 use crate::store::inspection::{
-    event_concerning_subscription, event_names, in_audience, stats_of_subscriptions,
+    event_concerning_subscription, event_names, in_audience, refusing_since, stats_of_subscriptions,
 };
 use crate::store::{
     self, AttemptId, AttemptKind, Deliveries, DeliveryStatus, End, EventQuery, EventWithRules,
@@ -133,11 +133,12 @@ fn search(connection: &Connection, search: &Search) -> Result<Vec<Listed>> {
     };
     let sought = event_concerning_subscription("events", ":event");
     let stats = stats_of_subscriptions("");
+    let refusing_since = refusing_since("");
     let in_state = match search.state {
         StateFilter::Live => "ended_at IS NULL",
-        StateFilter::Failing => {
-            "key IN (SELECT subscription FROM queues WHERE queue ->> '$.health.failed_since')"
-        }
+        StateFilter::Failing => &format!(
+            "ended_at IS NULL AND coalesce(queue ->> '$.health.failed_since', {refusing_since}) IS NOT NULL"
+        ),
         StateFilter::Paused => "ended_at IS NULL AND paused IS NOT NULL",
         StateFilter::Ended => "ended_at IS NOT NULL",
         StateFilter::All => "true",
@@ -146,7 +147,8 @@ fn search(connection: &Connection, search: &Search) -> Result<Vec<Listed>> {
         "SELECT {}, created_at, (SELECT routed FROM store) AS routed, coalesce(end_queue, queue) AS queue,
                 ended_at, ending, end_position, kind, cause, at, r.position AS spilled, attempts, due,
                 digest_id, first, through, closed_at, withheld, sought,
-                delivered_at, delivered_id, deliveries, failures,
+                delivered_at, delivered_id, deliveries, failures, iif(:event IS NULL, {refusing_since}, NULL) AS refusing_since,
+                (SELECT http_status FROM failures f WHERE f.subscription = key ORDER BY f.id DESC LIMIT 1) AS last_http_status,
                 (SELECT cause FROM failures f WHERE :event IS NOT NULL AND f.subscription = key
                      AND f.position = coalesce(through, sought) ORDER BY f.id DESC LIMIT 1) AS last_cause
          FROM (SELECT *, iif(:event IS NULL, NULL, {sought}) AS sought FROM subscriptions s)
@@ -190,24 +192,19 @@ fn listed(row: &Row<'_>) -> Result<Listed> {
         created_at: row.get("created_at")?,
         routed: row.get("routed")?,
         queue: row.get::<_, Option<Json<_>>>("queue")?.map(|queue| queue.0),
-        end: None,
+        end: end(row)?,
         delivered_at: row.get("delivered_at")?,
         delivered_id: row.get("delivered_id")?,
         deliveries: row.get::<_, Option<_>>("deliveries")?.unwrap_or(0),
         failures: row.get::<_, Option<_>>("failures")?.unwrap_or(0),
+        refusing_since: row.get("refusing_since")?,
+        last_http_status: row.get("last_http_status")?,
         last_cause: row.get("last_cause")?,
         sought: row.get("sought")?,
         digest: progress::digest(row)?,
         miss: None,
         spilled: None,
     };
-    if let Some(Word(end_reason)) = row.get("ending")? {
-        listed.end = Some(End {
-            at: row.get("ended_at")?,
-            end_reason,
-            position: row.get("end_position")?,
-        });
-    }
     if let Some(Word(kind)) = row.get("kind")? {
         listed.miss = Some(SavedMiss {
             kind,
@@ -223,4 +220,16 @@ fn listed(row: &Row<'_>) -> Result<Listed> {
         });
     }
     Ok(listed)
+}
+
+/// Reads how a subscription ended. `None` if it is live.
+pub(super) fn end(row: &Row<'_>) -> Result<Option<End>> {
+    let Some(Word(end_reason)) = row.get("ending")? else {
+        return Ok(None);
+    };
+    Ok(Some(End {
+        at: row.get("ended_at")?,
+        end_reason,
+        position: row.get("end_position")?,
+    }))
 }

@@ -1,6 +1,6 @@
 """A helpdesk for many organisations, on FastAPI and PostgreSQL, with an MCP server behind the gateway.
 
-Usage: DATABASE_URL=postgres://... python app.py [PORT]
+Usage: DATABASE_URL=postgres://... ADMIN_URL=http://127.0.0.1:8081 ADMIN_TOKEN=... python app.py [PORT]
 
 It believes the headers that name a caller, so only the gateway and your own sign-in proxy may reach it.
 """
@@ -9,8 +9,10 @@ import os
 import sys
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from typing import Any
 from urllib.parse import unquote
 
+import httpx2
 import psycopg
 import uvicorn
 from fastapi import FastAPI, HTTPException, Request
@@ -19,6 +21,7 @@ from psycopg.rows import class_row
 from psycopg.types.json import Json
 
 DATABASE_URL = os.environ["DATABASE_URL"]
+GITHUB_CONNECTIONS = os.environ["ADMIN_URL"] + "/v1/sources/github/connections"
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS tickets (
     org_id text, number int, title text NOT NULL, author text NOT NULL,
@@ -85,6 +88,30 @@ def post_ticket(draft: Draft, request: Request) -> Ticket:
         return create(*caller(request.headers), draft.title)
     except psycopg.errors.UniqueViolation:
         raise HTTPException(409, "there is a ticket with that title already") from None
+
+
+admin = httpx2.Client(headers={"Authorization": f"Bearer {os.environ['ADMIN_TOKEN']}"}, trust_env=False)
+
+
+@app.post("/github", status_code=201)
+def connect_github(request: Request) -> Any:
+    """Returns the URL and the secret for the organisation to paste into GitHub. The secret is shown only this once."""
+    org_id, _ = caller(request.headers)
+    return admin.post(GITHUB_CONNECTIONS, json={"tenant": org_id}).raise_for_status().json()
+
+
+@app.get("/github")
+def list_github(request: Request) -> Any:
+    org_id, _ = caller(request.headers)
+    return admin.get(GITHUB_CONNECTIONS, params={"tenant": org_id, "limit": 1000}).raise_for_status().json()["items"]
+
+
+@app.delete("/github/{connection_id}", status_code=204)
+def disconnect_github(connection_id: str, request: Request) -> None:
+    # The admin token can remove any organisation's connection, so the app must check whose this one is.
+    if connection_id not in [connection["id"] for connection in list_github(request)]:
+        raise HTTPException(404, "your organisation has no such connection")
+    admin.delete(f"{GITHUB_CONNECTIONS}/{connection_id}").raise_for_status()
 
 
 app.mount("/", tools.streamable_http_app(stateless_http=True))

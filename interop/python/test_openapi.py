@@ -3,12 +3,13 @@
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pytest
 import schemathesis
-from harness import ADMIN_TOKEN, PATIENCE, Callback, Server, new_secret
+from harness import ADMIN_TOKEN, PATIENCE, Callback, Server, new_secret, serving
 from schemathesis import checks
 
 AUTHORIZATION = f"Bearer {ADMIN_TOKEN}"
@@ -19,6 +20,13 @@ CHECKS = [
     "response_headers_conformance",
     "response_schema_conformance",
 ]
+SOURCE = '\n[[sources]]\nname = "deploys"\nprovider = "token"\naccess = "authenticated"\nconnections = true\n'
+
+
+@pytest.fixture
+def server(tmp_path: Path, callback: Callback) -> Iterator[Server]:
+    with serving(tmp_path, callback, more=SOURCE) as server:
+        yield server
 
 
 @pytest.fixture
@@ -58,7 +66,7 @@ def test_requests_that_name_real_things_get_the_answers_described(server: Server
         response = case.call(base_url=server.admin_url, headers={"Authorization": AUTHORIZATION})
         case.validate_response(response, checks=[getattr(checks, name) for name in CHECKS])
         assert response.status_code < 300, response.text
-        return response.json()
+        return response.json() if response.content else None
 
     attempts = call("GET", "/v1/deliveries")["items"]
     assert {attempt["status"] for attempt in attempts} == {"delivered", "failed", "given_up"}
@@ -74,5 +82,21 @@ def test_requests_that_name_real_things_get_the_answers_described(server: Server
     assert call("GET", "/v1/refusals")["items"]
     assert call("GET", "/v1/resends")["ready"] == 1
     assert call("GET", "/v1/period")["since"] is None
+    assert sum(day["events"] for day in call("GET", "/v1/usage")["usage"]) == len(events) + 3
+    for path in ("/v1/subscriptions", "/v1/deliveries", "/v1/refusals"):
+        assert call("GET", path, query={"principal": "alice", "redact": "true"})["items"]
+
+    connections, source = "/v1/sources/{name}/connections", {"name": "deploys"}
+    made = call("POST", connections, path_parameters=source, body={"tenant": "acme"})
+    for secret, status in [(made["secret"], 200), ("wrong", 401)]:
+        assert server.http.post(f"{made['url']}/{secret}", json={}).status_code == status
+    assert [it["id"] for it in call("GET", connections, path_parameters=source)["items"]] == [made["id"]]
+    assert call("GET", "/v1/refusals", query={"connection": made["id"]})["items"][0]["tenant"] == "acme"
+    assert call("GET", "/v1/events", query={"tenant": "acme", "redact": "true"})["items"][0]["data"] == {}
+    assert call("GET", "/v1/sources")["items"][0]["connections"] == 1
+    one = source | {"id": made["id"]}
+    assert call("PATCH", connections + "/{id}", path_parameters=one, body={})["secret"] != made["secret"]
+    call("DELETE", connections + "/{id}", path_parameters=one)
+
     call("POST", "/v1/resends", body={"principal": "alice"})
     assert call("POST", "/v1/revocations", body={"principal": "alice"}) == {"ended": 2}

@@ -1,6 +1,7 @@
 """The recipe that each way in and out of the README's first table leads to."""
 
 import json
+import os
 import re
 import subprocess
 import threading
@@ -9,8 +10,9 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx2
+import psycopg
 import pytest
-from harness import ROOT, eventually
+from harness import ROOT, Json, eventually
 from manual import Reader, blocks, blocks_in, section
 from pebble import NAME, Pebble, write_starter
 
@@ -75,6 +77,60 @@ def test_a_select_and_the_guides_trigger_publish_in_sql(database: str, reader: R
     script = f"{role} {grant} SET ROLE app; {trigger} RESET ROLE; {rejected}"
     subprocess.run(["psql", database, "--set=ON_ERROR_STOP=1"], input=script, text=True, check=True)
     reader.sees('signature verified: {"eventId":"comment-1"')
+
+
+def test_a_customer_connects_and_is_shown_its_history_and_usage(reader: Reader) -> None:
+    reader.config.touch()
+    *steps, history, shown, usage, billed = blocks("docs/tenants.md")
+    reader.follow(steps)
+    # `watch` prints the event before the server has its answer.
+    eventually("the delivery's count", lambda: '"deliveries":1' in reader.paste(history[1]))
+    reader.follow([history, shown, usage, billed])
+
+
+def test_check_events_says_why_an_event_would_be_rejected(reader: Reader) -> None:
+    reader.paste("mcp-events init")
+    reader.follow(blocks("docs/publishing.md", "Check events in your tests"))
+
+
+def test_an_apps_test_finds_the_payload_that_a_server_then_rejects(
+    database: str, reader: Reader, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    migrate, (_, helper), (_, failure) = blocks("docs/postgres.md", "Test what your app publishes")
+    grant, trigger, rejected = blocks_in("sql", "docs/postgres.md", "Publishing in SQL")
+    reader.environment |= {"TEST_DATABASE_URL": database, "DATABASE_URL": database}
+    init, store, dev, *_ = recipe("docs/postgres.md")
+    reader.follow([init, store, migrate])
+    monkeypatch.chdir(reader.home)
+    monkeypatch.setenv("PATH", f"{reader.home / 'bin'}", prepend=os.pathsep)
+    defined: Json = {}
+    exec(helper, defined)
+    assert_events_are_valid = defined["assert_events_are_valid"]
+
+    with psycopg.connect(database) as db:
+        db.execute("CREATE ROLE app; CREATE ROLE other; GRANT CREATE ON SCHEMA public TO app;")
+        db.execute(f"{grant} GRANT USAGE ON SCHEMA mcp_events TO other; SET ROLE app;")
+        with pytest.raises(AssertionError, match="nothing was published"):
+            assert_events_are_valid(db)
+        db.execute(trigger)
+        assert_events_are_valid(db)
+        db.commit()
+        [truncate] = re.findall(r"`(TRUNCATE .*?)`", section("docs/postgres.md", "Test what your app publishes"))
+        db.execute(f"RESET ROLE; {truncate}; SET ROLE app;")
+        db.execute("INSERT INTO comments (document_id, body) VALUES ('d1', NULL)")
+        with pytest.raises(AssertionError) as failed:
+            assert_events_are_valid(db)
+        reader.show(str(failed.value))
+        reader.sees(failure)
+        db.commit()
+
+        db.autocommit = True
+        reader.follow([dev])
+        eventually("the rejection", lambda: db.execute(rejected).fetchall())
+        [(_, reason, _)] = db.execute(rejected)
+        assert reason in str(failed.value)
+        db.execute("SET ROLE other")
+        assert db.execute(rejected).fetchall() == []
 
 
 def test_a_commit_under_an_mcp_server_reaches_watch_and_its_tools_are_served(reader: Reader) -> None:

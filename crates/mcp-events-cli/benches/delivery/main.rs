@@ -13,6 +13,7 @@ mod app;
 mod bare;
 mod baseline;
 mod client;
+mod connections;
 mod distant;
 mod earlier;
 mod isolation;
@@ -35,13 +36,14 @@ use std::time::Duration;
 use crate::receiver::Receiver;
 use crate::report::{Pair, Report};
 
-const GROUPS: [&str; 13] = [
+const GROUPS: [&str; 14] = [
     "distant",
     "rates",
     "isolation",
     "neighbours",
     "reading",
     "sources",
+    "connections",
     "stdio",
     "polls",
     "watches",
@@ -108,6 +110,7 @@ async fn main() {
             "neighbours" => neighbours::run(&mut bench, &arguments).await,
             "reading" => reading::run(&mut bench).await,
             "sources" => sources::run(&mut bench).await,
+            "connections" => connections::run(&mut bench).await,
             "stdio" => stdio::run(&mut bench).await,
             "polls" => polls::run(&mut bench).await,
             "watches" => watches::run(&mut bench).await,

@@ -5,7 +5,7 @@ use mcp_events::report::{Explanation, Finding, Outcome};
 use mcp_events_util::exit::Result;
 use mcp_events_util::terminal::{own_command, plain, say};
 
-use super::listing::{PageFlags, who, word};
+use super::listing::{PageFlags, callback, who, word};
 
 /// The outcomes in the order that their counts are printed, with failures first.
 const OUTCOMES: [&str; 8] = [
@@ -102,10 +102,10 @@ fn show_all(explanation: Explanation, whose: &str) -> Option<String> {
         say(format_args!("Subscriptions: {counts}{part}"));
     } else if explanation.items.is_empty() {
         say(format_args!(
-            "\nThere is no webhook subscription{whose} to that event type, live or lately ended."
+            "\nThere is no subscription, stream or poller{whose} for that event type, live or lately ended."
         ));
         say(format_args!(
-            "Polls and streams leave no record. For a subscribe that was refused: {} refusals --kind subscribe",
+            "For a request that was refused: {} refusals --kind subscribe",
             own_command()
         ));
     }
@@ -122,6 +122,7 @@ fn show_all(explanation: Explanation, whose: &str) -> Option<String> {
 fn show(
     Finding {
         subscription,
+        mode,
         principal,
         tenant,
         name,
@@ -135,7 +136,9 @@ fn show(
     }: &Finding,
 ) {
     let verdict = match cause.as_deref() {
-        Some(cause @ ("revoked" | "unsubscribed" | "abandoned" | "expired")) => cause.into(),
+        Some(cause @ ("revoked" | "unsubscribed" | "abandoned" | "expired" | "disconnected")) => {
+            cause.into()
+        }
         Some(_) => "ended".into(),
         None => word(outcome).replace('_', " "),
     };
@@ -152,7 +155,11 @@ fn show(
             "{}: {name} {arguments}",
             who(principal, tenant.as_deref())
         )),
-        style(format!("{subscription}  {}", plain(origin))).dim()
+        style(format!(
+            "{subscription}  {}",
+            callback(*mode, plain(origin))
+        ))
+        .dim()
     ));
     say(format_args!("{:16}  {}", "", plain(detail)));
     for watch in watches {

@@ -1,5 +1,6 @@
 //! What the commands that list have in common: paging, `--json`, and the filters on deliveries.
 
+use mcp_events::report::Mode;
 use mcp_events_util::exit::{Failure, Result};
 use mcp_events_util::terminal::{plain, say, shell_word};
 use serde::Serialize;
@@ -91,4 +92,13 @@ pub(super) fn who(principal: &str, tenant: Option<&str>) -> String {
         || principal.into(),
         |tenant| format!("{principal} in {tenant}"),
     )
+}
+
+/// Says where a subscriber's events go: to its callback's origin, or to a stream or a poller, which has none.
+pub(super) fn callback(mode: Mode, origin: String) -> String {
+    match mode {
+        Mode::Push => "(a stream)".into(),
+        Mode::Poll => "(a poller)".into(),
+        _ => origin,
+    }
 }

@@ -4,9 +4,9 @@ use mcp_events::report::{Page, Subscription};
 use mcp_events_util::exit::Result;
 use mcp_events_util::terminal::table;
 
-use super::listing::{PageFlags, who, word};
+use super::listing::{PageFlags, callback, who, word};
 
-/// List webhook subscriptions and their health, newest first
+/// List webhook subscriptions, streams and pollers, newest first
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  mcp-events subscriptions --state failing")]
 pub(crate) struct Subscriptions {
@@ -19,6 +19,9 @@ pub(crate) struct Subscriptions {
     /// Only those to this event type
     #[arg(long)]
     name: Option<String>,
+    /// Only webhooks, streams (push) or pollers
+    #[arg(long, value_parser = ["webhook", "push", "poll"])]
+    mode: Option<String>,
     /// Which to include
     #[arg(long, value_parser = ["live", "failing", "paused", "ended", "all"], default_value = "live")]
     state: String,
@@ -42,6 +45,7 @@ impl Subscriptions {
             ("principal", self.principal),
             ("tenant", self.tenant),
             ("name", self.name),
+            ("mode", self.mode),
             ("state", Some(self.state)),
         ];
         self.page.print(&["subscriptions"], filters, show).await
@@ -61,9 +65,8 @@ fn row(it: Subscription) -> [String; 6] {
         .or(it.expires_at)
         .unwrap_or_else(|| "no expiry".into());
     // Show only the origin, since the rest of the URL can be a secret. `--json` shows the whole URL.
-    let origin = url::Url::parse(&it.url)
-        .map(|url| url.origin().ascii_serialization())
-        .unwrap_or_default();
+    let origin = url::Url::parse(&it.url).map(|url| url.origin().ascii_serialization());
+    let origin = callback(it.mode, origin.unwrap_or_default());
     [
         it.id,
         who(&it.principal, it.tenant.as_deref()),

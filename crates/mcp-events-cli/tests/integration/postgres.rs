@@ -93,6 +93,56 @@ async fn a_trigger_publishes_with_one_grant_that_opens_nothing_else() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn a_role_reads_its_own_pending_and_rejected_events_and_no_others() {
+    let (database, server, _receiver) = subscribed().await;
+    for name in ["ours", "theirs"] {
+        let (role, app) = (
+            format!("app_{}", fastrand::u32(..)),
+            database.connect().await,
+        );
+        let set_up = format!(
+            "CREATE ROLE {role}; GRANT USAGE ON SCHEMA mcp_events TO {role}; SET ROLE {role};
+             BEGIN; SELECT mcp_events.publish('comment.created', '{{}}', '{name}')"
+        );
+        app.batch_execute(&set_up).await.unwrap();
+        let events = async |view: &str| {
+            let rows = app
+                .query(&format!("SELECT event FROM mcp_events.{view}"), &[])
+                .await;
+            Vec::from_iter(rows.unwrap().iter().map(|row| row.get::<_, String>(0)))
+        };
+        let pending = events("pending").await;
+        let checked = server
+            .run(&["check", "events"], pending.concat().as_bytes())
+            .await;
+        assert!(
+            checked.code == Some(1) && checked.stderr.contains(r#""doc" is a required"#),
+            "{checked:?}"
+        );
+
+        app.batch_execute("COMMIT").await.unwrap();
+        let rejected = async || Some(events("rejected").await).filter(|it| !it.is_empty());
+        assert_eq!(eventually("the rejection", rejected).await, pending);
+        for statement in [
+            "DELETE FROM mcp_events.rejected",
+            "SELECT FROM mcp_events.rejections",
+        ] {
+            assert!(
+                format!("{:?}", app.batch_execute(statement).await).contains("permission denied")
+            );
+        }
+    }
+    assert_eq!(
+        [
+            server.rows("rejected").await,
+            server.rows("staged_roles").await
+        ],
+        [2, 0]
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn a_bad_event_raises_at_once_or_is_rejected_and_holds_up_nothing() {
     let (database, server, receiver) = subscribed().await;
     let publish = async |name: &str, data: String, id: &str| {

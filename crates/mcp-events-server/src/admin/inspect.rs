@@ -43,7 +43,7 @@ pub(super) fn routes() -> Vec<Route> {
         Route::new(Method::GET, "/v1/subscriptions", subscriptions, |schemas| {
             json!({
                 "operationId": "listSubscriptions",
-                "summary": "List webhook subscriptions and their health",
+                "summary": "List webhook subscriptions with their health, and streams and pollers",
                 "parameters": parameters::<SubscriptionFilter>(),
                 "responses": responses(200, JSON, schemas.answer::<Page<Subscription>>(), OF_LISTS),
             })

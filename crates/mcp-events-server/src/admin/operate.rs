@@ -26,7 +26,7 @@ pub(super) fn routes() -> Vec<Route> {
             let answer = object(json!({ "ended": { "type": "integer" } }));
             json!({
                 "operationId": "revoke",
-                "summary": "End a principal's or a tenant's subscriptions and streams",
+                "summary": "End a principal's or a tenant's subscriptions, streams and pollers",
                 "requestBody": body(schemas.request::<Revocation>()),
                 "responses": responses(200, JSON, answer, OF_CHANGES),
             })

@@ -1,11 +1,11 @@
-//! Which of a principal's or a tenant's subscriptions and streams are to end.
+//! Which of a principal's or a tenant's subscriptions, streams and pollers are to end.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Caller, Selection};
 use crate::catalog::{CompiledType, DIGEST_SUFFIX, items};
-use crate::protocol::{Tenant, json};
+use crate::protocol::{Mode, Tenant, json};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Revocation {
@@ -15,6 +15,8 @@ pub(crate) struct Revocation {
     pub(crate) tenant: Option<Tenant>,
     pub(crate) name: Option<String>,
     pub(crate) arguments: Option<Map<String, Value>>,
+    /// Limits the revocation to the subscription, the streams or the poller with this id.
+    pub(crate) id: Option<String>,
 }
 
 impl Revocation {
@@ -59,15 +61,21 @@ impl Revocation {
             && self.arguments.iter().flatten().all(has)
     }
 
+    /// Whether the revocation applies to a stream, or to a pending request, with this selection.
     pub(crate) fn covers_selection(&self, selection: &Selection) -> bool {
         let Selection {
             caller, event_type, ..
         } = selection;
-        self.covers(
-            caller,
-            &event_type.name,
-            selection.arguments_text(),
-            Some(event_type),
-        )
+        let is_meant = self
+            .id
+            .iter()
+            .all(|id| *id == selection.consumer_id(Mode::Push));
+        is_meant
+            && self.covers(
+                caller,
+                &event_type.name,
+                selection.arguments_text(),
+                Some(event_type),
+            )
     }
 }

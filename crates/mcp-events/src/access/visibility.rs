@@ -15,7 +15,7 @@ use super::{Authenticator, Authorizer, Caller, Outage};
 use crate::catalog::{Access, Catalog, CompiledType, Conditions, Tenancy, Timing, Validation};
 use crate::crypto;
 use crate::metrics::HookMetrics;
-use crate::protocol::{Error, Event, Missing, json};
+use crate::protocol::{Error, Event, Missing, Mode, json};
 
 /// The longest canonical text of a subscription's arguments, in bytes.
 const MAX_ARGUMENTS: usize = 8192;
@@ -128,6 +128,21 @@ impl Selection {
             conditions: Conditions::default(),
             ..self.clone()
         }
+    }
+
+    /// Returns the id under which an operator sees this caller's streams or polls of this selection.
+    pub(crate) fn consumer_id(&self, mode: Mode) -> String {
+        let (principal, tenant) = (
+            self.caller.principal(),
+            self.caller.tenant().unwrap_or_default(),
+        );
+        let hash = crypto::derived_id(&[
+            principal,
+            tenant,
+            &self.event_type.name,
+            self.arguments_text(),
+        ]);
+        format!("{}_{hash}", json::word(mode))
     }
 
     pub(crate) fn arguments_text(&self) -> &str {

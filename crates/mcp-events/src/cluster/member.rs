@@ -125,6 +125,7 @@ impl Member {
             // The lease ran out, so the other nodes took this node for dead, and may not have told it
             // of revocations or erasures.
             self.node.routing.table.close_streams();
+            self.node.routing.consumers.forget(|it| !it.owes_refusal);
             self.node.guard.forget(None);
             self.node.delivery.forget_all();
         }

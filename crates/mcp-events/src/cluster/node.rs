@@ -9,14 +9,15 @@ use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 
 use super::query::{
-    AnyQuery, Cancel, Ended, HealthOf, Paused, Query, Refresh, Resend, StreamingTenants,
+    AnyQuery, Cancel, Ended, HealthOf, Paused, Query, Refresh, Resend, Revoke, Told,
 };
-use crate::access::{Erasure, Guard, Locks, Revocation, Selection};
+use crate::access::{Erasure, Guard, Locks, Selection};
 use crate::delivery::{AttemptQuery, Delivery, Status};
 use crate::diagnostics::Diagnostics;
 use crate::protocol::Position;
-use crate::routing::Routing;
+use crate::routing::{ConsumerQuery, Routing};
 use crate::store::{AccountFilter, EndReason, Health, Key, StoreError};
+use crate::time::WallTime;
 
 /// How long ending a subscription waits for its in-flight attempts.
 const DRAIN_LIMIT: Duration = Duration::from_millis(250);
@@ -55,7 +56,7 @@ impl Node {
             }
             AnyQuery::Revoke(revocation) => {
                 let revoked = self.revoke(&revocation);
-                reply::<Revocation>(async move { self.settle(revoked).await })
+                reply::<Revoke>(async move { self.settle(revoked).await })
             }
             AnyQuery::Cancel(Cancel(id)) => reply::<Cancel>(async move { self.cancel(&id).await }),
             AnyQuery::Health(HealthOf(keys)) => {
@@ -75,10 +76,12 @@ impl Node {
                     }
                 })
             }
-            AnyQuery::StreamingTenants(StreamingTenants(principal)) => {
-                reply::<StreamingTenants>(async move {
-                    self.routing.table.streaming_tenants(&principal)
-                })
+            AnyQuery::Consumers(query) => reply::<ConsumerQuery>(async move {
+                self.routing.consumers.find(&query, WallTime::now())
+            }),
+            AnyQuery::Told(Told(pollers)) => {
+                self.routing.consumers.mark(&pollers, WallTime::now());
+                reply::<Told>(async {})
             }
         }
     }
@@ -115,7 +118,8 @@ impl Node {
 
     /// Applies a revocation in memory: forgets the hook's answers, cancels pending requests and ends streams. It does
     /// not wait for the engine's locks. A stream that is opening meanwhile finds that its request was cancelled.
-    pub(super) fn revoke(&self, revocation: &Revocation) -> Revoked {
+    pub(super) fn revoke(&self, Revoke(revocation, consumers): &Revoke) -> Revoked {
+        self.routing.consumers.mark(consumers, WallTime::now());
         self.guard.forget(revocation.principal.as_deref());
         let cancelled = self
             .locks
@@ -148,12 +152,15 @@ impl Node {
         !cancelled.is_empty()
     }
 
-    /// Deletes the refusals of an erased principal or tenant. Every node does this, since a node may have saved a
-    /// refusal just before it heard of the erasure.
+    /// Deletes the diagnostics of an erased principal or tenant. Every node does this, since a node may have saved
+    /// some just before it heard of the erasure.
     pub(super) async fn delete_diagnostics(&self, erasure: &Erasure) -> Result<(), StoreError> {
         if erasure.event.is_some() {
             return Ok(());
         }
+        self.routing
+            .consumers
+            .forget(|it| erasure.removes(&it.caller()));
         let accounts = AccountFilter {
             principal: erasure.principal.clone(),
             tenant: erasure.tenant.clone(),

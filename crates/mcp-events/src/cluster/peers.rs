@@ -1,6 +1,6 @@
 //! Operations on all nodes at once: on this one directly, and on the others by a query.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,14 +8,16 @@ use serde_json::json;
 use tokio::sync::Notify;
 
 use super::query::{
-    AnyQuery, Cancel, Ended, HealthOf, Paused, Query, Refresh, Resend, StreamingTenants,
+    AnyQuery, Cancel, Ended, HealthOf, Paused, Query, Refresh, Resend, Revoke, Told,
 };
 use super::{ANSWER_LIMIT, Node};
 use crate::access::{Erasure, Revocation};
 use crate::catalog::Catalog;
 use crate::delivery::{AttemptQuery, RecentAttempt, Status};
-use crate::protocol::{Position, Tenant};
+use crate::protocol::Position;
+use crate::routing::{Consumer, ConsumerQuery};
 use crate::store::{Change, Health, Key, PauseReason, Shared, StoreError, Stored};
+use crate::time::WallTime;
 
 const ANSWER_POLL: Duration = Duration::from_millis(10);
 
@@ -99,9 +101,14 @@ impl Peers {
 
     /// Applies a revocation on every node, and returns how many streams ended. Once it returns, no node is still
     /// granting a request on the strength of an answer that the hook gave before the revocation.
-    pub(crate) async fn revoke(&self, revocation: &Revocation) -> Result<usize, StoreError> {
-        let here = self.node.revoke(revocation);
-        let elsewhere: usize = self.ask(revocation.clone()).await?.iter().sum();
+    pub(crate) async fn revoke(
+        &self,
+        revocation: &Revocation,
+        consumers: Vec<Consumer>,
+    ) -> Result<usize, StoreError> {
+        let revoke = Revoke(revocation.clone(), consumers);
+        let here = self.node.revoke(&revoke);
+        let elsewhere: usize = self.ask(revoke).await?.iter().sum();
         Ok(self.node.settle(here).await + elsewhere)
     }
 
@@ -112,15 +119,22 @@ impl Peers {
         self.ask(erasure.clone()).await.map(drop)
     }
 
-    /// The tenants in which a principal has a stream open, on any node.
-    pub(crate) async fn streaming_tenants(
+    /// Returns the streams and pollers that any node remembers, newest first.
+    pub(crate) async fn consumers(
         &self,
-        principal: &str,
-    ) -> Result<BTreeSet<Tenant>, StoreError> {
-        let mut tenants = self.node.routing.table.streaming_tenants(principal);
-        let elsewhere = self.ask(StreamingTenants(principal.into())).await?;
-        tenants.extend(elsewhere.into_iter().flatten());
-        Ok(tenants)
+        query: ConsumerQuery,
+    ) -> Result<Vec<Consumer>, StoreError> {
+        let mut found = self.node.routing.consumers.find(&query, WallTime::now());
+        found.extend(self.ask(query).await?.into_iter().flatten());
+        Ok(Consumer::merge(found))
+    }
+
+    /// Tells every node that a revoked poller is about to learn of it, so that no other node refuses it a second time.
+    pub(crate) async fn told(&self, mut poller: Consumer) -> Result<(), StoreError> {
+        poller.owes_refusal = false;
+        self.ask(Told(vec![poller.clone()])).await?;
+        self.node.routing.consumers.mark(&[poller], WallTime::now());
+        Ok(())
     }
 
     /// Cancels the pending requests for a subscription id on the other nodes. True if there were any.

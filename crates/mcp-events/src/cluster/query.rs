@@ -1,13 +1,14 @@
 //! What nodes ask each other.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::access::{Erasure, Revocation};
 use crate::delivery::{AttemptQuery, RecentAttempt, Status};
-use crate::protocol::{Position, Tenant};
+use crate::protocol::Position;
+use crate::routing::{Consumer, ConsumerQuery};
 use crate::store::{Addressees, Health, Key, PauseReason};
 
 /// A query between nodes, with its addressees and the type of its answer.
@@ -26,13 +27,14 @@ pub(super) enum AnyQuery {
     Refresh(Refresh),
     Ended(Ended),
     Paused(Paused),
-    Revoke(Revocation),
+    Revoke(Revoke),
     Cancel(Cancel),
     Health(HealthOf),
     AttemptQuery(AttemptQuery),
     Resend(Resend),
     Erased(Erasure),
-    StreamingTenants(StreamingTenants),
+    Consumers(ConsumerQuery),
+    Told(Told),
 }
 
 /// Resume this subscription.
@@ -72,8 +74,12 @@ impl Query for Paused {
     }
 }
 
-/// End the streams, cancel the pending requests and forget the hook's answers that this revocation covers.
-impl Query for Revocation {
+/// End the streams, cancel the pending requests and forget the hook's answers that this revocation covers. The
+/// list has the records of those streams, and of the pollers that it covers.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Revoke(pub(super) Revocation, pub(super) Vec<Consumer>);
+
+impl Query for Revoke {
     /// How many streams ended.
     type Answer = usize;
 }
@@ -116,12 +122,16 @@ impl Query for Erasure {
     type Answer = ();
 }
 
-/// In which tenants does this principal have a stream open?
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct StreamingTenants(pub(super) String);
+impl Query for ConsumerQuery {
+    type Answer = Vec<Consumer>;
+}
 
-impl Query for StreamingTenants {
-    type Answer = BTreeSet<Tenant>;
+/// These revoked pollers have been told, so refuse none of their polls.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Told(pub(super) Vec<Consumer>);
+
+impl Query for Told {
+    type Answer = ();
 }
 
 macro_rules! variants {
@@ -138,11 +148,12 @@ variants!(
     Refresh(Refresh),
     Ended(Ended),
     Paused(Paused),
-    Revoke(Revocation),
+    Revoke(Revoke),
     Cancel(Cancel),
     Health(HealthOf),
     AttemptQuery(AttemptQuery),
     Resend(Resend),
     Erased(Erasure),
-    StreamingTenants(StreamingTenants)
+    Consumers(ConsumerQuery),
+    Told(Told)
 );

@@ -163,6 +163,7 @@ impl Engine {
             tenant: accounts.tenant.clone(),
             name: None,
             arguments: None,
+            id: None,
         })
         .await?;
         self.store.delete_watches(&accounts).await?;

@@ -10,7 +10,7 @@ use super::match_counts::{Counter, MatchCounts};
 use super::read::TIME_BUDGET;
 use super::verify::without_details;
 use crate::access::{Caller, Selection};
-use crate::protocol::{Error, Missing, Position};
+use crate::protocol::{Error, Missing, Mode, Position};
 use crate::report::{self, RefusalKind, State, StateFilter};
 use crate::store::{ConnectionQuery, RefusalQuery, StoreError};
 
@@ -31,6 +31,7 @@ pub(crate) struct MySubscriptions {
 struct Live {
     name: String,
     arguments: Value,
+    mode: Mode,
     state: State,
     #[serde(skip_serializing_if = "Option::is_none")]
     pause_reason: Option<String>,
@@ -70,7 +71,7 @@ struct Refusal {
 }
 
 impl Engine {
-    /// Describes the caller's webhook subscriptions, newest first. `name` keeps only those to one event type.
+    /// Describes the caller's subscriptions, streams and pollers, newest first. `name` keeps only those to one event type.
     pub(crate) async fn my_subscriptions(
         &self,
         caller: &Caller,
@@ -95,8 +96,10 @@ impl Engine {
         ended.retain(may_know);
 
         let ended = ended.into_iter().map(|(_, it)| it).filter(|ended| {
-            ended.ending.as_deref() != Some("unsubscribed")
-                && live.iter().all(|(_, it)| it.id != ended.id)
+            !matches!(
+                ended.ending.as_deref(),
+                Some("unsubscribed" | "disconnected")
+            ) && live.iter().all(|(_, it)| it.id != ended.id)
         });
         let ended = ended.take(MAX_ENDED).map(|it| Ended {
             name: it.name,
@@ -146,6 +149,7 @@ impl Engine {
                 || it.watches.iter().any(|it| it.error.is_some()),
             name: it.name,
             arguments: it.arguments,
+            mode: it.mode,
             state: it.state,
             pause_reason: it.pause_reason,
             created_at: it.created_at,

@@ -65,7 +65,7 @@ impl Events {
         Ok(page)
     }
 
-    /// Lists webhook subscriptions.
+    /// Lists webhook subscriptions, streams and pollers.
     pub async fn subscriptions(
         &self,
         filter: &SubscriptionFilter,
@@ -100,7 +100,7 @@ impl Events {
         Ok(page)
     }
 
-    /// Says what became of an event, for each webhook subscription to its type.
+    /// Says what became of an event, for each subscription, stream and poller of its type.
     /// `None` if no event with this id is kept.
     pub async fn explanation(
         &self,

@@ -113,6 +113,13 @@ impl Engine {
         if !selection.event_type.modes().contains(&Mode::Poll) {
             return Err(Error::UnsupportedMode("poll".into()));
         }
+        if let Some(poller) = self.routing.consumers.owed_refusal(&selection) {
+            self.peers.told(poller).await?;
+            // A revocation is not a ban, and a poll with no cursor starts afresh.
+            if resume.cursor.is_some() {
+                return Err(Error::REVOKED);
+            }
+        }
         self.guard.admit(&selection).await?;
         let hold = self
             .watches
@@ -149,6 +156,19 @@ impl Engine {
                 reached = position;
                 break;
             }
+        }
+        let (from, now) = (
+            (start, resume.cursor.is_some() && !skipped),
+            WallTime::now(),
+        );
+        let record = self
+            .routing
+            .consumers
+            .begin(&selection, Mode::Poll, from, now);
+        let mut record = record.lock();
+        record.reached = record.reached.max(reached);
+        if let Some(last) = events.last() {
+            record.gave(&last.id, events.len(), now);
         }
         Ok(Poll {
             events,

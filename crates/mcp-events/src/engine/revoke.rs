@@ -1,4 +1,4 @@
-//! Ending a principal's or a tenant's subscriptions and streams, on every node.
+//! Ending a principal's or a tenant's subscriptions, streams and pollers, on every node.
 
 use serde_json::{Map, Value};
 
@@ -7,8 +7,9 @@ use super::{AUDIT, Engine, Events};
 use crate::access::Revocation;
 use crate::error::OperationError;
 use crate::inspect::filters;
-use crate::protocol::Tenant;
+use crate::protocol::{Mode, Tenant};
 use crate::report;
+use crate::routing::ConsumerQuery;
 use crate::store::{AccountFilter, EndReason, Key, Search, StoreError, Stored};
 use crate::task::to_completion;
 use crate::time::WallTime;
@@ -17,8 +18,8 @@ use crate::time::WallTime;
 const PAGE: usize = 1000;
 
 impl Events {
-    /// Ends a principal's subscriptions and streams, and forgets the authorizer's answers about that principal. Returns
-    /// how many ended. No delivery attempt for them starts after this returns.
+    /// Ends a principal's subscriptions, streams and pollers, and forgets the authorizer's answers about that principal.
+    /// Returns how many ended. No delivery attempt for them starts after this returns. A poller's next poll is refused.
     ///
     /// `name` limits the revocation to one event type, and `arguments` to the subscriptions that have each given
     /// argument. A revocation is not a ban: withdraw the access first, or the client can subscribe again.
@@ -86,10 +87,12 @@ impl Events {
             tenant: filters::tenant(&tenant)?,
             name,
             arguments,
+            id: subscription,
         };
         let ended = to_completion(async move {
-            match subscription {
-                Some(id) => engine.revoke_one(&revocation, &id).await,
+            match &revocation.id {
+                Some(id) if id.starts_with("sub_") => engine.revoke_one(&revocation, id).await,
+                Some(_) => engine.revoke_consumers(&revocation).await,
                 None => engine.revoke(revocation).await,
             }
         });
@@ -101,7 +104,7 @@ impl Engine {
     pub(super) async fn revoke(&self, revocation: Revocation) -> Result<usize, StoreError> {
         // Tell the nodes first. After that, no node can grant a subscription on an answer that the hook gave before the
         // revocation, so the scan below misses none.
-        let mut ended = self.peers.revoke(&revocation).await?;
+        let mut ended = self.revoke_consumers(&revocation).await?;
         let accounts = AccountFilter {
             principal: revocation.principal.clone(),
             tenant: revocation.tenant.clone(),
@@ -118,6 +121,30 @@ impl Engine {
                 _ => return Ok(ended),
             }
         }
+    }
+
+    /// Applies a revocation on every node. It ends the streams, and has each poller's next poll refused. Returns how
+    /// many streams and pollers that was.
+    async fn revoke_consumers(&self, revocation: &Revocation) -> Result<usize, StoreError> {
+        let query = ConsumerQuery {
+            principal: revocation.principal.clone(),
+            tenant: revocation.tenant.clone(),
+            ..ConsumerQuery::default()
+        };
+        let (mut covered, catalog) = (self.peers.consumers(query).await?, self.catalog());
+        covered.retain(|it| {
+            let event_type = catalog.get(&it.name).map(AsRef::as_ref);
+            // A poller that looks stopped may only be slow, as one that cron runs is.
+            (it.mode == Mode::Poll || it.open_streams > 0)
+                && it.revoked_at.is_none()
+                && revocation.id.iter().all(|id| *id == it.id)
+                && revocation.covers(&it.caller(), &it.name, &it.arguments, event_type)
+        });
+        for it in &mut covered {
+            (it.revoked_at, it.owes_refusal) = (Some(WallTime::now()), it.mode == Mode::Poll);
+        }
+        let pollers = covered.iter().filter(|it| it.owes_refusal).count();
+        Ok(pollers + self.peers.revoke(revocation, covered).await?)
     }
 
     async fn has_paused(

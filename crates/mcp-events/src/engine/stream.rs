@@ -12,8 +12,9 @@ use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use super::{Engine, Resume};
 use crate::access::{Account, Caller, Requester, Verdict};
 use crate::delivery::Loaded;
-use crate::protocol::{Error, Event, Position};
-use crate::routing::{Feed, Next, OpenStream, StreamState};
+use crate::protocol::{Error, Event, Mode, Position};
+use crate::routing::{Consumer, Feed, Next, OpenStream, StreamState};
+use crate::time::WallTime;
 use crate::watches::{Holder, StreamHold};
 
 /// How long a stream may stay open. The server then closes it, so that the client must show a valid token again. If the
@@ -48,6 +49,8 @@ pub(crate) struct Stream {
     permit: StreamPermit,
     _hold: Option<StreamHold>,
     feed: Arc<Feed>,
+    /// What an operator is shown of the stream.
+    record: Arc<Mutex<Consumer>>,
     /// The stream with the selection that it was opened with. While that selection is current, the queued positions are
     /// known to match it. After a change of selection, each event must be matched again.
     first: Option<Arc<OpenStream>>,
@@ -105,10 +108,18 @@ impl Engine {
         };
         let closes_at = Instant::now() + caller.time_left().unwrap_or(LIFETIME).min(LIFETIME);
         let state = State::Opening { truncated };
+        let from = (
+            position,
+            resume.cursor.is_some() && selection.event_type.replay && !truncated,
+        );
         let stream = Stream {
             permit,
             _hold: hold,
             feed,
+            record: self
+                .routing
+                .consumers
+                .begin(&selection, Mode::Push, from, WallTime::now()),
             first,
             heartbeat,
             closes_at,
@@ -300,6 +311,11 @@ impl Stream {
         }
         self.feed.pass(position);
         (self.position, self.state) = (position, State::Flowing);
+        let mut record = self.record.lock();
+        record.reached = record.reached.max(position);
+        if verdict == Verdict::Visible {
+            record.gave(&event.id, 1, WallTime::now());
+        }
         let cursor = engine.cursor(&open.selection, position);
         Ok((verdict == Verdict::Visible).then_some(Item::Event { event, cursor }))
     }
@@ -308,6 +324,9 @@ impl Stream {
 impl Drop for Stream {
     fn drop(&mut self) {
         self.permit.engine.routing.table.close_stream(&self.feed);
+        let mut record = self.record.lock();
+        record.open_streams -= 1;
+        record.seen_at = WallTime::now();
     }
 }
 

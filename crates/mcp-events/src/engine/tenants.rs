@@ -7,7 +7,8 @@ use std::ops::Deref;
 
 use super::Engine;
 use crate::error::OperationError;
-use crate::protocol::{Tenant, safe_event_id};
+use crate::protocol::{Mode, Tenant, safe_event_id};
+use crate::routing::{Consumer, ConsumerQuery};
 use crate::store::{EventQuery, StoreError};
 
 /// The most tenants that a refusal names.
@@ -40,16 +41,38 @@ pub(super) fn at_most_one(
 }
 
 impl Engine {
-    /// Returns the tenants in which a principal has a subscription or a stream. Ended subscriptions count only if
-    /// `with_ended` is true.
+    /// Returns the tenants in which a principal has a subscription, a stream or a poller. Those that have ended count
+    /// only if `with_ended` is true.
     pub(super) async fn tenants_of_principal(
         &self,
         principal: &str,
         with_ended: bool,
     ) -> Result<BTreeSet<Tenant>, StoreError> {
-        let stored = self.store.tenants_of(principal, with_ended).await?;
-        let mut tenants = BTreeSet::from_iter(stored.into_iter().flatten());
-        tenants.extend(self.peers.streaming_tenants(principal).await?);
+        let tenants = self.tenants_or_none(principal, with_ended).await?;
+        Ok(tenants.into_iter().flatten().collect())
+    }
+
+    async fn tenants_or_none(
+        &self,
+        principal: &str,
+        with_ended: bool,
+    ) -> Result<Vec<Option<Tenant>>, StoreError> {
+        let mut tenants = self.store.tenants_of(principal, with_ended).await?;
+        let consumers = self.peers.consumers(ConsumerQuery {
+            principal: Some(principal.into()),
+            ..ConsumerQuery::default()
+        });
+        // A revocation reaches every poller that is remembered, so each counts until it has been revoked.
+        let counts = |it: &Consumer| {
+            with_ended || it.open_streams > 0 || (it.mode == Mode::Poll && it.revoked_at.is_none())
+        };
+        tenants.extend(
+            consumers
+                .await?
+                .into_iter()
+                .filter(counts)
+                .map(|it| it.tenant),
+        );
         Ok(tenants)
     }
 
@@ -75,7 +98,7 @@ impl Engine {
     /// Fails if the principal's name belongs to more than one caller, because a redacted explanation is shown to a
     /// single caller. The principal with no tenant counts as a caller of its own.
     pub(super) async fn check_one_caller(&self, principal: &str) -> Result<(), OperationError> {
-        let tenants = self.store.tenants_of(principal, true).await?.into_iter();
+        let tenants = self.tenants_or_none(principal, true).await?.into_iter();
         let tenants = tenants.map(|tenant| tenant.map_or_else(|| "(none)".into(), String::from));
         at_most_one(&tenants.collect(), "principal", SAY_WHICH)
     }

@@ -1,10 +1,9 @@
-//! Lists of event types and subscriptions.
+//! The list of subscriptions, with the streams and pollers among them.
 
-use super::paging::page;
 use super::{Inspector, filters};
 use crate::access::Account;
 use crate::error::OperationError;
-use crate::protocol::{Position, json};
+use crate::protocol::{Mode, Position, json};
 use crate::report::{self, Page, Paging, State, StateFilter, SubscriptionFilter};
 use crate::store::{End, Health, Key, Listed, Search, StoreError};
 use crate::time::WallTime;
@@ -15,7 +14,7 @@ impl Inspector {
         filter: &SubscriptionFilter,
         paging: &Paging,
     ) -> Result<Page<report::Subscription>, OperationError> {
-        let (limit, [before]) = (paging.limit()?, paging.place()?);
+        let (limit, [mut before, mut before_consumer]) = (paging.limit()?, paging.place()?);
         let search = Search {
             principal: filter.principal.clone(),
             principal_contains: filters::text("principalContains", &filter.principal_contains)?,
@@ -27,11 +26,42 @@ impl Inspector {
             limit: limit + 1,
         };
         self.save_progress().await;
-        let found = self.store.search(search).await?;
-        let Page { items, next } = page(found, limit, |last| last.stored.key.0.to_string());
+        let (mut consumers, mut stored) = (Vec::new(), Vec::new());
+        if filter.mode != Some(Mode::Webhook) {
+            consumers = self
+                .consumers(&search, filter.name.clone().map(|it| vec![it]))
+                .await?;
+            consumers.retain(|it| {
+                it.order() < before_consumer && filter.mode.is_none_or(|mode| mode == it.mode)
+            });
+        }
+        if filter.mode.is_none_or(|mode| mode == Mode::Webhook) {
+            stored = self.store.search(search).await?;
+        }
+
+        // Both lists are newest first. The page takes the newer head in turn, and `next` has a place in each.
+        let places = Vec::from_iter(stored.iter().map(|it| (it.created_at, it.stored.key)));
+        let mut webhooks = places
+            .into_iter()
+            .zip(self.with_health(stored).await?)
+            .peekable();
+        let (mut consumers, mut items) = (consumers.into_iter().peekable(), Vec::new());
+        while items.len() < limit {
+            let newest_webhook = webhooks.peek().map(|((created_at, _), _)| *created_at);
+            if let Some(consumer) = consumers.next_if(|it| Some(it.created_at) >= newest_webhook) {
+                before_consumer = consumer.order();
+                items.push(consumer.describe());
+            } else if let Some(((_, key), webhook)) = webhooks.next() {
+                before = key.0;
+                items.push(webhook);
+            } else {
+                break;
+            }
+        }
+        let has_more = webhooks.peek().is_some() || consumers.peek().is_some();
         Ok(Page {
-            items: self.with_health(items).await?,
-            next,
+            items: self.with_watches(items).await?,
+            next: has_more.then(|| format!("{before}.{before_consumer}")),
         })
     }
 
@@ -66,9 +96,19 @@ impl Inspector {
         }
         own.truncate(limit);
         let starts = Vec::from_iter(own.iter().map(|it| it.stored.start));
+        let mut all = Vec::from_iter(starts.into_iter().zip(self.with_health(own).await?));
+        let consumers = self
+            .consumers(&search, name.map(|it| vec![it.into()]))
+            .await?;
+        let consumers = consumers
+            .into_iter()
+            .filter(|it| it.tenant == account.tenant);
+        all.extend(consumers.map(|it| (it.start, it.describe())));
+        all.sort_by(|(_, one), (_, other)| other.created_at.cmp(&one.created_at));
+        let (starts, described): (Vec<_>, Vec<_>) = all.into_iter().take(limit).unzip();
         Ok(starts
             .into_iter()
-            .zip(self.with_health(own).await?)
+            .zip(self.with_watches(described).await?)
             .collect())
     }
 
@@ -84,7 +124,13 @@ impl Inspector {
         let described = found
             .into_iter()
             .map(|listed| describe(health.get(&listed.stored.key), listed));
-        let mut described = Vec::from_iter(described);
+        Ok(described.collect())
+    }
+
+    async fn with_watches(
+        &self,
+        mut described: Vec<report::Subscription>,
+    ) -> Result<Vec<report::Subscription>, StoreError> {
         let subscribers = described.iter().map(|it| {
             (
                 &*it.principal,
@@ -119,6 +165,7 @@ fn describe(
     let health = health.unwrap_or(&queue.health);
     report::Subscription {
         id: params.id,
+        mode: Mode::Webhook,
         principal: params.principal,
         tenant: params.tenant.map(Into::into),
         scopes: params.scopes,
@@ -135,6 +182,7 @@ fn describe(
             _ => State::Healthy,
         },
         created_at: created_at.rfc3339(),
+        last_seen_at: None,
         expires_at: params.expires_at.map(WallTime::rfc3339),
         ended_at: end.map(|End { at, .. }| at.rfc3339()),
         ending: end.map(|End { end_reason, .. }| json::word(end_reason)),

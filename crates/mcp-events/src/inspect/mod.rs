@@ -1,6 +1,7 @@
 //! Answers an operator's questions: which events, subscriptions, attempts and refusals there are, what became of an
 //! event, and the metrics. Its only write is to save this node's pending progress before it reads.
 
+mod consumers;
 mod deliveries;
 mod events;
 mod explain;

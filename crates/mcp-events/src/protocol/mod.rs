@@ -17,11 +17,26 @@ pub(crate) use event::{CURSOR_LENGTH, Event, Position, safe_event_id};
 pub use loopback::is_loopback;
 
 /// A way for events to reach a client.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    serde::Deserialize,
+    schemars::JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Mode {
+#[non_exhaustive]
+pub enum Mode {
+    /// The server posts each event to a callback.
+    #[default]
     Webhook,
+    /// The client holds a stream open.
     Push,
+    /// The client asks for what is new.
     Poll,
 }
 pub(crate) use self::tenant::Tenant;

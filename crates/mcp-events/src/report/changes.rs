@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// Which subscriptions and streams to end. It needs a principal or a tenant.
+/// Which subscriptions, streams and pollers to end. It needs a principal or a tenant.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[non_exhaustive]

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Event, StateFilter};
+use super::{Event, Mode, StateFilter};
 
 /// Narrows an explanation.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -45,7 +45,7 @@ pub struct Explanation {
     pub incomplete: bool,
     /// The events with that id. Two event types or two tenants can share one.
     pub events: Vec<Event>,
-    /// One for each webhook subscription to their types, with what went wrong first. Polls and streams leave no record.
+    /// One for each subscription to their types, and for each stream and poller, with what went wrong first.
     pub items: Vec<Finding>,
     /// What to pass as `after` for more. Null on the last page.
     pub next: Option<String>,
@@ -57,6 +57,9 @@ pub struct Explanation {
 pub struct Finding {
     /// The subscription's id.
     pub subscription: String,
+    /// How events reach it.
+    #[serde(default)]
+    pub mode: Mode,
     /// Whose it is.
     pub principal: String,
     /// Its principal's tenant.
@@ -65,7 +68,7 @@ pub struct Finding {
     pub name: String,
     /// Its filters.
     pub arguments: Value,
-    /// Its callback, without the path.
+    /// Its callback, without the path. Empty for a stream or a poller.
     #[serde(default)]
     pub origin: String,
     /// In a word.
@@ -90,7 +93,7 @@ pub struct Finding {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Outcome {
-    /// The callback answered 2xx.
+    /// The callback answered 2xx, or a stream or a poll gave it to the client.
     Delivered,
     /// It does not satisfy an argument.
     FilteredOut,

@@ -24,6 +24,7 @@ pub use self::explanation::{Explanation, ExplanationFilter, Finding, Outcome};
 pub use self::refusals::{Refusal, RefusalFilter, RefusalKind, SourceStats};
 pub use self::usage::{Usage, UsageFilter, UsagePage};
 pub use self::watches::Watch;
+pub use crate::protocol::Mode;
 
 /// Which part of a list to give.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -60,6 +61,8 @@ pub struct SubscriptionFilter {
     pub tenant: Option<String>,
     /// Only those to this event type.
     pub name: Option<String>,
+    /// Only those of this mode.
+    pub mode: Option<Mode>,
     /// The default is `live`.
     pub state: Option<StateFilter>,
     /// Makes it fit to show to `tenant` or `principal`: each callback is cut to its origin, and no credential is named.
@@ -83,13 +86,19 @@ pub enum StateFilter {
     All,
 }
 
-/// A webhook subscription and its health.
+/// A webhook subscription and its health, or a stream or a poller.
+///
+/// One principal's streams with the same event type and arguments are one item, and so are its polls. The nodes remember
+/// each for a day, and not across a restart.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Subscription {
     /// The id that its subscriber knows. It is the same if the subscription ends and is made again.
     pub id: String,
+    /// How events reach it.
+    #[serde(default)]
+    pub mode: Mode,
     /// Whose it is.
     pub principal: String,
     /// Its principal's tenant.
@@ -104,7 +113,7 @@ pub struct Subscription {
     pub name: String,
     /// Its filters.
     pub arguments: Value,
-    /// Its callback, whose path may be a secret.
+    /// Its callback, whose path may be a secret. Empty for a stream or a poller.
     pub url: String,
     /// `chatgpt` or `sep-3415`.
     pub dialect: String,
@@ -112,12 +121,15 @@ pub struct Subscription {
     pub state: State,
     /// When it began.
     pub created_at: String,
+    /// For a poller, its latest poll. For a stream, the last moment at which it was open.
+    pub last_seen_at: Option<String>,
     /// When it ends without a refresh. Null is never.
     pub expires_at: Option<String>,
     /// When it ended.
     pub ended_at: Option<String>,
     /// Why it ended: `unsubscribed`, `expired`, `revoked`, `event_type_removed`, `input_schema_changed`,
-    /// `payload_schema_changed` or `abandoned`.
+    /// `payload_schema_changed` or `abandoned`. A stream that has closed, or a poller that has been silent for five
+    /// minutes, is `disconnected`.
     pub ending: Option<String>,
     /// Why it is paused: `hook_refused`, `not_allowed`, `event_type_removed`, `input_schema_changed` or
     /// `payload_schema_changed`.
@@ -126,7 +138,7 @@ pub struct Subscription {
     pub last_delivery_at: Option<String>,
     /// The event or digest of the latest delivery that is saved, while retention keeps it.
     pub last_event_id: Option<String>,
-    /// How many webhooks its callback has accepted.
+    /// How many webhooks its callback has accepted, or how many events a stream or a poller was given.
     #[serde(default)]
     pub deliveries: u64,
     /// How many attempts have failed.

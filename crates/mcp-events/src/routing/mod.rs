@@ -7,6 +7,7 @@
 mod budget;
 mod catch_up;
 mod change;
+mod consumers;
 mod fragment;
 mod index;
 mod reader;
@@ -22,6 +23,7 @@ use tokio::sync::{Notify, mpsc};
 use self::catch_up::{CatchUp, Request};
 use self::change::Loader;
 pub(crate) use self::change::{select, select_granted};
+pub(crate) use self::consumers::{Consumer, ConsumerQuery, Consumers};
 pub(crate) use self::streams::{Feed, Next, OpenStream, StreamState};
 use self::table::Table;
 use crate::catalog::Catalog;
@@ -31,6 +33,7 @@ use crate::store::{Change, EndReason, Key, Keys, Log, PauseReason, Saved, Shard,
 use crate::task::Tasks;
 
 pub(crate) struct Routing {
+    pub(crate) consumers: Consumers,
     pub(crate) table: Arc<Table>,
     loader: Loader,
     log: Arc<dyn Log>,
@@ -68,6 +71,7 @@ impl Routing {
         let usual_reads = catch_up("the reader for those who are behind");
         let costly_reads = catch_up("the reader for costly filters");
         Self {
+            consumers: Consumers::default(),
             table,
             loader: Loader::new(keys),
             log,

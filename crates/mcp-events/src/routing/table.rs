@@ -3,7 +3,7 @@
 //! The table has its own lock, which is taken before the scheduler's. So matching never delays an attempt, and no
 //! reader is added or removed between matching an event and offering it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
@@ -16,7 +16,6 @@ use super::reader::Reader;
 use super::streams::{Feed, OpenStream, StreamState};
 use crate::access::Selection;
 use crate::delivery::{Cache, Dispatcher, Found, Subscription};
-use crate::protocol::Tenant;
 use crate::protocol::{Event, Position};
 use crate::store::{EndReason, Key, QueueRecord, Shard};
 
@@ -258,14 +257,6 @@ impl Table {
     }
 
     /// Returns the tenants in which a principal has a stream open.
-    pub(crate) fn streaming_tenants(&self, principal: &str) -> BTreeSet<Tenant> {
-        let readers = self.readers.lock();
-        let callers = readers.streams.values().map(|it| &it.selection.caller);
-        let own = callers.filter(|caller| caller.principal() == principal);
-        own.filter_map(|caller| caller.account().tenant.clone())
-            .collect()
-    }
-
     pub(crate) fn stream_count(&self) -> usize {
         self.readers.lock().streams.len()
     }

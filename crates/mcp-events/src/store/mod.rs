@@ -26,7 +26,7 @@ mod keyring;
 mod keys;
 mod log;
 mod migration;
-mod pattern;
+pub(crate) mod pattern;
 mod polling;
 #[cfg(feature = "postgres")]
 mod postgres;

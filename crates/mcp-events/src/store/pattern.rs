@@ -4,7 +4,7 @@
 //! One letter matches exactly one letter, since `GLOB` can express no more than that. So `ss` does not match `ß`.
 
 /// Whether `text` contains `part`, ignoring case.
-pub(super) fn contains(text: &str, part: &str) -> bool {
+pub(crate) fn contains(text: &str, part: &str) -> bool {
     let mut rests = text.char_indices().map(|(start, _)| &text[start..]);
     part.is_empty() || rests.any(|rest| starts_with(rest, part))
 }

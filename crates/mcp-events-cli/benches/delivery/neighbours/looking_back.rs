@@ -57,7 +57,8 @@ pub(super) async fn search(bench: &mut Bench) {
 /// The baseline is the same binary on a store that drops the rows of diagnostics, and so never syncs for them.
 pub(super) async fn diagnostics(bench: &mut Bench) {
     const DROP_ROWS: &str = "CREATE TRIGGER no_failures BEFORE INSERT ON failures BEGIN SELECT RAISE(IGNORE); END;
-                             CREATE TRIGGER no_times BEFORE INSERT ON last_deliveries BEGIN SELECT RAISE(IGNORE); END";
+                             CREATE TRIGGER no_stats BEFORE INSERT ON delivery_stats BEGIN SELECT RAISE(IGNORE); END;
+                             CREATE TRIGGER no_usage BEFORE INSERT ON usage BEGIN SELECT RAISE(IGNORE); END";
     let count = bench.amount(20_000);
     for (work, path, good) in [
         ("Each event to 10 subscriptions", "/ok", count),
@@ -77,7 +78,7 @@ pub(super) async fn diagnostics(bench: &mut Bench) {
             bench.receiver.rate(10 * good, publish).await
         };
         let pair = beside(async || rate(DROP_ROWS).await, async || rate("").await).await;
-        let work = format!("{work}; of the rate with no failure or last delivery saved");
+        let work = format!("{work}; of the rate with no failure, count or usage saved");
         bench.report.share(&work, pair, 97.0);
     }
 }

@@ -16,7 +16,7 @@ async fn failures_and_the_latest_delivery_outlive_a_crash() {
     server.comment(["e1"]).await;
     let mut before = listed(&server, "deliveries", 3).await;
     let delivered_at = server.items("subscriptions").await[0]["lastDeliveryAt"].take();
-    assert_eq!(delivered_at, before.remove(0)["at"]);
+    assert_eq!(delivered_at, before[0]["at"]);
     server.crash_and_restart().await;
 
     before.iter_mut().for_each(|it| it["request"] = Value::Null);
@@ -25,8 +25,8 @@ async fn failures_and_the_latest_delivery_outlive_a_crash() {
         (format!("since={since}&status=failed&eventId=e1"), 2),
         (format!("until={since}"), 0),
         (format!("since={}", moment().await), 0),
-        ("principalContains=LIC".into(), 2),
-        ("status=delivered".into(), 0),
+        ("principalContains=LIC".into(), 3),
+        ("status=delivered".into(), 1),
     ] {
         assert_eq!(
             server.items(&format!("deliveries?{query}")).await.len(),
@@ -47,7 +47,7 @@ async fn failures_and_the_latest_delivery_outlive_a_crash() {
 
     server.erase(json!({ "principal": "alice" })).await;
     assert_eq!(
-        server.rows("failures").await + server.rows("last_deliveries").await,
+        server.rows("failures").await + server.rows("delivery_stats").await,
         0
     );
 }

@@ -112,6 +112,24 @@ async fn the_migration_waits_for_the_last_old_node_and_the_app_publishes_through
 }
 
 #[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn an_apps_function_that_depends_on_the_released_publish_goes_on_working() {
+    let (mut server, database) = on_postgres("009c937").await;
+    without_subscriptions(&server).await;
+    let own = r#"CREATE FUNCTION public.own() RETURNS text RETURN publish('comment.created', '{"doc": 1}'::jsonb, 'own')"#;
+    database.execute(own).await;
+    server.launch().await;
+    database
+        .execute(r#"SELECT own(), publish('comment.created', '{"doc": 1}', 'direct')"#)
+        .await;
+    let are_logged = "SELECT count(*) FROM mcp_events.events WHERE id IN ('own', 'direct')";
+    eventually("both events", async || {
+        (database.number(are_logged).await == 2).then_some(())
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_migration_that_is_killed_runs_again_from_the_start() {
     let mut server = match std::env::var_os("MCP_EVENTS_TEST_POSTGRES") {
         Some(_) => on_postgres("009c937").await.0,

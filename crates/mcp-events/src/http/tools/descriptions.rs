@@ -80,6 +80,7 @@ fn my_subscriptions() -> Value {
         "properties": {
             "name": text("The event type."),
             "arguments": { "type": "object" },
+            "mode": text("webhook, push or poll."),
             "state": text("healthy; failing or suspended, if your callback fails; or paused by the server, with a pauseReason."),
             "seen": count("The events of this type that you could have got since it began. Only the newest are counted. Null if they cannot be now."),
             "matched": count("How many of those fit its arguments."),
@@ -93,7 +94,7 @@ fn my_subscriptions() -> Value {
     json!({
         "name": NAMES[2],
         "title": "My subscriptions",
-        "description": "Shows your webhook subscriptions, how many events each has matched, and why a subscribe was refused. Use it when subscribing fails, or when asked why nothing has arrived.",
+        "description": "Shows your subscriptions, how many events each has matched, and why a subscribe was refused. Use it when subscribing fails, or when asked why nothing has arrived.",
         "inputSchema": {
             "type": "object",
             "additionalProperties": false,

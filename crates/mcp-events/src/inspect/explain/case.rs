@@ -5,14 +5,15 @@
 
 use serde_json::Value;
 
+use crate::access::Selection;
 use crate::catalog::{Access, Catalog};
-use crate::protocol::{CallbackUrl, Event, Position, json};
+use crate::protocol::{CallbackUrl, Event, Mode, Position, json};
 use crate::report::{Attempt, Finding, Outcome, Status};
 use crate::routing::select_granted;
 use crate::store::{End, EndReason, Listed, MissKind, QueueRecord, Retry, SavedMiss};
 use crate::time::WallTime;
 
-const OTHER_TENANT: &str = "The event is not of this principal's tenant.";
+pub(super) const OTHER_TENANT: &str = "The event is not of this principal's tenant.";
 
 /// All that is known of one event and one subscription.
 pub(super) struct Case<'a> {
@@ -32,6 +33,23 @@ pub(super) struct Case<'a> {
 pub(super) fn delivery(event: &Event, listed: &Listed) -> Position {
     let digest = listed.digest.as_ref();
     digest.map_or(event.position, |digest| digest.through)
+}
+
+/// If a payload does not satisfy a selection's arguments, returns the first such argument and a sentence about it.
+pub(super) fn filtered_out(
+    selection: &Selection,
+    payload: &Value,
+) -> Option<(Option<String>, String)> {
+    let unmet = selection.conditions.failing(payload).next()?;
+    if unmet.is_of_watch() {
+        return Some((None, "The event is of another watch.".into()));
+    }
+    let detail = format!(
+        "The argument {} {}.",
+        unmet.argument(),
+        unmet.reason(payload)
+    );
+    Some((Some(unmet.argument().into()), detail))
 }
 
 impl Case<'_> {
@@ -160,17 +178,9 @@ impl Case<'_> {
         if !selection.is_of_tenant(event, self.payload) {
             return Some(self.found(Outcome::NotVisible, OTHER_TENANT));
         }
-        if let Some(unmet) = selection.conditions.failing(self.payload).next() {
-            if unmet.is_of_watch() {
-                return Some(self.found(Outcome::FilteredOut, "The event is of another watch."));
-            }
-            let detail = format!(
-                "The argument {} {}.",
-                unmet.argument(),
-                unmet.reason(self.payload)
-            );
+        if let Some((argument, detail)) = filtered_out(&selection, self.payload) {
             return Some(Finding {
-                argument: Some(unmet.argument().into()),
+                argument,
                 ..self.found(Outcome::FilteredOut, detail)
             });
         }
@@ -300,6 +310,7 @@ impl Case<'_> {
         let params = &self.listed.stored.params;
         Finding {
             subscription: params.id.clone(),
+            mode: Mode::Webhook,
             principal: params.principal.clone(),
             tenant: params.tenant.clone().map(Into::into),
             name: params.name.clone(),

@@ -1,6 +1,7 @@
 //! Explains why an event did or did not reach each subscription. This file gathers the facts, and [`case`] judges them.
 
 mod case;
+mod consumer;
 mod digest;
 mod order;
 mod redact;
@@ -10,6 +11,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use self::case::Case;
+use self::consumer::ConsumerCase;
 use self::order::{Place, Ranked};
 use super::events::describe;
 use super::paging::MAX_LIMIT;
@@ -20,6 +22,7 @@ use crate::error::OperationError;
 use crate::protocol::Tenant;
 use crate::protocol::{Event, safe_event_id};
 use crate::report::{Explanation, ExplanationFilter, Finding, Paging, StateFilter};
+use crate::routing::Consumer;
 use crate::store::{
     AttemptId, Deliveries, EventQuery, EventWithRules, Key, Listed, Search, StoreError,
 };
@@ -61,9 +64,13 @@ impl Inspector {
             events.extend(Some(first).filter(|_| !is_redacted));
             (found, None)
         } else {
+            let consumers = self.judge_consumers(&search, &events).await?;
             let (subscriptions, next_window) = self.window(search, &events).await?;
             let found = self.judge(&events, &subscriptions, filter, |case| case.finding());
-            (found.await?, next_window)
+            (
+                found.await?.into_iter().chain(consumers).collect(),
+                next_window,
+            )
         };
         let mut explanation = order::arrange(found, filter, (place, limit), next_window);
         explanation.events = events.into_iter().map(|it| describe(it.event)).collect();
@@ -128,6 +135,44 @@ impl Inspector {
         let next = (found.len() > WINDOW).then(|| found[WINDOW - 1].stored.key);
         found.truncate(WINDOW);
         Ok((found, next))
+    }
+
+    /// Returns one finding for each stream and poller of the events' types. They all belong to the first window.
+    async fn judge_consumers(
+        &self,
+        search: &Search,
+        events: &[EventWithRules],
+    ) -> Result<Vec<Ranked>, StoreError> {
+        if search.before != Key(i64::MAX) {
+            return Ok(Vec::new());
+        }
+        let names = events.iter().map(|it| it.event.name.clone());
+        let names = names.filter(|name| search.name.iter().all(|wanted| wanted == name));
+        let consumers = self.consumers(search, Some(names.collect())).await?;
+        let (catalog, now) = (self.catalog.borrow().clone(), WallTime::now());
+        let payloads = Vec::from_iter(events.iter().map(|it| it.event.payload()));
+        let judge = |consumer: &Consumer| {
+            // Of several events with this id, the one of the consumer's own tenant concerns it, and next a shared one.
+            let own = events
+                .iter()
+                .zip(&payloads)
+                .filter(|(it, _)| it.event.name == consumer.name);
+            let (EventWithRules { event, rules }, payload) = own.max_by_key(|(it, _)| {
+                (
+                    it.event.tenant == consumer.tenant,
+                    it.event.tenant.is_none(),
+                )
+            })?;
+            Some(Ranked::of_consumer(&ConsumerCase {
+                event,
+                payload,
+                same_rules: catalog.get(&event.name).map(|it| it.rules_hash()) == *rules,
+                consumer,
+                catalog: &catalog,
+                now,
+            }))
+        };
+        Ok(consumers.iter().filter_map(judge).collect())
     }
 
     /// Explains the digest with this id, for the one subscription that it belongs to. The digest's first event stands

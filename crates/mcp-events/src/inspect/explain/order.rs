@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::case::Case;
+use super::consumer::ConsumerCase;
 use crate::protocol::json;
 use crate::report::{Explanation, ExplanationFilter, Finding, Outcome};
 use crate::store::Key;
@@ -22,29 +23,45 @@ pub(super) struct Ranked {
 
 impl Ranked {
     pub(super) fn new(case: &Case<'_>, finding: Finding) -> Self {
-        let rank = match finding.outcome {
-            _ if case.is_of_other_tenant() => 8,
-            Outcome::GivenUp => 0,
-            Outcome::Waiting => 1,
-            Outcome::Expired => 2,
-            Outcome::Unknown => 3,
-            Outcome::NotVisible => 4,
-            Outcome::FilteredOut => 5,
-            Outcome::SubscribedLater => 6,
-            Outcome::Delivered => 7,
-        };
         let ended_at = case.listed.end.map(|end| end.at);
         Self {
+            rank: rank(&finding, case.is_of_other_tenant()),
             finding,
-            rank,
             key: case.listed.stored.key,
             had_long_ended: ended_at
                 .is_some_and(|at| case.event.received_at.since(at) > LONG_BEFORE),
         }
     }
 
+    pub(super) fn of_consumer(case: &ConsumerCase<'_>) -> Self {
+        let (finding, tenant) = (case.finding(), &case.event.tenant);
+        Self {
+            rank: rank(
+                &finding,
+                tenant.is_some() && *tenant != case.consumer.tenant,
+            ),
+            finding,
+            key: Key(case.consumer.order()),
+            had_long_ended: false,
+        }
+    }
+
     fn place(&self) -> (i64, Reverse<Key>) {
         (self.rank, Reverse(self.key))
+    }
+}
+
+fn rank(finding: &Finding, is_of_other_tenant: bool) -> i64 {
+    match finding.outcome {
+        _ if is_of_other_tenant => 8,
+        Outcome::GivenUp => 0,
+        Outcome::Waiting => 1,
+        Outcome::Expired => 2,
+        Outcome::Unknown => 3,
+        Outcome::NotVisible => 4,
+        Outcome::FilteredOut => 5,
+        Outcome::SubscribedLater => 6,
+        Outcome::Delivered => 7,
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use super::is_of;
 use crate::catalog::Catalog;
-use crate::report::{Event, Explanation, Finding, Outcome};
+use crate::report::{Event, Explanation, Finding, Mode, Outcome};
 
 /// Redacts an explanation in place. All of its findings must be about one principal, or else about one tenant. Only a
 /// principal is shown the data of what was delivered to it.
@@ -46,6 +46,9 @@ fn has_delivered(finding: &Finding, event: &Event, catalog: &Catalog) -> bool {
 
 fn sentence(finding: &Finding) -> String {
     match (finding.outcome, &finding.argument, &finding.until) {
+        (Outcome::Delivered, ..) if finding.mode != Mode::Webhook => {
+            "It was given to the client.".into()
+        }
         (Outcome::Delivered, ..) => "The callback accepted it.".into(),
         (Outcome::FilteredOut, Some(argument), _) => {
             format!("It does not satisfy the argument {argument}.")

@@ -10,11 +10,9 @@ use std::time::Duration;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 
-/// The script of the guard, a shell that leads the program's process group. When the guard's stdin closes, as
-/// it does if this process dies, the guard kills the group. If the guard reads a line first, it exits and
-/// leaves the group running.
+/// The script of the guard, a shell that ends the program and all that it started when the guard's stdin closes.
 #[cfg(unix)]
-const GUARD: &str = r#"trap '' TERM TTIN TTOU; echo; read -r _ || { kill -TERM 0; kill -CONT 0; sleep 2; kill -KILL 0; }"#;
+const GUARD: &str = include_str!("guard.sh");
 /// How long to wait for a program to end: a little more than the guard's two seconds between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(3);
 
@@ -125,8 +123,13 @@ pub struct Running {
 
 impl Running {
     pub async fn start(mut command: Command) -> io::Result<Self> {
-        let guard = guard(&mut command).await;
+        let mut guard = guard(&mut command).await;
         let child = command.kill_on_drop(guard.is_none()).spawn()?;
+        let stdin = guard.as_mut().and_then(|guard| guard.stdin.as_mut());
+        if let Some((stdin, id)) = stdin.zip(child.id()) {
+            let line = format!("{id}\n");
+            stdin.write_all(line.as_bytes()).await.unwrap_or_default();
+        }
         Ok(Self { child, guard })
     }
 
@@ -140,6 +143,15 @@ impl Running {
         {
             self.child.kill().await.unwrap_or_default();
         }
+    }
+
+    /// Like [`end`](Self::end), but also waits out the two seconds in which what the program started may still run.
+    pub async fn end_and_wait_for_descendants(mut self) {
+        if let Some(guard) = &mut self.guard {
+            // Waiting for a child closes its stdin.
+            drop(tokio::time::timeout(GRACE, guard.wait()).await);
+        }
+        self.end().await;
     }
 
     /// Dismisses the guard of a program that has exited. Any processes that the program left in the

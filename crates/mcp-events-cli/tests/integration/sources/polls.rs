@@ -243,6 +243,21 @@ async fn a_command_that_hangs_is_ended_with_its_children_and_polls_never_overlap
 }
 
 #[tokio::test]
+async fn a_command_that_makes_its_own_process_group_ends_with_the_server() {
+    let script = "if [ -e hang ]; then echo $$ > pid; exec sleep 600; fi; cat answer";
+    let poll = format!(
+        "poll = {{ command = ['timeout', '600', 'sh', '-c', '{script}'], every = '10ms' }}"
+    );
+    for name in ["INT", "KILL"] {
+        let server = started(&poll, "1").await;
+        fs::write(server.directory().join("hang"), "").unwrap();
+        file_with(&server.directory().join("pid"), "\n").await;
+        server.signal(name);
+        ended(&server.directory().join("pid")).await;
+    }
+}
+
+#[tokio::test]
 async fn what_was_seen_outlives_retention_and_another_question_is_another_baseline() {
     let rows = |keys: &[u8]| json!({ "rows": Value::from_iter(keys.iter().map(|key| json!({ "key": key, "n": -i32::from(*key) }))) });
     let mut server = started(LIST, &rows(&[1]).to_string()).await;

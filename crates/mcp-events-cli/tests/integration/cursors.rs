@@ -147,6 +147,40 @@ async fn max_age_bounds_replay_and_says_so_only_if_it_skips_something() {
 }
 
 #[tokio::test]
+async fn a_first_poll_with_since_gives_the_cursor_at_that_time_and_says_if_events_may_be_gone() {
+    let mut server = Server::start("").await;
+    let client = server.client(BOB);
+    server.comment(["old"]).await;
+    outlast(5).await;
+    let since = json!(jiff::Timestamp::now());
+    server.comment(["new"]).await;
+    let first = client.poll(json!({ "since": since })).await.result();
+    assert_eq!(
+        (ids(&first).len(), &first["since"], &first["truncated"]),
+        (0, &since, &json!(false))
+    );
+    // A cursor comes before `since`.
+    let next = json!({ "cursor": first["cursor"], "since": "2000-01-01T00:00:00Z" });
+    let next = client.poll(next).await.result();
+    assert_eq!((ids(&next), next.get("since")), (vec!["new"], None));
+    client.poll(json!({ "since": "1h" })).await.error(-32602);
+
+    server.stop().await;
+    server.configure("retention = '1s'");
+    server.launch().await;
+    eventually("retention", async || {
+        (server.rows("events").await == 0).then_some(())
+    })
+    .await;
+    let late = server
+        .client(BOB)
+        .poll(json!({ "since": since }))
+        .await
+        .result();
+    assert_eq!(late["truncated"], true);
+}
+
+#[tokio::test]
 async fn a_stream_opens_before_its_backlog_and_no_cursor_passes_an_unsent_event() {
     let mut server = Server::start("").await;
     let client = server.client(BOB);

@@ -24,6 +24,8 @@ pub(crate) struct Resume {
     /// `None` means to start from now.
     pub(crate) cursor: Option<String>,
     pub(crate) max_age: Option<Duration>,
+    /// For a poll with no cursor, the time of receipt to start from in place of now.
+    pub(crate) since: Option<WallTime>,
 }
 
 #[derive(Debug)]
@@ -68,6 +70,13 @@ impl Engine {
         resume: &Resume,
     ) -> Result<(Position, bool), Error> {
         let head = self.store.latest().await?;
+        if let Some(since) = resume.since {
+            let start = self.store.position_before(since).await?.min(head);
+            let nothing = Scan::forward(Scope::of([selection]), start, start, SCAN);
+            let trimmed = self.store.read(nothing).await?.trimmed;
+            // If no older event is left, retention may have removed some that were received since that time.
+            return Ok((start, start <= trimmed && trimmed > Position::default()));
+        }
         let Some(cursor) = resume
             .cursor
             .as_ref()

@@ -39,6 +39,8 @@ struct Params {
     delivery: Option<Delivery>,
     cursor: Option<String>,
     max_age_ms: Option<f64>,
+    /// Our own addition to `events/poll`. The protocol has no way to go back without a cursor.
+    since: Option<String>,
     #[serde(default, deserialize_with = "present")]
     ttl_ms: Option<Option<f64>>,
     max_events: Option<f64>,
@@ -115,7 +117,11 @@ pub(super) async fn call(
             .fold(&arguments, |value, step| &value[step]);
         check_header(headers, routing.header.as_str(), value, required)?;
     }
+    let since = params
+        .since
+        .filter(|_| call.method == "events/poll" && params.cursor.is_none());
     let resume = Resume {
+        since: since.as_deref().map(time).transpose()?,
         cursor: params.cursor,
         max_age: params.max_age_ms.map(span),
     };
@@ -165,9 +171,13 @@ pub(super) async fn call(
                     .map(Event::occurrence)
                     .collect::<Vec<_>>(),
             );
-            let rest = json!({
+            let mut rest = json!({
                 "cursor": poll.cursor, "truncated": poll.truncated, "hasMore": poll.has_more, "nextPollMs": NEXT_POLL_MS,
             });
+            // The echo tells a client that this server did not ignore `since`.
+            if let Some(since) = since {
+                rest["since"] = since.into();
+            }
             Ok(reply.result(merged(events, rest)))
         }
         _ => {
@@ -248,6 +258,12 @@ fn webhook(delivery: Option<Delivery>) -> Result<Delivery, Error> {
             "Invalid params: delivery.url is missing".into(),
         )),
     }
+}
+
+fn time(since: &str) -> Result<WallTime, Error> {
+    WallTime::parse(since).ok_or_else(|| {
+        Error::InvalidParams("Invalid params: since must be a time in RFC 3339".into())
+    })
 }
 
 /// Converts milliseconds to a duration. An out-of-range value is clamped, not refused: a negative one becomes zero.

@@ -21,6 +21,7 @@ use mcp_events_util::json::{self, Members};
 use mcp_events_util::net::{self, ReplyError};
 use mcp_events_util::rpc;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use sse_stream::SseStream;
 use url::Url;
@@ -81,6 +82,8 @@ pub struct Client {
     pub event_types: Vec<Value>,
     /// How long to wait for the head of each reply, and then again for its body.
     pub timeout: Duration,
+    /// JSON text to send in place of a request's `arguments`, since a [`Value`] rounds integers of over 64 bits.
+    pub(crate) exact_arguments: Option<Box<RawValue>>,
     last_id: Arc<AtomicU64>,
 }
 
@@ -158,6 +161,7 @@ impl Client {
             handshake: None,
             event_types: Vec::new(),
             timeout: TIMEOUT,
+            exact_arguments: None,
             last_id: Arc::default(),
         }
     }
@@ -308,7 +312,7 @@ impl Client {
         let mut request = self
             .http
             .post(self.url.clone())
-            .json(message)
+            .json(&self.body(message))
             .header(ACCEPT, "application/json, text/event-stream");
         for (name, value) in self.headers(message) {
             request = request.header(name, value);
@@ -323,6 +327,18 @@ impl Client {
             .await
             .map_err(|_| self.too_slow())?
             .map_err(unreachable)
+    }
+
+    fn body(&self, message: &Value) -> Members {
+        let mut body = Members::parse(&message.to_string()).unwrap_or_default();
+        let mut params = body.object("params");
+        if let Some(arguments) = &self.exact_arguments
+            && params.has("arguments")
+        {
+            params.set("arguments", arguments);
+            body.set("params", &params);
+        }
+        body
     }
 
     fn headers(&self, message: &Value) -> Vec<(String, String)> {

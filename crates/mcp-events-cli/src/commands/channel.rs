@@ -4,7 +4,7 @@ use mcp_events_client::watch::channel;
 use mcp_events_util::exit::Result;
 
 use super::signals::stop_on_signal;
-use super::watch::WatchFlags;
+use super::watch::{Handler, Prepared, WatchFlags};
 
 /// Pass events into a running Claude Code, as a channel
 ///
@@ -13,7 +13,7 @@ use super::watch::WatchFlags;
 #[command(
     override_usage = "mcp-events channel [OPTIONS] [URL] <NAME>...",
     after_help = r#"Example, in .mcp.json:
-  {"mcpServers": {"events": {"command": "mcp-events", "args": ["channel", "github.*", "--state", "channel.state"]}}}
+  {"mcpServers": {"events": {"command": "mcp-events", "args": ["channel", "github.*"]}}}
 Then:
   claude --dangerously-load-development-channels server:events"#
 )]
@@ -25,7 +25,9 @@ pub(crate) struct Channel {
 impl Channel {
     pub(super) async fn run(self) -> Result {
         let stop = stop_on_signal()?;
-        let (watch, gathering) = self.flags.read()?;
+        let Prepared {
+            watch, gathering, ..
+        } = self.flags.read(Handler::Channel, false)?;
         watch.run(gathering, &stop, channel::serve).await
     }
 }

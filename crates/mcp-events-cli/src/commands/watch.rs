@@ -1,21 +1,31 @@
 //! `mcp-events watch`, and the flags that `channel` shares with it.
 
 use std::ffi::OsStr;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
+use std::time::Duration;
 
+use jiff::ZonedDateTime;
 use mcp_events::Dialect;
 use mcp_events::webhook::Secret;
-use mcp_events_client::watch::{self, Gathering, State, exec};
-use mcp_events_client::{CallbackFlags, Client, Mode, ServerFlags, parse_dialect, parse_object};
+use mcp_events_client::watch::{
+    self, Arguments, DeadLetters, Gathering, Start, State, Wanted, default_state_file, exec,
+};
+use mcp_events_client::{CallbackFlags, Client, Mode, ServerFlags, parse_dialect};
 use mcp_events_server::config::{self, Addresses, Outline};
 use mcp_events_util::exit::{Failure, Result};
 use mcp_events_util::span::Span;
-use mcp_events_util::terminal;
-use serde_json::Value;
+use mcp_events_util::{period, terminal};
+use serde_json::json;
 
 use super::signals::stop_on_signal;
 use crate::config_path::ConfigPath;
+
+/// The longest `--wait`, about 34 years, so that adding it to a time cannot overflow.
+const MAX_WAIT: Duration = Duration::from_secs(1 << 30);
+/// With `--once`, how long the first run waits for the rest of the backlog to be fetched, so that a backlog of several
+/// pages is one run.
+const WAIT_WITH_ONCE: Duration = Duration::from_secs(5);
 
 /// Follow events on any MCP Events server, and print them or run a command for them
 ///
@@ -26,26 +36,37 @@ use crate::config_path::ConfigPath;
     after_help = r#"Examples:
   mcp-events watch 'github.*'
   mcp-events watch github.workflow_run.completed --arguments '{"conclusion":"failure"}' \
-    --state ci.state --exec 'claude -p "These CI runs failed. Find out why."'
+    --exec 'claude -p "These CI runs failed. Find out why."'
+  mcp-events watch 'github.pull_request.review_requested={"reviewer":"ada"}' \
+    'github.comment.created={"mentions":"ada"}' --once --exec ./agent
   mcp-events watch http://127.0.0.1:8080/mcp comment.created --token "$TOKEN""#
 )]
 pub(crate) struct Watch {
-    /// A shell command to run, with the waiting events as JSON Lines on its stdin. One that fails is run again
+    /// A shell command to run, with the waiting events as JSON Lines on its stdin. If it fails, it gets them again, fewer at a time
     #[arg(long, value_name = "CMD", value_parser = command)]
     exec: Option<String>,
+    /// End a run after this long. It then counts as failed
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = time_limit, requires = "exec")]
+    timeout: Duration,
+    /// Set an event aside in <state>.failed once it has failed this often alone, if another has succeeded since it first failed
+    #[arg(long, value_name = "N", default_value = "5", requires = "exec")]
+    max_attempts: NonZeroU32,
+    /// Handle the events that are waiting, and exit
+    #[arg(long)]
+    once: bool,
     #[command(flatten)]
     flags: WatchFlags,
 }
 
 #[derive(Debug, clap::Args)]
 pub(super) struct WatchFlags {
-    /// Event types, or patterns such as 'github.*'. The server's URL may come first [default URL: MCP_URL, or the config's]
+    /// Event types, or patterns such as 'github.*'. NAME=JSON gives one its own arguments. The server's URL may come first [default URL: MCP_URL, or the config's]
     #[arg(value_name = "NAME", required = true)]
     words: Vec<String>,
     /// The arguments of each subscription
-    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = parse_object)]
-    arguments: Value,
-    /// Keep the place in this file, and go on from there the next time
+    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = Arguments::parse)]
+    arguments: Arguments,
+    /// Keep the place in this file, and go on from there the next time [default, with --exec, --once or channel: a file in your state folder]
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
     /// Collect for this long after an event, and pass them all on at once
@@ -57,6 +78,14 @@ pub(super) struct WatchFlags {
     /// Start after this cursor, and not from now. A place in --state comes first
     #[arg(long, allow_hyphen_values = true)]
     cursor: Option<String>,
+    /// Start at this time, in place of the saved place: now, 1h, 15:00, "yesterday 15:00" or RFC 3339
+    #[arg(
+        long,
+        value_name = "TIME",
+        allow_hyphen_values = true,
+        conflicts_with = "cursor"
+    )]
+    since: Option<String>,
     /// How events arrive [default: the first of these that the event type offers]
     #[arg(long)]
     mode: Option<Mode>,
@@ -81,12 +110,50 @@ pub(super) struct WatchFlags {
     callback: CallbackFlags,
 }
 
+/// What takes the events. Each has default places of its own, so that none takes events away from another.
+#[derive(Clone, Copy)]
+pub(super) enum Handler {
+    Print,
+    Exec,
+    Channel,
+}
+
+/// A watch that is ready to run.
+pub(super) struct Prepared {
+    pub(super) watch: watch::Watch,
+    pub(super) gathering: Gathering,
+    dead_letters: DeadLetters,
+}
+
+/// The server to connect to, and who connects.
+struct Target {
+    server: ServerFlags,
+    /// What tells this server and caller from others, for the default place. It may hold a secret.
+    identity: String,
+}
+
 impl Watch {
     pub(super) async fn run(self) -> Result {
         let stop = stop_on_signal()?;
         let withheld = self.flags.secret_variables();
-        let script = self.exec.map(|text| exec::Script { text, withheld });
-        let (watch, gathering) = self.flags.read()?;
+        let handler = if self.exec.is_some() {
+            Handler::Exec
+        } else {
+            Handler::Print
+        };
+        let Prepared {
+            watch,
+            gathering,
+            dead_letters,
+        } = self.flags.read(handler, self.once)?;
+        let script = self.exec.map(|text| exec::Script {
+            text,
+            withheld,
+            timeout: self.timeout,
+            max_attempts: self.max_attempts,
+            dead_letters,
+            once: self.once,
+        });
         let handle = async |inbox| match &script {
             Some(script) => exec::run(inbox, script, &stop).await,
             None => exec::print(inbox, &stop).await,
@@ -96,46 +163,85 @@ impl Watch {
 }
 
 impl WatchFlags {
-    pub(super) fn read(mut self) -> Result<(watch::Watch, Gathering)> {
+    pub(super) fn read(mut self, handler: Handler, once: bool) -> Result<Prepared> {
         if self.state.is_some() && self.mode == Some(Mode::Webhook) {
             return Err(Failure::usage(
                 "--state needs --mode push or poll, where the watcher holds the cursor",
             ));
         }
-        let server = self.server()?;
-        let watch = watch::Watch {
-            client: Client::new(
-                server.url()?,
-                server.token(),
-                self.dialect.unwrap_or(Dialect::Sep3415),
-            )?,
-            mask: server.mask(&self.callback),
-            secret: self
-                .callback
-                .secret()
-                .map_or_else(|| Ok(Secret::generate()), super::secret)?,
-            state: self
-                .state
-                .as_deref()
-                .map(State::open)
-                .transpose()?
-                .unwrap_or_default(),
-            names: self.words,
-            arguments: self.arguments,
-            mode: self.mode,
-            cursor: self.cursor,
-            has_dialect: self.dialect.is_some(),
-            callback: self.callback,
+        if once && self.mode.is_some_and(|mode| mode != Mode::Poll) {
+            return Err(Failure::usage(
+                "--once needs --mode poll, the only mode that says when nothing more is waiting",
+            ));
+        }
+        let start = self.start()?;
+        let Target { server, identity } = self.target()?;
+        let wanted = self
+            .words
+            .iter()
+            .map(|word| Wanted::parse(word, &self.arguments));
+        let wanted = wanted.collect::<Result<Vec<_>>>()?;
+        let client = Client::new(
+            server.url()?,
+            server.token(),
+            self.dialect.unwrap_or(Dialect::Sep3415),
+        )?;
+        let secret = self
+            .callback
+            .secret()
+            .map_or_else(|| Ok(Secret::generate()), super::secret)?;
+
+        let default_file = |kind| default_state_file(kind, &identity, &wanted);
+        let file = self.state.clone().or_else(|| match handler {
+            Handler::Print if !once => None,
+            Handler::Print => default_file("print"),
+            Handler::Exec => default_file("exec"),
+            Handler::Channel => default_file("channel"),
+        });
+        let state = match &file {
+            Some(file) if self.state.is_some() => State::open(file)?,
+            Some(file) if self.mode != Some(Mode::Webhook) => State::open_default(file)?,
+            _ => State::default(),
         };
-        // Cap the wait so that adding it to a time cannot overflow. The cap is about 34 years.
-        let wait = self.wait.0.min(std::time::Duration::from_secs(1 << 30));
-        Ok((
-            watch,
-            Gathering {
+        let wait = if once {
+            WAIT_WITH_ONCE
+        } else {
+            self.wait.0.min(MAX_WAIT)
+        };
+        Ok(Prepared {
+            watch: watch::Watch {
+                client,
+                mask: server.mask(&self.callback),
+                secret,
+                state,
+                is_state_named: self.state.is_some(),
+                wanted,
+                mode: self.mode,
+                start,
+                once,
+                has_dialect: self.dialect.is_some(),
+                callback: self.callback,
+            },
+            gathering: Gathering {
                 wait,
                 max_events: self.max_events.get(),
             },
-        ))
+            dead_letters: DeadLetters::beside(file.as_deref()),
+        })
+    }
+
+    fn start(&self) -> Result<Start> {
+        let since = self.since.as_deref().map(str::trim);
+        if since == Some("now") {
+            return Ok(Start::Now);
+        }
+        let ends = [("--since", since), ("now", Some("now"))];
+        let [time, _] = period::read(ends, &ZonedDateTime::now()).map_err(Failure::usage)?;
+        Ok(match (time, &self.cursor) {
+            (Some(time), _) => Start::Time(time),
+            (None, Some(cursor)) => Start::Cursor(cursor.clone()),
+            (None, None) => Start::Saved,
+        })
     }
 
     /// Returns the names of the variables to withhold from `--exec`: those of our own commands, those that the config
@@ -154,10 +260,11 @@ impl WatchFlags {
 
     /// Works out the server's URL and token, and removes a leading URL from `words`. A token from the config is sent
     /// only to the config's server.
-    fn server(&mut self) -> Result<ServerFlags> {
+    fn target(&mut self) -> Result<Target> {
         // Recognise a URL even without a scheme. Its path may be a token, so it must not be printed as an
-        // event type's name.
+        // event type's name. A URL within a type's own arguments does not count.
         let is_url = |word: &String| {
+            let (word, _) = word.split_once('=').unwrap_or((word, ""));
             word.contains("://") || word.contains("/mcp/") || word.ends_with("/mcp")
         };
         if self.words[1..].iter().any(is_url) {
@@ -180,12 +287,16 @@ impl WatchFlags {
             (Some(_), Some(_)) => Err(Failure::usage(
                 "--principal is for the config's server; with a URL, give --token",
             )),
-            (Some(url), None) => Ok(ServerFlags::new(url, self.token.take())),
-            (None, _) => self.configured_server(),
+            (Some(url), None) => {
+                let server = ServerFlags::new(url, self.token.take());
+                let identity = json!({ "url": server.url()?, "token": server.token() }).to_string();
+                Ok(Target { server, identity })
+            }
+            (None, _) => self.configured_target(),
         }
     }
 
-    fn configured_server(&self) -> Result<ServerFlags> {
+    fn configured_target(&self) -> Result<Target> {
         let path = &self.config.path;
         if !path.exists() {
             let path = path.display();
@@ -200,13 +311,18 @@ impl WatchFlags {
             .is_ok_and(|url| mcp_events::webhook::is_loopback(&url));
         let base = public.filter(|_| !is_loopback).map_or(local, String::from);
         let url = format!("{}/mcp", base.trim_end_matches('/'));
+        // The config names the server better than its address does: two configs may take turns on one port.
+        let config = path.canonicalize().unwrap_or_else(|_| path.clone());
+        let config = config.to_string_lossy();
         if self.principal.is_none()
             && self
                 .token
                 .as_ref()
                 .is_some_and(|token| !token.trim().is_empty())
         {
-            return Ok(ServerFlags::new(url, self.token.clone()));
+            let server = ServerFlags::new(url, self.token.clone());
+            let identity = json!({ "config": config, "token": server.token() }).to_string();
+            return Ok(Target { server, identity });
         }
         let tokens = Outline::with_tokens(path)?.tokens;
         let chosen = tokens.iter().find(|it| {
@@ -230,7 +346,20 @@ impl WatchFlags {
                 terminal::plain(chosen.caller.principal())
             );
         }
-        Ok(ServerFlags::new(url, Some(chosen.token.clone())))
+        // The caller is named by principal, so that its place outlives a change of its token.
+        let (principal, tenant) = (chosen.caller.principal(), chosen.caller.tenant());
+        Ok(Target {
+            server: ServerFlags::new(url, Some(chosen.token.clone())),
+            identity: json!({ "config": config, "principal": principal, "tenant": tenant })
+                .to_string(),
+        })
+    }
+}
+
+fn time_limit(text: &str) -> std::result::Result<Duration, String> {
+    match text.parse()? {
+        Span(Duration::ZERO) => Err("a run needs some time; write a duration such as 30m".into()),
+        Span(limit) => Ok(limit),
     }
 }
 

@@ -45,6 +45,7 @@ mod support;
 mod tenants;
 mod tls;
 mod transport;
+mod unattended;
 mod waking;
 mod watches;
 mod which_tenant;

@@ -16,21 +16,21 @@ use crate::support::{
 };
 
 /// Each run adds its input and an empty line to the file `runs`.
-const RECORD: &str = "{ cat; echo; } > run; cat run >> runs";
+pub(crate) const RECORD: &str = "{ cat; echo; } > run; cat run >> runs";
 
 /// A server whose address is in its config, and stays across a restart.
-struct Home {
-    server: Server,
+pub(crate) struct Home {
+    pub(crate) server: Server,
     _reserved: TcpSocket,
 }
 
-struct Watcher {
-    child: Child,
+pub(crate) struct Watcher {
+    pub(crate) child: Child,
     log: Lines<BufReader<ChildStderr>>,
 }
 
 impl Home {
-    async fn start(changes: &str) -> Self {
+    pub(crate) async fn start(changes: &str) -> Self {
         let (reserved, address) = reserve();
         let server = Server::start(&format!("listen = '{address}'\n{changes}")).await;
         Self {
@@ -39,7 +39,7 @@ impl Home {
         }
     }
 
-    fn spawn(&self, arguments: &[&str]) -> Watcher {
+    pub(crate) fn spawn(&self, arguments: &[&str]) -> Watcher {
         let mut child = command(self.server.directory(), arguments).spawn().unwrap();
         Watcher {
             log: lines(&mut child.stderr),
@@ -48,18 +48,18 @@ impl Home {
     }
 
     /// Of comments.
-    async fn watch(&self, flags: &[&str]) -> Watcher {
+    pub(crate) async fn watch(&self, flags: &[&str]) -> Watcher {
         let mut watcher = self.spawn(&[&["watch", "comment.created"], flags].concat());
         watcher.said("watching").await;
         watcher
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.server.directory().join(name)
     }
 
     /// The ids that each run got, once one has had this id.
-    async fn runs_up_to(&self, id: &str) -> Value {
+    pub(crate) async fn runs_up_to(&self, id: &str) -> Value {
         let wanted = format!("\"eventId\":\"{id}\"");
         let read = async || {
             fs::read_to_string(self.path("runs"))
@@ -75,11 +75,11 @@ impl Home {
 }
 
 impl Watcher {
-    async fn said(&mut self, text: &str) -> String {
+    pub(crate) async fn said(&mut self, text: &str) -> String {
         line_with(&mut self.log, text).await
     }
 
-    async fn code(mut self) -> Option<i32> {
+    pub(crate) async fn code(mut self) -> Option<i32> {
         eventually("the watcher to exit", async || {
             self.child.try_wait().unwrap()
         })
@@ -234,23 +234,25 @@ async fn a_command_that_reads_nothing_hangs_nothing() {
 
 #[tokio::test]
 async fn the_running_command_and_its_children_end_with_the_watcher() {
-    for name in ["INT", "KILL"] {
+    let scripts = [
+        "sleep 600 & echo $! > pid; wait",
+        // `timeout` makes a process group of its own, as a child of the shell and in the shell's place.
+        "timeout 600 sh -c 'echo $$ > pid; exec sleep 600'; true",
+        "exec timeout 600 sh -c 'trap \"\" TERM; echo $$ > pid; exec sleep 600'",
+    ];
+    let end = async |script, name| {
         let home = Home::start("").await;
-        let watcher = home
-            .watch(&[
-                "--exec",
-                "sleep 600 & echo $! > pid; wait",
-                "--state",
-                "state",
-            ])
-            .await;
+        let watcher = home.watch(&["--exec", script, "--state", "state"]).await;
         let place = fs::read_to_string(home.path("state")).unwrap();
         home.server.comment(["a"]).await;
         file_with(&home.path("pid"), "\n").await;
         signal(&watcher.child, name);
-        assert_eq!(watcher.code().await, (name == "INT").then_some(0));
+        assert_eq!(watcher.code().await, (name != "KILL").then_some(0));
         ended(&home.path("pid")).await;
         assert_eq!(fs::read_to_string(home.path("state")).unwrap(), place);
+    };
+    for name in ["INT", "TERM", "KILL"] {
+        futures_util::future::join_all(scripts.map(|script| end(script, name))).await;
     }
 }
 

@@ -109,7 +109,7 @@ async fn pass_on(mut inbox: Inbox, output: &Output, is_ready: &Notify) -> Result
                 return Ok(());
             }
         }
-        inbox.done(count)?;
+        inbox.done(&batch)?;
     }
 }
 

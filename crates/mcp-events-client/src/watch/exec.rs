@@ -1,22 +1,23 @@
 //! The two handlers for the `watch` command: [`print()`] prints events, and [`run`] passes them to a shell command.
 
 use std::io::ErrorKind;
-use std::process::{ExitStatus, Stdio};
+use std::num::NonZeroU32;
+use std::process::Stdio;
 use std::time::Duration;
 
-use mcp_events_util::backoff::Backoff;
 use mcp_events_util::exit::{Failure, Result};
+use mcp_events_util::json::Members;
 use mcp_events_util::program::Running;
+use mcp_events_util::terminal::plain;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::inbox::{Inbox, lines};
+use super::DeadLetters;
+use super::inbox::{Inbox, News, Queued, lines};
+use super::retries::{Next, Retries, Verdict};
 
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-/// The longest pause before a failed command runs again. It is long because each run may be a paid call to a model.
-const MAX_PAUSE: Duration = Duration::from_secs(300);
 /// How long to keep trying to print after Ctrl-C, if the reader of stdout has stopped reading.
 const FAREWELL: Duration = Duration::from_secs(1);
 /// Shell code that runs before the user's command. The command is in a background process group, so prompting on the
@@ -31,6 +32,22 @@ pub struct Script {
     pub text: String,
     /// Environment variables to hide from the command, since an event's text could talk an agent into revealing them.
     pub withheld: Vec<String>,
+    /// How long one run may take.
+    pub timeout: Duration,
+    /// How often an event may fail alone before it is set aside.
+    pub max_attempts: NonZeroU32,
+    pub dead_letters: DeadLetters,
+    /// Whether to exit with a failure, and not to wait, when the command seems to be down.
+    pub once: bool,
+}
+
+/// How a run ended.
+enum Outcome {
+    Succeeded,
+    /// The text follows "the command", as in "failed with exit status: 1".
+    Failed(String),
+    /// The watcher was told to stop.
+    Stopped,
 }
 
 /// Prints events to stdout as JSON Lines, until the watch ends or the reader closes stdout.
@@ -38,7 +55,7 @@ pub async fn print(mut inbox: Inbox, stop: &CancellationToken) -> Result {
     let mut stdout = tokio::io::stdout();
     loop {
         let batch = inbox.next().await?;
-        let (count, text) = (batch.len(), lines(batch));
+        let text = lines(&batch);
         let write = async {
             stdout.write_all(text.as_bytes()).await?;
             stdout.flush().await
@@ -52,65 +69,121 @@ pub async fn print(mut inbox: Inbox, stop: &CancellationToken) -> Result {
             () = given_up => return Ok(()),
         };
         match written {
-            Ok(()) if count > 0 => {}
+            Ok(()) if !batch.is_empty() => {}
             Err(error) if error.kind() != ErrorKind::BrokenPipe => {
                 return Err(Failure::failed(format!("cannot print events: {error}")));
             }
             _ => return Ok(()),
         }
-        inbox.done(count)?;
+        inbox.done(&batch)?;
     }
 }
 
-/// Runs the script for each batch of events, which it gets on stdin. If the script fails, it runs again after a pause.
+/// Runs the script for each batch of events, which it gets on stdin. [`Retries`] decides what follows a failure.
 ///
 /// `stop` terminates a script that is running. If the watch ends for any other reason, that script is left to finish.
 pub async fn run(mut inbox: Inbox, script: &Script, stop: &CancellationToken) -> Result {
-    let ended = inbox.ended.clone();
-    let mut backoff = Backoff::new(FIRST_PAUSE, MAX_PAUSE);
-    loop {
-        let batch = inbox.next().await?;
-        let (count, input) = (batch.len(), lines(batch));
-        if ended.is_cancelled() {
-            if !input.is_empty() {
-                tracing::warn!(
-                    "some events have not been handled; only with --state do they come again"
-                );
-            }
-            return Ok(());
-        }
-        if input.is_empty() {
-            inbox.done(count)?;
-            continue;
-        }
-        let events = input.lines().count();
+    let mut retries = Retries::new(script.max_attempts, Instant::now());
+    while let Some(index) = next_batch(&mut inbox, &mut retries, script.once).await? {
+        let batch = retries.events(index);
+        let events = batch.len();
         tracing::info!(events, "running the command");
-        let cause = match run_once(script, input, stop).await {
-            Ok(Some(status)) if status.success() => {
-                backoff.reset();
-                inbox.done(count)?;
+        let cause = match run_once(script, lines(batch), stop).await {
+            Outcome::Succeeded => {
+                inbox.done(&retries.succeeded(index, Instant::now()))?;
                 continue;
             }
-            Ok(Some(status)) => format!("failed with {status}"),
-            Ok(None) => return Ok(()),
-            Err(error) => format!("failed to start: {error}"),
+            Outcome::Failed(cause) => cause,
+            Outcome::Stopped => return Ok(()),
         };
-        let pause = backoff.next_pause();
-        tracing::warn!(
-            events,
-            failures = backoff.failures(),
-            "the command {cause}; its events wait, and it runs again in {pause:?}"
-        );
-        ended.run_until_cancelled(sleep(pause)).await;
+        match retries.failed(index, Instant::now()) {
+            Verdict::Split(pause) => tracing::warn!(
+                events,
+                "the command {cause}; its events wait, and it runs again in {pause:?} with fewer at a time"
+            ),
+            Verdict::Retry(pause) => tracing::warn!(
+                events,
+                "the command {cause}; its events wait, and it runs again in {pause:?}"
+            ),
+            Verdict::SetAside => {
+                if set_aside(&retries.events(index)[0], &cause, &script.dead_letters) {
+                    inbox.done(&retries.remove(index))?;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Waits until a batch is due, and returns its index in `retries`. Returns `None` when the watch is over.
+async fn next_batch(
+    inbox: &mut Inbox,
+    retries: &mut Retries<Queued>,
+    once: bool,
+) -> Result<Option<usize>> {
+    let ended = inbox.ended.clone();
+    loop {
+        let has_new = inbox.has_batch()?;
+        let is_exhausted = inbox.is_exhausted();
+        if ended.is_cancelled() {
+            if !retries.is_empty() || !inbox.take()?.is_empty() {
+                tracing::warn!(
+                    "some events have not been handled; they come again if the watch keeps its place"
+                );
+            }
+            return Ok(None);
+        }
+        if once && retries.is_stuck(is_exhausted) {
+            return Err(Failure::failed(
+                "the command keeps failing, so its events are left for the next time",
+            ));
+        }
+        match retries.next(has_new, Instant::now()) {
+            Next::Retry(index) => return Ok(Some(index)),
+            Next::New => {
+                let (events, gaps): (Vec<_>, Vec<_>) = inbox
+                    .take()?
+                    .into_iter()
+                    .partition(|it| matches!(it.news, News::Event(_)));
+                inbox.done(&gaps)?;
+                if !events.is_empty() {
+                    return Ok(Some(retries.add(events)));
+                }
+            }
+            Next::Wait(None) if is_exhausted => return Ok(None),
+            Next::Wait(until) => tokio::select! {
+                () = sleep_until(until.unwrap_or_else(Instant::now)), if until.is_some() => {}
+                waited = inbox.wait(), if !has_new && !is_exhausted => waited?,
+                () = ended.cancelled() => {}
+            },
+        }
     }
 }
 
-/// Runs the script once, with `input` on stdin. Returns its exit status, or `None` if `stop` terminated it.
-async fn run_once(
-    script: &Script,
-    input: String,
-    stop: &CancellationToken,
-) -> std::io::Result<Option<ExitStatus>> {
+/// Writes an event to the dead letters. Returns false if that fails, in which case the event must go on waiting.
+fn set_aside(event: &Queued, cause: &str, dead_letters: &DeadLetters) -> bool {
+    let line = lines(std::slice::from_ref(event));
+    let id = Members::parse(&line).and_then(|event| event.get::<String>("eventId"));
+    let which = plain(&format!("{} {:?}", event.name, id.unwrap_or_default()));
+    match dead_letters.append(&line) {
+        Ok(path) => {
+            tracing::warn!(
+                "the command {cause}; the event {which} is set aside in {}",
+                path.display()
+            );
+            true
+        }
+        Err(failure) => {
+            tracing::error!(
+                "the command {cause}; the event {which} goes on waiting, because {failure}"
+            );
+            false
+        }
+    }
+}
+
+/// Runs the script once, with `input` on stdin. Unless it succeeds, all that it has started is ended with it.
+async fn run_once(script: &Script, input: String, stop: &CancellationToken) -> Outcome {
     let (shell, flag) = if cfg!(windows) {
         ("cmd", "/C")
     } else {
@@ -123,7 +196,10 @@ async fn run_once(
     for name in &script.withheld {
         command.env_remove(name);
     }
-    let mut running = Running::start(command).await?;
+    let mut running = match Running::start(command).await {
+        Ok(running) => running,
+        Err(error) => return Outcome::Failed(format!("failed to start: {error}")),
+    };
     let stdin = running.child.stdin.take();
     // Write errors are ignored: the command need not read its input, and only its exit status counts.
     let feed = async {
@@ -132,15 +208,24 @@ async fn run_once(
         }
         std::future::pending().await
     };
-    let status = tokio::select! {
+    let outcome = tokio::select! {
         biased;
-        status = running.child.wait() => Some(status?),
-        () = stop.cancelled() => None,
-        () = feed => None,
+        status = running.child.wait() => match status {
+            Ok(status) if status.success() => Outcome::Succeeded,
+            Ok(status) => Outcome::Failed(format!("failed with {status}")),
+            Err(error) => Outcome::Failed(format!("failed: {error}")),
+        },
+        () = stop.cancelled() => Outcome::Stopped,
+        () = sleep(script.timeout) => {
+            // Nothing of this run may overlap the next.
+            running.end_and_wait_for_descendants().await;
+            return Outcome::Failed(format!("did not finish within {:?} (see --timeout), and was ended", script.timeout));
+        }
+        outcome = feed => outcome,
     };
-    match status {
-        Some(_) => running.release().await,
-        None => running.end().await,
+    match outcome {
+        Outcome::Succeeded => running.release().await,
+        Outcome::Failed(_) | Outcome::Stopped => running.end().await,
     }
-    Ok(status)
+    outcome
 }

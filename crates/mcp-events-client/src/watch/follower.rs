@@ -21,8 +21,9 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
-use super::State;
 use super::inbox::{News, Outbox, Page};
+use super::selection::instead_of_digest;
+use super::state::Place;
 use crate::{CallError, Client, Exchange, TIMEOUT};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -37,6 +38,8 @@ const DEFAULT_HEARTBEAT_MS: u64 = 30_000;
 const USUAL_PAGE: usize = 1000;
 /// How many event ids to remember for dropping duplicates. A replay repeats only recent events.
 const REMEMBERED_IDS: NonZeroUsize = NonZeroUsize::new(10_000).unwrap();
+/// How many polls in a row may be lost under `--once`. Three are enough to shrink a page that is too large to one event.
+const LOSSES_WITH_ONCE: u32 = 3;
 /// The codes of temporary errors, which are worth a retry: InternalError, and ResourceExhausted in both dialects.
 const PASSING_ERRORS: [i64; 3] = [rpc::INTERNAL_ERROR, -32013, -32025];
 
@@ -44,7 +47,10 @@ pub(super) struct Follower {
     client: Client,
     arguments: Value,
     pub(super) progress: Arc<Progress>,
-    state: State,
+    place: Place,
+    /// Whether to finish on reaching the server's newest event.
+    once: bool,
+    is_finished: bool,
     /// Whether the server has accepted the subscription since the start.
     has_connected: bool,
     backoff: Backoff,
@@ -52,11 +58,22 @@ pub(super) struct Follower {
     page_size: Option<usize>,
 }
 
-/// What has been received so far for one event type. The follower and the webhook callback share it.
+/// The ids of an event type's recent events. All subscriptions to the type share them, so an event that matches
+/// several subscriptions is passed on once.
+#[derive(Clone)]
+pub(super) struct Seen(Arc<Mutex<LruCache<String, ()>>>);
+
+impl Default for Seen {
+    fn default() -> Self {
+        Self(Arc::new(Mutex::new(LruCache::sparse(REMEMBERED_IDS))))
+    }
+}
+
+/// What has been received so far for one subscription. The follower and the webhook callback share it.
 pub(super) struct Progress {
     name: Arc<str>,
     cursor: Mutex<Option<String>>,
-    seen: Mutex<LruCache<String, ()>>,
+    seen: Seen,
     termination: Mutex<Option<Failure>>,
     outbox: Outbox,
     mask: Mask,
@@ -81,14 +98,17 @@ impl Follower {
         client: Client,
         arguments: Value,
         progress: Progress,
-        state: State,
+        place: Place,
         max_events: usize,
+        once: bool,
     ) -> Self {
         Self {
             client,
             arguments,
             progress: Arc::new(progress),
-            state,
+            place,
+            once,
+            is_finished: false,
             has_connected: false,
             backoff: backoff(),
             // In a poll, only the end of a page has a cursor. So ask for no more events than the handler takes in one
@@ -139,17 +159,20 @@ impl Follower {
     }
 
     /// Repeats `step` until the watch stops, and reconnects after each lost connection. A refusal ends the follower. So
-    /// does a loss, if the follower has never connected and has no saved cursor.
+    /// does a loss, if the follower has never connected and has no saved cursor, or if losses go on under `--once`.
     async fn persist(&mut self, mut step: impl AsyncFnMut(&mut Self) -> Step) -> Result {
         let progress = self.progress.clone();
-        while !progress.stop.is_cancelled() {
-            let (outcome, has_place) = (
-                step(self).await,
-                self.state.cursor(&progress.name).is_some(),
-            );
+        while !progress.stop.is_cancelled() && !self.is_finished {
+            let outcome = step(self).await;
+            let has_place = self.place.cursor().is_some();
+            let is_patient = if self.once {
+                self.backoff.failures() < LOSSES_WITH_ONCE
+            } else {
+                self.has_connected || has_place
+            };
             match outcome {
                 Ok(()) => {}
-                Err(Break::Lost(failure)) if self.has_connected || has_place => {
+                Err(Break::Lost(failure)) if is_patient => {
                     tracing::warn!(
                         "{}; trying again from the last cursor",
                         progress.mask.failure(failure)
@@ -165,7 +188,8 @@ impl Follower {
                 Err(Break::Refused(failure))
                     if has_place && failure.to_string().to_lowercase().contains("cursor") =>
                 {
-                    let advice = "if the place in --state is another server's, delete that file to start from now";
+                    let advice =
+                        "if the saved place is another server's, start afresh with --since now";
                     return Err(Failure::failed(format!(
                         "{}; {advice}",
                         progress.mask.failure(failure)
@@ -227,7 +251,9 @@ impl Follower {
         }
         page.push((News::Nothing, cursor.clone()));
         progress.pass_on(page).await;
-        if answer.get("hasMore") != Some(true) || json!(cursor) == params["cursor"] {
+        let is_at_end = answer.get("hasMore") != Some(true) || json!(cursor) == params["cursor"];
+        self.is_finished = is_at_end && self.once;
+        if is_at_end && !self.once {
             sleep(MIN_POLL.max(Duration::from_millis(
                 answer.get("nextPollMs").unwrap_or_default(),
             )))
@@ -313,17 +339,16 @@ impl Follower {
     async fn refresh(&mut self, delivery: &Value) -> Step {
         let mut params = self.params();
         params["delivery"] = delivery.clone();
-        let granted = accepted(
-            &self
-                .client
-                .call("events/subscribe", params)
-                .await
-                .map_err(Break::Lost)?,
-        )?;
+        let exchange = self.client.call("events/subscribe", params).await;
+        let exchange = exchange.map_err(Break::Lost)?;
+        if let Some(failure) = self.refused_callback(&exchange) {
+            return Err(Break::Refused(failure));
+        }
+        let granted = accepted(&exchange)?;
         if granted.get("truncated") == Some(true) {
             self.progress
                 .outbox
-                .try_put(&self.progress.name, vec![(self.progress.gap(), None)]);
+                .try_put(vec![(self.progress.gap(), None)]);
         }
         self.progress.move_to(granted.get("cursor").as_ref());
         self.connected("webhook", None, false)?;
@@ -336,6 +361,20 @@ impl Follower {
         });
         self.progress.stop.run_until_cancelled(sleep(pause)).await;
         Ok(())
+    }
+
+    /// If the server has refused the callback's URL, as most do for one on this machine, says what else to do.
+    fn refused_callback(&self, exchange: &Exchange) -> Option<Failure> {
+        let cause = exchange.answer["error"]["message"].as_str()?;
+        if !cause.contains("delivery.url") && !cause.to_lowercase().contains("use https") {
+            return None;
+        }
+        let name = &self.progress.name;
+        let instead = instead_of_digest(name).map_or(String::new(), |it| format!(", or {it}"));
+        Some(Failure::failed(format!(
+            "the server will not send webhooks for {name} to this machine ({cause}); give --callback-url an HTTPS \
+             tunnel to --listen{instead}"
+        )))
     }
 
     fn params(&self) -> Value {
@@ -356,11 +395,8 @@ impl Follower {
             return Ok(());
         }
         match cursor {
-            Some(cursor) if is_start => self
-                .state
-                .begin(&self.progress.name, cursor)
-                .map_err(Break::Refused)?,
-            None if self.state.is_kept() => {
+            Some(cursor) if is_start => self.place.begin(cursor).map_err(Break::Refused)?,
+            None if self.place.is_kept() => {
                 tracing::warn!(
                     "{name} has no cursors, so its events are missed while the watch is not connected"
                 );
@@ -376,6 +412,7 @@ impl Progress {
     pub(super) fn new(
         name: String,
         cursor: Option<String>,
+        seen: Seen,
         outbox: Outbox,
         mask: Mask,
         stop: CancellationToken,
@@ -383,7 +420,7 @@ impl Progress {
         Self {
             name: name.into(),
             cursor: Mutex::new(cursor),
-            seen: Mutex::new(LruCache::sparse(REMEMBERED_IDS)),
+            seen,
             termination: Mutex::default(),
             outbox,
             mask,
@@ -401,14 +438,14 @@ impl Progress {
                 return true;
             }
             Some("gap") => self.gap(),
-            _ if id.is_some_and(|id| self.seen.lock().contains(id)) => News::Nothing,
+            _ if id.is_some_and(|id| self.seen.0.lock().contains(id)) => News::Nothing,
             _ => News::Event(line),
         };
-        if !self.outbox.try_put(&self.name, vec![(news, None)]) {
+        if !self.outbox.try_put(vec![(news, None)]) {
             return false;
         }
         if let Some(id) = id {
-            self.seen.lock().put(id.to_owned(), ());
+            self.seen.0.lock().put(id.to_owned(), ());
         }
         self.move_to(message["cursor"].as_str().map(str::to_owned).as_ref());
         true
@@ -416,7 +453,7 @@ impl Progress {
 
     fn event(&self, mut event: Members) -> News {
         let id = event.get::<String>("eventId");
-        if id.is_some_and(|id| self.seen.lock().put(id, ()).is_some()) {
+        if id.is_some_and(|id| self.seen.0.lock().put(id, ()).is_some()) {
             return News::Nothing;
         }
         event.remove("_meta");
@@ -436,7 +473,7 @@ impl Progress {
             self.move_to(cursor.as_ref()) || !matches!(news, News::Nothing)
         });
         if !page.is_empty() {
-            self.outbox.put(&self.name, page).await;
+            self.outbox.put(page).await;
         }
     }
 
@@ -455,6 +492,36 @@ impl Progress {
         *self.termination.lock() = Some(failure);
         self.stop.cancel();
     }
+}
+
+/// Asks the server for the cursor at a time, with our own server's `since`.
+pub(super) async fn cursor_at(
+    client: &Client,
+    name: &str,
+    arguments: &Value,
+    since: Timestamp,
+) -> Result<String> {
+    let params = json!({ "name": name, "arguments": arguments, "cursor": null, "since": since });
+    let cannot = |cause| Failure::failed(format!("--since cannot go back in {name}: {cause}"));
+    let exchange = client.call("events/poll", params).await?;
+    let answer = exchange
+        .result()
+        .map_err(|failure| cannot(failure.to_string()))?;
+    let Some(cursor) = answer["cursor"]
+        .as_str()
+        .filter(|_| answer["since"].is_string())
+    else {
+        return Err(cannot(
+            "this server has no way to start from a time; use --since now, or --cursor".into(),
+        ));
+    };
+    if answer["truncated"] == true {
+        tracing::warn!(
+            "the server may have removed some {} events since {since:.0}; the watch starts at the oldest that it has",
+            plain(name)
+        );
+    }
+    Ok(cursor.into())
 }
 
 /// Returns the result of an exchange, with each value kept as JSON text. An error answer becomes [`Break::Lost`] if a

@@ -10,6 +10,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use super::watermark::{Cursors, Ticket, Watermark};
 use super::{Gathering, State};
 
 /// The queue's capacity in bytes. While one batch is being handled, there is room for the next.
@@ -34,8 +35,11 @@ pub(super) struct Queued {
     /// The event type.
     pub(super) name: Arc<str>,
     pub(super) news: News,
-    /// The cursor to resume from, once this item and all earlier items have been handled.
-    cursor: Option<String>,
+    /// The key of the subscription's place, and the cursor to save there once this item and all earlier items have been
+    /// handled.
+    cursor: Option<(Arc<str>, String)>,
+    /// Set when the handler takes the item.
+    ticket: Option<Ticket>,
     at: Instant,
     _room: Arc<OwnedSemaphorePermit>,
 }
@@ -43,112 +47,173 @@ pub(super) struct Queued {
 /// Items that are queued together. Each is a piece of news, with the cursor after it if there is one.
 pub(super) type Page = Vec<(News, Option<String>)>;
 
+/// The sending end of the queue. Once it and its outboxes are dropped, the inbox knows that nothing more will come.
 #[derive(Clone)]
-pub(super) struct Outbox {
+pub(super) struct Sender {
     pages: mpsc::UnboundedSender<Vec<Queued>>,
     room: Arc<Semaphore>,
 }
 
+/// One subscription's way into the queue.
+pub(super) struct Outbox {
+    sender: Sender,
+    name: Arc<str>,
+    place_key: Arc<str>,
+}
+
 pub struct Inbox {
     pages: mpsc::UnboundedReceiver<Vec<Queued>>,
+    /// The items that the handler has not yet taken.
     waiting: VecDeque<Queued>,
+    watermark: Watermark,
     pub(super) gathering: Gathering,
     state: State,
-    /// Cancelled when the watch ends, after which no more news arrives.
+    /// Cancelled when the watch is stopped or fails.
     pub(super) ended: CancellationToken,
 }
 
-pub(super) fn new(gathering: Gathering, state: State, ended: CancellationToken) -> (Outbox, Inbox) {
+pub(super) fn new(gathering: Gathering, state: State, ended: CancellationToken) -> (Sender, Inbox) {
     let (sender, pages) = mpsc::unbounded_channel();
-    let outbox = Outbox {
+    let sender = Sender {
         pages: sender,
         room: Arc::new(Semaphore::new(ROOM)),
     };
-    (
-        outbox,
-        Inbox {
-            pages,
-            waiting: VecDeque::new(),
-            gathering,
-            state,
-            ended,
-        },
-    )
+    let inbox = Inbox {
+        pages,
+        waiting: VecDeque::new(),
+        watermark: Watermark::default(),
+        gathering,
+        state,
+        ended,
+    };
+    (sender, inbox)
+}
+
+impl Sender {
+    pub(super) fn outbox(&self, name: &str, place_key: &str) -> Outbox {
+        Outbox {
+            sender: self.clone(),
+            name: name.into(),
+            place_key: place_key.into(),
+        }
+    }
 }
 
 impl Outbox {
     /// Queues a page, waiting for room if necessary. Waiters are served in order, so a busy event type cannot starve
     /// another. It is safe to cancel.
-    pub(super) async fn put(&self, name: &Arc<str>, page: Page) {
-        if let Ok(room) = self.room.clone().acquire_many_owned(cost(&page)).await {
-            self.send(name, page, room);
+    pub(super) async fn put(&self, page: Page) {
+        if let Ok(room) = self
+            .sender
+            .room
+            .clone()
+            .acquire_many_owned(cost(&page))
+            .await
+        {
+            self.send(page, room);
         }
     }
 
     /// Queues a page without waiting. Returns false if there is no room now, or if the handler has gone.
-    pub(super) fn try_put(&self, name: &Arc<str>, page: Page) -> bool {
-        let room = self.room.clone().try_acquire_many_owned(cost(&page));
-        room.is_ok_and(|room| self.send(name, page, room))
+    pub(super) fn try_put(&self, page: Page) -> bool {
+        let room = self.sender.room.clone().try_acquire_many_owned(cost(&page));
+        room.is_ok_and(|room| self.send(page, room))
     }
 
-    fn send(&self, name: &Arc<str>, page: Page, room: OwnedSemaphorePermit) -> bool {
+    fn send(&self, page: Page, room: OwnedSemaphorePermit) -> bool {
         let (room, at) = (Arc::new(room), Instant::now());
-        let queued = |(news, cursor)| Queued {
-            name: name.clone(),
+        let queued = |(news, cursor): (_, Option<_>)| Queued {
+            name: self.name.clone(),
             news,
-            cursor,
+            cursor: cursor.map(|cursor| (self.place_key.clone(), cursor)),
+            ticket: None,
             at,
             _room: room.clone(),
         };
-        self.pages
+        self.sender
+            .pages
             .send(page.into_iter().map(queued).collect())
             .is_ok()
     }
 }
 
 impl Inbox {
-    /// Waits for the next batch and returns it. The items stay queued until [`done`](Self::done) is called. The batch
-    /// is empty once the watch has ended and nothing is left. It is safe to cancel.
-    pub(super) async fn next(&mut self) -> Result<&[Queued]> {
-        loop {
-            while let Ok(page) = self.pages.try_recv() {
-                self.waiting.extend(page);
-            }
-            let idle = self
-                .waiting
-                .iter()
-                .take_while(|it| matches!(it.news, News::Nothing))
-                .count();
-            self.done(idle)?;
-            let (count, is_full) = self.batch();
-            let due = self
-                .waiting
-                .front()
-                .map(|first| first.at + self.gathering.wait);
-            if is_full || self.ended.is_cancelled() || due.is_some_and(|due| due <= Instant::now())
-            {
-                return Ok(&self.waiting.make_contiguous()[..count]);
-            }
-            match due {
+    /// Waits for the next batch and takes it. The batch is empty once the watch has ended and nothing is left.
+    pub(super) async fn next(&mut self) -> Result<Vec<Queued>> {
+        self.wait().await?;
+        self.take()
+    }
+
+    /// Waits until a batch is ready, or until the watch has ended. It is safe to cancel.
+    pub(super) async fn wait(&mut self) -> Result {
+        while !self.has_batch()? && !self.is_exhausted() && !self.ended.is_cancelled() {
+            match self.due() {
                 Some(due) => sleep_until(due.min(Instant::now() + GLANCE)).await,
                 None => tokio::select! {
-                    Some(page) = self.pages.recv() => self.waiting.extend(page),
+                    page = self.pages.recv() => self.waiting.extend(page.into_iter().flatten()),
                     () = self.ended.cancelled() => {}
                 },
             }
         }
+        Ok(())
     }
 
-    /// Marks the oldest `count` items as handled: saves their cursors, and removes them from the queue.
-    pub(super) fn done(&mut self, count: usize) -> Result {
-        let cursors = self
+    /// Takes in what has arrived, and returns whether a batch is ready.
+    pub(super) fn has_batch(&mut self) -> Result<bool> {
+        while let Ok(page) = self.pages.try_recv() {
+            self.waiting.extend(page);
+        }
+        let idle = self
             .waiting
             .iter()
-            .take(count)
-            .filter_map(|it| Some((&*it.name, it.cursor.as_deref()?)));
-        self.state.advance(cursors)?;
-        self.waiting.drain(..count);
-        Ok(())
+            .take_while(|it| matches!(it.news, News::Nothing))
+            .count();
+        self.take_oldest(idle)?;
+        let (_, is_full) = self.batch();
+        Ok(self
+            .due()
+            .is_some_and(|due| is_full || self.pages.is_closed() || due <= Instant::now()))
+    }
+
+    /// Whether every follower has finished, and the handler has taken every item.
+    pub(super) fn is_exhausted(&self) -> bool {
+        self.pages.is_closed() && self.pages.is_empty() && self.waiting.is_empty()
+    }
+
+    /// Takes the events and gaps of the next batch. No cursor passes one until it is given to [`done`](Self::done), and
+    /// it uses room in the queue until it is dropped.
+    pub(super) fn take(&mut self) -> Result<Vec<Queued>> {
+        self.take_oldest(self.batch().0)
+    }
+
+    /// Marks items as handled, in any order, and saves the cursors that no unhandled item comes before.
+    pub(super) fn done(&mut self, items: &[Queued]) -> Result {
+        for ticket in items.iter().filter_map(|item| item.ticket) {
+            self.watermark.finish(ticket);
+        }
+        self.state.advance(self.watermark.take_safe())
+    }
+
+    fn take_oldest(&mut self, count: usize) -> Result<Vec<Queued>> {
+        let mut taken = Vec::new();
+        for mut item in self.waiting.drain(..count) {
+            let cursors = Cursors::from_iter(item.cursor.take());
+            if matches!(item.news, News::Nothing) {
+                self.watermark.pass(cursors);
+            } else {
+                item.ticket = Some(self.watermark.begin(cursors));
+                taken.push(item);
+            }
+        }
+        self.state.advance(self.watermark.take_safe())?;
+        Ok(taken)
+    }
+
+    /// Returns when the batch that is being gathered is ready even if it is not full.
+    fn due(&self) -> Option<Instant> {
+        self.waiting
+            .front()
+            .map(|first| first.at + self.gathering.wait)
     }
 
     /// Returns how many of the waiting items make up the next batch, and whether that batch is full.

@@ -1,48 +1,72 @@
 //! Following event types on any MCP Events server, for `watch` and `channel`.
 //!
-//! One `follower` for each event type puts what arrives in the `inbox`. A handler takes events from the inbox. An
-//! event's cursor is saved in the `state` file only after the handler is done with the event.
+//! One `follower` for each subscription puts what arrives in the `inbox`. A handler takes events from the inbox. An
+//! event's cursor is saved in the `state` file only after the handler is done with that event and all earlier ones.
 
 pub mod channel;
+mod dead_letters;
+mod default_place;
 pub mod exec;
 mod follower;
 mod inbox;
+mod retries;
 mod selection;
 mod state;
+mod wanted;
+mod watermark;
 mod webhooks;
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use clap::ValueEnum;
 use futures_util::future::join_all;
 use http::StatusCode;
+use jiff::Timestamp;
 use mcp_events::Dialect;
 use mcp_events::webhook::Secret;
 use mcp_events_util::exit::{Failure, Result};
 use mcp_events_util::mask::Mask;
-use serde_json::Value;
+use mcp_events_util::terminal::plain;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use self::follower::{Break, Follower, Progress, accepted};
-use self::inbox::{Inbox, Outbox};
+pub use self::dead_letters::DeadLetters;
+pub use self::default_place::default_state_file;
+use self::follower::{Break, Follower, Progress, Seen, accepted};
+use self::inbox::{Inbox, Sender};
+use self::selection::Subscription;
+use self::state::Place;
 pub use self::state::State;
+pub use self::wanted::{Arguments, Wanted};
 use crate::{CallbackFlags, Client, EXTENSION, Mode};
 
 /// What to follow, and how.
 pub struct Watch {
     pub client: Client,
-    /// The event types to follow, as names or as patterns with `*`.
-    pub names: Vec<String>,
-    pub arguments: Value,
+    pub wanted: Vec<Wanted>,
     pub mode: Option<Mode>,
-    pub cursor: Option<String>,
+    pub start: Start,
+    /// Whether to finish once the events that are waiting on the server have been handled.
+    pub once: bool,
     /// Whether the user chose the dialect. If not, the server's capabilities decide it.
     pub has_dialect: bool,
     pub callback: CallbackFlags,
     pub secret: Secret,
     pub state: State,
+    /// Whether the user named the state file. If so, its place comes before a cursor, and every event type must be
+    /// followed in a mode that can keep a place.
+    pub is_state_named: bool,
     pub mask: Mask,
+}
+
+/// Where the watch starts.
+pub enum Start {
+    /// At the saved place, or from now if there is none.
+    Saved,
+    Cursor(String),
+    Now,
+    Time(Timestamp),
 }
 
 /// How events are batched for the handler: a batch is ready `wait` after its first event, or when it is full.
@@ -61,10 +85,10 @@ impl Watch {
         handle: impl AsyncFnOnce(Inbox) -> Result,
     ) -> Result {
         let ended = stop.child_token();
-        let (outbox, inbox) = inbox::new(gathering, self.state.clone(), ended.clone());
+        let (sender, inbox) = inbox::new(gathering, self.state.clone(), ended.clone());
         let follow = async {
-            let _ending = ended.clone().drop_guard();
-            self.follow(outbox, gathering.max_events, &ended).await
+            let followed = self.follow(sender, gathering.max_events, &ended).await;
+            followed.inspect_err(|_| ended.cancel())
         };
         let handle = async {
             let _ending = ended.clone().drop_guard();
@@ -76,60 +100,14 @@ impl Watch {
 
     async fn follow(
         mut self,
-        outbox: Outbox,
+        sender: Sender,
         max_events: usize,
         ended: &CancellationToken,
     ) -> Result {
-        let Some(listed) = ended.run_until_cancelled(self.list()).await else {
+        let followers = self.followers(&sender, max_events, ended);
+        let Some(followers) = ended.run_until_cancelled(followers).await.transpose()? else {
             return Ok(());
         };
-        listed?;
-        // With a state file, webhooks are not chosen by default. A webhook is acknowledged when it arrives, so the
-        // server's cursor would pass an event that is not yet handled.
-        let modes = match (&self.mode, self.state.is_kept()) {
-            (Some(mode), _) => std::slice::from_ref(mode),
-            (None, true) => &[Mode::Push, Mode::Poll],
-            (None, false) => Mode::value_variants(),
-        };
-        let chosen = selection::choose(
-            &self.client.event_types,
-            &self.names,
-            &self.arguments,
-            modes,
-        )?;
-        if self.cursor.is_some() && chosen.len() > 1 {
-            return Err(Failure::usage(
-                "--cursor is a place in one event type; for several, use --state",
-            ));
-        }
-
-        let mut followers = Vec::new();
-        for (name, mode) in chosen {
-            let cursor = self.state.cursor(&name).or(self.cursor.clone());
-            if let Some(cursor) = &cursor {
-                self.state.begin(&name, cursor)?;
-            }
-            let mut client = self.client.clone();
-            client.event_types.retain(|it| it["name"] == name);
-            let progress = Progress::new(
-                name,
-                cursor,
-                outbox.clone(),
-                self.mask.clone(),
-                ended.clone(),
-            );
-            followers.push((
-                Follower::new(
-                    client,
-                    self.arguments.clone(),
-                    progress,
-                    self.state.clone(),
-                    max_events,
-                ),
-                mode,
-            ));
-        }
-        self.client.event_types = Vec::new();
         let by_webhook = followers.iter().filter(|(_, mode)| *mode == Mode::Webhook);
         let event_types = Vec::from_iter(by_webhook.map(|(follower, _)| follower.progress.clone()));
         let mut urls = webhooks::serve(&self.callback, &self.secret, event_types)
@@ -144,12 +122,12 @@ impl Watch {
             };
             let secret = &self.secret;
             async move {
-                let _ending = ended.clone().drop_guard();
-                match webhook {
+                let followed = match webhook {
                     Some(url) => follower.webhook(&url, secret).await,
                     None if mode == Mode::Poll => follower.poll().await,
                     None => follower.push().await,
-                }
+                };
+                followed.inspect_err(|_| ended.cancel())
             }
         };
         join_all(followers.into_iter().map(follow))
@@ -158,14 +136,140 @@ impl Watch {
             .collect()
     }
 
+    /// Chooses the subscriptions, saves where each starts, and returns a follower for each.
+    async fn followers(
+        &mut self,
+        sender: &Sender,
+        max_events: usize,
+        ended: &CancellationToken,
+    ) -> Result<Vec<(Follower, Mode)>> {
+        self.list().await?;
+        let listed = std::mem::take(&mut self.client.event_types);
+        let chosen = selection::choose(&listed, &self.wanted, self.modes())?;
+        if matches!(self.start, Start::Cursor(_)) && chosen.len() > 1 {
+            return Err(Failure::usage(
+                "--cursor is a place in one event type; for several, use --state or --since",
+            ));
+        }
+        let identities = chosen
+            .iter()
+            .map(|it| (&*it.name, &*it.arguments.fingerprint));
+        let places = self.state.places(&Vec::from_iter(identities));
+
+        // Every cursor is found before any is saved, so a `--since` that fails leaves the file as it was.
+        let mut starts = Vec::new();
+        for (subscription, place) in chosen.into_iter().zip(places) {
+            // A webhook is acknowledged when it arrives, so the server's cursor passes events that are not yet handled.
+            let place = if subscription.mode == Mode::Webhook {
+                Place::default()
+            } else {
+                place
+            };
+            let mut client = self.client.clone();
+            client.event_types.extend(
+                listed
+                    .iter()
+                    .find(|it| it["name"] == subscription.name)
+                    .cloned(),
+            );
+            client.exact_arguments = Some(subscription.arguments.exact.clone());
+            let cursor = self.first_cursor(&client, &subscription, &place).await?;
+            starts.push((subscription, client, place, cursor));
+        }
+        let new = starts
+            .iter()
+            .filter(|(_, _, place, cursor)| place.is_kept() && cursor.is_none());
+        self.announce_new_places(new.map(|(subscription, ..)| &*subscription.name).collect());
+
+        let (mut followers, mut seen) = (Vec::new(), HashMap::<String, Seen>::new());
+        for (
+            Subscription {
+                name,
+                arguments,
+                mode,
+            },
+            client,
+            place,
+            cursor,
+        ) in starts
+        {
+            place.reset(cursor.as_deref())?;
+            let outbox = sender.outbox(&name, &place.key);
+            let seen = seen.entry(name.clone()).or_default().clone();
+            let progress =
+                Progress::new(name, cursor, seen, outbox, self.mask.clone(), ended.clone());
+            let follower = Follower::new(
+                client,
+                arguments.value,
+                progress,
+                place,
+                max_events,
+                self.once,
+            );
+            followers.push((follower, mode));
+        }
+        Ok(followers)
+    }
+
+    /// Returns the modes that may be used, best first, and what to tell the user about an event type that has none.
+    fn modes(&self) -> (&[Mode], &'static str) {
+        match &self.mode {
+            Some(mode) => (std::slice::from_ref(mode), "see --mode"),
+            // Only a poll says when nothing more is waiting.
+            None if self.once => (&[Mode::Poll], "--once needs poll"),
+            None if self.is_state_named => {
+                (&[Mode::Push, Mode::Poll], "--state needs push or poll")
+            }
+            None => (Mode::value_variants(), "see --mode"),
+        }
+    }
+
+    /// Returns the cursor that a subscription starts from, or `None` to start from now.
+    async fn first_cursor(
+        &self,
+        client: &Client,
+        subscription: &Subscription,
+        place: &Place,
+    ) -> Result<Option<String>> {
+        let Subscription {
+            name, arguments, ..
+        } = subscription;
+        Ok(match &self.start {
+            Start::Saved => place.resume(),
+            Start::Cursor(cursor) if self.is_state_named => place.resume().or(Some(cursor.clone())),
+            Start::Cursor(cursor) => Some(cursor.clone()),
+            Start::Now => None,
+            Start::Time(time) => {
+                let cursor = follower::cursor_at(client, name, &arguments.value, *time).await;
+                Some(cursor.map_err(|failure| self.mask.failure(failure))?)
+            }
+        })
+    }
+
+    /// Tells the user which event types have no saved place, and where the place is kept.
+    fn announce_new_places(&self, mut names: Vec<&str>) {
+        let Some(path) = self.state.path().map(|path| path.display()) else {
+            return;
+        };
+        names.dedup();
+        if names.is_empty() || matches!(self.start, Start::Now) {
+            tracing::info!("the place is kept in {path}");
+        } else {
+            tracing::info!(
+                "starting from now at a new place for {}, kept in {path}; to get earlier events, give --since",
+                plain(&names.join(", "))
+            );
+        }
+    }
+
     /// Connects and lists the event types. A watch with a saved cursor has worked before, so it keeps retrying while
-    /// the server is unreachable. A watch without one fails at once.
+    /// the server is unreachable. A watch without one fails at once, and so does one with `--once`.
     async fn list(&mut self) -> Result {
         let mut backoff = follower::backoff();
         loop {
             match self.try_to_list().await {
                 Ok(()) => return Ok(()),
-                Err(Break::Lost(failure)) if self.state.has_place() => {
+                Err(Break::Lost(failure)) if self.state.has_place() && !self.once => {
                     tracing::warn!("{}; trying again", self.mask.failure(failure));
                     sleep(backoff.next_pause_with_jitter()).await;
                 }

@@ -5,21 +5,28 @@ use mcp_events_util::glob;
 use mcp_events_util::terminal::plain;
 use serde_json::Value;
 
+use super::{Arguments, Wanted};
 use crate::Mode;
 
-/// Returns the event types that `wanted` matches, each with the first of `modes` that it offers.
+/// One event type to follow, with one set of arguments.
+pub(super) struct Subscription {
+    pub(super) name: String,
+    pub(super) arguments: Arguments,
+    pub(super) mode: Mode,
+}
+
+/// Returns the subscriptions that `wanted` stands for, each with the first of `modes` that its event type offers.
 ///
-/// A pattern skips, with a warning, the types that offer none of `modes` or do not fit `arguments`. A name or pattern
-/// that is left with no event type is an error.
+/// A pattern skips, with a warning, the types that offer none of `modes` or do not fit its arguments. A name or pattern
+/// that is left with no event type is an error. `why_these_modes` is for those messages, and names the flag at fault.
 pub(super) fn choose(
     listed: &[Value],
-    wanted: &[String],
-    arguments: &Value,
-    modes: &[Mode],
-) -> Result<Vec<(String, Mode)>> {
+    wanted: &[Wanted],
+    (modes, why_these_modes): (&[Mode], &str),
+) -> Result<Vec<Subscription>> {
     let names = Vec::from_iter(listed.iter().filter_map(|it| it["name"].as_str()));
-    let mut chosen = Vec::<(String, Mode)>::new();
-    for pattern in wanted {
+    let mut chosen = Vec::<Subscription>::new();
+    for Wanted { pattern, arguments } in wanted {
         let is_pattern = pattern.contains('*');
         // A digest repeats the events of another type, so only a pattern that asks for digests gets them.
         let is_digest = |name: &str| {
@@ -33,26 +40,30 @@ pub(super) fn choose(
                 continue;
             }
             let Some(&mode) = modes.iter().find(|mode| mode.is_offered_by(event_type)) else {
-                let advice = if modes.len() == 1 {
-                    "see --mode"
-                } else {
-                    "--state needs push or poll"
-                };
+                let advice =
+                    instead_of_digest(name).map_or(String::new(), |it| format!(". Or {it}"));
                 passed_over.push(format!(
-                    "{name} is delivered only by {}; {advice}",
+                    "{name} is delivered only by {}; {why_these_modes}{advice}",
                     event_type["delivery"]
                 ));
                 continue;
             };
             if let Some(misfit) =
-                misfit(&event_type["inputSchema"], arguments).filter(|_| is_pattern)
+                misfit(&event_type["inputSchema"], &arguments.value).filter(|_| is_pattern)
             {
                 passed_over.push(format!("{name} {misfit}"));
                 continue;
             }
             is_found = true;
-            if chosen.iter().all(|(it, _)| it != name) {
-                chosen.push((name.into(), mode));
+            let is_same = |it: &Subscription| {
+                it.name == name && it.arguments.fingerprint == arguments.fingerprint
+            };
+            if !chosen.iter().any(is_same) {
+                chosen.push(Subscription {
+                    name: name.into(),
+                    arguments: arguments.clone(),
+                    mode,
+                });
             }
         }
         match (is_found, passed_over.is_empty()) {
@@ -69,6 +80,14 @@ pub(super) fn choose(
         }
     }
     Ok(chosen)
+}
+
+/// Returns what to do in place of watching a digest, or `None` if this is not the name of a digest.
+pub(super) fn instead_of_digest(name: &str) -> Option<String> {
+    let base = name.strip_suffix(".digest")?;
+    Some(format!(
+        "watch {base} with --wait, which gathers a burst as a digest does"
+    ))
 }
 
 /// Returns why `arguments` do not fit an input schema: one is not declared, or a required one is missing.

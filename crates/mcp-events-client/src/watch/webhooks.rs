@@ -13,7 +13,7 @@ use url::Url;
 use super::follower::Progress;
 use crate::{Callback, CallbackFlags};
 
-/// Starts the listener, and returns each event type's callback URL. Each type gets its own path, because a `gap` or
+/// Starts the listener, and returns each subscription's callback URL. Each gets its own path, because a `gap` or
 /// `terminated` envelope does not name its event type.
 pub(super) async fn serve(
     flags: &CallbackFlags,

@@ -54,6 +54,7 @@ fn command_of(binary: &Path, directory: &Path, arguments: &[&str]) -> Command {
         .args(arguments)
         .current_dir(directory)
         .env_clear()
+        .env("XDG_STATE_HOME", state_home(directory))
         .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     command
         .stdin(Stdio::piped())
@@ -61,6 +62,11 @@ fn command_of(binary: &Path, directory: &Path, arguments: &[&str]) -> Command {
         .stderr(Stdio::piped())
         .kill_on_drop(true);
     command
+}
+
+/// Where a command that runs in `directory` keeps its default places, so that none is written to the real home folder.
+pub(crate) fn state_home(directory: &Path) -> std::path::PathBuf {
+    std::path::absolute(directory).unwrap().join("state-home")
 }
 
 /// A command that has finished.

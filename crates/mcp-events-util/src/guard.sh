@@ -45,11 +45,14 @@ has() {
     return 1
 }
 
-# Group 0 is the guard's own. It comes last, because SIGKILL ends the guard too.
+# A group that has ended is forgotten, since its id may be used again. Group 0 is the guard's own. It comes last,
+# because SIGKILL ends the guard too.
 signal() {
+    living=' '
     for group in $groups; do
-        kill -s "$1" -- "-$group"
+        kill -s "$1" -- "-$group" && living="$living$group "
     done
+    groups=$living
     kill -s "$1" 0
 }
 

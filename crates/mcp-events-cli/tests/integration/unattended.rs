@@ -6,9 +6,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
 
-use crate::kit::serve;
-use crate::support::{ALICE, BOB, Finished, ended, eventually, file_with, outlast, state_home};
+use crate::cursors::cursor_now;
+use crate::kit::{lines, serve};
+use crate::support::{
+    ALICE, BOB, Finished, ended, eventually, file_with, line_with, outlast, state_home,
+};
 use crate::waking::{Home, RECORD};
 
 /// An agent that fails if an event's id starts with `bad` or the file `down` exists, and else adds its input to `handled`.
@@ -56,8 +60,6 @@ async fn with_no_state_flag_an_edited_command_gets_what_came_while_it_was_away()
 
 #[tokio::test]
 async fn a_channel_keeps_a_place_of_its_own() {
-    use tokio::io::AsyncWriteExt;
-
     let home = Home::start("").await;
     let mut first = home.spawn(&["channel", "comment.created"]);
     first.said("watching").await;
@@ -76,12 +78,8 @@ async fn a_channel_keeps_a_place_of_its_own() {
         .write_all(ready)
         .await
         .unwrap();
-    let mut output = crate::kit::lines(&mut second.child.stdout);
-    assert!(
-        crate::support::line_with(&mut output, "")
-            .await
-            .contains("meanwhile")
-    );
+    let mut output = lines(&mut second.child.stdout);
+    assert!(line_with(&mut output, "").await.contains("meanwhile"));
 }
 
 #[tokio::test]
@@ -172,7 +170,7 @@ async fn a_state_folder_that_cannot_be_written_does_not_stop_the_watch() {
 #[tokio::test]
 async fn a_released_state_file_opens_and_other_arguments_are_told() {
     let home = Home::start("").await;
-    let cursor = crate::cursors::cursor_now(&home.server.client(ALICE)).await;
+    let cursor = cursor_now(&home.server.client(ALICE)).await;
     let released = json!({ "version": 1, "cursors": { "comment.created": cursor } });
     fs::write(home.path("state"), released.to_string()).unwrap();
     let watch = async |arguments: &str, more: &[&str]| {
@@ -211,7 +209,7 @@ async fn a_released_state_file_opens_and_other_arguments_are_told() {
 #[tokio::test]
 async fn since_starts_a_stream_at_that_time_and_a_cursor_comes_before_the_default_place() {
     let home = Home::start("").await;
-    let cursor = crate::cursors::cursor_now(&home.server.client(ALICE)).await;
+    let cursor = cursor_now(&home.server.client(ALICE)).await;
     home.server.comment(["old"]).await;
     outlast(5).await;
     let since = jiff::Timestamp::now().to_string();

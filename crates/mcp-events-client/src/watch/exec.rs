@@ -99,11 +99,13 @@ pub async fn run(mut inbox: Inbox, script: &Script, stop: &CancellationToken) ->
         match retries.failed(index, Instant::now()) {
             Verdict::Split(pause) => tracing::warn!(
                 events,
-                "the command {cause}; its events wait, and it runs again in {pause:?} with fewer at a time"
+                "the command {cause}; its events wait, and it runs again {} with fewer at a time",
+                when(pause)
             ),
             Verdict::Retry(pause) => tracing::warn!(
                 events,
-                "the command {cause}; its events wait, and it runs again in {pause:?}"
+                "the command {cause}; its events wait, and it runs again {}",
+                when(pause)
             ),
             Verdict::SetAside => {
                 if set_aside(&retries.events(index)[0], &cause, &script.dead_letters) {
@@ -113,6 +115,14 @@ pub async fn run(mut inbox: Inbox, script: &Script, stop: &CancellationToken) ->
         }
     }
     Ok(())
+}
+
+fn when(pause: Duration) -> String {
+    if pause.is_zero() {
+        "at once".into()
+    } else {
+        format!("in {pause:.0?}")
+    }
 }
 
 /// Waits until a batch is due, and returns its index in `retries`. Returns `None` when the watch is over.

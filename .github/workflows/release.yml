@@ -39,7 +39,7 @@ jobs:
           test "$(venv/bin/mcp-events --version)" = "mcp-events ${GITHUB_REF_NAME#v}"
           name=mcp-events-$GITHUB_REF_NAME-$TARGET
           mkdir "$name" dist
-          cp venv/bin/mcp-events README.md LICENSE-* deploy/mcp-events.service "$name"
+          cp venv/bin/mcp-events README.md LICENSE-* deploy/*.service "$name"
           tar -czf "dist/$name.tar.gz" "$name"
           cp wheels/*.whl dist
       - uses: actions/upload-artifact@v4

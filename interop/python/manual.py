@@ -77,6 +77,7 @@ class Reader:
             "cargo run --example ": f"LISTEN={self.url.removeprefix('http://')} {example}/",
         }
         self.environment = {"HOME": str(home), "PATH": f"{home / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+        self.environment["XDG_STATE_HOME"] = str(home / "state-home")
         moves = ";".join(f"s/{old}/{new}/" for old, new in addresses.items())
         # `dev` would write a starter with the default ports, and trust only the default one for callbacks.
         # `serve` would ask Let's Encrypt for a certificate.

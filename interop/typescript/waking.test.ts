@@ -53,7 +53,8 @@ for (const mode of ["auto", "legacy"] as const) {
   test(`a channel passes a burst to the official client as one message, with the negotiation ${mode}`, async (t) => {
     const server = await serve(t);
     const args = ["channel", server.url, COMMENTS.name, ...ARGUMENTS, "--wait", "1s"];
-    const transport = new StdioClientTransport({ command: BINARY, args, stderr: "pipe" });
+    const env = { XDG_STATE_HOME: scratch(t) };
+    const transport = new StdioClientTransport({ command: BINARY, args, env, stderr: "pipe" });
     let log = "";
     transport.stderr?.on("data", (chunk) => {
       log += chunk;

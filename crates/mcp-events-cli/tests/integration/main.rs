@@ -48,6 +48,7 @@ mod tls;
 mod trace_context;
 mod transport;
 mod usage;
+mod unattended;
 mod waking;
 mod watches;
 mod which_tenant;

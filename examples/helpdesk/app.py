@@ -10,7 +10,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import httpx2
 import psycopg
@@ -108,10 +108,12 @@ def list_github(request: Request) -> Any:
 
 @app.delete("/github/{connection_id}", status_code=204)
 def disconnect_github(connection_id: str, request: Request) -> None:
-    # The admin token can remove any organisation's connection, so the app must check whose this one is.
-    if connection_id not in [connection["id"] for connection in list_github(request)]:
+    org_id, _ = caller(request.headers)
+    # With `tenant`, another organisation's connection is not found.
+    reply = admin.delete(f"{GITHUB_CONNECTIONS}/{quote(connection_id, safe='')}", params={"tenant": org_id})
+    if reply.status_code == 404:
         raise HTTPException(404, "your organisation has no such connection")
-    admin.delete(f"{GITHUB_CONNECTIONS}/{connection_id}").raise_for_status()
+    reply.raise_for_status()
 
 
 app.mount("/", tools.streamable_http_app(stateless_http=True))

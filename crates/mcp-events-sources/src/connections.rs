@@ -65,7 +65,7 @@ impl Source {
 
     fn given_or_new(&self, secret: Option<&str>) -> Result<String, OperationError> {
         self.require_connections()?;
-        let secret = secret.map_or_else(|| self.provider.new_secret(), Into::into);
+        let secret = secret.map_or_else(|| self.provider.new_secret(), |it| it.trim().into());
         check_secrets(
             self.provider,
             &self.description,

@@ -95,3 +95,25 @@ async fn a_members_issue_is_stored_a_strangers_is_held_back_and_a_forged_one_is_
     let refusals = events.refusals(&Default::default(), &paging).await.unwrap();
     assert_eq!(refusals.items.len(), 2);
 }
+
+#[tokio::test]
+#[rustfmt::skip]
+async fn a_tenants_connection_works_as_the_manual_shows() -> Result<(), Box<dyn std::error::Error>> {
+    let (directory, tokens) = (tempfile::tempdir()?, StaticTokens::default());
+    let store = directory.path().join("events.db").display().to_string();
+    let github = SourceConfig::new("github", Provider::Github, Access::Authenticated).connections()?;
+    let events = Events::builder(store, Catalog::new(github.event_types())?, tokens).open().await?;
+    let acme = github.connect(&events, "acme", None).await?;
+
+    let (head, body) = issue_opened("MEMBER", &acme.secret).into_parts();
+    let (id, headers, body) = (acme.id, head.headers, axum::body::to_bytes(body, usize::MAX).await?);
+    let receipt = github.endpoint(&events, &id).await?.receive(&headers, &body).await?;
+    assert_eq!(receipt.outcome, Some("stored"));
+    let stored = events.events(&Default::default(), &Default::default()).await?;
+    assert_eq!(stored.items[0].tenant.as_deref(), Some("acme"));
+
+    let manual = include_str!("../../../docs/library.md").split_once("### Give each tenant a connection").unwrap().1;
+    let shown = Vec::from_iter(manual.lines().take_while(|it| !it.starts_with('#')).filter(|it| it.starts_with("let ")));
+    assert!(shown.len() == 4 && shown.iter().all(|line| include_str!("embedding.rs").contains(line)));
+    Ok(())
+}

@@ -36,6 +36,11 @@ impl CheckEvents {
             }
             Some(())
         });
+        if read == 0 {
+            return Err(Failure::failed(
+                "nothing was checked: stdin had no JSON object",
+            ));
+        }
         if rejected > 0 {
             return Err(Failure::failed(format!(
                 "{rejected} of {read} would be rejected"

@@ -3,8 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::cursors::{cursor_now, ids};
-use crate::support::{ALICE, BOB, Database, Receiver, Server, eventually};
+use crate::support::{ALICE, BOB, Database, Receiver, Server, eventually, http, outlast};
 use crate::tenants::{client, with_tenants};
+use crate::waking::Home;
 
 fn fields(items: &[Value], names: &[&str]) -> Value {
     let pick = |item: &Value| Value::from_iter(names.iter().map(|name| item[name].clone()));
@@ -125,7 +126,7 @@ async fn pages_hold_each_webhook_and_poller_once_and_newest_first() {
             0 => client.subscribe(&receiver, changes).await.result(),
             _ => client.poll(changes).await.result(),
         };
-        crate::support::outlast(1).await;
+        outlast(1).await;
     }
     let (mut docs, mut after) = (Vec::new(), String::new());
     loop {
@@ -258,4 +259,47 @@ async fn a_tenants_pollers_are_its_own_and_go_when_it_is_erased() {
         fields(&server.items("subscriptions?state=all").await, &["tenant"]),
         json!([["acme"]])
     );
+}
+
+#[tokio::test]
+async fn a_watcher_says_what_it_has_seen_and_matched_and_when_its_source_fails() {
+    let source =
+        "[[sources]]\nname = 'it'\nprovider = 'token'\nsecret = 's'\naccess = 'authenticated'";
+    let home = Home::start(source).await;
+    let mut watchers = Vec::new();
+    for mode in ["push", "poll"] {
+        watchers.push(
+            home.watch(&["--mode", mode, "--arguments", r#"{"doc":"dl"}"#])
+                .await,
+        );
+    }
+    let mut of_source = home.spawn(&["watch", "it.received"]);
+    of_source.said("watching").await;
+    home.server.comment(["e1", "e2"]).await;
+    let post = |secret| {
+        http()
+            .post(format!("{}/sources/it/{secret}", home.server.url))
+            .send()
+    };
+    post("wrong").await.unwrap();
+    for watcher in &mut watchers {
+        let line = watcher.said("comment.created: seen 2, matched 0").await;
+        assert!(
+            line.contains("typo") && line.contains("dl") && line.contains("d1"),
+            "{line}"
+        );
+    }
+    of_source.said("it.received: its source is failing").await;
+    post("s").await.unwrap();
+    of_source.said("it.received: its source works again").await;
+
+    assert_eq!(
+        home.server
+            .revoke(json!({ "principal": "alice", "name": "comment.created" }))
+            .await["ended"],
+        2
+    );
+    for watcher in watchers {
+        assert_eq!(watcher.code().await, Some(1));
+    }
 }

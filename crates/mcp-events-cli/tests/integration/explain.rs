@@ -13,6 +13,7 @@ use crate::support::{ADMIN, ALICE, BOB, Receiver, Reply, Server, eventually};
 pub(crate) async fn explained(server: &Server, id: &str, outcomes: &[&str]) -> Vec<Value> {
     eventually(&format!("{id} to be {outcomes:?}"), async || {
         let mut findings = server.items(&format!("explanations/{id}")).await;
+        findings.retain(|it| it["mode"] == "webhook");
         let subscriptions = server.items("subscriptions?state=all&limit=1000").await;
         let age = |finding: &Value| {
             let mut newest_first = subscriptions.iter();

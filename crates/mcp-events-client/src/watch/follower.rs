@@ -22,9 +22,10 @@ use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use super::inbox::{News, Outbox, Page};
+use super::report::Reporter;
 use super::selection::instead_of_digest;
 use super::state::Place;
-use crate::{CallError, Client, Exchange, TIMEOUT};
+use crate::{CallError, Client, Exchange, Mode, TIMEOUT};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const MAX_PAUSE: Duration = Duration::from_secs(15);
@@ -114,6 +115,19 @@ impl Follower {
             // In a poll, only the end of a page has a cursor. So ask for no more events than the handler takes in one
             // batch, or a handled batch could leave no cursor to save.
             page_size: (max_events < USUAL_PAGE).then_some(max_events),
+        }
+    }
+
+    pub(super) fn reporter(&self, mode: Mode) -> Reporter {
+        let mut client = self.client.clone();
+        // The tool has arguments of its own.
+        client.exact_arguments = None;
+        Reporter {
+            client,
+            name: self.progress.name.to_string(),
+            arguments: self.arguments.clone(),
+            mode,
+            mask: self.progress.mask.clone(),
         }
     }
 

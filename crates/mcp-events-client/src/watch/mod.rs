@@ -9,6 +9,7 @@ mod default_place;
 pub mod exec;
 mod follower;
 mod inbox;
+mod report;
 mod retries;
 mod selection;
 mod state;
@@ -120,13 +121,22 @@ impl Watch {
             } else {
                 None
             };
-            let secret = &self.secret;
-            async move {
-                let followed = match webhook {
+            let (secret, once, reporter) = (&self.secret, self.once, follower.reporter(mode));
+            let follow = async move {
+                match webhook {
                     Some(url) => follower.webhook(&url, secret).await,
                     None if mode == Mode::Poll => follower.poll().await,
                     None => follower.push().await,
+                }
+            };
+            async move {
+                let followed = tokio::select! {
+                    followed = follow => followed,
+                    never = reporter.run(), if !once => never,
                 };
+                if once && followed.is_ok() {
+                    ended.run_until_cancelled(reporter.report_once()).await;
+                }
                 followed.inspect_err(|_| ended.cancel())
             }
         };

@@ -47,7 +47,7 @@ pub(super) fn routes() -> Vec<Route> {
             json!({
                 "operationId": "changeConnectionSecret",
                 "summary": "Change a connection's secret",
-                "parameters": [in_path("name"), in_path("id")],
+                "parameters": of_one(),
                 "requestBody": body(schemas.request::<SecretChange>()),
                 "responses": responses(200, JSON, schemas.answer::<ConnectionSecret>(), PROBLEMS),
             })
@@ -58,11 +58,18 @@ pub(super) fn routes() -> Vec<Route> {
             json!({
                 "operationId": "deleteConnection",
                 "summary": "Remove a connection, and keep its events",
-                "parameters": [in_path("name"), in_path("id")],
+                "parameters": of_one(),
                 "responses": responses,
             })
         }),
     ]
+}
+
+/// Returns the parameters of a route that names one connection.
+fn of_one() -> Value {
+    let description = "Answers 404 unless the connection is this tenant's. Give it with an id that came from a customer.";
+    let tenant = json!({ "name": "tenant", "in": "query", "description": description, "schema": { "type": "string" } });
+    json!([in_path("name"), in_path("id"), tenant])
 }
 
 /// A connection to make.
@@ -162,10 +169,12 @@ async fn change_secret(
     _: Operator,
     State(admin): State<Admin>,
     path: Result<Path<(String, String)>, PathRejection>,
+    Query(filter, _): Query<ConnectionFilter>,
     body: Body,
 ) -> Result<Json<ConnectionSecret>, Problem> {
     let Path((name, id)) = path.map_err(Problem::malformed)?;
     let source = admin.connected_source(&name)?;
+    admin.check_owner(&name, &id, &filter).await?;
     let change: SecretChange = request(body).await?;
     let grace = Duration::from_secs(change.grace_seconds.unwrap_or(GRACE_SECONDS).into());
     let changed = source.change_secret(&admin.events, &id, change.secret.as_deref(), grace);
@@ -176,9 +185,11 @@ async fn remove(
     _: Operator,
     State(admin): State<Admin>,
     path: Result<Path<(String, String)>, PathRejection>,
+    Query(filter, _): Query<ConnectionFilter>,
 ) -> Result<StatusCode, Problem> {
     let Path((name, id)) = path.map_err(Problem::malformed)?;
     admin.connected_source(&name)?;
+    admin.check_owner(&name, &id, &filter).await?;
     let was_there = admin.events.source(&name).remove_connection(&id).await?;
     was_there
         .then_some(StatusCode::NO_CONTENT)
@@ -191,6 +202,23 @@ impl Admin {
         let source = self.sources.get(name).ok_or_else(missing)?;
         source.require_connections()?;
         Ok(source)
+    }
+
+    /// Fails if the filter names a tenant, and the connection is not that tenant's.
+    async fn check_owner(
+        &self,
+        source: &str,
+        id: &str,
+        filter: &ConnectionFilter,
+    ) -> Result<(), Problem> {
+        let Some(tenant) = &filter.tenant else {
+            return Ok(());
+        };
+        let found = self.events.source(source).connection(id).await?;
+        found
+            .filter(|it| it.tenant == *tenant)
+            .map(drop)
+            .ok_or_else(no_connection)
     }
 
     fn connection_url(&self, source: &Source, id: &str) -> String {

@@ -184,21 +184,25 @@ fn say(events: &Events, source: &Source, loss: &str) {
 
 /// Says, at a start, what each GitHub source without `catch_up` may have missed.
 pub(crate) async fn warn_of_downtime(events: &Events, sources: &[Source]) {
-    const ADVICE: &str = "GitHub does not send a delivery again; redeliver them under the webhook's Recent Deliveries, or give the source catch_up";
+    const ADVICE: &str = "GitHub does not send a delivery again; redeliver them under the webhook's Recent Deliveries";
     let stats = events.source_stats().await.unwrap_or_default();
     for source in sources
         .iter()
         .filter(|it| it.provider == Provider::Github && it.catch_up.is_none())
     {
         let own = stats.iter().find(|it| it.name == source.name);
+        let remedy = match source.has_connections() {
+            true => "run two nodes",
+            false => "give the source catch_up",
+        };
         match own.and_then(|it| it.heard_at.as_ref()) {
             Some(at) => tracing::warn!(
                 source = source.name,
-                "deliveries since {at} may have been missed, if no server was running. {ADVICE}"
+                "deliveries since {at} may have been missed, if no server was running. {ADVICE}, or {remedy}"
             ),
             None => tracing::info!(
                 source = source.name,
-                "deliveries are missed while no server is running. {ADVICE}"
+                "deliveries are missed while no server is running. {ADVICE}, or {remedy}"
             ),
         }
     }

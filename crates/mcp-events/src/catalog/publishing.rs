@@ -19,6 +19,10 @@ impl Catalog {
             definitions.insert(title.clone(), event(event_type, &title, &data));
             definitions.insert(data.clone(), payload(event_type, &data));
         }
+        // `oneOf` may not be empty.
+        if members.is_empty() {
+            members.push(false.into());
+        }
         json!({
             "$schema": "https://json-schema.org/draft/2020-12/schema",
             "title": "Event",
@@ -81,7 +85,7 @@ fn payload(event_type: &CompiledType, title: &str) -> Value {
     let own_id = event_type.payload_schema["$id"]
         .as_str()
         .unwrap_or_default();
-    rebase(
+    adapt(
         &mut payload,
         own_id.trim_end_matches('#'),
         &format!("#/$defs/{title}"),
@@ -92,10 +96,6 @@ fn payload(event_type: &CompiledType, title: &str) -> Value {
     {
         if schema::properties(&event_type.payload_schema, &event_type.payload_schema).is_empty() {
             payload["properties"][field] = json!({ "type": ["string", "integer"] });
-            payload["additionalProperties"] = payload
-                .get("additionalProperties")
-                .cloned()
-                .unwrap_or(true.into());
         }
         let required = payload["required"]
             .as_array()
@@ -107,12 +107,28 @@ fn payload(event_type: &CompiledType, title: &str) -> Value {
     payload
 }
 
-/// Makes the references from a schema to its own parts start at `base`.
-fn rebase(schema: &mut Value, own_id: &str, base: &str) {
+/// Makes the references from a schema to its own parts start at `base`, and says which objects take any property.
+fn adapt(schema: &mut Value, own_id: &str, base: &str) {
     let Some(keywords) = schema.as_object_mut().filter(|it| !it.contains_key("$id")) else {
         let list = schema.as_array_mut().into_iter().flatten();
-        return list.for_each(|it| rebase(it, own_id, base));
+        return list.for_each(|it| adapt(it, own_id, base));
     };
+    // A generator takes an object that lists no properties for one that must be empty.
+    let says_what = |keyword: &String| {
+        let of_members = [
+            "properties",
+            "patternProperties",
+            "additionalProperties",
+            "unevaluatedProperties",
+        ];
+        of_members
+            .iter()
+            .chain(&["$ref", "allOf", "anyOf", "oneOf"])
+            .any(|it| it == keyword)
+    };
+    if keywords.get("type").is_some_and(|it| it == "object") && !keywords.keys().any(says_what) {
+        keywords.insert("additionalProperties".into(), json!({}));
+    }
     for (keyword, value) in keywords {
         match keyword.as_str() {
             "$ref" => {
@@ -130,9 +146,9 @@ fn rebase(schema: &mut Value, own_id: &str, base: &str) {
             // The keys of these are names, and not keywords.
             "properties" | "patternProperties" | "$defs" | "definitions" | "dependentSchemas" => {
                 let named = value.as_object_mut().into_iter().flat_map(Map::values_mut);
-                named.for_each(|it| rebase(it, own_id, base));
+                named.for_each(|it| adapt(it, own_id, base));
             }
-            _ => rebase(value, own_id, base),
+            _ => adapt(value, own_id, base),
         }
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::SourceHandle;
+use super::{AUDIT, SourceHandle};
 use crate::error::OperationError;
 use crate::protocol::{Tenant, tenant};
 use crate::report::{self, ConnectionFilter, Page, Paging};
@@ -143,6 +143,7 @@ impl SourceHandle<'_> {
                 .swap_connection_secrets(id, row.secrets, sealed)
                 .await?
             {
+                tracing::info!(target: AUDIT, source = self.name(), id, "changed a connection's secret");
                 return Ok(true);
             }
         }
@@ -151,12 +152,16 @@ impl SourceHandle<'_> {
 
     /// Removes a connection, and returns false if there was none. Its events stay.
     pub async fn remove_connection(&self, id: &str) -> Result<bool, OperationError> {
-        Ok(self
+        let was_there = self
             .events
             .engine()
             .store
             .delete_connection(self.name(), id)
-            .await?)
+            .await?;
+        if was_there {
+            tracing::info!(target: AUDIT, source = self.name(), id, "removed a connection");
+        }
+        Ok(was_there)
     }
 
     /// Waits until the connection's tenant may have one more request under way. Hold the result from before reading

@@ -74,7 +74,7 @@ use crate::store::{Keys, Shared, Store};
 use crate::task::{Tasks, to_completion};
 use crate::watches::Watches;
 
-/// The log target of erasures and revocations, which an operator repeats from the log after a restore.
+/// The log target of erasures, revocations and changes to connections, which an operator repeats from the log after a restore.
 const AUDIT: &str = "mcp_events::audit";
 /// How long a shutdown waits for attempts in flight.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(5);

@@ -9,7 +9,7 @@ use super::Engine;
 use super::verify::without_details;
 use crate::error::OperationError;
 use crate::protocol::CallbackUrl;
-use crate::report::{Attempt, Event, Refusal, Subscription};
+use crate::report::{Attempt, Event, Refusal, RefusalKind, Subscription};
 
 impl Engine {
     /// Returns whether an answer is to be redacted. Fails if it is, and the filter would show it more than one customer's.
@@ -24,7 +24,7 @@ impl Engine {
             (_, _, Some(_)) => Ok(true),
             (_, Some(principal), None) => self.check_one_caller(principal).await.map(|()| true),
             (_, None, None) => Err(OperationError::Invalid(
-                "redact needs the tenant or the principal that it will be shown to".into(),
+                "redact needs the tenant that it will be shown to, or the principal in a list that takes one".into(),
             )),
         }
     }
@@ -49,5 +49,9 @@ pub(super) fn attempt(it: &mut Attempt) {
 }
 
 pub(super) fn refusal(it: &mut Refusal) {
-    it.cause = without_details(&it.cause).into();
+    it.cause = match it.kind {
+        // The advice that follows is for the operator, and lists the logins that the source trusts.
+        RefusalKind::HeldBack => it.cause.split("; ").next().unwrap_or_default().into(),
+        _ => without_details(&it.cause).into(),
+    };
 }

@@ -24,7 +24,7 @@ pub struct RefusalFilter {
     pub since: Option<String>,
     /// Only rows whose first refusal was at or before this time.
     pub until: Option<String>,
-    /// Makes it fit to show to `tenant` or `principal`: a failed challenge does not say what the network did.
+    /// Makes it fit to show to `tenant` or `principal`: a cause has no details of the network or of the config.
     pub redact: Option<bool>,
 }
 

@@ -115,6 +115,47 @@ async fn each_tenant_gets_only_what_came_through_its_own_connection() {
 }
 
 #[tokio::test]
+async fn a_stranger_is_held_back_under_the_connection_and_the_customer_is_not_told_who_is_trusted()
+{
+    let sources = SOURCES.replacen(
+        "connections = true",
+        "connections = true\ntrusted = ['grace']",
+        1,
+    );
+    let server =
+        Server::start(&(config("tenant = 'org'", &Receiver::plain().await) + &sources)).await;
+    let (id, _) = connect(
+        &server,
+        "github",
+        json!({ "tenant": "acme", "secret": KEY }),
+    )
+    .await;
+    let issue = json!({ "user": { "login": "mallory" }, "author_association": "NONE" });
+    let body = json!({ "action": "opened", "issue": issue, "repository": { "private": false } })
+        .to_string();
+    let request = http().post(format!("{}/sources/github/{id}", server.url));
+    assert_eq!(
+        Answer::of(request.headers(signed("issues", "d1", &body, 0)).body(body))
+            .await
+            .status,
+        200
+    );
+    for redact in [false, true] {
+        let held = server
+            .items(&format!("refusals?tenant=acme&redact={redact}"))
+            .await
+            .remove(0);
+        let cause = held["cause"].as_str().unwrap();
+        assert!(
+            held["connection"] == id
+                && cause.contains("mallory")
+                && cause.contains("grace") != redact,
+            "{held}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn refusals_and_failures_are_told_apart_by_connection() {
     let server = start().await;
     let (good, secret) = connect(&server, "it", json!({ "tenant": "acme" })).await;
@@ -168,7 +209,17 @@ async fn refusals_and_failures_are_told_apart_by_connection() {
 /// Changes are made on `one`, and must hold at once on `other`.
 async fn secrets_change_and_connections_go(one: &Server, other: &Server) {
     let (id, first) = connect(one, "it", json!({ "tenant": "acme" })).await;
-    let path = format!("it/connections/{id}");
+    let path = format!("it/connections/{id}?tenant=acme");
+    for method in [Method::DELETE, Method::PATCH] {
+        let as_another = ask(
+            one,
+            method,
+            &path.replace("acme", "7"),
+            json!({ "graceSeconds": 0 }),
+        )
+        .await;
+        assert_eq!(as_another.status, 404);
+    }
     assert_eq!(send(other, &id, &first).await, 200);
     let change = async |body| {
         ask(one, Method::PATCH, &path, body).await.json["secret"]
@@ -179,7 +230,7 @@ async fn secrets_change_and_connections_go(one: &Server, other: &Server) {
 
     // The answer to the first change is lost, so the sender still has the first secret.
     change(json!({})).await;
-    let third = change(json!({ "secret": "the third" })).await;
+    let third = change(json!({ "secret": "the third\n" })).await;
     assert_eq!(
         [
             send(other, &id, &first).await,
@@ -209,6 +260,7 @@ async fn secrets_change_and_connections_go(one: &Server, other: &Server) {
     for method in [Method::DELETE, Method::PATCH] {
         assert_eq!(ask(other, method, &path, json!({})).await.status, 404);
     }
+    assert!(one.logged("removed a connection").await.contains(&id));
 }
 
 #[tokio::test]

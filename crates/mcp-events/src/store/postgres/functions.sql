@@ -632,7 +632,8 @@ BEGIN
         'data', data::json
     )) RETURNING id INTO staged_id;
     -- In here, current_user is the function's owner.
-    INSERT INTO staged_roles VALUES (staged_id, coalesce(nullif(current_setting('role'), 'none'), session_user));
+    INSERT INTO staged_roles VALUES (staged_id, coalesce(nullif(current_setting('role'), 'none'), session_user))
+    ON CONFLICT (id) DO UPDATE SET role = excluded.role;
     RETURN event_id;
 END $$;
 

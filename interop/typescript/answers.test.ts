@@ -201,7 +201,7 @@ scenario("the Sources, Connections and Refusals pages tell connections apart", a
   await hasRows(page, 2);
   await sees(rows(page).filter({ hasText: String(good.id) }), "Healthy");
   await button(page, "Failing").click();
-  await sees(rows(page), String(bad.url));
+  await sees(rows(page), `/sources/repos/${bad.id}`);
   await fitsEveryScreen(page, "connections");
   await follow(page, "Its refusals");
   await sees(rows(page).filter({ hasText: String(bad.id) }), "repos in acme");

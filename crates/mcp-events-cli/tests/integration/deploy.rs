@@ -262,7 +262,12 @@ async fn addresses_come_from_the_environment_and_the_public_url_from_a_flag() {
 
 #[tokio::test]
 async fn the_read_token_can_get_everything_and_post_nothing() {
-    let server = Server::start(&format!("admin.read_token = '{READER}'")).await;
+    let source =
+        "{ name = 'it', provider = 'token', access = 'authenticated', connections = true }";
+    let server = Server::start(&format!(
+        "admin.read_token = '{READER}'\nsources = [{source}]"
+    ))
+    .await;
     server.comment(["e1"]).await;
     let document = server
         .get(format!("{}/openapi.json", server.admin_url))
@@ -270,7 +275,11 @@ async fn the_read_token_can_get_everything_and_post_nothing() {
         .json;
     for (path, operations) in document["paths"].as_object().unwrap() {
         for method in operations.as_object().unwrap().keys() {
-            let url = format!("{}{}", server.admin_url, path.replace("{eventId}", "e1"));
+            let url = format!(
+                "{}{}",
+                server.admin_url,
+                path.replace("{eventId}", "e1").replace("{name}", "it")
+            );
             let request = http().request(method.to_uppercase().parse().unwrap(), url);
             let status = Answer::of(request.bearer_auth(READER)).await.status;
             assert_eq!(

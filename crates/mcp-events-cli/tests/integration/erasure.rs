@@ -213,11 +213,11 @@ async fn an_erased_event_is_not_retried_or_counted_in_a_digest() {
     server
         .erase(json!({ "name": "ticket", "eventId": "kept" }))
         .await;
-    assert_eq!(
-        attempts_as_text(&server).await,
-        "[[],[]]",
-        "the digest that listed it goes too"
-    );
+    // The digest was its subscription's latest delivery, so that fact stays. What the digest held does not.
+    let attempts = server.items("deliveries").await;
+    let left = Value::from_iter(attempts.iter().map(|it| json!([it["name"], it["request"]])));
+    assert_eq!(left, json!([["ticket.digest", null]]));
+    assert!(!attempts_as_text(&server).await.contains("kept"));
 }
 
 #[tokio::test]

@@ -204,7 +204,7 @@ async fn an_event_that_is_not_kept_is_said_to_be_so() {
             .run(&["explain", "e1"], b"")
             .await
             .stdout
-            .contains("There is no webhook subscription")
+            .contains("There is no subscription")
     );
     let gone = eventually("retention", async || {
         Some(server.run(&["explain", "e1"], b"").await).filter(|it| it.code != Some(0))

@@ -366,6 +366,8 @@ async fn the_operators_routes_need_the_admin_token_and_name_a_bad_parameter() {
     let server = Server::start("").await;
     for path in [
         "event-types",
+        "usage",
+        "sources/any/connections",
         "events",
         "sources",
         "refusals",
@@ -380,7 +382,8 @@ async fn the_operators_routes_need_the_admin_token_and_name_a_bad_parameter() {
         } else {
             http::Method::GET
         };
-        for (token, status) in [("", 401), (ALICE, 401), (PUBLISHER, 403)] {
+        let of_publisher = if path == "event-types" { 200 } else { 403 };
+        for (token, status) in [("", 401), (ALICE, 401), (PUBLISHER, of_publisher)] {
             let request = http()
                 .request(method.clone(), format!("{}/v1/{path}", server.admin_url))
                 .bearer_auth(token);

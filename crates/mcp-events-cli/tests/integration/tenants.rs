@@ -248,10 +248,13 @@ async fn assert_explained(
         server.admin_url
     );
     let of_all = server.get(url.clone()).await.json;
-    let mut items = of_all["items"].as_array().unwrap().iter();
-    let finding = items
-        .find(|it| it["tenant"] == tenant && it["name"] == name)
-        .unwrap();
+    let items = of_all["items"].as_array().unwrap().iter();
+    let mut own = items.filter(|it| it["tenant"] == tenant && it["name"] == name);
+    assert!(
+        is_visible || own.clone().all(|it| it["outcome"] != "delivered"),
+        "{of_all}"
+    );
+    let finding = own.find(|it| it["mode"] == "webhook").unwrap();
     let expected: &[&str] = match (is_visible, id.starts_with("old")) {
         (true, _) => &["delivered"],
         (false, false) => &["not_visible"],

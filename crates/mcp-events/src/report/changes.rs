@@ -53,9 +53,13 @@ pub struct Erased {
     pub audiences: usize,
     /// Webhook subscriptions, live or ended.
     pub subscriptions: usize,
-    /// A tenant's connections to sources.
-    #[serde(default)]
+    /// A tenant's connections to sources. It is absent if there were none.
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub connections: usize,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 /// Harm that a change of config would do: it ends or pauses subscriptions to one event type, or shows that type to more callers.

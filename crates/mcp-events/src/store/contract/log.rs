@@ -215,6 +215,13 @@ async fn retention_never_passes_the_checkpoint(store: Fixture) {
         Position(0)
     );
     assert_eq!(store.position_before(later).await.unwrap(), Position(5));
+    store.save(1, Checkpoint::default()).await;
+    assert_eq!(
+        store.trim(later).await.unwrap().through,
+        Position(0),
+        "usage has counted none"
+    );
+    store.count_events().await.unwrap();
     for routed in [3, 5] {
         store.save(routed, Checkpoint::default()).await;
         assert_eq!(store.trim(later).await.unwrap().through, Position(routed));

@@ -23,10 +23,12 @@ macro_rules! contract {
     };
 }
 
+mod connections;
 mod key_values;
 mod log;
 mod progress;
 mod subscriptions;
+mod usage;
 
 use std::ops::Deref;
 use std::sync::Arc;

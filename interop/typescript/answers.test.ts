@@ -60,6 +60,26 @@ scenario("a callback that answers 410 to everything is shown as failing, with th
   await sees(rows(page).filter({ hasText: "Failing" }), "The callback refused the request (410)");
 });
 
+scenario("a poller with a typo in its filter is listed, explained and revoked", async ({ server, visit }) => {
+  const poll = async (cursor?: string) => {
+    const params = { name: "comment.created", arguments: { document_id: "dl" }, cursor };
+    const body = JSON.stringify({ jsonrpc: "2.0", id: 1, method: "events/poll", params });
+    const headers = { authorization: `Bearer ${TOKEN}`, "content-type": "application/json" };
+    const reply = await fetch(server.url, { method: "POST", headers, body });
+    return (await reply.json()) as { result?: { cursor: string }; error?: { message: string } };
+  };
+  const cursor = (await poll()).result?.cursor;
+  const page = await visit(`explain?eventId=${await server.publish("One")}`);
+  await sees(rows(page).filter({ hasText: "Filtered out" }), "A poller");
+  await follow(page, "Subscriptions");
+  await sees(rows(page), "A poller");
+  await button(page, "Healthy").click();
+  await button(page, "Revoke…").click();
+  await button(page.getByRole("dialog"), "Revoke").click();
+  await sees(page, "Ended 1 subscription.");
+  assert.match((await poll(cursor)).error?.message ?? "", /revoked/);
+});
+
 scenario("a row that was sent again says that its subscription ended first", async (world) => {
   const { server, hook, subscribe, listed, visit } = world;
   await subscribe();

@@ -188,7 +188,7 @@ scenario("a double click publishes once", async ({ listed, visit }) => {
   const page = await visit("catalog?name=comment.created");
   await button(page, "Publish").dblclick({ delay: 150 });
   await follow(page, "See who got it");
-  await sees(page, "There is no webhook subscription");
+  await sees(page, "There is no subscription");
   await listed("events", 1);
 });
 

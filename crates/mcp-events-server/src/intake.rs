@@ -2,9 +2,14 @@
 //!
 //! Anyone can begin a request and declare any length. So only the bytes that have arrived count against the budget, and
 //! a body that stalls is dropped once other requests are waiting for room.
+//!
+//! A tenant has only a few bodies in the budget, and only a few whole bodies being worked on. So one tenant's flood
+//! takes no more of the budget, the processor or the store's queue than that many requests do.
 
+use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use axum::body::{Body, HttpBody};
@@ -12,7 +17,7 @@ use bytes::Bytes;
 use http::StatusCode;
 use http_body_util::BodyExt;
 use mcp_events_util::net::{BODY_TIMEOUT, BodyError};
-use tokio::sync::{Mutex, MutexGuard, Semaphore, SemaphorePermit};
+use tokio::sync::{Mutex, MutexGuard, OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
 use super::problem::Problem;
@@ -24,6 +29,8 @@ const FREE: usize = 64 << 10;
 const SMALL: usize = 1 << 20;
 const SMALL_BUDGET: usize = 16 << 20;
 const LARGE_BUDGET: usize = 16 << 20;
+/// This many requests still share a commit, and leave most of the budget for small bodies to other tenants.
+const PER_TENANT: usize = 4;
 
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
@@ -39,6 +46,17 @@ pub(super) struct Intake {
     limits: Limits,
     small: Budget,
     large: Budget,
+    shares: parking_lot::Mutex<HashMap<String, Weak<Share>>>,
+}
+
+/// What one tenant may have under way. The two limits are apart, so that slow uploads never hold up a typical body.
+struct Share {
+    /// A permit for each body that counts against the budget.
+    uploads: Arc<Semaphore>,
+    /// How many bodies wait for one of those permits.
+    waiting: AtomicUsize,
+    /// A permit for each body that has arrived whole.
+    turns: Arc<Semaphore>,
 }
 
 struct Budget {
@@ -55,6 +73,9 @@ pub(super) struct Held<'a> {
     bytes: Vec<u8>,
     room: Option<SemaphorePermit<'a>>,
     overdraft: Option<MutexGuard<'a, ()>>,
+    share: Option<Arc<Share>>,
+    upload: Option<OwnedSemaphorePermit>,
+    _turn: Option<OwnedSemaphorePermit>,
 }
 
 impl Held<'_> {
@@ -88,12 +109,34 @@ impl Intake {
             limits,
             small: Budget::new(SMALL_BUDGET),
             large: Budget::new(LARGE_BUDGET),
+            shares: Default::default(),
         }
     }
 
+    fn share_of(&self, tenant: &str) -> Arc<Share> {
+        let mut shares = self.shares.lock();
+        shares
+            .get(tenant)
+            .and_then(Weak::upgrade)
+            .unwrap_or_else(|| {
+                let share = Arc::new(Share {
+                    uploads: Arc::new(Semaphore::new(PER_TENANT)),
+                    waiting: AtomicUsize::new(0),
+                    turns: Arc::new(Semaphore::new(PER_TENANT)),
+                });
+                shares.retain(|_, it| it.strong_count() > 0);
+                shares.insert(tenant.into(), Arc::downgrade(&share));
+                share
+            })
+    }
+
     /// Reads a body, waiting for room in the budget as it arrives. A body that declares itself too large
-    /// is refused unread.
-    pub(super) async fn read(&self, mut body: Body) -> Result<Held<'_>, Problem> {
+    /// is refused unread. A tenant's body then waits for that tenant's turn, which lasts until the body is dropped.
+    pub(super) async fn read(
+        &self,
+        mut body: Body,
+        tenant: Option<&str>,
+    ) -> Result<Held<'_>, Problem> {
         let (declared, too_large) = (body.size_hint(), || {
             Problem::of_body(BodyError::TooLarge, self.limits.size)
         });
@@ -106,7 +149,11 @@ impl Intake {
             &self.large
         };
         let (mut held, began, mut waited) = (Held::default(), Instant::now(), Duration::ZERO);
-        while let Some(chunk) = self.next_chunk(&mut body, budget, began + waited).await? {
+        held.share = tenant.map(|tenant| self.share_of(tenant));
+        while let Some(chunk) = self
+            .next_chunk(&mut body, (budget, held.share.as_deref()), began + waited)
+            .await?
+        {
             let size = held.len() + chunk.len();
             if size > self.limits.size {
                 return Err(too_large());
@@ -123,6 +170,16 @@ impl Intake {
             }
             held.bytes.extend_from_slice(&chunk);
         }
+        if let Some(share) = &held.share {
+            let turn = timeout(
+                self.limits.wait.saturating_sub(waited),
+                share.turns.clone().acquire_owned(),
+            );
+            held._turn = turn
+                .await
+                .map_err(|_| busy("too many of this tenant's requests are waiting"))?
+                .ok();
+        }
         Ok(held)
     }
 
@@ -131,10 +188,16 @@ impl Intake {
     async fn next_chunk(
         &self,
         body: &mut Body,
-        budget: &Budget,
+        (budget, share): (&Budget, Option<&Share>),
         began: Instant,
     ) -> Result<Option<Bytes>, Problem> {
         let incomplete = || Problem::of_body(BodyError::Incomplete, self.limits.size);
+        let is_in_the_way = || {
+            let mut waiting = [&budget.waiting]
+                .into_iter()
+                .chain(share.map(|it| &it.waiting));
+            waiting.any(|count| count.load(Ordering::Relaxed) > 0)
+        };
         loop {
             let frame = timeout(self.limits.stall, body.frame()).await;
             let is_slow = frame.is_err() || began.elapsed() > self.limits.wait;
@@ -142,7 +205,7 @@ impl Intake {
                 Ok(None) => return Ok(None),
                 Ok(Some(Err(_))) => return Err(incomplete()),
                 _ if began.elapsed() > BODY_TIMEOUT => return Err(incomplete()),
-                _ if is_slow && budget.waiting.load(Ordering::Relaxed) > 0 => {
+                _ if is_slow && is_in_the_way() => {
                     return Err(busy("the body came slowly while others were waiting"));
                 }
                 Ok(Some(Ok(frame))) => return Ok(Some(frame.into_data().unwrap_or_default())),
@@ -163,7 +226,11 @@ impl Budget {
 
     /// Waits until the budget has room for `bytes` more, or the overdraft is free. The future is safe to cancel.
     async fn make_room<'a>(&'a self, held: &mut Held<'a>, bytes: usize) {
-        let _waiting = Waiting::on(self);
+        if let (Some(share), None) = (&held.share, &held.upload) {
+            let _waiting = Waiting::on(&share.waiting);
+            held.upload = share.uploads.clone().acquire_owned().await.ok();
+        }
+        let _waiting = Waiting::on(&self.waiting);
         tokio::select! {
             biased;
             Ok(more) = self.bytes.acquire_many(bytes as u32) => match &mut held.room {
@@ -175,18 +242,19 @@ impl Budget {
     }
 }
 
-struct Waiting<'a>(&'a Budget);
+/// Counts one more waiter, until it is dropped.
+struct Waiting<'a>(&'a AtomicUsize);
 
 impl<'a> Waiting<'a> {
-    fn on(budget: &'a Budget) -> Self {
-        budget.waiting.fetch_add(1, Ordering::Relaxed);
-        Self(budget)
+    fn on(count: &'a AtomicUsize) -> Self {
+        count.fetch_add(1, Ordering::Relaxed);
+        Self(count)
     }
 }
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        self.0.waiting.fetch_sub(1, Ordering::Relaxed);
+        self.0.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
@@ -200,11 +268,28 @@ fn busy(cause: &str) -> Problem {
 #[cfg(test)]
 mod tests {
     use std::convert::Infallible;
-    use std::sync::Arc;
 
     use futures_util::{StreamExt, future, stream};
 
     use super::*;
+
+    #[tokio::test]
+    async fn a_tenant_with_all_its_turns_taken_is_refused_in_the_end_and_another_is_not() {
+        let wait = Duration::from_millis(10);
+        let intake = Intake::new(Limits {
+            size: SMALL,
+            wait,
+            stall: wait,
+        });
+        let read = |tenant| intake.read(Body::from("{}"), Some(tenant));
+        let mut held = future::try_join_all([(); PER_TENANT].map(|()| read("busy")))
+            .await
+            .unwrap();
+        let refusal = read("busy").await.err().unwrap();
+        assert!(refusal.detail().contains("this tenant's requests") && read("quiet").await.is_ok());
+        held.pop();
+        assert!(read("busy").await.is_ok());
+    }
 
     #[tokio::test]
     async fn many_large_bodies_all_arrive_and_few_of_their_bytes_are_held_at_once() {
@@ -229,7 +314,7 @@ mod tests {
                     Ok::<_, Infallible>(vec![0_u8; CHUNK])
                 }
             });
-            let body = intake.read(Body::from_stream(chunks)).await.unwrap();
+            let body = intake.read(Body::from_stream(chunks), None).await.unwrap();
             held.fetch_sub(body.len(), Ordering::Relaxed);
             body.len()
         };

@@ -48,8 +48,6 @@ pub struct Endpoint<'a> {
     verifier: Cow<'a, Verifier>,
     /// A secret that came at the end of the URL.
     in_path: Option<&'a str>,
-    /// The tenant's turn, which ends when the endpoint is dropped.
-    _turn: Option<Box<dyn Send + Sync>>,
 }
 
 /// A request whose headers have passed their checks. Its body has yet to be [read](Self::read).
@@ -77,8 +75,6 @@ impl Source {
 
     /// Finds where a webhook has arrived. `path` is what follows the source's name in the URL: the id of a connection if
     /// the source has connections, and then the secret if the sender puts that in the URL.
-    ///
-    /// A tenant has only a few endpoints at a time, so this waits while that tenant's other requests are under way.
     pub async fn endpoint<'a>(
         &'a self,
         events: &'a Events,
@@ -118,17 +114,12 @@ impl Source {
             }
             Arrival::OnDemand => return Err(not_found("this source takes no webhooks")),
         };
-        let turn: Option<Box<dyn Send + Sync>> = match &connection {
-            Some(connection) => Some(Box::new(handle.wait_for_turn(connection).await)),
-            None => None,
-        };
         Ok(Endpoint {
             source: self,
             events,
             connection,
             verifier,
             in_path: Some(rest).filter(|it| !it.is_empty()),
-            _turn: turn,
         })
     }
 
@@ -229,9 +220,13 @@ impl Endpoint<'_> {
 
     /// Stores the events of a request, and records why any of its items made no event.
     pub async fn store(&self, reading: Reading) -> Result<Receipt, Rejection> {
-        let tenant = self.connection.as_ref().map(|it| &it.tenant);
-        let tenant = tenant.or(self.source.tenant.as_ref()).map(String::as_str);
+        let tenant = self.tenant().or(self.source.tenant.as_deref());
         self.source.store_with(self.handle(), tenant, reading).await
+    }
+
+    /// Returns the tenant of the connection, if this is one.
+    pub fn tenant(&self) -> Option<&str> {
+        self.connection.as_ref().map(|it| it.tenant.as_str())
     }
 
     /// Adds the request to [`Events::refusals`].
@@ -245,13 +240,16 @@ impl Endpoint<'_> {
     }
 
     fn unproven(&self, fault: String) -> Rejection {
-        let connection = self.connection.as_ref();
         tracing::warn!(
             target: "mcp_events::refusal",
             source = self.source.name,
-            tenant = connection.map(|it| &it.tenant),
+            tenant = self.tenant(),
             "refused a request: {fault}",
         );
+        let fault = match self.connection {
+            Some(_) => fault.replace("the source's secret", "the connection's secret"),
+            None => fault,
+        };
         Rejection::new(StatusCode::UNAUTHORIZED, fault)
     }
 }

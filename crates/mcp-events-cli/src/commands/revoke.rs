@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use crate::admin_client::AdminFlags;
 
-/// End a principal's or a tenant's subscriptions and streams
+/// End a principal's or a tenant's subscriptions, streams and pollers
 ///
 /// It is not a ban: withdraw the access first, or the client can subscribe again.
 #[derive(Debug, clap::Args)]

@@ -198,9 +198,19 @@ impl WatchFlags {
             Handler::Exec => default_file("exec"),
             Handler::Channel => default_file("channel"),
         });
+        let needs_place = once && matches!(start, Start::Saved);
         let state = match &file {
             Some(file) if self.state.is_some() => State::open(file)?,
-            Some(file) if self.mode != Some(Mode::Webhook) => State::open_default(file)?,
+            Some(_) if self.mode == Some(Mode::Webhook) => {
+                tracing::warn!(
+                    "no place is kept with --mode webhook, so events are missed while the watch is not running"
+                );
+                State::default()
+            }
+            Some(file) => State::open_default(file, needs_place)?,
+            None if needs_place => {
+                return Err(Failure::usage("--once needs a place to keep; give --state"));
+            }
             _ => State::default(),
         };
         let wait = if once {

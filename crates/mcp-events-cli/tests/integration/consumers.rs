@@ -118,6 +118,39 @@ async fn a_stream_that_has_closed_explains_what_it_missed_until_it_is_back() {
 }
 
 #[tokio::test]
+async fn a_client_that_starts_again_further_on_is_not_said_to_have_got_what_it_skipped() {
+    let server = Server::start("").await;
+    let alice = server.client(ALICE);
+    for (skipped, read) in [("before", "e1"), ("skipped", "e2")] {
+        server.comment([skipped]).await;
+        let cursor = cursor_now(&alice).await;
+        server.comment([read]).await;
+        alice.poll(json!({ "cursor": cursor })).await.result();
+    }
+    for (id, outcome) in [
+        ("before", "subscribed_later"),
+        ("e1", "delivered"),
+        ("skipped", "unknown"),
+        ("e2", "delivered"),
+    ] {
+        assert_eq!(
+            outcomes(&server, id).await,
+            json!([["poll", outcome, null]]),
+            "{id}"
+        );
+    }
+    server
+        .client(BOB)
+        .poll(json!({ "since": "2026-01-01T00:00:00Z" }))
+        .await
+        .result();
+    assert!(
+        server.items("subscriptions?principal=bob").await.is_empty(),
+        "asking for a cursor is not polling"
+    );
+}
+
+#[tokio::test]
 async fn pages_hold_each_webhook_and_poller_once_and_newest_first() {
     let (server, receiver) = (Server::start("").await, Receiver::start().await);
     for doc in 0..7 {

@@ -184,6 +184,8 @@ async fn no_redacted_list_has_a_payload_or_a_callbacks_path() {
         assert_eq!(count(&redacted.json), count(&whole.json));
         assert_eq!(get("redact=true").await.status, 422, "{list}");
     }
+    let of_namesakes = format!("{}/v1/refusals?principal=bo&redact=true", server.admin_url);
+    assert_eq!(server.get(of_namesakes).await.status, 422);
     let failed = server
         .items("deliveries?tenant=acme&redact=true&status=failed")
         .await;

@@ -171,6 +171,12 @@ impl Watch {
         for (subscription, place) in chosen.into_iter().zip(places) {
             // A webhook is acknowledged when it arrives, so the server's cursor passes events that are not yet handled.
             let place = if subscription.mode == Mode::Webhook {
+                if place.is_kept() {
+                    let name = plain(&subscription.name);
+                    tracing::warn!(
+                        "{name} comes by webhook, so no place is kept for it, and its events are missed while the watch is not running"
+                    );
+                }
                 Place::default()
             } else {
                 place
@@ -189,7 +195,9 @@ impl Watch {
         let new = starts
             .iter()
             .filter(|(_, _, place, cursor)| place.is_kept() && cursor.is_none());
-        self.announce_new_places(new.map(|(subscription, ..)| &*subscription.name).collect());
+        if starts.iter().any(|(_, _, place, _)| place.is_kept()) {
+            self.announce_new_places(new.map(|(subscription, ..)| &*subscription.name).collect());
+        }
 
         let (mut followers, mut seen) = (Vec::new(), HashMap::<String, Seen>::new());
         for (

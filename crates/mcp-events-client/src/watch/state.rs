@@ -83,10 +83,14 @@ impl State {
     }
 
     /// Opens a file in the user's state folder. If it is in use or cannot be written, the watch goes on without one.
-    pub fn open_default(path: &Path) -> Result<Self> {
+    /// `is_needed` says that the watch could handle nothing without a place, so a file that cannot be written is an error.
+    pub fn open_default(path: &Path, is_needed: bool) -> Result<Self> {
         match Self::try_to_open(path) {
             Ok(state) => Ok(state),
             Err(error @ OpenError::Damaged(_)) => Err(error.failure(path)),
+            Err(error) if is_needed && !matches!(error, OpenError::InUse) => {
+                Err(error.failure(path))
+            }
             Err(error) => {
                 tracing::warn!(
                     "{}. This watcher keeps no place, and starts from now unless it has --since",

@@ -62,7 +62,7 @@ async fn publish(
             .events
             .record_refusal(RefusalKind::Publish, problem.detail())
     };
-    let mut body = admin.publishes.read(body).await.inspect_err(note)?;
+    let mut body = admin.publishes.read(body, None).await.inspect_err(note)?;
     let given = body.parse(read).inspect_err(note)?;
     body.discard();
     // W3C Trace Context counts a header that comes twice as malformed.

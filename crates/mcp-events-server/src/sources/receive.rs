@@ -56,7 +56,7 @@ pub(crate) async fn receive(
     let endpoint = endpoint.inspect_err(|_| count_refusal())?;
     let read = async {
         let request = endpoint.accept(&headers)?;
-        let body = shared.intake.read(body).await?;
+        let body = shared.intake.read(body, endpoint.tenant()).await?;
         Ok::<_, Problem>((body.parse(|body| request.read(body))?, body))
     };
     // The body counts against the budget until its events are stored.

@@ -17,9 +17,6 @@ use crate::time::WallTime;
 
 /// The most connections that one tenant has to one source.
 pub(super) const MAX_CONNECTIONS: usize = 1000;
-/// The most requests through one tenant's connections that a node has under way. They still share a commit, and a flood
-/// holds no more of the bodies' budget, the processor or the store's queue than this many requests do.
-pub(super) const REQUESTS_PER_TENANT: usize = 4;
 /// The most secrets that work at once. Each costs one more pass over the body of a wrongly signed request.
 const MAX_SECRETS: usize = 4;
 const MAX_SECRET_BYTES: usize = 1024;
@@ -162,13 +159,6 @@ impl SourceHandle<'_> {
             tracing::info!(target: AUDIT, source = self.name(), id, "removed a connection");
         }
         Ok(was_there)
-    }
-
-    /// Waits until the connection's tenant may have one more request under way. Hold the result from before reading
-    /// the body until its events are stored, so that one tenant's flood delays no other's events.
-    pub async fn wait_for_turn(&self, connection: &Connection) -> impl Send + Sync + use<> {
-        let turns = self.events.engine().source_requests.of(&connection.tenant);
-        turns.acquire_owned().await
     }
 
     /// Returns a connection's row, with the secrets that work now.

@@ -65,7 +65,7 @@ use crate::cluster::Peers;
 use crate::delivery::{Delivery, WebhookClient};
 use crate::diagnostics::Diagnostics;
 use crate::error::OperationError;
-use crate::fair::{CpuThrottle, Limiter, Semaphores};
+use crate::fair::{CpuThrottle, Limiter};
 use crate::inspect::Inspector;
 use crate::metrics::Metrics;
 use crate::protocol::{Error, Position};
@@ -227,8 +227,6 @@ pub(crate) struct Engine {
     streams: StreamCounts,
     /// Shares reads of the log among callers.
     reads: Limiter,
-    /// Bounds the requests through each tenant's connections.
-    source_requests: Semaphores<String>,
     stream_throttle: CpuThrottle,
     tasks: Tasks,
     _stop: DropGuard,

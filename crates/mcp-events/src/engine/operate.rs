@@ -28,7 +28,7 @@ impl Events {
     ) -> Result<EventPage, OperationError> {
         let engine = self.engine();
         let is_redacted = engine
-            .is_redacted(filter.redact, &None, &filter.tenant)
+            .is_list_redacted(filter.redact, &None, &filter.tenant)
             .await?;
         // Whether a search finds an event would tell what its data holds.
         if is_redacted && filter.contains.is_some() {
@@ -56,7 +56,7 @@ impl Events {
     ) -> Result<Page<Refusal>, OperationError> {
         let engine = self.engine();
         let is_redacted = engine
-            .is_redacted(filter.redact, &filter.principal, &filter.tenant)
+            .is_list_redacted(filter.redact, &filter.principal, &filter.tenant)
             .await?;
         let mut page = engine.inspector.refusals(filter, paging).await?;
         if is_redacted {
@@ -73,7 +73,7 @@ impl Events {
     ) -> Result<Page<report::Subscription>, OperationError> {
         let engine = self.engine();
         let is_redacted = engine
-            .is_redacted(filter.redact, &filter.principal, &filter.tenant)
+            .is_list_redacted(filter.redact, &filter.principal, &filter.tenant)
             .await?;
         let mut page = engine.inspector.subscriptions(filter, paging).await?;
         if is_redacted {
@@ -91,7 +91,7 @@ impl Events {
     ) -> Result<Page<Attempt>, OperationError> {
         let engine = self.engine();
         let is_redacted = engine
-            .is_redacted(filter.redact, &filter.principal, &filter.tenant)
+            .is_list_redacted(filter.redact, &filter.principal, &filter.tenant)
             .await?;
         let mut page = engine.inspector.deliveries(filter, paging).await?;
         if is_redacted {

@@ -166,18 +166,18 @@ impl Engine {
                 break;
             }
         }
-        let (from, now) = (
-            (start, resume.cursor.is_some() && !skipped),
-            WallTime::now(),
-        );
-        let record = self
-            .routing
-            .consumers
-            .begin(&selection, Mode::Poll, from, now);
-        let mut record = record.lock();
-        record.reached = record.reached.max(reached);
-        if let Some(last) = events.last() {
-            record.gave(&last.id, events.len(), now);
+        // A poll with `since` only asks for a cursor, which may be for a stream.
+        if resume.since.is_none() {
+            let (from, now) = ((start, resume.cursor.is_some()), WallTime::now());
+            let record = self
+                .routing
+                .consumers
+                .begin(&selection, Mode::Poll, from, now);
+            let mut record = record.lock();
+            record.read(start, reached);
+            if let Some(last) = events.last() {
+                record.gave(&last.id, events.len(), now);
+            }
         }
         Ok(Poll {
             events,

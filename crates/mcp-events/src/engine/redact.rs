@@ -12,6 +12,20 @@ use crate::protocol::CallbackUrl;
 use crate::report::{Attempt, Event, Refusal, RefusalKind, Subscription};
 
 impl Engine {
+    /// Like [`is_redacted`](Self::is_redacted), for a list. A list may have rows of a principal's namesakes that have no
+    /// subscription, so once callers have tenants it must name one.
+    pub(super) async fn is_list_redacted(
+        &self,
+        redact: Option<bool>,
+        principal: &Option<String>,
+        tenant: &Option<String>,
+    ) -> Result<bool, OperationError> {
+        let principal = principal
+            .clone()
+            .filter(|_| !self.authenticator.has_tenants());
+        self.is_redacted(redact, &principal, tenant).await
+    }
+
     /// Returns whether an answer is to be redacted. Fails if it is, and the filter would show it more than one customer's.
     pub(super) async fn is_redacted(
         &self,
@@ -24,7 +38,7 @@ impl Engine {
             (_, _, Some(_)) => Ok(true),
             (_, Some(principal), None) => self.check_one_caller(principal).await.map(|()| true),
             (_, None, None) => Err(OperationError::Invalid(
-                "redact needs the tenant that it will be shown to, or the principal in a list that takes one".into(),
+                "redact needs the tenant that it will be shown to, or the principal if callers have no tenants".into(),
             )),
         }
     }

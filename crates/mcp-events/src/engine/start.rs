@@ -7,7 +7,6 @@ use tokio::sync::{mpsc, watch};
 
 use super::commands::CommandRunner;
 use super::config::ConfigFollower;
-use super::connections::REQUESTS_PER_TENANT;
 use super::hook_pauses::HookPauses;
 use super::maintenance::Maintenance;
 use super::publish::Publisher;
@@ -21,7 +20,7 @@ use crate::cluster::{Member, Node, Peers};
 use crate::delivery::{Delivery, DeliveryDependencies, Scheduler, WebhookClient};
 use crate::diagnostics::Diagnostics;
 use crate::egress::{Dialer, Egress};
-use crate::fair::{CpuThrottle, Limiter, Semaphores};
+use crate::fair::{CpuThrottle, Limiter};
 use crate::inspect::Inspector;
 use crate::metrics::Metrics;
 use crate::routing::Routing;
@@ -285,7 +284,6 @@ pub(super) async fn start(
         diagnostics,
         metrics,
         reads,
-        source_requests: Semaphores::new(REQUESTS_PER_TENANT),
         challenges: Default::default(),
         erasing: Default::default(),
         streams: Default::default(),

@@ -108,10 +108,7 @@ impl Engine {
         };
         let closes_at = Instant::now() + caller.time_left().unwrap_or(LIFETIME).min(LIFETIME);
         let state = State::Opening { truncated };
-        let from = (
-            position,
-            resume.cursor.is_some() && selection.event_type.replay && !truncated,
-        );
+        let from = (position, resume.cursor.is_some());
         let stream = Stream {
             permit,
             _hold: hold,
@@ -247,6 +244,9 @@ impl Stream {
             return Err(Error::REVOKED);
         }
         if let Some(reached) = engine.routing.table.stream_reached(&self.feed) {
+            self.record
+                .lock()
+                .read(self.position, self.position.max(reached));
             self.position = self.position.max(reached);
         }
         Ok(Item::Heartbeat {
@@ -310,9 +310,9 @@ impl Stream {
             return Ok(None);
         }
         self.feed.pass(position);
-        (self.position, self.state) = (position, State::Flowing);
         let mut record = self.record.lock();
-        record.reached = record.reached.max(position);
+        record.read(self.position.min(position), position);
+        (self.position, self.state) = (position, State::Flowing);
         if verdict == Verdict::Visible {
             record.gave(&event.id, 1, WallTime::now());
         }

@@ -103,7 +103,7 @@ impl Inspector {
         let consumers = consumers
             .into_iter()
             .filter(|it| it.tenant == account.tenant);
-        all.extend(consumers.map(|it| (it.start, it.describe())));
+        all.extend(consumers.map(|it| (it.start(), it.describe())));
         all.sort_by(|(_, one), (_, other)| other.created_at.cmp(&one.created_at));
         let (starts, described): (Vec<_>, Vec<_>) = all.into_iter().take(limit).unzip();
         Ok(starts

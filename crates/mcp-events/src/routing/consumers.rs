@@ -22,6 +22,18 @@ const POLLER_LIFE: Duration = Duration::from_secs(300);
 const MEMORY: Duration = Duration::from_secs(24 * 3600);
 /// The bytes that are kept of consumers with no open stream. Twice as many may gather before they are pruned.
 const BUDGET: usize = 16 << 20;
+/// The most separate ranges of the log that are remembered as read.
+const MAX_RANGES: usize = 16;
+
+/// Whether a consumer has read a position of the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reading {
+    BeforeItBegan,
+    Read,
+    /// It has read later positions. It skipped this one, or read it before what the nodes remember.
+    Unknown,
+    Ahead,
+}
 
 /// What is known of one consumer. Nodes send this type to each other.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -37,11 +49,11 @@ pub(crate) struct Consumer {
     pub(crate) created_at: WallTime,
     pub(crate) seen_at: WallTime,
     pub(crate) open_streams: usize,
-    /// It has read the positions after `start`, and has been given its matches through `reached`.
-    pub(crate) start: Position,
-    pub(crate) reached: Position,
-    /// When it began at `start` with no cursor. `None` if it had one, and so may have read earlier events too.
-    pub(crate) fresh_at: Option<WallTime>,
+    /// The ranges of the log whose matches it has been given, each as the position before it and its last position. They
+    /// are in order and apart, and there is at least one.
+    ranges: Vec<(Position, Position)>,
+    /// Whether the first range began with no cursor, so that it cannot have read anything earlier.
+    began_afresh: bool,
     pub(crate) deliveries: u64,
     /// The time and the id of the latest event that it was given.
     pub(crate) latest: Option<(WallTime, String)>,
@@ -66,6 +78,44 @@ impl Consumer {
         self.revoked_at.or((!is_live).then_some(self.seen_at))
     }
 
+    /// Records that it has been given its matches after `after`, through `through`.
+    pub(crate) fn read(&mut self, after: Position, through: Position) {
+        self.began_afresh &= self.ranges.first().is_none_or(|first| first.0 <= after);
+        self.ranges.insert(
+            self.ranges.partition_point(|it| it.0 < after),
+            (after, through),
+        );
+        self.ranges.dedup_by(|later, kept| {
+            let touches = later.0 <= kept.1;
+            if touches {
+                kept.1 = kept.1.max(later.1);
+            }
+            touches
+        });
+        if self.ranges.len() > MAX_RANGES {
+            self.ranges.remove(0);
+            self.began_afresh = false;
+        }
+    }
+
+    pub(crate) fn progress(&self, position: Position) -> Reading {
+        match self
+            .ranges
+            .iter()
+            .position(|(_, through)| position <= *through)
+        {
+            None => Reading::Ahead,
+            Some(index) if position > self.ranges[index].0 => Reading::Read,
+            Some(0) if self.began_afresh => Reading::BeforeItBegan,
+            Some(_) => Reading::Unknown,
+        }
+    }
+
+    /// Returns the position after which it has read the log without a break.
+    pub(crate) fn start(&self) -> Position {
+        self.ranges.last().map_or(Position::START, |last| last.0)
+    }
+
     pub(crate) fn gave(&mut self, id: &str, count: usize, now: WallTime) {
         self.deliveries += count as u64;
         self.latest = Some((now, id.into()));
@@ -78,11 +128,18 @@ impl Consumer {
             if earlier.id != kept.id {
                 return false;
             }
-            if (earlier.fresh_at, Reverse(earlier.start)) > (kept.fresh_at, Reverse(kept.start)) {
-                (kept.start, kept.fresh_at) = (earlier.start, earlier.fresh_at);
+            let first = [&*earlier, &*kept]
+                .into_iter()
+                .min_by_key(|it| (it.ranges.first().map(|range| range.0), it.created_at));
+            let began_afresh = first.is_some_and(|it| it.began_afresh);
+            kept.began_afresh = true;
+            kept.ranges.append(&mut earlier.ranges);
+            kept.ranges.sort_unstable();
+            for (after, through) in std::mem::take(&mut kept.ranges) {
+                kept.read(after, through);
             }
+            kept.began_afresh &= began_afresh;
             kept.created_at = kept.created_at.min(earlier.created_at);
-            kept.reached = kept.reached.max(earlier.reached);
             kept.open_streams += earlier.open_streams;
             kept.deliveries += earlier.deliveries;
             kept.latest = kept.latest.take().max(earlier.latest.take());
@@ -153,7 +210,6 @@ impl Consumers {
         now: WallTime,
     ) -> Arc<Mutex<Consumer>> {
         let (id, caller) = (selection.consumer_id(mode), &selection.caller);
-        let fresh_at = (!has_cursor).then_some(now);
         let record = self.0.lock().entry(&id, now, || Consumer {
             id: id.clone(),
             mode,
@@ -166,20 +222,16 @@ impl Consumers {
             created_at: now,
             seen_at: now,
             open_streams: 0,
-            start,
-            reached: start,
-            fresh_at,
+            ranges: vec![(start, start)],
+            began_afresh: !has_cursor,
             deliveries: 0,
             latest: None,
             revoked_at: None,
             owes_refusal: false,
         });
         let mut it = record.lock();
-        // With a cursor, a jump ahead was read on another node, or while this one saw no match.
-        if start < it.start || (!has_cursor && start > it.reached && it.open_streams == 0) {
-            (it.start, it.fresh_at) = (start, fresh_at);
-        }
-        (it.reached, it.seen_at) = (it.reached.max(start), now);
+        it.read(start, start);
+        it.seen_at = now;
         it.open_streams += usize::from(mode == Mode::Push);
         if !it.owes_refusal {
             it.revoked_at = None;
@@ -333,6 +385,7 @@ mod tests {
             let now = WallTime(start);
             let record =
                 nodes[turn % 2].begin(&selection, Mode::Poll, (Position(start), turn > 0), now);
+            record.lock().read(Position(start), Position(start + 2));
             record.lock().gave("e", 1, now);
         }
         let seen = |now| {
@@ -346,10 +399,13 @@ mod tests {
         let [it] = &seen(WallTime(9))[..] else {
             panic!("the nodes' records were not merged");
         };
+        use Reading::{Ahead, BeforeItBegan, Read, Unknown};
+        let readings = [3, 4, 6, 7, 8, 9, 10, 11].map(|position| it.progress(Position(position)));
         assert_eq!(
-            (it.start, it.reached, it.deliveries),
-            (Position(3), Position(8), 3)
+            readings,
+            [BeforeItBegan, Read, Read, Read, Unknown, Read, Read, Ahead]
         );
+        assert_eq!(it.deliveries, 3);
         assert_eq!(it.ended_at(WallTime(9)), None);
         assert_eq!(it.ended_at(WallTime(9) + POLLER_LIFE), Some(WallTime(8)));
         assert!(seen(WallTime(9) + MEMORY).is_empty());

@@ -23,7 +23,7 @@ use tokio::sync::{Notify, mpsc};
 use self::catch_up::{CatchUp, Request};
 use self::change::Loader;
 pub(crate) use self::change::{select, select_granted};
-pub(crate) use self::consumers::{Consumer, ConsumerQuery, Consumers};
+pub(crate) use self::consumers::{Consumer, ConsumerQuery, Consumers, Reading};
 pub(crate) use self::streams::{Feed, Next, OpenStream, StreamState};
 use self::table::Table;
 use crate::catalog::Catalog;

@@ -327,7 +327,7 @@ async fn connections_outlive_a_crash_and_a_new_key_and_go_with_their_tenant() {
 }
 
 #[tokio::test]
-async fn a_tenant_whose_requests_hang_holds_up_no_other() {
+async fn uploads_that_hang_hold_up_no_other_tenant_and_no_typical_body() {
     let server = start().await;
     let (busy, secret) = connect(&server, "it", json!({ "tenant": "7" })).await;
     let (quiet, _) = connect(&server, "it", json!({ "tenant": "acme", "secret": secret })).await;
@@ -346,8 +346,15 @@ async fn a_tenant_whose_requests_hang_holds_up_no_other() {
         let request = http().post(format!("{}/sources/it/{quiet}/{secret}", server.url));
         assert_eq!(Answer::of(request.body(large.clone())).await.status, 200);
     }
-    // Had the other tenant waited for room, a stalled body would have been dropped to make it.
-    assert!(server.items("refusals").await.is_empty() && flood.try_join_next().is_none());
+    assert_eq!(
+        send(&server, &busy, &secret).await,
+        200,
+        "its own typical bodies still pass"
+    );
+    let dropped = async || server.items("refusals?tenant=7").await.pop();
+    let cause = eventually("a stalled body to be dropped", dropped).await["cause"].take();
+    assert!(cause.as_str().unwrap().contains("came slowly"), "{cause}");
+    assert!(server.items("refusals?tenant=acme").await.is_empty());
 }
 
 #[tokio::test]

@@ -8,9 +8,11 @@
  * @typedef {{ name: string, description: string, access: "authenticated" | "audience" | "hook", scopes: string[],
  *   replay: boolean, inputSchema: unknown, payloadSchema: unknown, digestOf: string | null, tenant: string | null,
  *   onlyTenant: string | null, example: unknown }} EventType
+ * @typedef {"webhook" | "push" | "poll"} Mode
  * @typedef {{ principal: string, tenant: string | null, name: string, arguments: object }} Subscriber
  * @typedef {Subscriber & { id: string, checkedAt: string | null, error: string | null }} Watch
- * @typedef {Subscriber & { id: string, url: string, dialect: string, state: string, createdAt: string,
+ * @typedef {Subscriber & { id: string, mode: Mode, url: string, dialect: string, state: string, createdAt: string,
+ *   lastSeenAt: string | null,
  *   expiresAt: string | null, endedAt: string | null, ending: string | null, pauseReason: string | null,
  *   lastDeliveryAt: string | null, lastEventId: string | null, deliveries: number, failures: number,
  *   lastError: string | null, lastHttpStatus: number | null, failedSince: string | null, watches?: Watch[] }} Subscription
@@ -21,7 +23,7 @@
  * @typedef {{ eventId: string, name: string, tenant: string | null, timestamp: string, receivedAt: string,
  *   audience: string[] | null, traceparent: string | null, data: unknown }} KeptEvent
  * @typedef {Page<KeptEvent> & { incomplete: boolean, searchedBackTo: string | null }} EventPage
- * @typedef {Subscriber & { subscription: string, origin: string, outcome: string, cause: string | null,
+ * @typedef {Subscriber & { subscription: string, mode: Mode, origin: string, outcome: string, cause: string | null,
  *   detail: string, argument: string | null, until: string | null, digest: string | null,
  *   watches?: Watch[] }} Finding
  * @typedef {Page<Finding> & { counts: Record<string, number>, omitted: number, incomplete: boolean,

@@ -4,7 +4,7 @@ import { get, Problem } from "./api.js";
 import { html } from "./dom.js";
 import { describe } from "./events.js";
 import { chosen, filters, principalFilter, textFilter } from "./filters.js";
-import { words } from "./format.js";
+import { destination, words } from "./format.js";
 import { resendOne } from "./resend.js";
 import { current } from "./route.js";
 import { LiveTable } from "./table.js";
@@ -96,7 +96,7 @@ function explanation(eventId, signal) {
       Outcome: (item) => badge(item.outcome, label(item)),
       Principal: ({ principal, tenant }) =>
         inTenant(link(principal, "subscriptions", { principal, tenant, state: "all" }), tenant),
-      Subscription: (item) => terms(item, item.origin),
+      Subscription: (item) => terms(item, destination(item.mode, item.origin)),
       // A time in the sentence on a filter is the event's own data.
       Why: ({ outcome, detail, watches }) =>
         html("div", {}, outcome === "filtered_out" ? comparison(detail) : sentence(detail), watched(watches)),
@@ -137,9 +137,9 @@ function summary({ counts, omitted, incomplete }) {
 }
 
 /** @param {string} askedId @param {Finding} item @param {() => Promise<void>} refresh */
-function nextStep(askedId, { subscription, name, outcome, digest }, refresh) {
+function nextStep(askedId, { subscription, mode, name, outcome, digest }, refresh) {
   const eventId = digest ?? askedId;
-  if (!["delivered", "waiting", "given_up"].includes(outcome)) return null;
+  if (mode !== "webhook" || !["delivered", "waiting", "given_up"].includes(outcome)) return null;
   return html(
     "div",
     { class: "actions" },
@@ -177,7 +177,7 @@ function noEvent(detail) {
 /** @param {boolean} isFiltered */
 function noSubscriptions(isFiltered) {
   return emptyState(
-    `${isFiltered ? "That principal has no" : "There is no"} webhook subscription to this event type`,
+    `${isFiltered ? "That principal has no" : "There is no"} subscription to this event type`,
     html(
       "p",
       {},
@@ -185,6 +185,6 @@ function noSubscriptions(isFiltered) {
       link("see why it was refused", "refusals", { kind: "subscribe" }),
       ".",
     ),
-    html("p", {}, "Polls and streams leave no record, so a client that uses them may still have got the event."),
+    html("p", {}, "A stream or a poller that has not been seen since the server started is not listed."),
   );
 }

@@ -59,6 +59,11 @@ export function origin(url) {
   return URL.canParse(url) ? new URL(url).origin : "";
 }
 
+/** Where a subscriber's events go. @param {string} mode @param {string} url */
+export function destination(mode, url) {
+  return { push: "A stream", poll: "A poller" }[mode] ?? origin(url);
+}
+
 /** @param {unknown} error */
 export function message(error) {
   return error instanceof Error ? error.message : String(error);

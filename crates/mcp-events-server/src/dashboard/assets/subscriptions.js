@@ -3,7 +3,7 @@
 import { get, post } from "./api.js";
 import { html } from "./dom.js";
 import { choiceFilter, chosen, filters, principalFilter, textFilter } from "./filters.js";
-import { count, origin, whole, words } from "./format.js";
+import { count, destination, whole, words } from "./format.js";
 import { LiveTable } from "./table.js";
 import {
   badge,
@@ -33,7 +33,7 @@ export function subscriptions(signal) {
       Principal: ({ principal, tenant }) => inTenant(principal, tenant),
       "Event type": ({ name }) => code(name),
       Arguments: (subscription) => code(JSON.stringify(subscription.arguments)),
-      Callback: ({ url }) => origin(url),
+      Callback: ({ mode, url }) => destination(mode, url),
       "Last delivery": ({ lastDeliveryAt }) => time(lastDeliveryAt) ?? "None known",
       Cause: cause,
     },
@@ -45,22 +45,20 @@ export function subscriptions(signal) {
   });
   const fields = [
     choiceFilter("State", "state", { "": "Live", failing: "Failing", paused: "Paused", ended: "Ended", all: "All" }),
+    choiceFilter("Mode", "mode", { "": "Any", webhook: "Webhook", push: "Stream", poll: "Poller" }),
     principalFilter(),
     textFilter("Tenant", "tenant"),
     textFilter("Event type", "name"),
   ];
   return [
-    heading(
-      "Subscriptions",
-      "Who gets webhooks, and whether their callbacks answer. Polls and streams leave no record.",
-    ),
+    heading("Subscriptions", "Who gets events by webhook, stream or poll, and whether their callbacks answer."),
     filters("Filter", fields, () => table.restart()).element,
     table.element,
   ];
 }
 
 function query() {
-  return chosen("state", "principal", "tenant", "name");
+  return chosen("state", "mode", "principal", "tenant", "name");
 }
 
 /** @param {Subscription} subscription */
@@ -73,18 +71,20 @@ function cause({ state, ending, pauseReason, lastError, lastHttpStatus }) {
 /** @param {Subscription} subscription @param {() => Promise<void>} refresh */
 function details(subscription, refresh) {
   const { id, state, name, tenant, lastEventId: eventId } = subscription;
+  const isWebhook = subscription.mode === "webhook";
   return html(
     "div",
     { class: "stack" },
     facts({
       Subscription: code(id),
-      Dialect: words(subscription.dialect),
+      Dialect: isWebhook && words(subscription.dialect),
       Created: time(subscription.createdAt),
-      Expires: state !== "ended" && (time(subscription.expiresAt) ?? "Never"),
+      "Last seen": time(subscription.lastSeenAt),
+      Expires: isWebhook && state !== "ended" && (time(subscription.expiresAt) ?? "Never"),
       Ended: time(subscription.endedAt),
       Paused: state === "paused" && "It keeps its place, and goes on once it is allowed again.",
       Deliveries: whole(subscription.deliveries),
-      "Failed attempts": whole(subscription.failures),
+      "Failed attempts": isWebhook && whole(subscription.failures),
       "Last event": eventId && link(code(eventId), "explain", { eventId, name, tenant }),
       "Failing since": time(subscription.failedSince),
       "Last error": subscription.lastError && words(subscription.lastError),
@@ -94,13 +94,13 @@ function details(subscription, refresh) {
       "div",
       { class: "actions" },
       state !== "ended" && change("Revoke…", () => revoke(subscription, refresh)),
-      link("Its deliveries", "deliveries", { subscription: id }),
+      isWebhook && link("Its deliveries", "deliveries", { subscription: id }),
     ),
   );
 }
 
 /** @param {Subscription} subscription @param {() => Promise<void>} refresh */
-async function revoke({ id, principal, tenant, name, arguments: values, url }, refresh) {
+async function revoke({ id, principal, tenant, name, arguments: values, mode, url }, refresh) {
   const isSure = await confirmed(
     "Revoke this subscription?",
     "Revoke",
@@ -108,7 +108,7 @@ async function revoke({ id, principal, tenant, name, arguments: values, url }, r
       Principal: inTenant(principal, tenant),
       "Event type": code(name),
       Arguments: code(JSON.stringify(values)),
-      Callback: origin(url),
+      Callback: destination(mode, url),
     }),
     html("p", {}, "This is not a ban. Withdraw the access first, or the client can subscribe again."),
   );
@@ -136,9 +136,6 @@ function empty() {
       link("see why it ended", "subscriptions", { state: "ended" }),
       ".",
     ),
-    block(
-      "Or play the client yourself, with its callback's origin in delivery.trusted_origins",
-      'mcp-events watch "$MCP_URL" EVENT_TYPE --arguments JSON --token "$TOKEN" --mode webhook',
-    ),
+    block("Or play the client yourself", "mcp-events watch EVENT_TYPE --arguments JSON"),
   );
 }

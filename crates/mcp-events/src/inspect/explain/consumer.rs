@@ -6,7 +6,7 @@ use super::case::{OTHER_TENANT, filtered_out};
 use crate::catalog::{Access, Catalog};
 use crate::protocol::{Event, Mode, json};
 use crate::report::{Finding, Outcome};
-use crate::routing::{Consumer, select_granted};
+use crate::routing::{Consumer, Reading, select_granted};
 use crate::time::WallTime;
 
 pub(super) struct ConsumerCase<'a> {
@@ -31,14 +31,17 @@ impl ConsumerCase<'_> {
             Mode::Poll => "poller",
             Mode::Push | Mode::Webhook => "stream",
         };
-        let is_read = event.position <= consumer.reached;
+        let reading = consumer.progress(event.position);
         let selection = select_granted(
             self.catalog,
             &consumer.caller(),
             &consumer.name,
             &consumer.arguments,
         );
-        let Some(selection) = selection.ok().filter(|_| self.same_rules || !is_read) else {
+        let Some(selection) = selection
+            .ok()
+            .filter(|_| self.same_rules || reading == Reading::Ahead)
+        else {
             return self.found(
                 Outcome::Unknown,
                 "The event type's filters or access have changed since.",
@@ -53,11 +56,11 @@ impl ConsumerCase<'_> {
                 "The event's audience does not name this principal.",
             );
         }
-        if let Some(began) = consumer
-            .fresh_at
-            .filter(|_| event.position <= consumer.start)
-        {
-            let detail = format!("The {what} began at {}, after the event.", began.rfc3339());
+        if reading == Reading::BeforeItBegan {
+            let detail = format!(
+                "The {what} began at {}, after the event.",
+                consumer.created_at.rfc3339()
+            );
             return self.found(Outcome::SubscribedLater, detail);
         }
         if let Some((argument, detail)) = filtered_out(&selection, payload) {
@@ -67,19 +70,23 @@ impl ConsumerCase<'_> {
             };
         }
         match consumer.ended_at(self.now) {
-            _ if event.position <= consumer.start => {
+            _ if reading == Reading::Unknown => {
                 let detail = format!(
-                    "It matches. The {what} came with a later cursor, and what it had read before is not known."
+                    "It matches, and the {what} has read later events. It skipped this one by starting afresh, or read it earlier than this server remembers."
                 );
                 self.found(Outcome::Unknown, detail)
             }
-            _ if is_read && matches!(selection.event_type.access, Access::Hook { .. }) => {
+            _ if reading == Reading::Read
+                && matches!(selection.event_type.access, Access::Hook { .. }) =>
+            {
                 let detail = format!(
                     "It was given to the {what}, unless the hook withheld it. The hook's answer is not kept."
                 );
                 self.found(Outcome::Unknown, detail)
             }
-            _ if is_read => self.found(Outcome::Delivered, format!("It was given to the {what}.")),
+            _ if reading == Reading::Read => {
+                self.found(Outcome::Delivered, format!("It was given to the {what}."))
+            }
             None => self.found(
                 Outcome::Waiting,
                 format!("It matches, and the {what} has yet to read it."),

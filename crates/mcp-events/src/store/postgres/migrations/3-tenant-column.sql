@@ -170,4 +170,6 @@ EXCEPTION WHEN dependent_objects_still_exist THEN
     ALTER FUNCTION publish(text, jsonb, text, text[]) RENAME TO publish_untraced;
     ALTER FUNCTION publish(text, json, text, text[]) RENAME TO publish_untraced;
     ALTER FUNCTION publish(text, text, text, text[]) RENAME TO publish_untraced;
+    CREATE OR REPLACE FUNCTION publish_untraced(name text, data text, event_id text DEFAULT NULL, audience text[] DEFAULT NULL)
+    RETURNS text LANGUAGE plpgsql AS 'BEGIN RETURN mcp_events.publish(name, data, event_id, audience); END';
 END $$;

@@ -21,7 +21,7 @@ async function read(server: Server, path: string): Promise<Response> {
 /** The live webhook subscriptions. */
 export async function webhooks(server: Server) {
   type Subscription = { id: string; dialect: string; expiresAt: string; endedAt: string | null };
-  const { items } = (await (await read(server, "/v1/subscriptions")).json()) as { items: Subscription[] };
+  const { items } = (await (await read(server, "/v1/subscriptions?mode=webhook")).json()) as { items: Subscription[] };
   return items.filter(({ endedAt }) => endedAt === null);
 }
 

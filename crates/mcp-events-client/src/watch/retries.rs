@@ -6,9 +6,6 @@
 //! - If a run has succeeded since a batch first failed, the batch is *suspect*. It is retried at its own pace, holds up
 //!   no other batch, and is set aside once it is one event that has used its attempts.
 //! - Otherwise the agent may be down. All batches wait out one backoff, and nothing is set aside.
-//!
-//! The agent may go down just after a success. So it is taken to be down again once several events have begun to fail
-//! alone since that success, or many suspect batches have failed.
 
 use std::num::NonZeroU32;
 use std::time::Duration;
@@ -22,8 +19,6 @@ const MAX_PAUSE: Duration = Duration::from_secs(300);
 /// How many suspect batches may fail with no success between, before the agent is taken to be down again. Bisecting the
 /// largest batch takes 14 runs, and this leaves room for several bad events side by side.
 const MAX_SUSPECT_FAILURES: u32 = 32;
-/// How many events may begin to fail alone after the last success, and still be blamed for it.
-const MAX_NEW_LONE_FAILURES: u32 = 4;
 /// After this many events have failed alone with no success between, `--once` gives up. The pauses add up to 15 seconds.
 const FAILURES_WITH_ONCE: u32 = 5;
 
@@ -42,8 +37,6 @@ struct Batch<T> {
     events: Vec<T>,
     has_failed: bool,
     is_suspect: bool,
-    /// Whether a run has succeeded since the batch first failed as a single event.
-    is_singled_out: bool,
     /// How often the batch has failed as a single event.
     attempts: u32,
     /// Paces the attempts of a suspect event.
@@ -55,8 +48,6 @@ struct Batch<T> {
 struct Streak {
     has_begun: bool,
     suspect_failures: u32,
-    /// How many events have failed alone for the first time.
-    new_lone_failures: u32,
     /// Grows with each event that fails alone while the agent may be down.
     backoff: Backoff,
     retries_due: Instant,
@@ -127,7 +118,6 @@ impl<T> Retries<T> {
             events,
             has_failed: false,
             is_suspect: false,
-            is_singled_out: false,
             attempts: 0,
             backoff: backoff(),
             due: self.streak.new_due,
@@ -148,8 +138,7 @@ impl<T> Retries<T> {
     pub(super) fn is_stuck(&self, is_exhausted: bool) -> bool {
         let can_be_set_aside = |it: &Batch<T>| {
             // An event that is still here after it was to be set aside could not be stored.
-            self.streak.blames(it)
-                && (it.attempts < self.max_attempts.get() || it.backoff.failures() == 0)
+            it.is_suspect && (it.attempts < self.max_attempts.get() || it.backoff.failures() == 0)
         };
         let has_tried_all = is_exhausted && self.batches.iter().all(|it| it.attempts > 0);
         !self.is_empty()
@@ -161,7 +150,7 @@ impl<T> Retries<T> {
     pub(super) fn succeeded(&mut self, index: usize, now: Instant) -> Vec<T> {
         self.streak = Streak::new(now);
         for batch in &mut self.batches {
-            (batch.is_suspect, batch.is_singled_out) = (true, batch.attempts > 0);
+            batch.is_suspect = true;
         }
         self.remove(index)
     }
@@ -176,9 +165,7 @@ impl<T> Retries<T> {
             streak.suspect_failures += 1;
         }
         let is_alone = batch.events.len() == 1;
-        streak.new_lone_failures += u32::from(is_alone && batch.attempts == 0);
-        let is_blamed = streak.blames(batch);
-        let may_be_down = !is_blamed || streak.suspect_failures > MAX_SUSPECT_FAILURES;
+        let may_be_down = !batch.is_suspect || streak.suspect_failures > MAX_SUSPECT_FAILURES;
         let pause = match (may_be_down, is_alone) {
             (true, true) => streak.backoff.next_pause(),
             // Bisecting does not lengthen the pause, or one bad event among hundreds would hold up the rest for an hour.
@@ -197,7 +184,7 @@ impl<T> Retries<T> {
             return Verdict::Split(streak.retries_due - now);
         }
         batch.attempts += 1;
-        if is_blamed {
+        if batch.is_suspect {
             batch.due = now + batch.backoff.next_pause();
             if batch.attempts >= self.max_attempts.get() {
                 return Verdict::SetAside;
@@ -212,17 +199,10 @@ impl<T> Retries<T> {
 }
 
 impl Streak {
-    /// Whether a batch's failures are put down to its events, and not to the agent.
-    fn blames<T>(&self, batch: &Batch<T>) -> bool {
-        batch.is_singled_out
-            || (batch.is_suspect && self.new_lone_failures <= MAX_NEW_LONE_FAILURES)
-    }
-
     fn new(now: Instant) -> Self {
         Self {
             has_begun: false,
             suspect_failures: 0,
-            new_lone_failures: 0,
             backoff: backoff(),
             retries_due: now,
             new_backoff: backoff(),
@@ -355,26 +335,12 @@ mod tests {
 
     #[test]
     fn an_agent_that_goes_down_again_after_one_success_does_not_have_its_backlog_set_aside() {
-        for (count, good_run) in [(1000, 5), (20, 2), (10, 2)] {
-            let mut runs = 0;
-            let ledger = simulate(backlog(count), |second, _| {
-                runs += 1;
-                runs == good_run || second >= 8 * HOUR
-            });
-            assert_eq!(
-                (ledger.handled.len(), ledger.set_aside.len()),
-                (count as usize, 0)
-            );
-        }
-    }
-
-    #[test]
-    fn a_long_row_of_bad_events_at_the_end_is_set_aside_once_another_event_succeeds() {
-        let arrivals = backlog(20).into_iter().chain([(HOUR, vec![20])]);
-        let ledger = simulate(arrivals, |_, events| {
-            events.iter().all(|it| !(10..20).contains(it))
+        let mut runs = 0;
+        let ledger = simulate(backlog(1000), |second, _| {
+            runs += 1;
+            runs == 5 || second >= 8 * HOUR
         });
-        assert_eq!((ledger.handled.len(), ledger.set_aside.len()), (11, 10));
+        assert_eq!((ledger.handled.len(), ledger.set_aside.len()), (1000, 0));
     }
 
     #[test]

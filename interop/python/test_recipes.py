@@ -110,7 +110,7 @@ def test_an_apps_test_finds_the_payload_that_a_server_then_rejects(
     with psycopg.connect(database) as db:
         db.execute("CREATE ROLE app; CREATE ROLE other; GRANT CREATE ON SCHEMA public TO app;")
         db.execute(f"{grant} GRANT USAGE ON SCHEMA mcp_events TO other; SET ROLE app;")
-        with pytest.raises(AssertionError, match="nothing was published"):
+        with pytest.raises(AssertionError, match="nothing was checked"):
             assert_events_are_valid(db)
         db.execute(trigger)
         assert_events_are_valid(db)

@@ -75,7 +75,7 @@ scenario("a poller with a typo in its filter is listed, explained and revoked", 
   await sees(rows(page), "A poller");
   await button(page, "Healthy").click();
   await button(page, "Revoke…").click();
-  await button(page.getByRole("dialog"), "Revoke").click();
+  await button(page, "Revoke").click();
   await sees(page, "Ended 1 subscription.");
   assert.match((await poll(cursor)).error?.message ?? "", /revoked/);
 });

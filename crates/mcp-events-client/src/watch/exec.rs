@@ -79,7 +79,7 @@ pub async fn print(mut inbox: Inbox, stop: &CancellationToken) -> Result {
     }
 }
 
-/// Runs the script for each batch of events, which it gets on stdin. [`Retries`] decides what follows a failure.
+/// Runs the script for each batch of events, which it gets on stdin. `retries.rs` decides what follows a failure.
 ///
 /// `stop` terminates a script that is running. If the watch ends for any other reason, that script is left to finish.
 pub async fn run(mut inbox: Inbox, script: &Script, stop: &CancellationToken) -> Result {

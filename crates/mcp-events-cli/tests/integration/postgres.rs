@@ -8,7 +8,7 @@ use crate::support::{
     ALICE, BOB, Database, PUBLISHER, Proxy, Receiver, Reply, SECRET, Server, eventually,
 };
 
-async fn subscribed() -> (Database, Server, Receiver) {
+pub(crate) async fn subscribed() -> (Database, Server, Receiver) {
     let (database, receiver) = (Database::required(), Receiver::start().await);
     let server = Server::start_on(Some(database.clone()), "").await;
     server

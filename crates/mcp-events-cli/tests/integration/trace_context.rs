@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{ALICE, Answer, Database, PUBLISHER, Receiver, Reply, Server, http};
+use crate::delivery::subscribed;
+use crate::postgres;
+use crate::support::{Answer, PUBLISHER, Receiver, Reply, http};
 
 const OF_HEADER: &str = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
 const OF_FIELD: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-00";
@@ -18,12 +20,7 @@ async fn traceparent(receiver: &Receiver, id: &str) -> Option<String> {
 
 #[tokio::test]
 async fn a_field_comes_before_the_header_and_a_malformed_one_costs_no_event() {
-    let (server, receiver) = (Server::start("").await, Receiver::start().await);
-    server
-        .client(ALICE)
-        .subscribe(&receiver, json!({}))
-        .await
-        .result();
+    let (server, receiver) = subscribed("").await;
     for (id, headers, field, wanted) in [
         ("e1", &[OF_HEADER][..], Value::Null, Some(OF_HEADER)),
         ("e2", &[OF_HEADER], json!(OF_FIELD), Some(OF_FIELD)),
@@ -52,12 +49,7 @@ async fn a_field_comes_before_the_header_and_a_malformed_one_costs_no_event() {
 #[tokio::test]
 async fn it_outlives_a_crash_shows_in_the_log_and_in_explain_and_goes_with_an_erasure() {
     let retries = format!("delivery.retry = {:?}", vec!["100ms"; 300]);
-    let (mut server, receiver) = (Server::start(&retries).await, Receiver::start().await);
-    server
-        .client(ALICE)
-        .subscribe(&receiver, json!({}))
-        .await
-        .result();
+    let (mut server, receiver) = subscribed(&retries).await;
     receiver.on_event(|_| Reply::status(500));
     let event = json!({ "name": "comment.created", "eventId": "e1", "data": { "doc": 1 }, "traceparent": OF_FIELD });
     server.publish(event).await;
@@ -86,13 +78,7 @@ async fn it_outlives_a_crash_shows_in_the_log_and_in_explain_and_goes_with_an_er
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn it_is_an_argument_in_sql() {
-    let (database, receiver) = (Database::required(), Receiver::start().await);
-    let server = Server::start_on(Some(database.clone()), "").await;
-    server
-        .client(ALICE)
-        .subscribe(&receiver, json!({}))
-        .await
-        .result();
+    let (database, _server, receiver) = postgres::subscribed().await;
     for (id, given, wanted) in [("e1", OF_FIELD, Some(OF_FIELD)), ("e2", "00-bad", None)] {
         let publish = format!(
             "SELECT publish('comment.created', jsonb_build_object('doc', 1), '{id}', traceparent => '{given}')"

@@ -119,7 +119,7 @@ impl Peers {
         self.ask(erasure.clone()).await.map(drop)
     }
 
-    /// Returns the streams and pollers that any node remembers, newest first.
+    /// Returns the streams and pollers that any node remembers.
     pub(crate) async fn consumers(
         &self,
         query: ConsumerQuery,

@@ -55,14 +55,13 @@ impl Events {
         paging: &Paging,
     ) -> Result<Page<Refusal>, OperationError> {
         let engine = self.engine();
-        let is_redacted = engine
-            .is_list_redacted(filter.redact, &filter.principal, &filter.tenant)
-            .await?;
-        let mut page = engine.inspector.refusals(filter, paging).await?;
-        if is_redacted {
-            page.items.iter_mut().for_each(redact::refusal);
-        }
-        Ok(page)
+        let (list, reader) = (
+            engine.inspector.refusals(filter, paging),
+            (&filter.principal, &filter.tenant),
+        );
+        engine
+            .redacted_if(filter.redact, reader, list, redact::refusal)
+            .await
     }
 
     /// Lists webhook subscriptions, streams and pollers.
@@ -72,14 +71,13 @@ impl Events {
         paging: &Paging,
     ) -> Result<Page<report::Subscription>, OperationError> {
         let engine = self.engine();
-        let is_redacted = engine
-            .is_list_redacted(filter.redact, &filter.principal, &filter.tenant)
-            .await?;
-        let mut page = engine.inspector.subscriptions(filter, paging).await?;
-        if is_redacted {
-            page.items.iter_mut().for_each(redact::subscription);
-        }
-        Ok(page)
+        let (list, reader) = (
+            engine.inspector.subscriptions(filter, paging),
+            (&filter.principal, &filter.tenant),
+        );
+        engine
+            .redacted_if(filter.redact, reader, list, redact::subscription)
+            .await
     }
 
     /// Lists the latest attempts, or the deliveries that were given up. Failed attempts are stored, and so is each
@@ -90,14 +88,13 @@ impl Events {
         paging: &Paging,
     ) -> Result<Page<Attempt>, OperationError> {
         let engine = self.engine();
-        let is_redacted = engine
-            .is_list_redacted(filter.redact, &filter.principal, &filter.tenant)
-            .await?;
-        let mut page = engine.inspector.deliveries(filter, paging).await?;
-        if is_redacted {
-            page.items.iter_mut().for_each(redact::attempt);
-        }
-        Ok(page)
+        let (list, reader) = (
+            engine.inspector.deliveries(filter, paging),
+            (&filter.principal, &filter.tenant),
+        );
+        engine
+            .redacted_if(filter.redact, reader, list, redact::attempt)
+            .await
     }
 
     /// Says what became of an event, for each subscription, stream and poller of its type.

@@ -9,9 +9,25 @@ use super::Engine;
 use super::verify::without_details;
 use crate::error::OperationError;
 use crate::protocol::CallbackUrl;
-use crate::report::{Attempt, Event, Refusal, RefusalKind, Subscription};
+use crate::report::{Attempt, Event, Page, Refusal, RefusalKind, Subscription};
 
 impl Engine {
+    /// Reads a list, and applies `redact_item` to each item if `redact` asks for that.
+    pub(super) async fn redacted_if<T>(
+        &self,
+        redact: Option<bool>,
+        (principal, tenant): (&Option<String>, &Option<String>),
+        list: impl Future<Output = Result<Page<T>, OperationError>>,
+        redact_item: fn(&mut T),
+    ) -> Result<Page<T>, OperationError> {
+        let is_redacted = self.is_list_redacted(redact, principal, tenant).await?;
+        let mut page = list.await?;
+        if is_redacted {
+            page.items.iter_mut().for_each(redact_item);
+        }
+        Ok(page)
+    }
+
     /// Like [`is_redacted`](Self::is_redacted), for a list. A list may have rows of a principal's namesakes that have no
     /// subscription, so once callers have tenants it must name one.
     pub(super) async fn is_list_redacted(

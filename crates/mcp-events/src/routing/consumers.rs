@@ -121,7 +121,7 @@ impl Consumer {
         self.latest = Some((now, id.into()));
     }
 
-    /// Merges the records that several nodes have of the same consumers. The result is newest first.
+    /// Merges the records that several nodes have of the same consumers.
     pub(crate) fn merge(mut all: Vec<Self>) -> Vec<Self> {
         all.sort_by(|one, other| (&one.id, other.seen_at).cmp(&(&other.id, one.seen_at)));
         all.dedup_by(|earlier, kept| {
@@ -145,7 +145,6 @@ impl Consumer {
             kept.latest = kept.latest.take().max(earlier.latest.take());
             true
         });
-        all.sort_by_key(|it| Reverse(it.created_at));
         all
     }
 

@@ -8,26 +8,27 @@ mod config_path;
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub mod fuzzing;
+pub mod help;
 mod logging;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 use mcp_events_util::exit;
 
 use crate::commands::Command;
 
-/// Serve MCP Events, so that ChatGPT and other agents wake when something happens in your app.
+/// Wake ChatGPT and other agents when something happens, through MCP Events.
 #[derive(Debug, Parser)]
 #[command(
     name = "mcp-events",
     version,
-    after_help = "Start with:\n  mcp-events dev"
+    after_help = "To see it work, run `mcp-events dev`. For a command's flags and examples, run `mcp-events help COMMAND`."
 )]
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// How the log on stderr is written
+    /// The format of the log on stderr
     #[arg(
         long,
         global = true,
@@ -38,12 +39,17 @@ struct Cli {
     log_format: logging::LogFormat,
 }
 
+/// Returns the description of every command and flag, from which the manual's reference is generated.
+pub fn command() -> clap::Command {
+    help::grouped(Cli::command())
+}
+
 #[doc(hidden)]
 pub fn run() -> ExitCode {
     let Cli {
         command,
         log_format,
-    } = Cli::parse();
+    } = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
     logging::start(log_format);
     let result = tokio::runtime::Runtime::new()
         .map_err(exit::Failure::failed)

@@ -22,29 +22,30 @@ const KIND: &str = "#kind";
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Field {
-    /// JSON Pointers, or `#id` or `#kind` for the item's own. The first that finds something is used.
+    /// A JSON Pointer into the body, or a list of which the first that finds something is used. `#id` and `#kind` stand
+    /// for the body's id and kind.
     #[serde(default)]
     from: OneOrMore,
-    /// In place of `from`: a text with JSON Pointers in braces.
+    /// In place of `from`, a text with JSON Pointers in braces.
     template: Option<String>,
-    /// The default is `string`. A value of another type becomes null.
+    /// The field's type. The default is `string`. A value of another type is logged, and becomes null.
     #[serde(rename = "type", default)]
     kind: Kind,
-    /// For a list: a JSON Pointer into each item.
+    /// For a list, a JSON Pointer into each item.
     #[serde(default)]
     each: String,
-    /// For a list: it has what each pointer in `from` finds.
+    /// For a list, collects what each pointer in `from` finds.
     #[serde(default)]
     gather: bool,
-    /// For a flag: the value that raises it. Without this, any value but false does.
+    /// For a flag, the value that makes it true. By default, any value but false does.
     equals: Option<Value>,
-    /// For a string: it is null unless it starts with this, which is taken off.
+    /// For a string, a prefix to take off. A string without the prefix becomes null.
     #[serde(default)]
     strip_prefix: String,
     /// Leaves the field out of the data when it is null.
     #[serde(default)]
     pub(super) omit_null: bool,
-    /// What it holds, for a model to read.
+    /// What the field holds, for a model to read.
     description: Option<String>,
     #[serde(skip)]
     pub(super) is_built_in: bool,

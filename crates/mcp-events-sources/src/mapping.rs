@@ -34,38 +34,41 @@ const LISTS: &str = "A list means any of its items.";
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Mapping {
-    /// What follows the source's name.
+    /// The event type's name, without the source's name before it.
     pub(crate) name: String,
-    /// A model reads it to choose an event type.
+    /// What the event means. A model reads this to choose among the types.
     #[serde(default)]
     pub(crate) description: String,
-    /// The provider's kinds that it takes. The default is all.
+    /// The kind of body that makes this event, or a list of kinds. The default is every kind.
     #[serde(default)]
     kind: OneOrMore,
-    /// By JSON Pointer, a value or a list of values. All must match.
+    /// A table of JSON Pointers, each with a value or a list of values. The body must match all of them.
     #[serde(default)]
     when: Map<String, Value>,
-    /// By JSON Pointer, a value or a list of values. None may match.
+    /// A table like `when`. The body must match none of its entries.
     #[serde(default)]
     unless: Map<String, Value>,
-    /// Points to when it happened: RFC 3339, or Unix seconds or milliseconds.
+    /// A JSON Pointer to the time at which it happened, in RFC 3339, Unix seconds or milliseconds. The default is the
+    /// time of receipt.
     timestamp: Option<String>,
-    /// JSON Pointers to what names the thing that happened. A body that has the same there and gives the same data
-    /// as its subject's latest event is a repeat, whatever its delivery id. The first must find something.
+    /// JSON Pointers that identify what happened, for a provider that reports it under several delivery ids. A body is
+    /// dropped if it has the same values there, and the same data, as the latest event of its `subject`. If the body
+    /// has nothing at the first pointer, duplicates are found by the delivery id alone.
     #[serde(default)]
     identity: OneOrMore,
-    /// JSON Pointers to what names the thing whose state the event reports. Event types with the same pointers share
-    /// their subjects. The default is `identity`. With `[]`, a repeat of any earlier event is dropped.
+    /// JSON Pointers that identify the thing whose state the event reports. Event types with the same pointers share
+    /// their subjects, so opened, closed and opened again is three events. The default is `identity`. With `[]`, a
+    /// repeat of any earlier event is dropped.
     pub(crate) subject: Option<OneOrMore>,
-    /// A body with the same `identity` is a repeat even if its data differs.
+    /// Drops a body that has the same `identity`, even if its data differs.
     #[serde(default)]
     ignore_edits: bool,
-    /// Lists a second type, `<name>.digest`, which sends many of these events in one webhook.
+    /// Adds a second type, `<name>.digest`, which sends many events in one webhook.
     pub(crate) digest: Option<Digest>,
-    /// The fields of the event's data, by name.
+    /// A field of the event's `data`.
     #[serde(default)]
     pub(crate) fields: BTreeMap<String, Field>,
-    /// A subscriber's arguments, by name.
+    /// An argument that subscribers can filter by.
     #[serde(default)]
     pub(crate) filters: BTreeMap<String, SourceFilter>,
 }
@@ -74,7 +77,7 @@ pub struct Mapping {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SourceFilter {
-    /// The name of a field. The default is the filter's own.
+    /// The name of the field to compare. The default is the filter's own name.
     field: Option<String>,
     /// The names of further fields. All the fields are compared as if they were one list.
     #[serde(default)]
@@ -82,7 +85,7 @@ pub struct SourceFilter {
     /// How the argument is compared with the field.
     #[serde(rename = "match", default)]
     comparison: Match,
-    /// Used when the argument is absent.
+    /// The value to use when the subscriber leaves the argument out.
     default: Option<Value>,
     /// Compares text without case, in any script.
     #[serde(default)]
@@ -96,7 +99,7 @@ pub struct SourceFilter {
     /// What the argument does, for a model to read.
     #[serde(default)]
     description: String,
-    /// For a filter of the whole source: the event types that get it. The default is all that have its field.
+    /// For a filter on the whole source, the event types that get it. The default is every type that has its field.
     pub(crate) only: Option<Vec<String>>,
     #[serde(skip)]
     pub(crate) is_built_in: bool,

@@ -21,9 +21,10 @@ const TOLERANCE: Duration = Duration::from_secs(300);
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Signature {
-    /// The header that has the signature, or several.
+    /// The header that has the signature. It may have several, separated by commas, semicolons or spaces, and one right
+    /// signature is enough.
     pub(super) header: Header,
-    /// What stands before each signature there, such as `sha256=`.
+    /// What stands before each signature, such as `sha256=`.
     #[serde(default)]
     prefix: String,
     /// How the signature is written. The default is `hex`.
@@ -32,12 +33,14 @@ pub struct Signature {
     /// What is signed: a text with `{body}`, and any of `{header.Name}` and `{timestamp}`. The default is `{body}`.
     #[serde(default)]
     signed: Template,
-    /// Whether the key is the secret's text, which is the default, or what its base64 stands for.
+    /// Whether the key is the secret's own text, or the secret decoded from base64 after any `whsec_`. The default is
+    /// `text`.
     #[serde(default)]
     key: Key,
-    /// Where the time of sending is, in Unix seconds, milliseconds or RFC 3339. It must be signed.
+    /// Where the time of sending is: a JSON Pointer, `{ header = "Name" }` or `{ header = "Name", prefix = "t=" }`. The
+    /// time must be part of `signed`, in Unix seconds, milliseconds or RFC 3339.
     timestamp: Option<Place>,
-    /// How far that time may be from ours. The default is `5m`.
+    /// How far the time of sending may be from the server's clock. The default is `5m`.
     tolerance: Option<Span>,
 }
 

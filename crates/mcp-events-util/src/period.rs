@@ -4,6 +4,7 @@ use jiff::civil::{Date, DateTime, Time};
 use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 
 use crate::span::Span;
+use crate::terminal::TIME_FORMAT;
 
 const EXAMPLES: &str = "write 1h for an hour ago; a local time such as 15:00, \"yesterday 15:00\", 2026-10-01 or \
                         \"2026-10-01 15:00\"; or 2026-10-01T15:00:00Z";
@@ -23,10 +24,17 @@ pub fn read(
     };
     let start = read(since, End::Since)?;
     let end = read(until, End::Until { since: start })?;
+    let local = |time: Timestamp| {
+        time.to_zoned_datetime(now.time_zone().clone())
+            .strftime(TIME_FORMAT)
+    };
     match start.zip(end) {
         Some((start, end)) if start > end => Err(format!(
-            "{} is {start:.0}, which is after {}, {end:.0}",
-            since.0, until.0
+            "{} is {}, which is after {}, {}",
+            since.0,
+            local(start),
+            until.0,
+            local(end)
         )),
         _ => Ok([start, end]),
     }
@@ -122,6 +130,7 @@ mod tests {
             ("yesterday 09:00", "2026-10-01T07:00:00Z"),
             ("today", "2026-10-01T22:00:00Z"),
             ("2026-10-01 15:00", "2026-10-01T13:00:00Z"),
+            ("2026-10-01 15:00:00+09:00", "2026-10-01T06:00:00Z"),
             ("2026-10-01T15:00:00-05:00", "2026-10-01T20:00:00Z"),
         ] {
             assert_eq!(read(since, "").unwrap()[0], meant, "{since}");

@@ -4,6 +4,11 @@ use std::fmt::Display;
 use std::io::Write;
 
 use console::{Alignment, measure_text_width, pad_str, style};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+/// How times are printed, as in `2026-10-01 15:00:00+02:00`. `--since` and `--until` read this form too.
+pub(crate) const TIME_FORMAT: &str = "%F %T%:z";
 
 /// Prints a line. Unlike `println!`, it does not panic when the reader has gone; it returns false.
 pub fn say(line: impl Display) -> bool {
@@ -49,6 +54,26 @@ pub fn plain(text: &str) -> String {
             }
         })
         .collect()
+}
+
+/// Formats a time in the reader's zone.
+pub fn local_time(time: Timestamp) -> String {
+    let time = time.to_zoned_datetime(TimeZone::system());
+    time.strftime(TIME_FORMAT).to_string()
+}
+
+/// Puts each UTC time in a text from the server into the reader's zone. A time in quotes is a user's value, and stays.
+pub fn with_local_times(text: &str) -> String {
+    let mut is_quoted = false;
+    let words = text.split(' ').map(|word| {
+        let bare = word.trim_end_matches(['.', ',', ':', ';']);
+        is_quoted ^= word.replace("\\\"", "").matches('"').count() % 2 == 1;
+        match bare.parse() {
+            Ok(time) if bare.ends_with('Z') && !is_quoted => local_time(time) + &word[bare.len()..],
+            _ => word.to_owned(),
+        }
+    });
+    Vec::from_iter(words).join(" ")
 }
 
 /// Quotes a text, if necessary, so that a POSIX shell reads it as one word.

@@ -4,6 +4,7 @@ use mcp_events_server::Server;
 use mcp_events_server::config::Token;
 use mcp_events_util::terminal::{plain, shell_word};
 
+use super::init::how_to_add_types;
 use crate::config_path::ConfigPath;
 
 /// The dashboard has the steps for any further sources.
@@ -96,6 +97,9 @@ pub(super) fn banner(server: &Server, path: &ConfigPath, new_token: Option<&str>
     );
     if !base.starts_with("https://") {
         steps.push("ChatGPT and hosted senders need a public HTTPS address: pass --domain, or a tunnel's --public-url.".into());
+    }
+    if config.catalog.event_types().is_empty() {
+        steps.push(format!("\n{}", how_to_add_types(path)));
     }
     format!("\nReady.\n\n{}\n", steps.join("\n"))
 }

@@ -17,7 +17,7 @@ use serde_json::Value;
 use super::check_events::CheckEvents;
 use super::signals::stop_on_signal;
 
-/// Grade any MCP Events server or receiver, or check an app's events
+/// Grade any MCP Events server or receiver, or check your app's events
 #[derive(Debug, clap::Subcommand)]
 #[command(after_help = r#"Examples:
   mcp-events check server http://127.0.0.1:8080/mcp --token "$TOKEN"
@@ -28,7 +28,7 @@ pub(crate) enum Check {
     Events(CheckEvents),
 }
 
-/// Play ChatGPT or a SEP-3415 client against a server, with a receiver that misbehaves on purpose
+/// Grade a server, by acting as ChatGPT or a SEP-3415 client
 #[derive(Debug, clap::Args)]
 #[command(after_help = r#"Example:
   mcp-events check server http://127.0.0.1:8080/mcp --token "$TOKEN" \
@@ -36,7 +36,7 @@ pub(crate) enum Check {
 pub(crate) struct Server {
     #[command(flatten)]
     server: ServerFlags,
-    /// chatgpt or sep-3415
+    /// Which client to act as: chatgpt or sep-3415
     #[arg(long, default_value = "chatgpt", value_parser = parse_dialect)]
     dialect: Dialect,
     /// The event type to try [default: the first that offers webhooks]
@@ -48,7 +48,7 @@ pub(crate) struct Server {
     /// How long an event or a retry may take [default: 10s]
     #[arg(long, value_name = "DURATION", value_parser = parse_wait)]
     wait: Option<Duration>,
-    /// Also run the checks that wait for minutes, such as expiry
+    /// Also run the checks that wait up to five minutes each, such as expiry
     #[arg(long)]
     slow: bool,
     #[command(flatten, next_help_heading = "Triggers")]
@@ -59,7 +59,7 @@ pub(crate) struct Server {
     report: ReportFlags,
 }
 
-/// Play a server against a webhook receiver, with true deliveries and false ones
+/// Grade a webhook receiver, by sending it valid and forged deliveries
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Example:\n  mcp-events check receiver http://127.0.0.1:8787 --secret \"$WEBHOOK_SECRET\""

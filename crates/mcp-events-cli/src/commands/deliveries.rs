@@ -2,12 +2,12 @@
 
 use mcp_events::report::{Attempt, Page, Request};
 use mcp_events_util::exit::Result;
-use mcp_events_util::terminal::{plain, say, table};
+use mcp_events_util::terminal::{plain, say, table, with_local_times};
 
 use super::listing::{DeliveryFlags, PageFlags, who, word};
 use super::period::PeriodFlags;
 
-/// List the latest attempts, newest first
+/// List the latest attempts to deliver webhooks
 ///
 /// The store keeps each subscription's latest success, its last 100 failures, and every delivery that was given up, until
 /// retention. A node also remembers up to 1,000 recent successes until it restarts.
@@ -18,15 +18,15 @@ use super::period::PeriodFlags;
 pub(crate) struct Deliveries {
     #[command(flatten)]
     which: DeliveryFlags,
-    /// Only those that ended so
+    /// Only attempts with this result
     #[arg(long, value_parser = ["delivered", "failed", "given_up"])]
     status: Option<String>,
     #[command(flatten)]
     period: PeriodFlags,
-    /// Show each one's exact headers and body
+    /// Show the exact headers and body of each attempt
     #[arg(long, conflicts_with_all = ["json", "curl"])]
     full: bool,
-    /// Print each as a curl command that sends the same bytes
+    /// Print each attempt as a curl command that sends the same bytes. The command holds the secret callback URL
     #[arg(long, conflicts_with = "json")]
     curl: bool,
     #[command(flatten)]
@@ -98,7 +98,7 @@ fn row(it: &Attempt) -> [String; 8] {
         ..
     } = it;
     [
-        at.clone(),
+        with_local_times(at),
         word(it.status),
         number,
         took,

@@ -10,7 +10,7 @@ use mcp_events::webhook::{Received, Secret};
 use mcp_events::{Caller, Dialect, Published};
 use mcp_events_client::{Callback, Client, DEFAULT_LISTEN};
 use mcp_events_server::Server;
-use mcp_events_server::config::{Config, LISTEN, Token, starter};
+use mcp_events_server::config::{Config, LISTEN, Overrides, Token, starter};
 use mcp_events_util::exit::{Failure, Result};
 use mcp_events_util::ids::random_token;
 use mcp_events_util::net::Listener;
@@ -30,10 +30,10 @@ const PRINCIPAL: &str = "dev";
 const TENANT: &str = "1";
 const LAST_LINES: Duration = Duration::from_millis(200);
 
-/// See the whole loop work, and keep a server up to try things on
+/// Run a demo server, and deliver one event to show that it works
 ///
-/// It writes a starter config if there is none, serves it, subscribes a local receiver through the real
-/// endpoint, and publishes one event.
+/// It subscribes a local receiver, publishes one event, and then stays up. If there is no config, it writes one with
+/// three demo event types. If the config has no type to publish, it adds those three for this run only.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  mcp-events dev")]
 pub(crate) struct Dev {
@@ -61,10 +61,10 @@ impl Dev {
     pub(super) async fn run(self) -> Result {
         let mut signals = Signals::catch()?;
         let path = self.config.path.display();
-        match starter::Starter::generate().write(&self.config.path) {
+        match starter::Starter::demo().write(&self.config.path) {
             Ok(()) => step(
                 "config",
-                format_args!("wrote {path}, with three event types"),
+                format_args!("wrote {path}, with three demo event types"),
             ),
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 step("config", format_args!("using {path}"))
@@ -154,7 +154,11 @@ impl Dev {
     }
 
     fn load(&self, extras: &Extras) -> Result<Config> {
-        let mut config = Config::load(&self.config.path)?;
+        let overrides = Overrides {
+            needs_demo: true,
+            ..Overrides::default()
+        };
+        let mut config = Config::load_with(&self.config.path, &overrides)?;
         // The demonstration connects by address, which no certificate for a public name covers.
         if config.tls.take().is_some() {
             config.listen = LISTEN.into();
@@ -260,7 +264,9 @@ impl Dev {
             "\nThe dashboard is at {}/#token={}",
             server.admin_url, extras.admin_token
         ));
-        say("To connect ChatGPT, see docs/chatgpt.md.\n");
+        say(
+            "To connect ChatGPT, stop this server, and follow docs/chatgpt.md in an empty folder.\n",
+        );
     }
 }
 

@@ -21,19 +21,19 @@ const TIMEOUT: Duration = Duration::from_secs(3600);
     group = clap::ArgGroup::new("what").required(true).multiple(true).args(["principal", "tenant", "event"]),
 )]
 pub(crate) struct Erase {
-    /// Its subscriptions, its name in audiences, and the events that were for it alone
+    /// Erase this principal's subscriptions, its name in audiences, and the events that were for it alone
     #[arg(long, allow_hyphen_values = true, conflicts_with = "event")]
     principal: Option<String>,
-    /// Its events and subscriptions; with --principal or --event, it narrows those
+    /// Erase this tenant's events and subscriptions. With --principal or --event, it only says which tenant you mean
     #[arg(long, allow_hyphen_values = true)]
     tenant: Option<String>,
-    /// The principal or the event of that name in every tenant
+    /// Mean the principal or the event of that name in every tenant
     #[arg(long, conflicts_with = "tenant")]
     all_tenants: bool,
-    /// The type of the one event
+    /// The type of the event to erase
     #[arg(long, requires = "event")]
     name: Option<String>,
-    /// The id of the one event
+    /// The id of the event to erase
     #[arg(long, value_name = "ID", allow_hyphen_values = true, requires = "name", aliases = ["event-id", "id"])]
     event: Option<String>,
     /// Print the answer as JSON

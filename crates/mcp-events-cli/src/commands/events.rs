@@ -5,7 +5,7 @@ use std::time::Duration;
 use mcp_events::report::{Event, EventPage};
 use mcp_events_util::exit::{Failure, Result};
 use mcp_events_util::json::one_line;
-use mcp_events_util::terminal::{own_command, plain, say, table};
+use mcp_events_util::terminal::{own_command, plain, say, table, with_local_times};
 
 use super::listing::{PageFlags, who};
 use super::period::PeriodFlags;
@@ -25,18 +25,18 @@ const SHOWN: usize = 120;
     after_help = "Examples:\n  mcp-events events --since 14:30 --until 15:30 --contains invoice\n  mcp-events events --name comment.created --follow"
 )]
 pub(crate) struct Events {
-    /// Only those of this event type
+    /// Only events of this type
     #[arg(long)]
     name: Option<String>,
-    /// Only this tenant's
+    /// Only this tenant's events
     #[arg(long, allow_hyphen_values = true)]
     tenant: Option<String>,
-    /// Only those with this text anywhere in their data, in any case, or as their id
+    /// Only events that have this text in their data, in any case, or as their id
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     contains: Option<String>,
     #[command(flatten)]
     period: PeriodFlags,
-    /// Print the last ten, or all since --since, and then each new one; with --json, an event a line
+    /// Print the last ten events, or all since --since, and then each new event. With --json, each event is a line
     #[arg(long, short, conflicts_with_all = ["until", "after"])]
     follow: bool,
     #[command(flatten)]
@@ -67,7 +67,9 @@ fn show(page: EventPage) -> Option<String> {
         eprintln!("To see who got one: {} explain EVENT", own_command());
     }
     if page.incomplete {
-        let reached = page.searched_back_to.map(|time| format!(" at {time}"));
+        let reached = page
+            .searched_back_to
+            .map(|time| format!(" at {}", with_local_times(&time)));
         eprintln!(
             "The search ran out of its budget{}. A shorter period or an event type is quicker.",
             reached.unwrap_or_default()
@@ -142,7 +144,7 @@ fn row(event: &Event) -> [String; 4] {
         ""
     };
     [
-        event.received_at.clone(),
+        with_local_times(&event.received_at),
         event.event_id.clone(),
         who(&event.name, event.tenant.as_deref()),
         format!("{data:.SHOWN$}{more}"),

@@ -3,7 +3,7 @@
 use console::style;
 use mcp_events::report::{Explanation, Finding, Outcome};
 use mcp_events_util::exit::Result;
-use mcp_events_util::terminal::{own_command, plain, say};
+use mcp_events_util::terminal::{own_command, plain, say, with_local_times};
 
 use super::listing::{PageFlags, callback, who, word};
 
@@ -21,28 +21,28 @@ const OUTCOMES: [&str; 8] = [
 
 /// Say why an event did or did not reach each subscription
 ///
-/// With no id at hand, find the event by its time or a word with `events`.
+/// If you do not have the event's id, find it by a time or a word with `events`.
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Example:\n  mcp-events explain evt_01a2aef6750740702ae46fd3f0943099 --principal alice"
 )]
 pub(crate) struct Explain {
-    /// The id that publishing gave, or was given, or a digest's
+    /// The id of an event or a digest
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new(), allow_hyphen_values = true)]
     event_id: String,
     /// Only this principal's subscriptions
     #[arg(long, allow_hyphen_values = true)]
     principal: Option<String>,
-    /// Only this tenant's
+    /// Only this tenant's subscriptions
     #[arg(long, allow_hyphen_values = true)]
     tenant: Option<String>,
-    /// The event type, if several have an event with this id
+    /// The event's type, if several types have an event with this id
     #[arg(long)]
     name: Option<String>,
     /// Only the subscriptions with this outcome
     #[arg(long, value_parser = OUTCOMES)]
     outcome: Option<String>,
-    /// Which subscriptions; all includes those that had ended more than a day before the event
+    /// Which subscriptions to explain. The value all adds any that had ended more than a day before the event
     #[arg(long, value_parser = ["live", "failing", "ended", "all"])]
     state: Option<String>,
     /// Leave out what the principal or the tenant may not see, so that it can be shown to them
@@ -79,7 +79,7 @@ fn show_all(explanation: Explanation, whose: &str) -> Option<String> {
             "{} is a {}, stored at {}",
             style(&event.event_id).bold(),
             plain(&who(&event.name, event.tenant.as_deref())),
-            event.received_at
+            with_local_times(&event.received_at)
         ));
         if let Some(traceparent) = &event.traceparent {
             say(format_args!("Its traceparent is {}", plain(traceparent)));
@@ -161,11 +161,15 @@ fn show(
         ))
         .dim()
     ));
-    say(format_args!("{:16}  {}", "", plain(detail)));
+    say(format_args!(
+        "{:16}  {}",
+        "",
+        plain(&with_local_times(detail))
+    ));
     for watch in watches {
         let check = match (&watch.checked_at, &watch.error) {
             (_, Some(error)) => format!("its last check failed: {error}"),
-            (Some(time), None) => format!("it was last checked at {time}"),
+            (Some(time), None) => format!("it was last checked at {}", with_local_times(time)),
             (None, None) => "it has not been checked yet".into(),
         };
         let line = format!("It asked to watch {}, and {check}.", watch.arguments);

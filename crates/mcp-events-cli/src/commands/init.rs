@@ -15,17 +15,20 @@ use url::Url;
 use super::source::offer_of_catch_up;
 use crate::config_path::ConfigPath;
 
-/// Write a commented config with fresh tokens
+/// Write a new config with fresh tokens
 ///
-/// It never overwrites a file.
+/// It never overwrites a file. The config has no event types until you describe some, or run `source add`.
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "Examples:\n  mcp-events init\n  mcp-events init --source github --public-url https://example.trycloudflare.com"
+    after_help = "Examples:\n  mcp-events init\n  mcp-events init --source github --public-url https://example.ngrok-free.app"
 )]
 pub(crate) struct Init {
     /// Take events from this service, and print what to paste where
     #[arg(long, value_parser = provider_parser())]
     source: Option<Provider>,
+    /// Add the three demo event types of `dev`, such as comment.created
+    #[arg(long, conflicts_with = "source")]
+    demo: bool,
     /// The address of your tunnel or TLS proxy, if you have one already
     #[arg(long, value_name = "URL", value_parser = config::public_url)]
     public_url: Option<Url>,
@@ -51,7 +54,8 @@ impl Init {
                     Some(instructions),
                 )
             }
-            None => (Starter::generate(), None),
+            None if self.demo => (Starter::demo(), None),
+            None => (Starter::empty(), None),
         };
         if self.public_url.is_some() {
             starter.set_public_url(base);
@@ -71,8 +75,10 @@ impl Init {
 
         let serve = format!("  {} serve --config {}", own_command(), shell_word(&path));
         match instructions {
+            None if self.demo => say(format_args!("Wrote {path}. Start the server:\n{serve}")),
             None => say(format_args!(
-                "Wrote {path}. Describe your event types in it, and then run:\n\n{serve}"
+                "Wrote {path}. {}\n\nThen start the server:\n{serve}",
+                how_to_add_types(&self.config)
             )),
             Some(instructions) => {
                 say(format_args!("Wrote {path}."));
@@ -95,6 +101,14 @@ impl Init {
         }
         Ok(())
     }
+}
+
+/// Returns the advice for a config that has no event types.
+pub(super) fn how_to_add_types(config: &ConfigPath) -> String {
+    format!(
+        "The config has no event types yet. Describe your app's types in it, or add a source:\n  {}",
+        config.command("source add github")
+    )
 }
 
 pub(super) fn say_link(base: &str, token: &str) {

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::signals::Signals;
 
-/// Receive webhooks strictly, and print each event as a line of JSON
+/// Receive and verify webhooks, and print each event as a line of JSON
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Example:\n  mcp-events listen --secret \"whsec_$(openssl rand -base64 32)\""

@@ -11,10 +11,10 @@ use crate::admin_client::AdminFlags;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct PageFlags {
-    /// The most to show [default: 50]
+    /// The most rows to show, up to 1000 [default: 50]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1000))]
     pub(super) limit: Option<u16>,
-    /// Go on from an earlier page
+    /// Show the next page, with the value that the previous page printed
     #[arg(long, value_name = "NEXT", allow_hyphen_values = true)]
     after: Option<String>,
     /// Print the page as JSON
@@ -52,19 +52,19 @@ impl PageFlags {
 
 #[derive(Debug, clap::Args)]
 pub(super) struct DeliveryFlags {
-    /// Only those to this subscription
+    /// Only deliveries to this subscription
     #[arg(long, value_name = "ID")]
     subscription: Option<String>,
-    /// Only those to this principal
+    /// Only deliveries to this principal
     #[arg(long, allow_hyphen_values = true)]
     principal: Option<String>,
-    /// Only this tenant's
+    /// Only this tenant's deliveries
     #[arg(long, allow_hyphen_values = true)]
     tenant: Option<String>,
-    /// Only those of this event type
+    /// Only deliveries of this event type
     #[arg(long)]
     name: Option<String>,
-    /// Only those of this event
+    /// Only deliveries of this event, or of a digest that holds it
     #[arg(long, value_name = "ID", allow_hyphen_values = true)]
     event: Option<String>,
 }

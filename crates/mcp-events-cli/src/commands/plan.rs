@@ -15,16 +15,18 @@ use serde_json::json;
 use super::listing::who;
 use crate::admin_client::AdminFlags;
 
-/// Say which subscriptions a config would end or pause, and which event types more people could see
+/// Say what a new config would stop, or show to more people
 ///
-/// It exits 1 if it finds either. Run it before a deploy, since ChatGPT is not told when its subscription stops.
+/// It exits 1 if the config would end or pause a subscription, or let more people see an event type.
+/// Run it before a deploy, since ChatGPT is not told when its subscription stops.
 /// It changes nothing, and the read token is enough.
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Examples:\n  mcp-events plan --config new.toml\n  mcp-events plan --config new.toml --against deployed.toml"
 )]
 pub(crate) struct Plan {
-    /// Ask no server: say what could end if the config took the place of this one
+    /// Compare with this older config, and ask no server. This lists all that could stop, whether or not anyone has
+    /// subscribed
     #[arg(long, value_name = "OLD")]
     against: Option<PathBuf>,
     /// Print the answer as JSON

@@ -13,10 +13,11 @@ use crate::admin_client::{AdminClient, AdminFlags};
 /// The most events in one request. Even events of the largest size fit at this number.
 const BATCH: usize = 100;
 
-/// Publish one event, or those on stdin
+/// Publish an event, or many from stdin
 ///
-/// Each JSON object on stdin is the data of one event. They may be one a line, indented, or in an array. One
-/// that is refused is reported, and the others go on.
+/// Each JSON object on stdin is the data of one event. The objects may be one a line, indented, or in an array.
+/// An event that is refused is reported, and the others are still published. Each gets a fresh id, so publishing a
+/// file twice delivers it twice.
 #[derive(Debug, clap::Args)]
 #[command(after_help = r#"Examples:
   mcp-events publish comment.created '{"document_id":"d1","comment_id":"c2","text":"Hello"}'

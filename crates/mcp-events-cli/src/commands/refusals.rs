@@ -2,30 +2,30 @@
 
 use mcp_events::report::{Page, Refusal};
 use mcp_events_util::exit::Result;
-use mcp_events_util::terminal::table;
+use mcp_events_util::terminal::{table, with_local_times};
 
 use super::listing::{PageFlags, who, word};
 use super::period::PeriodFlags;
 
-/// List what never became an event or a subscription, latest first
+/// List refused webhooks, events, subscriptions and sign-ins
 ///
 /// Refusals that are alike are counted in one row.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  mcp-events refusals --since 1h --kind subscribe")]
 pub(crate) struct Refusals {
-    /// Only those of this kind
+    /// Only refusals of this kind
     #[arg(long, value_parser = ["source", "ignored", "held_back", "publish", "subscribe", "sign_in"])]
     kind: Option<String>,
-    /// Only this source's
+    /// Only this source's refusals
     #[arg(long, value_name = "NAME")]
     source: Option<String>,
-    /// Only this connection's
+    /// Only this connection's refusals
     #[arg(long, value_name = "ID")]
     connection: Option<String>,
-    /// Only this principal's
+    /// Only this principal's refusals
     #[arg(long, allow_hyphen_values = true)]
     principal: Option<String>,
-    /// Only this tenant's
+    /// Only this tenant's refusals
     #[arg(long, allow_hyphen_values = true)]
     tenant: Option<String>,
     #[command(flatten)]
@@ -72,5 +72,11 @@ fn row(it: Refusal) -> [String; 5] {
         None => source,
     });
     let from = source.or(principal).unwrap_or_default();
-    [it.at, word(it.kind), it.count.to_string(), from, cause]
+    [
+        with_local_times(&it.at),
+        word(it.kind),
+        it.count.to_string(),
+        from,
+        with_local_times(&cause),
+    ]
 }

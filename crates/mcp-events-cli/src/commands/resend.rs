@@ -8,15 +8,15 @@ use serde_json::{Value, json};
 use super::listing::DeliveryFlags;
 use crate::admin_client::AdminFlags;
 
-/// Send deliveries that were given up again
+/// Retry the deliveries that ran out of attempts
 ///
-/// Each gets a fresh round of attempts under the same webhook-id, if its subscription is still live.
+/// Each delivery gets a fresh round of attempts under the same webhook-id, if its subscription is still live.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  mcp-events resend --principal alice")]
 pub(crate) struct Resend {
     #[command(flatten)]
     which: DeliveryFlags,
-    /// All of them
+    /// Resend every delivery that was given up
     #[arg(long, conflicts_with = "DeliveryFlags")]
     all: bool,
     /// Print the answer as JSON

@@ -13,19 +13,19 @@ use crate::admin_client::AdminFlags;
 #[command(after_help = r#"Example:
   mcp-events revoke alice --name comment.created --arguments '{"document_id":"d1"}'"#)]
 pub(crate) struct Revoke {
-    /// Whose to end
+    /// The principal whose subscriptions to end
     #[arg(required_unless_present = "tenant")]
     principal: Option<String>,
-    /// Only this tenant's
+    /// The principal's tenant. With no principal, end all of this tenant's subscriptions
     #[arg(long, allow_hyphen_values = true)]
     tenant: Option<String>,
-    /// The principal of that name in every tenant
+    /// Mean the principal of that name in every tenant
     #[arg(long, conflicts_with = "tenant")]
     all_tenants: bool,
-    /// Only those to this event type
+    /// Only subscriptions to this event type
     #[arg(long)]
     name: Option<String>,
-    /// Only those that have each of these arguments
+    /// Only subscriptions that have each of these arguments. For a list, one item in common is enough
     #[arg(long, value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<Map<String, Value>>(text))]
     arguments: Option<Map<String, Value>>,
     /// Only this one subscription

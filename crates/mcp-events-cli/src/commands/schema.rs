@@ -6,7 +6,7 @@ use mcp_events_util::terminal::say;
 
 use crate::config_path::ConfigPath;
 
-/// Print the JSON Schema of the config file, or of the events that an app can publish
+/// Print the JSON Schema of the config file, or of your app's events
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Example:\n  mcp-events schema > mcp-events.schema.json\n\n\
@@ -19,7 +19,7 @@ pub(crate) struct Schema {
 
 #[derive(Debug, clap::Subcommand)]
 enum Subject {
-    /// Print one JSON Schema of every event that the config lets an app publish, for a generator of types
+    /// Print one JSON Schema of all the events that your app can publish, to generate types from
     ///
     /// It needs no server, and none of the config's secrets.
     #[command(after_help = "Example:\n  mcp-events schema events > events.schema.json")]

@@ -16,7 +16,8 @@ use crate::logging;
 
 /// Run the server
 ///
-/// SIGTERM finishes what is under way and exits. SIGHUP reloads the event types, sources, tokens and TLS files.
+/// On SIGHUP it reloads the event types, sources, tokens and TLS files. On SIGTERM it finishes what is under way, and
+/// exits.
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Examples:\n  mcp-events serve --domain events.example.com\n  mcp-events serve --config /etc/mcp-events.toml"
@@ -25,7 +26,7 @@ pub(crate) struct Serve {
     #[command(flatten)]
     config: ConfigPath,
     /// Serve HTTPS for this name on port 443, with a certificate from Let's Encrypt, whose terms you thereby accept.
-    /// If there is no config, it writes one
+    /// If there is no config, it writes one with the sources web and clock
     #[arg(long, value_name = "NAME", value_parser = config::domain)]
     domain: Option<Url>,
     /// The directory of another ACME authority, in place of the config's tls.acme_directory
@@ -50,6 +51,7 @@ impl Serve {
             public_url: self.domain.clone().or(self.public_url),
             is_direct: self.domain.is_some(),
             acme_directory: self.acme_directory,
+            needs_demo: false,
         };
         let load = || Config::load_with(&self.config.path, &overrides);
         let mut config = load()?;
@@ -89,11 +91,11 @@ impl Serve {
         else {
             return Ok(None);
         };
-        let mut starter = Starter::generate();
+        let mut starter = Starter::watching();
         starter.set_public_url(url.as_str().trim_end_matches('/'));
         let cannot = |error| Failure::usage(format!("cannot write {}: {error}", path.display()));
         starter.write(path).map_err(cannot)?;
-        tracing::info!("wrote {}, with three example event types", path.display());
+        tracing::info!("wrote {}, with the sources web and clock", path.display());
         Ok(Some(starter.token))
     }
 }

@@ -13,7 +13,7 @@ use serde_json::json;
 /// can be signed too.
 const MAX_INPUT: usize = 64 << 20;
 
-/// Sign a body per Standard Webhooks, and print the three headers
+/// Print the three Standard Webhooks headers that sign a body
 #[derive(Debug, clap::Args)]
 #[command(after_help = r#"Example:
   mcp-events sign --secret "$WEBHOOK_SECRET" --id msg_1 --timestamp 1700000000 '{}'"#)]

@@ -2,7 +2,7 @@
 
 use mcp_events::report::{Page, Subscription};
 use mcp_events_util::exit::Result;
-use mcp_events_util::terminal::table;
+use mcp_events_util::terminal::{table, with_local_times};
 
 use super::listing::{PageFlags, callback, who, word};
 
@@ -10,19 +10,19 @@ use super::listing::{PageFlags, callback, who, word};
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  mcp-events subscriptions --state failing")]
 pub(crate) struct Subscriptions {
-    /// Only this principal's
+    /// Only this principal's subscriptions
     #[arg(long, allow_hyphen_values = true)]
     principal: Option<String>,
-    /// Only this tenant's
+    /// Only this tenant's subscriptions
     #[arg(long, allow_hyphen_values = true)]
     tenant: Option<String>,
-    /// Only those to this event type
+    /// Only subscriptions to this event type
     #[arg(long)]
     name: Option<String>,
     /// Only webhooks, streams (push) or pollers
     #[arg(long, value_parser = ["webhook", "push", "poll"])]
     mode: Option<String>,
-    /// Which to include
+    /// Only subscriptions in this state
     #[arg(long, value_parser = ["live", "failing", "paused", "ended", "all"], default_value = "live")]
     state: String,
     #[command(flatten)]
@@ -66,7 +66,7 @@ fn row(it: Subscription) -> [String; 6] {
     let until = it
         .ended_at
         .or(it.expires_at)
-        .unwrap_or_else(|| "no expiry".into());
+        .map_or_else(|| "no expiry".into(), |time| with_local_times(&time));
     // Show only the origin, since the rest of the URL can be a secret. `--json` shows the whole URL.
     let origin = url::Url::parse(&it.url).map(|url| url.origin().ascii_serialization());
     let origin = callback(it.mode, origin.unwrap_or_default());

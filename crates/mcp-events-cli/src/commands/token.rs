@@ -9,7 +9,7 @@ use mcp_events_util::terminal::{plain, say};
 use super::listing::who;
 use crate::config_path::ConfigPath;
 
-/// Print a token from the config, and nothing else
+/// Print a token or a secret from the config
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Examples:\n  mcp-events token\n  mcp-events token --principal ada\n  mcp-events token --source github"

@@ -8,15 +8,16 @@ use mcp_events_util::glob;
 use mcp_events_util::terminal::{plain, say};
 use serde_json::{Value, json};
 
+use super::init::how_to_add_types;
 use crate::config_path::ConfigPath;
 
 /// List the config's event types, with their arguments
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:\n  mcp-events types\n  mcp-events types 'github.issue.*'")]
 pub(crate) struct Types {
-    /// Only those of this name, or beneath it. A * stands for any text
+    /// Only the types with this name, or beneath it. A * stands for any text
     pattern: Option<String>,
-    /// Print them as JSON, with their schemas
+    /// Print the types as JSON, with their schemas
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -38,6 +39,8 @@ impl Types {
         }
         if self.json {
             say(json!({ "items": types }));
+        } else if types.is_empty() {
+            eprintln!("{}", how_to_add_types(&self.config));
         } else {
             types.iter().for_each(show);
         }

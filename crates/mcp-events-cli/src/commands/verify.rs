@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::sign::Input;
 
-/// Verify a Standard Webhooks signature, and name the likely cause if it fails
+/// Verify a webhook's signature, and say why it is wrong
 #[derive(Debug, clap::Args)]
 #[command(after_help = r#"Example:
   mcp-events verify --secret "$WEBHOOK_SECRET" --id msg_1 --timestamp 1700000000 --signature 'v1,fhks...' < body.json"#)]

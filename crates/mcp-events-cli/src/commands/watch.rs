@@ -27,9 +27,10 @@ const MAX_WAIT: Duration = Duration::from_secs(1 << 30);
 /// pages is one run.
 const WAIT_WITH_ONCE: Duration = Duration::from_secs(5);
 
-/// Follow events on any MCP Events server, and print them or run a command for them
+/// Subscribe to events, and print them or run a command for them
 ///
-/// Each event is a line of JSON. It resumes from its cursor after a lost connection.
+/// It works with any MCP Events server. Each event is a line of JSON. After a lost connection, it goes on where it
+/// left off.
 #[derive(Debug, clap::Args)]
 #[command(
     override_usage = "mcp-events watch [OPTIONS] [URL] <NAME>...",
@@ -42,13 +43,14 @@ const WAIT_WITH_ONCE: Duration = Duration::from_secs(5);
   mcp-events watch http://127.0.0.1:8080/mcp comment.created --token "$TOKEN""#
 )]
 pub(crate) struct Watch {
-    /// A shell command to run, with the waiting events as JSON Lines on its stdin. If it fails, it gets them again, fewer at a time
+    /// A shell command to run, which gets the events as JSON Lines on its stdin. If it fails, it gets the events again,
+    /// fewer at a time
     #[arg(long, value_name = "CMD", value_parser = command)]
     exec: Option<String>,
-    /// End a run after this long. It then counts as failed
+    /// End a run of the command after this long. The run then counts as failed
     #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = time_limit, requires = "exec")]
     timeout: Duration,
-    /// Set an event aside in <state>.failed once it has failed this often alone, if another has succeeded since it first failed
+    /// How often an event may fail alone before it is moved to <state>.failed
     #[arg(long, value_name = "N", default_value = "5", requires = "exec")]
     max_attempts: NonZeroU32,
     /// Handle the events that are waiting, and exit
@@ -60,25 +62,27 @@ pub(crate) struct Watch {
 
 #[derive(Debug, clap::Args)]
 pub(super) struct WatchFlags {
-    /// Event types, or patterns such as 'github.*'. NAME=JSON gives one its own arguments. The server's URL may come first [default URL: MCP_URL, or the config's]
+    /// Event types, or patterns such as 'github.*'. Write NAME=JSON to give a type its own arguments. A server's URL
+    /// may come first [default URL: MCP_URL, or the config's]
     #[arg(value_name = "NAME", required = true)]
     words: Vec<String>,
-    /// The arguments of each subscription
+    /// The arguments, such as filters, that every type gets
     #[arg(long, value_name = "JSON", default_value = "{}", value_parser = Arguments::parse)]
     arguments: Arguments,
-    /// Keep the place in this file, and go on from there the next time [default, with --exec, --once or channel: a file in your state folder]
+    /// Keep the place in this file, and go on from it at the next start [default, with --exec, --once or channel: a
+    /// file in your state folder]
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
-    /// Collect for this long after an event, and pass them all on at once
+    /// After an event, wait this long for more, and pass them all on together
     #[arg(long, value_name = "DURATION", default_value = "0s")]
     wait: Span,
     /// The most events to pass on at once
     #[arg(long, value_name = "N", default_value = "10000")]
     max_events: NonZeroUsize,
-    /// Start after this cursor, and not from now. A place in --state comes first
+    /// Start after this cursor, unless --state has a place
     #[arg(long, allow_hyphen_values = true)]
     cursor: Option<String>,
-    /// Start at this time, in place of the saved place: now, 1h, 15:00, "yesterday 15:00" or RFC 3339
+    /// Start at this time, and not at the saved place: now, 1h, 15:00, "yesterday 15:00" or RFC 3339
     #[arg(
         long,
         value_name = "TIME",
@@ -101,7 +105,7 @@ pub(super) struct WatchFlags {
     /// Use the config's token for this principal
     #[arg(long, help_heading = "Server")]
     principal: Option<String>,
-    /// chatgpt or sep-3415 [default: sep-3415 if the server declares it]
+    /// Which dialect to speak: chatgpt or sep-3415 [default: sep-3415 if the server declares it]
     #[arg(long, value_parser = parse_dialect, help_heading = "Server")]
     dialect: Option<Dialect>,
     #[command(flatten, next_help_heading = "Server")]

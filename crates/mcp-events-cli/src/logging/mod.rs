@@ -2,11 +2,15 @@
 
 mod flood;
 
+use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use jiff::ZonedDateTime;
 use tracing::Level;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::{Targets, dynamic_filter_fn};
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::time::FormatTime;
 use tracing_subscriber::prelude::*;
 
 use self::flood::FloodLimit;
@@ -24,6 +28,15 @@ pub(crate) enum LogFormat {
     Json,
 }
 
+/// Starts each line of a text log with the time in the reader's zone. A JSON log stays in UTC.
+struct LocalTime;
+
+impl FormatTime for LocalTime {
+    fn format_time(&self, line: &mut Writer<'_>) -> fmt::Result {
+        write!(line, "{}", ZonedDateTime::now().strftime("%FT%T%.3f%:z"))
+    }
+}
+
 pub(crate) fn start(format: LogFormat) {
     IS_JSON.store(matches!(format, LogFormat::Json), Ordering::Relaxed);
     let level = std::env::var("MCP_EVENTS_LOG")
@@ -38,7 +51,10 @@ pub(crate) fn start(format: LogFormat) {
         .log_internal_errors(false)
         .with_target(false);
     let lines = match format {
-        LogFormat::Text => lines.with_ansi(console::colors_enabled_stderr()).boxed(),
+        LogFormat::Text => lines
+            .with_timer(LocalTime)
+            .with_ansi(console::colors_enabled_stderr())
+            .boxed(),
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
     let unless_hushed = dynamic_filter_fn(move |line, _| {

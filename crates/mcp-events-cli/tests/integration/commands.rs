@@ -259,6 +259,24 @@ async fn init_writes_a_valid_config_with_fresh_tokens_and_never_overwrites() {
 }
 
 #[tokio::test]
+async fn init_writes_no_event_type_but_an_example_that_works_once_it_is_uncommented() {
+    let directory = tempfile::tempdir().unwrap();
+    let types = async || run(command(directory.path(), &["types"]), b"").await;
+    run(command(directory.path(), &["init"]), b"").await;
+    let none = types().await;
+    assert!(
+        none.stdout.is_empty() && none.stderr.contains("source add"),
+        "{none:?}"
+    );
+
+    let path = directory.path().join("mcp-events.toml");
+    let config = fs::read_to_string(&path).unwrap();
+    let (server, example) = config.split_once("#\n").unwrap();
+    fs::write(&path, server.to_owned() + &example.replace("# ", "")).unwrap();
+    assert!(types().await.stdout.starts_with("ticket.opened\n"));
+}
+
+#[tokio::test]
 async fn init_refuses_a_public_url_that_serve_would() {
     let directory = tempfile::tempdir().unwrap();
     let arguments = ["init", "--public-url", "https://x.example/mcp"];
@@ -296,7 +314,7 @@ async fn init_prints_the_catalogs_steps_and_where_the_secret_goes() {
 }
 
 #[tokio::test]
-async fn dev_shows_the_whole_loop_and_its_curl_suggestion_works_when_pasted() {
+async fn dev_lends_its_demo_to_an_empty_config_and_its_curl_suggestion_works_when_pasted() {
     let directory = tempfile::tempdir().unwrap();
     run(command(directory.path(), &["init"]), b"").await;
     let path = directory.path().join("mcp-events.toml");
@@ -429,7 +447,7 @@ async fn listen_handles_a_captured_delivery_once_and_refuses_it_changed_or_stale
 }
 
 #[tokio::test]
-async fn every_command_has_help_with_an_example() {
+async fn every_command_is_in_one_group_of_the_help_and_has_an_example() {
     let help = async |arguments: &[&str]| {
         run(command(&std::env::temp_dir(), arguments), b"")
             .await
@@ -438,11 +456,18 @@ async fn every_command_has_help_with_an_example() {
     let overview = help(&["--help"]).await;
     let listed = overview
         .lines()
-        .skip_while(|line| *line != "Commands:")
-        .skip(1)
-        .map_while(|line| line.split_whitespace().next());
-    let names: Vec<_> = listed.filter(|name| *name != "help").collect();
-    assert!(names.contains(&"serve"));
+        .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
+        .take_while(|name| name.starts_with(char::is_alphabetic));
+    let mut names = Vec::from_iter(listed);
+    assert!(
+        overview.contains("Everyday commands:\n  dev "),
+        "{overview}"
+    );
+    let all = mcp_events_cli::command();
+    let mut all = Vec::from_iter(all.get_subcommands().map(clap::Command::get_name));
+    names.sort_unstable();
+    all.sort_unstable();
+    assert_eq!(names, all);
     for name in names {
         assert!(help(&[name, "--help"]).await.contains("Example"), "{name}");
     }

@@ -144,6 +144,11 @@ async fn max_age_bounds_replay_and_says_so_only_if_it_skips_something() {
         poll(json!({ "arguments": { "doc": "other" } })).await,
         (String::new(), false)
     );
+    let first = client.poll(json!({ "maxAgeMs": 600_000 })).await.result();
+    assert!(
+        ids(&first).is_empty() && first["truncated"] == false,
+        "{first}"
+    );
 }
 
 #[tokio::test]
@@ -249,6 +254,12 @@ async fn streams_are_capped_and_a_cut_one_is_freed_for_the_same_request_id() {
             .error(-32013),
         json!({ "limit": "streams", "max": 1 })
     );
+    server
+        .client(BOB)
+        .sep()
+        .call("events/stream", params)
+        .await
+        .error(-32025);
     server
         .client(ALICE)
         .stream(json!({}))

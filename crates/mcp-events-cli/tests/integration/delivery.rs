@@ -402,6 +402,12 @@ async fn an_event_type_without_replay_has_only_null_cursors() {
         stream.expect("event").await.get("cursor"),
         Some(&Value::Null)
     );
+    server
+        .client(ALICE)
+        .sep()
+        .poll(changes.clone())
+        .await
+        .error(-32026);
     assert_eq!(
         server.client(ALICE).poll(changes).await.error(-32014)["value"],
         "poll"

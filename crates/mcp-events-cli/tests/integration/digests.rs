@@ -138,6 +138,10 @@ async fn what_cannot_work_is_refused_with_its_cause() {
     client.poll(json!({ "name": DIGEST })).await.error(-32014);
     let refusal = client.try_stream(json!({ "name": DIGEST })).await.err();
     assert!(refusal.unwrap().contains("-32014"));
+    let sep = server.client(ALICE).sep();
+    sep.call("events/stream", json!({ "name": DIGEST }))
+        .await
+        .error(-32026);
     let event = json!({ "name": DIGEST, "data": { "doc": 1 } }).to_string();
     let answer = server.admin("/v1/events", PUBLISHER, event).await;
     assert!(answer.status == 422 && answer.text.contains("publish those"));

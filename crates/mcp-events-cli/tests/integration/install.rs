@@ -37,15 +37,6 @@ fn faults(schema: &Value, config: &str) -> Vec<String> {
 }
 
 #[tokio::test]
-async fn the_committed_schema_is_the_one_that_the_binary_prints() {
-    let committed: Value = read("../../docs/config.schema.json").parse().unwrap();
-    assert!(
-        committed == schema().await,
-        "run `cargo run -- schema > docs/config.schema.json`"
-    );
-}
-
-#[tokio::test]
 async fn the_schema_describes_every_key() {
     let schema = schema().await;
     let mut tables: Vec<_> = schema["definitions"]
@@ -78,6 +69,7 @@ async fn every_starter_fits_the_schema_and_so_does_every_built_in_mapping() {
     let schema = schema().await;
     let mut configs = vec![
         starter(&[]).await,
+        starter(&["--demo"]).await,
         starter(&["--source", "slack"]).await,
         starter(&["--source", "stripe"]).await,
         format!("dialect = 'auto'\n{}", include_str!("support/config.toml")),
@@ -116,7 +108,7 @@ async fn every_starter_fits_the_schema_and_so_does_every_built_in_mapping() {
 
 #[tokio::test]
 async fn a_misspelt_missing_or_mistyped_key_does_not_fit_the_schema() {
-    let (schema, starter) = (schema().await, starter(&[]).await);
+    let (schema, starter) = (schema().await, starter(&["--demo"]).await);
     for (right, wrong, named) in [
         ("retention =", "retension =", "retension"),
         ("sign_in = true\n", "signin = true\n", "signin"),

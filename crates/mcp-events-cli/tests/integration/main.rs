@@ -32,6 +32,7 @@ mod paused;
 mod postgres;
 mod publish;
 mod quiet_tenant;
+mod reference;
 mod rekey;
 mod released;
 mod sessions;

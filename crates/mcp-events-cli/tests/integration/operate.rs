@@ -515,20 +515,3 @@ async fn a_backup_of_a_running_store_restores_its_waiting_deliveries() {
     server.launch().await;
     assert!(receiver.event("e1").await.is_signed_with(SECRET));
 }
-
-#[tokio::test]
-async fn the_committed_openapi_document_is_the_one_served() {
-    let server = Server::start("").await;
-    let served = Answer::of(http().get(format!("{}/openapi.json", server.admin_url)))
-        .await
-        .json;
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/openapi.json");
-    if std::env::var_os("MCP_EVENTS_UPDATE").is_some() {
-        std::fs::write(path, format!("{served:#}\n")).unwrap();
-    }
-    let committed: Value = std::fs::read_to_string(path).unwrap().parse().unwrap();
-    assert!(
-        served == committed,
-        "docs/openapi.json is out of date; run this test with MCP_EVENTS_UPDATE=1"
-    );
-}

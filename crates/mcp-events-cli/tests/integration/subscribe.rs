@@ -292,14 +292,14 @@ async fn a_rotated_secret_signs_beside_the_old_one_until_the_grace_ends() {
 #[tokio::test]
 async fn unsubscribe_ends_only_the_callers_own_and_an_unknown_key_depends_on_the_dialect() {
     let (server, receiver) = (Server::start("").await, Receiver::start().await);
-    server
+    let grant = server
         .client(ALICE)
         .subscribe(&receiver, json!({}))
         .await
         .result();
     server
         .client(BOB)
-        .unsubscribe(&receiver, json!({}))
+        .unsubscribe(&receiver, json!({ "id": grant["id"] }))
         .await
         .result();
     assert_eq!(

@@ -297,6 +297,34 @@ async fn a_state_file_that_is_in_use_or_damaged_stops_the_start_and_is_not_repla
 }
 
 #[tokio::test]
+async fn a_poller_goes_on_at_once_from_a_truncated_page_and_takes_a_page_with_no_cursor() {
+    let answer = async |axum::Json(request): axum::Json<Value>| {
+        let result = match (
+            request["method"].as_str(),
+            request["params"]["cursor"].as_str(),
+        ) {
+            (Some("events/list"), _) => {
+                json!({ "events": [{ "name": "odd", "delivery": ["poll"] }] })
+            }
+            (_, Some("stale")) => {
+                json!({ "events": [], "truncated": true, "cursor": "fresh", "hasMore": true, "nextPollMs": 600_000 })
+            }
+            (_, Some("fresh")) => {
+                json!({ "events": [{ "eventId": "a", "name": "odd", "data": {} }], "nextPollMs": 600_000 })
+            }
+            _ => json!({}),
+        };
+        axum::Json(json!({ "jsonrpc": "2.0", "id": request["id"], "result": result }))
+    };
+    let url = serve(axum::Router::new().fallback(answer)).await;
+    let home = Home::start("").await;
+    let _watcher = home.spawn(&[
+        "watch", &url, "odd", "--cursor", "stale", "--state", "state", "--exec", RECORD,
+    ]);
+    assert_eq!(home.runs_up_to("a").await, json!([["a"]]));
+}
+
+#[tokio::test]
 async fn another_servers_odd_pages_and_early_cursor_lose_nothing() {
     let answer = async |axum::Json(request): axum::Json<Value>| {
         let event = |id: &str| json!({ "eventId": id, "name": "odd", "data": {}, "cursor": id });

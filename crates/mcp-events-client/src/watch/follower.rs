@@ -13,7 +13,7 @@ use mcp_events_util::exit::{Failure, Result};
 use mcp_events_util::json::Members;
 use mcp_events_util::mask::Mask;
 use mcp_events_util::rpc;
-use mcp_events_util::terminal::plain;
+use mcp_events_util::terminal::{local_time, plain};
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -531,8 +531,9 @@ pub(super) async fn cursor_at(
     };
     if answer["truncated"] == true {
         tracing::warn!(
-            "the server may have removed some {} events since {since:.0}; the watch starts at the oldest that it has",
-            plain(name)
+            "the server may have removed some {} events since {}; the watch starts at the oldest that it has",
+            plain(name),
+            local_time(since)
         );
     }
     Ok(cursor.into())

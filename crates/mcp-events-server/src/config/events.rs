@@ -53,12 +53,6 @@ impl Document {
             sources.push(source);
             event_types.extend(brought);
         }
-        if event_types.is_empty() {
-            return Err(self.wrong(
-                "events",
-                "is empty; add an [[events]] table with a name and an access, or a source",
-            ));
-        }
         let (keys, event_types): (Vec<_>, Vec<_>) = event_types.into_iter().unzip();
         let catalog = Catalog::new(event_types)
             .map_err(|error| self.error(&format!("{}.{}", keys[error.index], error.part), error))?;

@@ -13,13 +13,15 @@ use crate::tls::Certificate;
 pub const LISTEN: &str = "127.0.0.1:8080";
 const LETS_ENCRYPT: &str = "https://acme-v02.api.letsencrypt.org/directory";
 
-/// What the flags of `serve` put in place of the file's keys.
+/// What `dev` and the flags of `serve` put in place of the file's keys.
 #[derive(Default)]
 pub struct Overrides {
     pub public_url: Option<Url>,
     /// Whether to serve `public_url` to the world, on its own port and with a certificate by ACME.
     pub is_direct: bool,
     pub acme_directory: Option<Url>,
+    /// Whether to add the demo event types to a config in which nothing can be published.
+    pub needs_demo: bool,
 }
 
 #[derive(Clone)]

@@ -17,7 +17,7 @@ use std::path::Path;
 use mcp_events::webhook::is_loopback;
 use mcp_events::{Catalog, Dialect, Settings};
 use mcp_events_sources::Source;
-use mcp_events_util::exit::Result;
+use mcp_events_util::exit::{Failure, Result};
 use url::Url;
 
 pub(crate) use self::auth::Hook;
@@ -29,7 +29,7 @@ pub use self::outline::{Addresses, Outline};
 pub(crate) use self::programs::UpstreamConfig;
 pub use self::programs::secret_variables;
 pub use self::sources::source_secret;
-use self::values::{All, Concealed, Tools};
+use self::values::{All, Concealed, Tenant, Tools};
 
 /// The checked config. It has no `Debug`, because it is full of secrets.
 #[derive(Clone)]
@@ -79,7 +79,11 @@ impl Config {
     /// Loads the config. A key that is overridden is not read.
     pub fn load_with(path: &Path, overrides: &Overrides) -> Result<Self> {
         let document = Document::read(path)?;
-        let file: File = document.parse()?;
+        let mut file: File = document.parse()?;
+        let has_only_watches = file.sources.iter().all(|it| it.provider.is_on_demand());
+        if overrides.needs_demo && file.events.is_empty() && has_only_watches {
+            file.events = demo_events(file.auth.has_tenants())?;
+        }
         let admin = document.admin(&file.admin)?;
         if file.auth.tokens.is_empty() && file.auth.oauth.is_none() {
             return Err(document.wrong(
@@ -170,6 +174,15 @@ impl Config {
             sources,
         })
     }
+}
+
+/// Returns the demo event types. If callers have tenants, all tenants share them.
+fn demo_events(has_tenants: bool) -> Result<Vec<file::Event>> {
+    let mut demo: File = toml::from_str(starter::DEMO).map_err(Failure::failed)?;
+    for event in &mut demo.events {
+        event.tenant = has_tenants.then_some(Tenant::Flag(false));
+    }
+    Ok(demo.events)
 }
 
 /// Returns the file's JSON Schema, in draft 7, which TOML editors support best.

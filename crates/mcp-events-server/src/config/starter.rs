@@ -1,4 +1,4 @@
-//! The config that `init`, `dev` and `serve --domain` write.
+//! The configs that `init`, `dev`, `source add` and `serve --domain` write.
 
 use std::fs::OpenOptions;
 use std::io::{self, Write};
@@ -7,7 +7,9 @@ use std::path::Path;
 use mcp_events_util::ids::random_token;
 
 const SERVER: &str = include_str!("starter/server.toml");
-const EVENTS: &str = include_str!("starter/events.toml");
+const TEMPLATE: &str = include_str!("starter/template.toml");
+pub(super) const DEMO: &str = include_str!("starter/demo.toml");
+const WATCHING: &str = include_str!("starter/watching.toml");
 const SOURCE: &str = include_str!("starter/source.toml");
 const SIGN_IN: &str =
     "# Its holder can sign ChatGPT or another client in, by pasting it on this server's page.
@@ -23,23 +25,28 @@ pub struct Starter {
 }
 
 impl Starter {
-    /// Makes a config with three example event types.
-    pub fn generate() -> Self {
-        Self::ending_with(EVENTS)
+    /// Makes a config with no event type, and a comment that shows how to add one.
+    pub fn empty() -> Self {
+        Self::ending_with(TEMPLATE)
     }
 
-    /// Makes a config with one source and no example event types. `secret` is the value of the source's `secret` key.
+    /// Makes a config with three demo event types.
+    pub fn demo() -> Self {
+        Self::ending_with(DEMO)
+    }
+
+    /// Makes a config with the sources `web` and `clock`, so that an agent can be asked to watch something at once.
+    pub fn watching() -> Self {
+        Self::ending_with(WATCHING)
+    }
+
+    /// Makes a config with one source. `secret` is the value of the source's `secret` key.
     pub fn with_source(provider: &str, secret: &toml::Value) -> Self {
         Self::ending_with(
             &SOURCE
                 .replace("{provider}", provider)
                 .replace("{secret}", &secret.to_string()),
         )
-    }
-
-    /// Makes a config with no event type and no source, for a source to be added to.
-    pub fn bare() -> Self {
-        Self::ending_with("")
     }
 
     pub fn set_public_url(&mut self, url: &str) {

@@ -7,6 +7,7 @@ use http::{HeaderMap, HeaderValue, StatusCode};
 use jiff::Timestamp;
 use mcp_events::Events;
 use mcp_events_sources::{PollConfig, Provider, Source, Target};
+use mcp_events_util::terminal::with_local_times;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -178,7 +179,7 @@ pub(super) async fn run(
 }
 
 fn say(events: &Events, source: &Source, loss: &str) {
-    tracing::warn!(source = source.name, "{loss}");
+    tracing::warn!(source = source.name, "{}", with_local_times(loss));
     events.source(&source.name).record_refusal(loss);
 }
 
@@ -195,7 +196,10 @@ pub(crate) async fn warn_of_downtime(events: &Events, sources: &[Source]) {
             true => "run two nodes",
             false => "give the source catch_up",
         };
-        match own.and_then(|it| it.heard_at.as_ref()) {
+        match own
+            .and_then(|it| it.heard_at.as_deref())
+            .map(with_local_times)
+        {
             Some(at) => tracing::warn!(
                 source = source.name,
                 "deliveries since {at} may have been missed, if no server was running. {ADVICE}, or {remedy}"

@@ -5,6 +5,7 @@ mod certificate;
 
 use std::sync::Arc;
 
+use mcp_events_util::terminal::local_time;
 use parking_lot::RwLock;
 use prometheus::core::Collector;
 use prometheus::{IntGauge, TextEncoder};
@@ -32,9 +33,15 @@ impl Certificates {
         let (until, now) = (certificate.not_after, jiff::Timestamp::now());
         let previous = self.current.send_replace(Some(certificate));
         if until < now {
-            tracing::warn!("the TLS certificate expired at {until}, so clients will refuse it");
+            tracing::warn!(
+                "the TLS certificate expired at {}, so clients will refuse it",
+                local_time(until)
+            );
         } else if previous.is_none_or(|it| it.not_after != until) {
-            tracing::info!("serving a TLS certificate that is valid until {until}");
+            tracing::info!(
+                "serving a TLS certificate that is valid until {}",
+                local_time(until)
+            );
         }
     }
 

@@ -1,10 +1,10 @@
 //! Compares a page's text with what was seen, and decides whether that wakes its subscriber.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use similar::{ChangeTag, TextDiff};
+use similar::{Algorithm, ChangeTag};
 
 use super::number::only_number;
 use super::text::{Page, Selector, tidy};
@@ -152,11 +152,9 @@ fn comparable(text: &str) -> String {
 /// Lists the lines that went and came. A long line is shown from just before the place where the two texts part.
 fn diff(old: &str, new: &str) -> String {
     let (old, new) = (Vec::from_iter(old.lines()), Vec::from_iter(new.lines()));
-    let lines = TextDiff::configure()
-        .timeout(DIFF_TIME)
-        .diff_slices(&old, &new);
+    let deadline = Some(Instant::now() + DIFF_TIME);
     let mut shown = String::new();
-    for operation in lines.ops() {
+    for operation in similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, deadline) {
         let (_, went, came) = operation.as_tag_tuple();
         let common = match (old[went].first(), new[came].first()) {
             (Some(went), Some(came)) => went
@@ -167,8 +165,8 @@ fn diff(old: &str, new: &str) -> String {
             _ => 0,
         };
         let mut last_tag = ChangeTag::Equal;
-        for change in lines
-            .iter_changes(operation)
+        for change in operation
+            .iter_changes(&old, &new)
             .filter(|it| it.tag() != ChangeTag::Equal)
         {
             if shown.len() > MAX_DIFF {

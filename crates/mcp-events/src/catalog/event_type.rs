@@ -300,7 +300,7 @@ pub struct Filter {
     /// How the argument is compared with the field.
     #[serde(rename = "match", default)]
     pub(super) comparison: Match,
-    /// Used when the argument is absent.
+    /// The value to use when the subscriber leaves the argument out.
     pub(super) default: Option<Value>,
     /// Compares text without case, in any script.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

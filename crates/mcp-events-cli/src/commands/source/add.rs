@@ -29,21 +29,21 @@ const NO_FEED: &str = "https://example.invalid/feed.xml";
   mcp-events source add web
   mcp-events source add feed --name rust --url https://blog.rust-lang.org/feed.xml")]
 pub(crate) struct Add {
-    /// Who sends the events, or how they are fetched
+    /// Which service sends the events, or how they are fetched
     provider: Provider,
-    /// Ends its URL, and starts the names of its event types [default: the provider]
+    /// The source's name, which ends its URL and starts the names of its event types [default: the provider]
     #[arg(long)]
     name: Option<String>,
-    /// Read its secret from this environment variable, and keep it out of the file
+    /// Read the source's secret from this environment variable, and keep it out of the file
     #[arg(long, value_name = "NAME")]
     secret_env: Option<String>,
-    /// For a feed or a poll, the URL to ask
+    /// For a feed or a poll, the URL to fetch
     #[arg(long)]
     url: Option<String>,
     /// For GitHub, fetch the deliveries that fail while the server is away, with the token in GITHUB_TOKEN
     #[arg(long, value_name = "OWNER/NAME or ORGANIZATION")]
     catch_up: Option<String>,
-    /// The tenant that it belongs to, or false to share it among all. Required once callers have tenants
+    /// The tenant that the source belongs to, or false to share it among all. Required once callers have tenants
     #[arg(long, allow_hyphen_values = true)]
     tenant: Option<String>,
     /// In a new config, make the token work in a secret URL, in place of the sign-in
@@ -146,7 +146,7 @@ impl Add {
         let old = match fs::read_to_string(path) {
             Ok(old) => old,
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                let mut starter = Starter::bare();
+                let mut starter = Starter::empty();
                 if self.link {
                     starter.set_link();
                 }

@@ -6,7 +6,7 @@ mod dry_run;
 pub(super) use self::add::offer_of_catch_up;
 use mcp_events_util::exit::Result;
 
-/// Add a source to the config, or try one that is polled
+/// Add a source of events, such as GitHub, a feed, the web or the clock
 #[derive(Debug, clap::Subcommand)]
 #[command(
     after_help = "Examples:\n  mcp-events source add github\n  mcp-events source dry-run tickets"

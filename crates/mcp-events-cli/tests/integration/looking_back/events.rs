@@ -63,6 +63,57 @@ async fn events_are_found_by_time_and_type_newest_first() {
 }
 
 #[tokio::test]
+async fn times_print_in_the_readers_zone_and_a_users_value_stays_as_it_is() {
+    const VALUE: &str = "due 2026-10-01T00:00:00.000Z sharp";
+    let (server, receiver) = (
+        Server::start("").await,
+        crate::support::Receiver::start().await,
+    );
+    let alice = server.client(crate::support::ALICE);
+    for arguments in [json!({}), json!({ "doc": VALUE })] {
+        alice
+            .subscribe(&receiver, json!({ "arguments": arguments }))
+            .await
+            .result();
+    }
+    server.comment(["e1"]).await;
+    receiver.event("e1").await;
+    server
+        .client(crate::support::BOB)
+        .subscribe(&receiver, json!({}))
+        .await
+        .result();
+    alice
+        .subscribe(&receiver, json!({ "name": "unknown" }))
+        .await;
+
+    for words in [
+        &["events"][..],
+        &["explain", "e1"],
+        &["subscriptions"],
+        &["deliveries"],
+        &["refusals"],
+    ] {
+        let shown = crate::support::eventually("a time in Tokyo", async || {
+            let mut local = command(server.directory(), words);
+            local
+                .env("TZ", "JST-9")
+                .env("MCP_EVENTS_ADMIN_URL", &server.admin_url);
+            Some(run(local, b"").await.stdout).filter(|it| it.contains("+09:00"))
+        })
+        .await;
+        let is_utc = |word: &str| word.trim_end_matches(['.', ':']).ends_with('Z');
+        assert!(
+            !shown.replace(VALUE, "").split_whitespace().any(is_utc),
+            "{shown}"
+        );
+        if words[0] == "explain" {
+            assert!(shown.contains(&format!("to be {VALUE:?}")), "{shown}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_text_is_found_anywhere_in_the_data_in_any_case_and_is_never_a_pattern() {
     let server = Server::start("").await;
     for (id, data) in [

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use mcp_events::webhook::Secret;
+use mcp_events_util::terminal::local_time;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -278,7 +279,8 @@ async fn expiry(run: &Seat<'_>) -> Verdict {
     let left = || Duration::try_from(expiry.duration_since(Timestamp::now())).unwrap_or_default();
     if left() > SLOW_WAIT.max(run.wait * 3) {
         return Err(Stop::Skip(format!(
-            "the shortest grant lasts until {expiry:.0}; lower it, or raise --wait"
+            "the shortest grant lasts until {}; lower it, or raise --wait",
+            local_time(expiry)
         )));
     }
     run.cue(Cue::First).await?;

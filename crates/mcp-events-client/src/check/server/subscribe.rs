@@ -2,6 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use mcp_events_util::sample::sample;
+use mcp_events_util::terminal::local_time;
 use serde_json::{Map, Value, json};
 
 use super::inbox::Role;
@@ -84,7 +85,7 @@ async fn subscribe(run: &Run) -> Verdict {
         "truncated is not false, though no cursor was sent",
         "Return truncated: false, unless events after the given cursor are gone",
     )?;
-    Ok(format!("granted until {expiry:.0}"))
+    Ok(format!("granted until {}", local_time(expiry)))
 }
 
 async fn idempotent(run: &Run) -> Verdict {

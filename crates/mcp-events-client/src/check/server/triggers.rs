@@ -21,10 +21,10 @@ pub struct TriggerFlags {
     /// A shell command that makes the server emit one new, matching event
     #[arg(long, value_name = "CMD")]
     trigger: Option<String>,
-    /// One that makes it emit an event that the arguments do not match
+    /// A shell command that makes the server emit an event that the arguments do not match
     #[arg(long, value_name = "CMD")]
     trigger_unmatched: Option<String>,
-    /// One that asks it for a matching event of over 256 KiB; the command may fail
+    /// A shell command that asks the server for a matching event of over 256 KiB. It may fail
     #[arg(long, value_name = "CMD")]
     trigger_oversized: Option<String>,
 }

@@ -79,12 +79,12 @@ class Reader:
         self.environment = {"HOME": str(home), "PATH": f"{home / 'bin'}{os.pathsep}{os.environ['PATH']}"}
         self.environment["XDG_STATE_HOME"] = str(home / "state-home")
         moves = ";".join(f"s/{old}/{new}/" for old, new in addresses.items())
-        # `dev` would write a starter with the default ports, and trust only the default one for callbacks.
+        # `dev` would write its config with the default ports, and trust only the default one for callbacks.
         # `serve` would ask Let's Encrypt for a certificate.
         self.program(
             "mcp-events",
             f"""real={shlex.quote(binary())}
-            if [ "$1" = dev ] && [ ! -e mcp-events.toml ]; then "$real" init > /dev/null; fi
+            if [ "$1" = dev ] && [ ! -e mcp-events.toml ]; then "$real" init --demo > /dev/null; fi
             if [ "$1" = dev ] || [ "$TRUST_CALLBACK" ]; then trust='s/^# trusted_origins/trusted_origins/'; fi
             if [ -e mcp-events.toml ]; then
                 sed -i -e "$trust" -e '{moves}' mcp-events.toml || exit

@@ -25,7 +25,7 @@ BY_ACME, BY_FILES = blocks_in("toml", "docs/sign-in.md", "HTTPS")
 def another_reader(home: Path, terminals: ExitStack) -> Reader:
     home.mkdir()
     reader = Reader(home, terminals)
-    reader.paste("mcp-events init")
+    reader.paste("mcp-events init --demo")
     return reader
 
 
@@ -60,7 +60,7 @@ def test_a_restart_reuses_the_certificate_and_only_https_is_public(reader: Reade
 def test_it_renews_with_no_restart(reader: Reader, tmp_path_factory: pytest.TempPathFactory) -> None:
     with running_pebble(tmp_path_factory.mktemp("pebble"), lifetime=9) as pebble:
         pebble.add_record()
-        reader.paste("mcp-events init")
+        reader.paste("mcp-events init --demo")
         configure_acme(reader, pebble)
         reader.start("mcp-events serve")
         reader.sees(SERVING)
@@ -143,7 +143,7 @@ def test_a_directory_that_cannot_be_reached_is_named_as_the_cause(reader: Reader
     pebble.serve(reader)
     pebble.process.kill()
     pebble.process.wait()
-    reader.paste("mcp-events init")
+    reader.paste("mcp-events init --demo")
     reader.start(SERVE)
     advice = "the authority cannot be reached; check tls.acme_directory and this host's outbound HTTPS"
     reader.sees(f"cannot get a certificate for {NAME}: …{advice}…refused")
@@ -162,7 +162,7 @@ def test_the_manuals_line_serves_a_certificate_from_files(reader: Reader) -> Non
     trust = ssl.create_default_context(cafile=cert)
     cert.rename(reader.home / "fullchain.pem")
     key.rename(reader.home / "privkey.pem")
-    reader.paste("mcp-events init")
+    reader.paste("mcp-events init --demo")
     reader.configure(BY_FILES)
     reader.start("mcp-events serve")
     url = reader.url.replace("http:", "https:")

@@ -14,7 +14,7 @@ ROUTE = "route: { receiver: agents, group_by: [alertname], group_wait: 0s, group
 
 
 def test_an_alert_wakes_once_each_time_that_it_fires_or_resolves(tmp_path: Path, callback: Callback) -> None:
-    [receivers] = blocks_in("yaml", "docs/sources.md")
+    [receivers] = blocks_in("yaml", "docs/reference/providers.md")
     with serving(tmp_path, callback, more=SOURCE) as server:
         receivers = receivers.replace("http://127.0.0.1:8080", server.url.removesuffix("/mcp"))
         (tmp_path / "am.yml").write_text(ROUTE + receivers.replace("<the source's secret>", SECRET))

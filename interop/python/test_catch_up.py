@@ -81,11 +81,11 @@ def test_the_deliveries_that_failed_are_taken(
             self.end_headers()
             self.wfile.write(json.dumps(body).encode())
 
-    [recipe] = blocks_in("toml", "docs/sources.md", "Catch up after downtime")
+    [line] = blocks_in("toml", "docs/sources.md", "Catch up after downtime")
+    recipe = f'[[sources]]\nname = "github"\nprovider = "github"\nsecret = "s"\naccess = "authenticated"\n{line}'
     if owner == "organization":
         recipe = recipe.replace('repository = "my-org/app"', 'organization = "my-org"')
     monkeypatch.setenv("GITHUB_TOKEN", "the-token")
-    monkeypatch.setenv("GITHUB_WEBHOOK_SECRET", "the-secret")
     with HTTPServer(("127.0.0.1", 0), Handler) as github:
         threading.Thread(target=github.serve_forever, daemon=True).start()
         recipe = recipe.replace("token =", f'api_url = "http://127.0.0.1:{github.server_port}", token =')

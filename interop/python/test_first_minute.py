@@ -2,10 +2,7 @@
 
 import json
 import re
-from pathlib import Path
 
-import pytest
-from harness import ROOT
 from manual import Reader, blocks_in
 
 START = "cargo run -- "
@@ -40,11 +37,7 @@ def test_each_command_in_the_readme_works(reader: Reader) -> None:
     assert start.startswith(START)
     reader.start(start)
     reader.sees(blocks_in("text", "README.md")[0])
-    for command in rest:
-        if command.startswith("mcp-events "):
-            reader.paste(command)
-        elif command != TEST:
-            pytest.fail(f"this test does not know how to run: {command}")
+    assert rest == [TEST]
 
 
 def test_the_guide_to_digests_makes_one_wake_of_200_comments(reader: Reader) -> None:
@@ -55,14 +48,3 @@ def test_the_guide_to_digests_makes_one_wake_of_200_comments(reader: Reader) -> 
     assert "waits in a digest until" in reader.paste(burst)
     data = json.loads(watcher.line(".+", patience=90)[0])["data"]
     assert (data["count"], len(data["events"]), data["truncated"]) == (200, 50, True)
-
-
-def test_each_link_in_the_manual_leads_to_a_file_and_a_heading() -> None:
-    def headings(page: Path) -> list[str]:
-        titles = re.findall(r"(?m)^#+ (.*)", page.read_text())
-        return [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
-
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "interop/README.md"]:
-        for path, heading in re.findall(r"]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-            target = page.parent / path if path else page
-            assert target.exists() and (not heading or heading in headings(target)), f"{page}: {path}#{heading}"

@@ -20,7 +20,7 @@ def test_the_guides_steps_bring_a_failed_run_to_the_command(reader: Reader, call
     reader.stand_ins["--catch-up my-org/app"] = f"--catch-up my-org/app; {to_stand_in}; grep api_url mcp-events.toml"
     reader.origins.add(callback.origin)
     reader.environment["GITHUB_TOKEN"] = "the-token"
-    reader.follow(blocks(GUIDE, "From a failed CI run to an agent that looks at it"))
+    reader.follow(blocks(GUIDE, "Try it"))
     eventually("the command", (reader.home / "heard").exists)
     data = json.loads((reader.home / "heard").read_text())["data"]
     assert (data["repository"], data["conclusion"]) == ("my-org/app", "failure")
@@ -44,7 +44,7 @@ def heard(reader: Reader) -> list[str]:
 
 def test_one_watcher_wakes_for_a_review_or_a_mention(reader: Reader) -> None:
     serve_github(reader, reader.home)
-    reader.follow(blocks(GUIDE, "Several types, each with its own arguments"))
+    reader.follow(blocks(GUIDE, "Wake one agent for several things"))
     eventually("both types", lambda: "".join(reader.printed).count("watching") == 2)
     for login in ("bob", "ada"):
         reader.paste(f"mcp-events trigger github.pull_request.review_requested --set reviewer={login}")
@@ -67,7 +67,7 @@ def test_an_event_that_was_set_aside_is_fed_back(reader: Reader) -> None:
 
 def test_the_cron_line_handles_each_event_once(reader: Reader) -> None:
     serve_github(reader, reader.home / "events")
-    reader.stand_ins["~/.local/bin/"] = ""
+    reader.stand_ins["~/.cargo/bin/"] = ""
     [line] = blocks_in("cron", GUIDE)
     command = line.split(maxsplit=5)[5]
     for step in (command, "cd events && mcp-events trigger github.issue.opened", command, command):

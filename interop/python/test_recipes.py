@@ -1,4 +1,4 @@
-"""The recipe that each way in and out of the README's first table leads to."""
+"""The guides' recipes, pasted as a reader would."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import re
 import subprocess
 import threading
 from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -16,28 +17,16 @@ from harness import ROOT, Json, eventually
 from manual import Reader, blocks, blocks_in, section
 from pebble import NAME, Pebble, write_starter
 
-RECIPE = "Try it"
 CHATGPT = "docs/chatgpt.md"
-FIRST_SECTIONS = {
-    "docs/publishing.md": RECIPE,
-    "docs/postgres.md": RECIPE,
-    "docs/library.md": RECIPE,
-    "docs/sources.md": RECIPE,
-    "docs/webhooks.md": RECIPE,
-    "docs/gateway.md": RECIPE,
-    "docs/polling.md": RECIPE,
-    "docs/watching.md": RECIPE,
-    "docs/delivery.md": RECIPE,
-    CHATGPT: "On a host with a name",
-    "docs/local-agent.md": "From a failed CI run to an agent that looks at it",
-}
+ON_A_HOST = "On a host with a name"
+TRIGGER = "docs/postgres.md", "Publish from a trigger"
 FEED = '<rss version="2.0"><channel><item><guid>1</guid><title>A release</title></item></channel></rss>'
 # The example of RFC 7636.
 VERIFIER, CHALLENGE = "dBjftJeZ4CVP-mB92K27uhbUJU1p1r_wW1gFWFOEjXk", "E9Melhoa2OwvFrEMTJguCHaoeK1t8URWbuGJSstw-cM"
 
 
 def recipe(page: str) -> list[tuple[str, str]]:
-    return blocks(page, FIRST_SECTIONS[page])
+    return blocks(page, "Try it")
 
 
 def follow_with_a_baseline(reader: Reader, page: str) -> None:
@@ -49,18 +38,23 @@ def follow_with_a_baseline(reader: Reader, page: str) -> None:
     reader.follow([change, output])
 
 
-def test_each_way_in_the_readme_leads_to_a_page_that_opens_with_its_recipe() -> None:
-    table = re.findall(r"(?m)(?:^\|.*\n)+", (ROOT / "README.md").read_text())[0]
-    assert set(re.findall(r"]\((.*?)\)", table)) == set(FIRST_SECTIONS)
-    for page, heading in FIRST_SECTIONS.items():
-        assert re.findall(r"(?m)^## (.*)", (ROOT / page).read_text())[0] == heading
-
-
-@pytest.mark.parametrize("page", ["publishing", "library", "sources", "webhooks"])
+@pytest.mark.parametrize("page", ["library", "sources", "webhooks", "test-kit"])
 def test_the_recipe_ends_in_the_event_that_it_shows(reader: Reader, page: str) -> None:
     steps = recipe(f"docs/{page}.md")
     assert steps[-1][0] == "text"
     reader.follow(steps)
+
+
+def test_an_app_publishes_a_type_of_its_own_with_the_publish_token(reader: Reader) -> None:
+    init, *rest = recipe("docs/publishing.md")
+    reader.follow([init])
+    reader.config.write_text(reader.config.read_text().replace("# publish_token", "publish_token"))
+    reader.follow([*blocks("docs/publishing.md", "Filter in other ways"), *rest])
+    filters = {"words": "fire", "ignore_author": "bot"}
+    watcher = reader.start(f"mcp-events watch ticket.commented --arguments '{json.dumps(filters)}'")
+    for text, author in [("Fire!", "bot"), ("Fired up", "ann"), ("Fire!", "ann")]:
+        reader.paste(f"mcp-events publish ticket.commented '{json.dumps({'text': text, 'author': author})}'")
+    assert json.loads(watcher.line(".+")[0])["data"] == {"text": "Fire!", "author": "ann"}
 
 
 def test_the_librarys_first_lines_are_those_of_its_doc_test() -> None:
@@ -72,7 +66,7 @@ def test_the_librarys_first_lines_are_those_of_its_doc_test() -> None:
 def test_a_select_and_the_guides_trigger_publish_in_sql(database: str, reader: Reader) -> None:
     reader.environment["DATABASE_URL"] = database
     reader.follow(recipe("docs/postgres.md"))
-    grant, trigger, rejected = blocks_in("sql", "docs/postgres.md", "Publishing in SQL")
+    grant, trigger, rejected = blocks_in("sql", *TRIGGER)
     role = "CREATE ROLE app; GRANT CREATE ON SCHEMA public TO app;"
     script = f"{role} {grant} SET ROLE app; {trigger} RESET ROLE; {rejected}"
     subprocess.run(["psql", database, "--set=ON_ERROR_STOP=1"], input=script, text=True, check=True)
@@ -89,15 +83,15 @@ def test_a_customer_connects_and_is_shown_its_history_and_usage(reader: Reader) 
 
 
 def test_check_events_says_why_an_event_would_be_rejected(reader: Reader) -> None:
-    reader.paste("mcp-events init")
-    reader.follow(blocks("docs/publishing.md", "Check events in your tests"))
+    reader.paste("mcp-events init --demo")
+    reader.follow(blocks("docs/typed-publishing.md", "Check events in your tests"))
 
 
 def test_an_apps_test_finds_the_payload_that_a_server_then_rejects(
     database: str, reader: Reader, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     migrate, (_, helper), (_, failure) = blocks("docs/postgres.md", "Test what your app publishes")
-    grant, trigger, rejected = blocks_in("sql", "docs/postgres.md", "Publishing in SQL")
+    grant, trigger, rejected = blocks_in("sql", *TRIGGER)
     reader.environment |= {"TEST_DATABASE_URL": database, "DATABASE_URL": database}
     init, store, dev, *_ = recipe("docs/postgres.md")
     reader.follow([init, store, migrate])
@@ -166,8 +160,8 @@ def test_a_feed_is_added_and_read(reader: Reader, blog: str) -> None:
 
 
 def test_a_bare_client_gets_an_event_by_webhook_stream_and_poll(reader: Reader) -> None:
-    reader.follow(recipe("docs/delivery.md"))
-    [watch] = blocks_in("sh", "docs/delivery.md", "Push and poll")
+    reader.follow(recipe("docs/subscribing.md"))
+    [watch] = blocks_in("sh", "docs/subscribing.md", "Push and poll")
     for mode in ("push", "poll"):
         watcher = reader.start(watch.replace("--mode push", f"--mode {mode}"))
         reader.sees(f'watching "comment.created" by {mode}')
@@ -176,14 +170,13 @@ def test_a_bare_client_gets_an_event_by_webhook_stream_and_poll(reader: Reader) 
 
 
 def assert_chatgpts_stand_in_is_woken(reader: Reader, target: str) -> None:
-    """ChatGPT is not asked: `watch` subscribes in its dialect, to a callback on loopback."""
-    flags = """--dialect chatgpt --mode webhook --arguments '{"document_id":"d1"}'"""
-    client = reader.start(f"mcp-events watch {target} comment.created {flags}")
+    """ChatGPT is not asked: `watch` subscribes to a reminder in its dialect, with a callback on loopback."""
+    reminder = json.dumps({"at": (datetime.now(UTC) + timedelta(seconds=4)).isoformat(), "note": "Stretch"})
+    client = reader.start(f"mcp-events watch {target} clock.due --dialect chatgpt --mode webhook --arguments '{reminder}'")
     reader.sees("a subscription began")
-    [commands] = blocks_in("sh", CHATGPT, "Send it an event")
-    reader.paste(commands)
-    assert json.loads(client.line(".+")[0])["eventId"] == "c1"
-    eventually("explain's verdict", lambda: "1 delivered" in reader.paste(commands.splitlines()[-1]))
+    event = json.loads(client.line(".+")[0])
+    assert event["data"]["note"] == "Stretch"
+    eventually("explain's verdict", lambda: "1 delivered" in reader.paste(f"mcp-events explain {event['eventId']}"))
 
 
 def sign_in(http: httpx2.Client, public_url: str, token: str) -> str:
@@ -206,7 +199,7 @@ def sign_in(http: httpx2.Client, public_url: str, token: str) -> str:
 
 
 def test_chatgpt_takes_at_most_five_steps() -> None:
-    steps = re.findall(r"(?m)^\d+\. ", section(CHATGPT, FIRST_SECTIONS[CHATGPT]))
+    steps = re.findall(r"(?m)^\d+\. ", section(CHATGPT, ON_A_HOST))
     assert 1 <= len(steps) <= 5
 
 
@@ -214,7 +207,7 @@ def test_the_steps_for_chatgpt_on_a_host_with_a_name(reader: Reader, pebble: Peb
     pebble.add_record()
     pebble.serve(reader)
     reader.environment["TRUST_CALLBACK"] = "yes"
-    serve, banner, (_, print_token) = recipe(CHATGPT)
+    serve, banner, (_, print_token) = blocks(CHATGPT, ON_A_HOST)
     write_starter(reader, serve[1], pebble.port)
     reader.follow([serve, banner])
 
@@ -260,5 +253,5 @@ def test_the_steps_for_chatgpt_through_openais_tunnel(reader: Reader) -> None:
     serve, tunnel = blocks_in("sh", CHATGPT, "Through OpenAI's Secure MCP Tunnel")
     reader.start(serve)
     link, answer = reader.paste(tunnel).splitlines()
-    assert "comment.created" in [event["name"] for event in json.loads(answer)["result"]["events"]]
+    assert "clock.due" in [event["name"] for event in json.loads(answer)["result"]["events"]]
     assert_chatgpts_stand_in_is_woken(reader, link)

@@ -1,4 +1,4 @@
-"""A year of our cron times beside those of `croniter`. docs/watching.md gives the reason for each difference."""
+"""A year of our cron times beside those of `croniter`. docs/reference/watches.md explains each difference."""
 
 import subprocess
 from datetime import UTC, datetime, timedelta

@@ -13,7 +13,7 @@ from typing import Any
 import anyio
 import httpx2
 import pytest
-from harness import HERE, PATIENCE, Callback, Json, listening, new_secret
+from harness import HERE, PATIENCE, ROOT, Callback, Json, listening, new_secret
 from manual import Reader, blocks_in
 from mcp import Client, types
 from mcp.client.oauth import BrowserAuth
@@ -23,6 +23,7 @@ from pydantic import BaseModel
 from standardwebhooks import Webhook
 
 SERVE = "mcp-events serve --domain events.example.com"
+DEMO_TYPES = ROOT / "crates/mcp-events-server/src/config/starter/demo.toml"
 PERSON = ["node", str(HERE.parent / "typescript/person.ts")]
 each_identity = pytest.mark.parametrize("has_document", [False, True], ids=["registration", "metadata document"])
 
@@ -61,7 +62,7 @@ class Host:
 
 @pytest.fixture(scope="module")
 def host(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Host]:
-    """The config is the one that the server writes, with trust in loopback, and with the manual's second person."""
+    """The config is the one that the server writes, with trust in loopback, a second person and the demo types."""
     documents = tmp_path_factory.mktemp("documents")
     with (
         running_pebble(tmp_path_factory.mktemp("pebble")) as pebble,
@@ -80,6 +81,7 @@ def host(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Host]:
         [ada] = blocks_in("toml", "docs/sign-in.md", "Add a person")
         reader.paste(ada.partition("# ")[2].splitlines()[0])
         reader.configure(ada)
+        reader.config.write_text(reader.config.read_text() + DEMO_TYPES.read_text())
         server = reader.start(SERVE)
         server.line("add an MCP server with OAuth and this URL")
         url = server.line(r"\S+")[0]

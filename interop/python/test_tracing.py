@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-BY_HTTP, BY_SQL, RECEIVE = blocks_in("python", "docs/publishing.md", "Tracing")
+BY_HTTP, BY_SQL, RECEIVE = blocks_in("python", "docs/tracing.md")
 
 
 class Service:

@@ -45,8 +45,8 @@ def recipe(request: pytest.FixtureRequest, reader: Reader) -> Recipe:
     reader.program("pip", 'shift; for package; do python -m pip show --quiet "$package" || exit; done')
     reader.program("npm", 'shift 2; for package; do test -d "node_modules/$package" || exit; done')
     reader.program("npx", 'program=$1; shift; exec "node_modules/.bin/$program" "$@"')
-    generate, program, check_and_run = (text for _, text in blocks("docs/publishing.md", heading))
-    reader.paste("mcp-events init")
+    generate, program, check_and_run = (text for _, text in blocks("docs/typed-publishing.md", heading))
+    reader.paste("mcp-events init --demo")
     return Recipe(reader, file, generate, reader.localize(program), check_and_run)
 
 

@@ -12,6 +12,7 @@ import pytest
 from manual import Reader, blocks
 
 PAGE = "docs/watching.md"
+LAPTOP = "docs/laptop.md"
 BLOGS = "abc"
 
 
@@ -43,13 +44,14 @@ def site(reader: Reader) -> Iterator[Site]:
             server.shutdown()
 
 
-def start_server(reader: Reader, *trusted: str) -> None:
-    """Follows the first block of "Try it". Before its last line, it makes the sources quick and trusts the origins."""
-    *add_sources, serve = blocks(PAGE, "Try it")[0][1].splitlines()
+def start_server(reader: Reader, *trusted: str, recipe: tuple[str, str] = (PAGE, "Set up")) -> None:
+    """Follows a recipe's one block. Before its last line, it makes the sources quick and trusts the origins."""
+    [(_, block)] = blocks(*recipe)
+    *add_sources, serve = block.splitlines()
     reader.paste("\n".join(add_sources))
     config = reader.config.read_text().replace("[[sources]]\n", '[[sources]]\nmin_every = "20ms"\n')
     reader.config.write_text(config.replace("[delivery]\n", f"[delivery]\ntrusted_origins = {json.dumps(trusted)}\n"))
-    reader.start(serve)
+    reader.start(f"cd {reader.config.parent}\n{serve}")
 
 
 def feed(*titles: str) -> str:
@@ -57,10 +59,14 @@ def feed(*titles: str) -> str:
     return f'<rss version="2.0"><channel>{items}</channel></rss>'
 
 
-def test_the_first_recipe_wakes_on_a_schedule(reader: Reader) -> None:
-    start_server(reader)
+def test_the_laptop_guide_shows_an_event_and_hands_one_to_the_agent(reader: Reader, site: Site) -> None:
+    site.pages["/shop/kettle"] = '<p id="price">$95.00</p>'
+    reader.config = reader.home / "events/mcp-events.toml"
+    reader.program("claude", "cat")
     reader.stand_ins['"* * * * *"'] = '"* * * * * *"'
-    reader.follow(blocks(PAGE, "Try it")[1:])
+    start_server(reader, site.origin, recipe=(LAPTOP, "2. Start the server"))
+    reader.follow(blocks(LAPTOP, "3. See an event"))
+    reader.follow([*blocks(LAPTOP, "4. Hand the events to your agent"), ("text", '"number":95')])
 
 
 def test_a_price_that_falls_below_100_wakes(reader: Reader, site: Site) -> None:

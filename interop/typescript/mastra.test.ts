@@ -13,11 +13,11 @@ process.env.MASTRA_TELEMETRY_DISABLED = "1";
 const { MCPClient } = await import("@mastra/mcp");
 const { noopLogger } = await import("@mastra/core/logger");
 
-const manual = readFileSync(join(import.meta.dirname, "../../docs/delivery.md"), "utf8");
+const manual = readFileSync(join(import.meta.dirname, "../../docs/reference/protocol.md"), "utf8");
 const advice = /^## Dialects$.*?^(Mastra .*?)\n\n/ms.exec(manual)?.[1] ?? "";
 const LINE = /`(client_dialects = .*?)`/.exec(advice)?.[1];
 const NAME = /`clientInfo: { name: "(.*?)" }`/.exec(advice)?.[1];
-assert(LINE && NAME, "the Dialects section of docs/delivery.md must give Mastra's config line and its clientInfo");
+assert(LINE && NAME, "the Dialects section of docs/reference/protocol.md must give Mastra's config line and its clientInfo");
 
 type Options = Pick<MCPClientOptions, "clientInfo"> & { refreshMarginMs?: number; protocolVersion?: "legacy" };
 

@@ -430,11 +430,7 @@ async fn a_wrong_description_stops_the_config_with_its_line() {
 #[tokio::test]
 async fn the_guides_examples_load_and_take_what_shopify_and_jira_send() {
     let mut server = Server::prepare(&examples_in("webhooks.md").join("\n"));
-    for name in [
-        "SHOPIFY_WEBHOOK_SECRET",
-        "JIRA_WEBHOOK_SECRET",
-        "DEPLOYS_SECRET",
-    ] {
+    for name in ["SHOPIFY_WEBHOOK_SECRET", "JIRA_WEBHOOK_SECRET"] {
         server.environment.push((name, KEY.into()));
     }
     server.launch().await;

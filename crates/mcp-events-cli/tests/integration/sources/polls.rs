@@ -566,7 +566,7 @@ async fn a_dry_run_shows_items_and_their_events_and_stores_nothing() {
 #[tokio::test]
 async fn the_guides_recipes_are_short_and_load() {
     let recipes = examples_in("polling.md");
-    assert_eq!(recipes.len(), 5);
+    assert_eq!(recipes.len(), 4);
     for recipe in recipes {
         assert!(recipe.lines().count() <= 10, "{recipe}");
         // `plan` reads a config whole, and neither looks for its programs nor asks anything.

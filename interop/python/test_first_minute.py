@@ -41,8 +41,8 @@ def test_each_command_in_the_readme_works(reader: Reader) -> None:
 
 
 def test_the_guide_to_digests_makes_one_wake_of_200_comments(reader: Reader) -> None:
-    watch, burst = blocks_in("sh", "docs/digests.md")
-    reader.start("mcp-events dev")
+    dev, watch, burst = blocks_in("sh", "docs/digests.md")
+    reader.start(dev)
     watcher = reader.start(watch)
     assert "comment.created.digest" in reader.paste("mcp-events subscriptions")
     assert "waits in a digest until" in reader.paste(burst)

@@ -6,20 +6,15 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import ROOT, Callback, binary, eventually
+from harness import ROOT, binary, eventually
 from manual import Reader, blocks, blocks_in
 
 GUIDE = "docs/local-agent.md"
 
 
-def test_the_guides_steps_bring_a_failed_run_to_the_command(reader: Reader, callback: Callback) -> None:
+def test_the_guides_steps_bring_a_failed_run_to_the_command(reader: Reader) -> None:
     reader.program("claude", "cat > input && mv input heard")
     reader.stand_ins["--wait 10s"] = "--wait 0s"
-    # A server of ours stands in for GitHub's API. It fails each catch-up, which must stop nothing.
-    to_stand_in = f"""sed -i 's|^catch_up = {{|& api_url = "{callback.origin}",|' mcp-events.toml"""
-    reader.stand_ins["--catch-up my-org/app"] = f"--catch-up my-org/app; {to_stand_in}; grep api_url mcp-events.toml"
-    reader.origins.add(callback.origin)
-    reader.environment["GITHUB_TOKEN"] = "the-token"
     reader.follow(blocks(GUIDE, "Try it"))
     eventually("the command", (reader.home / "heard").exists)
     data = json.loads((reader.home / "heard").read_text())["data"]

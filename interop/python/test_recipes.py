@@ -13,7 +13,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import httpx2
 import psycopg
 import pytest
-from harness import ROOT, Json, eventually
+from harness import ROOT, Json, eventually, free_port
 from manual import Reader, blocks, blocks_in, section
 from pebble import NAME, Pebble, write_starter
 
@@ -55,6 +55,28 @@ def test_an_app_publishes_a_type_of_its_own_with_the_publish_token(reader: Reade
     for text, author in [("Fire!", "bot"), ("Fired up", "ann"), ("Fire!", "ann")]:
         reader.paste(f"mcp-events publish ticket.commented '{json.dumps({'text': text, 'author': author})}'")
     assert json.loads(watcher.line(".+")[0])["data"] == {"text": "Fire!", "author": "ann"}
+
+
+def test_a_user_gets_only_the_events_of_her_tenant(reader: Reader) -> None:
+    reader.config.touch()
+    *setup, (_, watch), publish, output = blocks("docs/access.md", "Keep tenants apart")
+    reader.follow(setup)
+    ann = reader.start(watch)
+    reader.follow([publish, output])
+    assert "For Acme" in ann.line(".+")[0]
+
+
+def test_the_guides_hook_allows_one_document_and_refuses_another(reader: Reader) -> None:
+    init, (_, access), hook, (_, program), serve, watch = recipe("docs/hook.md")
+    port = str(free_port())
+    reader.stand_ins |= {":9000": f":{port}", "pip install": "python -m pip show --quiet"}
+    reader.origins.add(f"http://127.0.0.1:{port}")
+    reader.follow([init, hook])
+    reader.config.write_text(reader.config.read_text().replace('access = "authenticated"\n', access, 1))
+    (reader.home / "hook.py").write_text(program.replace("9000", port))
+    reader.follow([serve, watch, ("text", "d2 was refused")])
+    reader.paste("mcp-events trigger comment.created")
+    reader.sees('{"eventId":"test_')
 
 
 def test_the_librarys_first_lines_are_those_of_its_doc_test() -> None:
@@ -172,7 +194,9 @@ def test_a_bare_client_gets_an_event_by_webhook_stream_and_poll(reader: Reader) 
 def assert_chatgpts_stand_in_is_woken(reader: Reader, target: str) -> None:
     """ChatGPT is not asked: `watch` subscribes to a reminder in its dialect, with a callback on loopback."""
     reminder = json.dumps({"at": (datetime.now(UTC) + timedelta(seconds=4)).isoformat(), "note": "Stretch"})
-    client = reader.start(f"mcp-events watch {target} clock.due --dialect chatgpt --mode webhook --arguments '{reminder}'")
+    client = reader.start(
+        f"mcp-events watch {target} clock.due --dialect chatgpt --mode webhook --arguments '{reminder}'"
+    )
     reader.sees("a subscription began")
     event = json.loads(client.line(".+")[0])
     assert event["data"]["note"] == "Stretch"

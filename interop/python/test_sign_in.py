@@ -14,7 +14,7 @@ import anyio
 import httpx2
 import pytest
 from harness import HERE, PATIENCE, ROOT, Callback, Json, listening, new_secret
-from manual import Reader, blocks_in
+from manual import Reader, blocks
 from mcp import Client, types
 from mcp.client.oauth import BrowserAuth
 from mcp.client.streamable_http import streamable_http_client
@@ -78,9 +78,7 @@ def host(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Host]:
         trusted = json.dumps([callback.origin, reader.callback_url, origin])
         delivery = f'[delivery]\ntrusted_origins = {trusted}\nextra_ca = "{documents}/cert.pem"\n'
         reader.config.write_text(reader.config.read_text().replace("[delivery]\n", delivery))
-        [ada] = blocks_in("toml", "docs/sign-in.md", "Add a person")
-        reader.paste(ada.partition("# ")[2].splitlines()[0])
-        reader.configure(ada)
+        reader.follow(blocks("docs/sign-in.md", "Add a person"))
         reader.config.write_text(reader.config.read_text() + DEMO_TYPES.read_text())
         server = reader.start(SERVE)
         server.line("add an MCP server with OAuth and this URL")

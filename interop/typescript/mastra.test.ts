@@ -17,7 +17,7 @@ const manual = readFileSync(join(import.meta.dirname, "../../docs/reference/prot
 const advice = /^## Dialects$.*?^(Mastra .*?)\n\n/ms.exec(manual)?.[1] ?? "";
 const LINE = /`(client_dialects = .*?)`/.exec(advice)?.[1];
 const NAME = /`clientInfo: { name: "(.*?)" }`/.exec(advice)?.[1];
-assert(LINE && NAME, "the Dialects section of docs/reference/protocol.md must give Mastra's config line and its clientInfo");
+assert(LINE && NAME, "protocol.md's section Dialects must give Mastra's config line and its clientInfo");
 
 type Options = Pick<MCPClientOptions, "clientInfo"> & { refreshMarginMs?: number; protocolVersion?: "legacy" };
 

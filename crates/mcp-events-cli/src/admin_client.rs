@@ -169,9 +169,13 @@ impl AdminClient {
     }
 
     pub(crate) fn refusal(status: StatusCode, problem: &Value) -> Failure {
-        Failure::failed(format!(
-            "{} ({status})",
-            problem["detail"].as_str().unwrap_or("the server refused")
-        ))
+        let detail = problem["detail"].as_str().unwrap_or("the server refused");
+        let hint = match status {
+            StatusCode::UNAUTHORIZED => {
+                "; if the token is from the config, check that the server runs with the same config"
+            }
+            _ => "",
+        };
+        Failure::failed(format!("{detail} ({status}){hint}"))
     }
 }

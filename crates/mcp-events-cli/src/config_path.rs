@@ -2,6 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use mcp_events::Catalog;
+use mcp_events_server::config::Outline;
+use mcp_events_util::exit::{Failure, Result};
 use mcp_events_util::terminal::{own_command, shell_word};
 
 const DEFAULT: &str = "mcp-events.toml";
@@ -28,5 +31,23 @@ impl ConfigPath {
             line += &format!(" --config {}", shell_word(&self.path.to_string_lossy()));
         }
         line
+    }
+
+    /// Reads the config's event types, which needs none of its secrets. Fails if there are none.
+    pub(crate) fn catalog(&self) -> Result<Catalog> {
+        let catalog = Outline::load(&self.path)?.catalog;
+        if catalog.event_types().is_empty() {
+            return Err(Failure::usage(self.how_to_add_types()));
+        }
+        Ok(catalog)
+    }
+
+    /// Returns the advice for a config that has no event types.
+    pub(crate) fn how_to_add_types(&self) -> String {
+        format!(
+            "{} has no event types yet; describe your app's types in it, or add a source, as with: {}",
+            self.path.display(),
+            self.command("source add github")
+        )
     }
 }

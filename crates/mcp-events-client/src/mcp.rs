@@ -131,7 +131,7 @@ impl Exchange {
             Failure::failed(match self.status {
                 StatusCode::UNAUTHORIZED => {
                     format!(
-                        "{method} was answered with 401: give a token that the server accepts, in {}",
+                        "{method} was answered with 401: give a token that the server accepts, in {}, or check that this is the right server",
                         self.token_setting
                     )
                 }

@@ -59,9 +59,10 @@ enum Kind {
     Integer,
     Number,
     Boolean,
-    /// Of strings.
+    /// A list of strings.
     List,
-    /// True or null, never false. So a `not` filter of true skips these, and one of false skips nothing.
+    /// True or null, and never false. With a `not` filter on it, an argument of true skips the flagged events, and
+    /// false skips nothing.
     Flag,
     /// Any value, cut to fit.
     Json,

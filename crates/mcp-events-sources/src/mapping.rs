@@ -39,7 +39,8 @@ pub struct Mapping {
     /// What the event means. A model reads this to choose among the types.
     #[serde(default)]
     pub(crate) description: String,
-    /// The kind of body that makes this event, or a list of kinds. The default is every kind.
+    /// The kind of body that makes this event, or a list of kinds. The default is every kind. The first line of a
+    /// built-in catalog says where its kinds come from.
     #[serde(default)]
     kind: OneOrMore,
     /// A table of JSON Pointers, each with a value or a list of values. The body must match all of them.

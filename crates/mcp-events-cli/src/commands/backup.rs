@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use mcp_events_server::config::Config;
+use mcp_events_server::config;
 use mcp_events_util::exit::{Failure, Result};
 use mcp_events_util::terminal::say;
 
@@ -22,9 +22,7 @@ pub(crate) struct Backup {
 
 impl Backup {
     pub(super) fn run(self) -> Result {
-        let Config {
-            store, secret_key, ..
-        } = Config::load(&self.config.path)?;
+        let (store, has_secret_key) = config::store_in(&self.config.path)?;
         if store.contains("://") {
             return Err(Failure::usage(
                 "the store is PostgreSQL; back it up with pg_dump --schema mcp_events",
@@ -37,7 +35,7 @@ impl Backup {
             .canonicalize()
             .unwrap_or_default()
             .with_added_extension("key");
-        let key = if secret_key.is_some() {
+        let key = if has_secret_key {
             "the config's secret_key".into()
         } else {
             key_file.display().to_string()

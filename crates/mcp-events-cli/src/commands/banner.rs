@@ -4,7 +4,6 @@ use mcp_events_server::Server;
 use mcp_events_server::config::Token;
 use mcp_events_util::terminal::{plain, shell_word};
 
-use super::init::how_to_add_types;
 use crate::config_path::ConfigPath;
 
 /// The dashboard has the steps for any further sources.
@@ -88,7 +87,7 @@ pub(super) fn banner(server: &Server, path: &ConfigPath, new_token: Option<&str>
         );
     }
     step(
-        "The dashboard lists every source and subscription. It takes the token that the command prints:",
+        "Open the dashboard at this URL, and sign in with the token that the command prints:",
         format!(
             "{}/\n    {} --admin",
             server.admin_url,
@@ -96,10 +95,7 @@ pub(super) fn banner(server: &Server, path: &ConfigPath, new_token: Option<&str>
         ),
     );
     if !base.starts_with("https://") {
-        steps.push("ChatGPT and hosted senders need a public HTTPS address: pass --domain, or a tunnel's --public-url.".into());
-    }
-    if config.catalog.event_types().is_empty() {
-        steps.push(format!("\n{}", how_to_add_types(path)));
+        steps.push("ChatGPT and services such as GitHub need a public HTTPS address: pass --domain, or write a tunnel's address as public_url.".into());
     }
     format!("\nReady.\n\n{}\n", steps.join("\n"))
 }

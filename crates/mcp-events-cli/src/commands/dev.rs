@@ -10,7 +10,7 @@ use mcp_events::webhook::{Received, Secret};
 use mcp_events::{Caller, Dialect, Published};
 use mcp_events_client::{Callback, Client, DEFAULT_LISTEN};
 use mcp_events_server::Server;
-use mcp_events_server::config::{Config, LISTEN, Overrides, Token, starter};
+use mcp_events_server::config::{Config, LISTEN, Outline, Overrides, Token, starter};
 use mcp_events_util::exit::{Failure, Result};
 use mcp_events_util::ids::random_token;
 use mcp_events_util::net::Listener;
@@ -154,8 +154,16 @@ impl Dev {
     }
 
     fn load(&self, extras: &Extras) -> Result<Config> {
+        let types = Outline::load(&self.config.path)?.catalog.event_types();
+        let has_demo = types.iter().all(|it| it.on_demand);
+        if has_demo {
+            step(
+                "config",
+                "it has no event type to publish, so three demo types are added for this run",
+            );
+        }
         let overrides = Overrides {
-            needs_demo: true,
+            has_demo,
             ..Overrides::default()
         };
         let mut config = Config::load_with(&self.config.path, &overrides)?;

@@ -76,7 +76,7 @@ fn show(page: EventPage) -> Option<String> {
         );
     } else if page.items.is_empty() {
         eprintln!(
-            "There are none. For what never became an event: {} refusals",
+            "There are none. To see the requests that were refused, run: {} refusals",
             own_command()
         );
     }

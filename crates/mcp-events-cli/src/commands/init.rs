@@ -77,8 +77,8 @@ impl Init {
         match instructions {
             None if self.demo => say(format_args!("Wrote {path}. Start the server:\n{serve}")),
             None => say(format_args!(
-                "Wrote {path}. {}\n\nThen start the server:\n{serve}",
-                how_to_add_types(&self.config)
+                "Wrote {path}. Describe your app's event types in it, or add a source:\n  {}\n\nThen start the server:\n{serve}",
+                self.config.command("source add github")
             )),
             Some(instructions) => {
                 say(format_args!("Wrote {path}."));
@@ -101,14 +101,6 @@ impl Init {
         }
         Ok(())
     }
-}
-
-/// Returns the advice for a config that has no event types.
-pub(super) fn how_to_add_types(config: &ConfigPath) -> String {
-    format!(
-        "The config has no event types yet. Describe your app's types in it, or add a source:\n  {}",
-        config.command("source add github")
-    )
 }
 
 pub(super) fn say_link(base: &str, token: &str) {

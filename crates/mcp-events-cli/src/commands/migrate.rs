@@ -1,7 +1,7 @@
 //! `mcp-events migrate`
 
 use indicatif::ProgressBar;
-use mcp_events_server::config::{Config, Outline};
+use mcp_events_server::config::Config;
 use mcp_events_util::exit::{Failure, Result};
 use mcp_events_util::terminal::say;
 
@@ -33,7 +33,7 @@ pub(crate) struct Migrate {
 impl Migrate {
     pub(super) async fn run(self) -> Result {
         if self.schema_only {
-            let Outline { catalog, .. } = Outline::load(&self.config.path)?;
+            let catalog = self.config.catalog()?;
             mcp_events::install_schema(&self.to, &catalog)
                 .await
                 .map_err(Failure::of_store)?;

@@ -1,6 +1,6 @@
 //! `mcp-events schema`
 
-use mcp_events_server::config::{self, Outline};
+use mcp_events_server::config;
 use mcp_events_util::exit::{Failure, Result};
 use mcp_events_util::terminal::say;
 
@@ -30,7 +30,7 @@ impl Schema {
     pub(super) fn run(self) -> Result {
         let schema = match self.of {
             None => config::schema().into(),
-            Some(Subject::Events(config)) => Outline::load(&config.path)?.catalog.publish_schema(),
+            Some(Subject::Events(config)) => config.catalog()?.publish_schema(),
         };
         say(serde_json::to_string_pretty::<serde_json::Value>(&schema).map_err(Failure::failed)?);
         Ok(())

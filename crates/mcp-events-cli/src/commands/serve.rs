@@ -47,14 +47,20 @@ impl Serve {
     pub(super) async fn run(self) -> Result {
         let mut signals = Signals::catch()?;
         let new_token = self.write_config_if_missing()?;
-        let overrides = Overrides {
+        let mut overrides = Overrides {
             public_url: self.domain.clone().or(self.public_url),
             is_direct: self.domain.is_some(),
             acme_directory: self.acme_directory,
-            needs_demo: false,
+            has_demo: false,
+            may_be_empty: true,
         };
+        let mut config = Config::load_with(&self.config.path, &overrides)?;
+        if config.catalog.event_types().is_empty() {
+            tracing::warn!("{}", self.config.how_to_add_types());
+        }
+        // A reload may not take every event type away.
+        overrides.may_be_empty = false;
         let load = || Config::load_with(&self.config.path, &overrides);
-        let mut config = load()?;
         if self.check {
             say(format_args!("{} is valid", self.config.path.display()));
             return Ok(());

@@ -155,6 +155,7 @@ fn find<'a>(in_force: &'a [EventType], name: &str) -> Result<&'a EventType> {
     let Some(found) = in_force.iter().find(|it| it.listed.name == name) else {
         let own = in_force.iter().filter(|it| it.listed.digest_of.is_none());
         let names = Vec::from_iter(own.map(|it| it.listed.name.as_str())).join(", ");
+        let names = if names.is_empty() { "none" } else { &names };
         return Err(Failure::failed(format!(
             "the server has no event type {name:?}; it has {names}"
         )));

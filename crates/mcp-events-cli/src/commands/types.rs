@@ -2,13 +2,11 @@
 
 use console::style;
 use mcp_events::report::EventType;
-use mcp_events_server::config::Outline;
 use mcp_events_util::exit::{Failure, Result};
 use mcp_events_util::glob;
 use mcp_events_util::terminal::{plain, say};
 use serde_json::{Value, json};
 
-use super::init::how_to_add_types;
 use crate::config_path::ConfigPath;
 
 /// List the config's event types, with their arguments
@@ -26,7 +24,7 @@ pub(crate) struct Types {
 
 impl Types {
     pub(super) fn run(self) -> Result {
-        let mut types = Outline::load(&self.config.path)?.catalog.event_types();
+        let mut types = self.config.catalog()?.event_types();
         if let Some(pattern) = &self.pattern {
             let beneath = format!("{pattern}.*");
             types
@@ -39,8 +37,6 @@ impl Types {
         }
         if self.json {
             say(json!({ "items": types }));
-        } else if types.is_empty() {
-            eprintln!("{}", how_to_add_types(&self.config));
         } else {
             types.iter().for_each(show);
         }

@@ -69,8 +69,8 @@ pub(super) struct WatchFlags {
     /// The arguments, such as filters, that every type gets
     #[arg(long, value_name = "JSON", default_value = "{}", value_parser = Arguments::parse)]
     arguments: Arguments,
-    /// Keep the place in this file, and go on from it at the next start [default, with --exec, --once or channel: a
-    /// file in your state folder]
+    /// Save the progress in this file, and go on from there at the next start [default, with --exec, --once or channel:
+    /// a file in your state folder]
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
     /// After an event, wait this long for more, and pass them all on together
@@ -79,10 +79,10 @@ pub(super) struct WatchFlags {
     /// The most events to pass on at once
     #[arg(long, value_name = "N", default_value = "10000")]
     max_events: NonZeroUsize,
-    /// Start after this cursor, unless --state has a place
+    /// Start after the event that has this cursor. It is ignored if --state has saved progress
     #[arg(long, allow_hyphen_values = true)]
     cursor: Option<String>,
-    /// Start at this time, and not at the saved place: now, 1h, 15:00, "yesterday 15:00" or RFC 3339
+    /// Start at this time, and ignore any saved progress: now, 1h, 15:00, "yesterday 15:00" or RFC 3339
     #[arg(
         long,
         value_name = "TIME",

@@ -276,6 +276,18 @@ async fn init_writes_no_event_type_but_an_example_that_works_once_it_is_uncommen
     assert!(types().await.stdout.starts_with("ticket.opened\n"));
 }
 
+#[cfg(unix)]
+#[tokio::test]
+async fn a_reload_of_a_config_that_was_cut_short_takes_no_event_type_away() {
+    let server = Server::start("").await;
+    let path = server.directory().join("mcp-events.toml");
+    let config = fs::read_to_string(&path).unwrap();
+    fs::write(&path, config.split_once("[[events]]").unwrap().0).unwrap();
+    server.signal("HUP");
+    server.logged("events is empty").await;
+    server.comment(["e1"]).await;
+}
+
 #[tokio::test]
 async fn init_refuses_a_public_url_that_serve_would() {
     let directory = tempfile::tempdir().unwrap();

@@ -44,7 +44,7 @@ const CHECKS: &[Check] = &[
         about(
             "challenge",
             r#"2xx with {"challenge": <the same>}"#,
-            "Echo a signed verification's challenge",
+            "Check that --secret is the receiver's own. Answer a signed verification with its challenge",
         ),
         |sender| Box::pin(challenge(sender)),
     ),
@@ -60,7 +60,7 @@ const CHECKS: &[Check] = &[
         about(
             "delivery",
             "2xx for a signed event",
-            "Key the HMAC with the base64-decoded part after whsec_",
+            "Check that --secret is the receiver's own. Key the HMAC with the base64-decoded part after whsec_",
         ),
         |sender| Box::pin(delivery(sender)),
     ),
@@ -163,7 +163,7 @@ async fn forged_challenge(sender: &Sender) -> Verdict {
     sender
         .accepted(
             &sender.challenge(&nonce()),
-            "the control, a signed challenge",
+            "a valid challenge, sent first for comparison,",
         )
         .await?;
     sender
@@ -227,7 +227,10 @@ async fn timestamp(sender: &Sender, direction: i64) -> Verdict {
         message.signed(&[&sender.secret])
     };
     sender
-        .accepted(&shifted(MARGIN), "the control, one minute off")
+        .accepted(
+            &shifted(MARGIN),
+            "a valid event with a timestamp one minute off",
+        )
         .await?;
     sender
         .refused(
@@ -277,7 +280,7 @@ async fn oversize(sender: &Sender) -> Verdict {
         message.signed(&[&sender.secret])
     };
     sender
-        .accepted(&padded(MAX_BODY), "the control, of exactly 262,144 bytes")
+        .accepted(&padded(MAX_BODY), "a valid event of exactly 262,144 bytes")
         .await?;
     let reply = sender.post(&padded(MAX_BODY + 1)).await?;
     reply.require(
@@ -324,7 +327,7 @@ impl Sender {
 
     async fn control(&self) -> Verdict<Message> {
         let message = self.event();
-        self.accepted(&message, "the control, a signed event")
+        self.accepted(&message, "a valid event, sent first for comparison,")
             .await?;
         Ok(message)
     }

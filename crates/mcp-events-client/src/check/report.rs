@@ -17,7 +17,7 @@ use super::{About, Stop, Verdict, junit};
 
 const CONNECTION: About = About {
     name: "connection",
-    expected: "An answer in the protocol's own terms",
+    expected: "An answer that follows the protocol",
     remedy: "Check the URL, the credentials and the event type, and that the other side is running",
 };
 
@@ -118,7 +118,7 @@ impl Report {
         ) {
             (0, 0) => Ok(()),
             (0, skipped) => Err(Failure::failed(format!(
-                "--strict, and {skipped} of the checks could not run"
+                "{skipped} of the checks could not run, which --strict does not allow"
             ))),
             (failed, _) => Err(Failure::failed(format!("{failed} of the checks failed"))),
         }

@@ -82,7 +82,7 @@ impl Signed<'_> {
         } else if is_there(tag(&key, "", self.body)) {
             "only the body was signed; sign <id>.<timestamp>.<body>"
         } else {
-            "the secret is another one, or the id, the timestamp or the body changed after signing"
+            "it was signed with a different secret, or the id, the timestamp or the body changed after signing"
         }
     }
 }

@@ -188,7 +188,7 @@ impl Follower {
                 Ok(()) => {}
                 Err(Break::Lost(failure)) if is_patient => {
                     tracing::warn!(
-                        "{}; trying again from the last cursor",
+                        "{}; trying again, from where it left off",
                         progress.mask.failure(failure)
                     );
                     let reconnect = async {
@@ -387,7 +387,7 @@ impl Follower {
         let instead = instead_of_digest(name).map_or(String::new(), |it| format!(", or {it}"));
         Some(Failure::failed(format!(
             "the server will not send webhooks for {name} to this machine ({cause}); give --callback-url an HTTPS \
-             tunnel to --listen{instead}"
+             tunnel to --listen, or put that address in an mcp-events server's delivery.trusted_origins{instead}"
         )))
     }
 

@@ -73,7 +73,7 @@ pub(super) fn choose(
             (false, false) => return Err(Failure::failed(passed_over.join("; "))),
             (false, true) => {
                 return Err(Failure::failed(format!(
-                    "the server lists no event type {pattern:?} for this token; it lists {}",
+                    "the server lists no event type {pattern:?} for this token; it lists {}. A new type needs a restart of the server, and a type with tenants needs a token that has one",
                     Value::from(names)
                 )));
             }

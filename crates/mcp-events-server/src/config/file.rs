@@ -126,7 +126,7 @@ pub(super) struct Admin {
     pub(super) token: Option<Concealed>,
     /// A bearer token that can only publish and list the event types. Give this token to your app.
     pub(super) publish_token: Option<Concealed>,
-    /// A bearer token that can read everything and change nothing.
+    /// A bearer token that can change nothing. It can read everything, including every tenant's events.
     pub(super) read_token: Option<Concealed>,
 }
 
@@ -347,7 +347,7 @@ pub(super) struct Source {
     pub(super) kind: Option<Place>,
     /// When the source should be heard from. This adds the event types `<name>.silent` and `<name>.resumed`.
     pub(super) expect: Option<Expect>,
-    /// The shortest period that a subscriber may ask for, with the providers `web` and `clock`. It may be from `10ms`
+    /// The shortest time between two checks or two alarms, for the providers `web` and `clock`. It may be from `10ms`
     /// to `24h`, and the default is `1m`.
     pub(super) min_every: Option<Span>,
     /// Keeps only these of the source's event types, such as `["issue.*"]`. A shorter list is easier for a model to
@@ -372,17 +372,17 @@ pub(super) struct Source {
     #[serde(default)]
     pub(super) include_private: bool,
     /// JSON Pointers to what is removed from each body before it is stored, such as `["/users/*/email"]`. The step `*`
-    /// is any name or index, and `**` is any depth.
+    /// is any name or index, and `**` is any depth. With `items`, each pointer starts at an item.
     #[serde(default)]
     pub(super) omit: Vec<Pointer>,
     /// The fields of `data` that the hook is asked about. It is required with `access = "hook"`.
     pub(super) resource: Option<Vec<String>>,
     /// The principals who may see the source's events. It is required with `access = "audience"`.
     pub(super) audience: Option<Vec<String>>,
-    /// Fields for all the source's event types, with the same keys as a mapping's fields.
+    /// A field that all the source's event types get.
     #[serde(default)]
     pub(super) fields: BTreeMap<String, Field>,
-    /// Filters for all the source's event types, with the same keys as a mapping's filters.
+    /// An argument that all the source's event types get, if they have its field.
     #[serde(default)]
     pub(super) filters: BTreeMap<String, SourceFilter>,
     /// A mapping, which makes an event type of your own from the source's bodies. It replaces a built-in type of the

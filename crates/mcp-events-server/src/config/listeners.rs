@@ -20,8 +20,10 @@ pub struct Overrides {
     /// Whether to serve `public_url` to the world, on its own port and with a certificate by ACME.
     pub is_direct: bool,
     pub acme_directory: Option<Url>,
-    /// Whether to add the demo event types to a config in which nothing can be published.
-    pub needs_demo: bool,
+    /// Whether the demo event types take the place of the file's `[[events]]`.
+    pub has_demo: bool,
+    /// Whether a config with SQLite may have no event type, as it has just after `init`.
+    pub may_be_empty: bool,
 }
 
 #[derive(Clone)]

@@ -80,8 +80,7 @@ impl Config {
     pub fn load_with(path: &Path, overrides: &Overrides) -> Result<Self> {
         let document = Document::read(path)?;
         let mut file: File = document.parse()?;
-        let has_only_watches = file.sources.iter().all(|it| it.provider.is_on_demand());
-        if overrides.needs_demo && file.events.is_empty() && has_only_watches {
+        if overrides.has_demo {
             file.events = demo_events(file.auth.has_tenants())?;
         }
         let admin = document.admin(&file.admin)?;
@@ -99,27 +98,15 @@ impl Config {
             let advice = "needs a new secret_key; make one with `openssl rand -base64 32`";
             return Err(document.wrong("previous_secret_key", advice));
         }
-        let store = document
-            .optional("store", &file.store)?
-            .unwrap_or_else(|| "data/events.db".into());
-        // SQLAlchemy's URLs name a driver too, as in `postgresql+asyncpg://`.
-        let scheme = store
-            .split_once("://")
-            .and_then(|(scheme, _)| scheme.split('+').next());
-        let store = match scheme {
-            None => document.path(&store).to_string_lossy().into_owned(),
-            Some("postgres" | "postgresql") if secret_key.is_some() => store,
-            Some("postgres" | "postgresql") => {
-                let advice = "is PostgreSQL, so add secret_key, the same on every node; make one with `openssl rand -base64 32`";
-                return Err(document.wrong("store", advice));
-            }
-            Some(_) => {
-                return Err(document.wrong(
-                    "store",
-                    "must be the path of a SQLite file, or a postgres:// URL",
-                ));
-            }
-        };
+        let store = document.store(&file)?;
+        // A file that was cut short would stop every subscription, and on PostgreSQL fail the app's transactions.
+        let may_be_empty = overrides.may_be_empty && !store.contains("://");
+        if file.events.is_empty() && file.sources.is_empty() && !may_be_empty {
+            return Err(document.wrong(
+                "events",
+                "is empty; add an [[events]] table with a name and an access, or a source",
+            ));
+        }
         let settings = document.settings(&file)?;
         let public = document.public(&file, overrides)?;
         let mut tokens = document.tokens(&file.auth)?;
@@ -211,7 +198,38 @@ impl Admin {
     }
 }
 
+/// Returns the path or the URL of the store, and whether the config has a `secret_key`. No other key's variable or file
+/// has to exist.
+pub fn store_in(path: &Path) -> Result<(String, bool)> {
+    let mut document = Document::read(path)?;
+    document.is_needed = |key| key == "store";
+    let file: File = document.parse()?;
+    Ok((document.store(&file)?, file.secret_key.is_some()))
+}
+
 impl Document {
+    fn store(&self, file: &File) -> Result<String> {
+        let store = self
+            .optional("store", &file.store)?
+            .unwrap_or_else(|| "data/events.db".into());
+        // SQLAlchemy's URLs name a driver too, as in `postgresql+asyncpg://`.
+        let scheme = store
+            .split_once("://")
+            .and_then(|(scheme, _)| scheme.split('+').next());
+        match scheme {
+            None => Ok(self.path(&store).to_string_lossy().into_owned()),
+            Some("postgres" | "postgresql") if file.secret_key.is_some() => Ok(store),
+            Some("postgres" | "postgresql") => {
+                let advice = "is PostgreSQL, so add secret_key, the same on every node; make one with `openssl rand -base64 32`";
+                Err(self.wrong("store", advice))
+            }
+            Some(_) => Err(self.wrong(
+                "store",
+                "must be the path of a SQLite file, or a postgres:// URL",
+            )),
+        }
+    }
+
     fn admin(&self, admin: &file::Admin) -> Result<Admin> {
         let missing = || {
             self.wrong(

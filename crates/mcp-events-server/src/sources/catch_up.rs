@@ -206,7 +206,7 @@ pub(crate) async fn warn_of_downtime(events: &Events, sources: &[Source]) {
             ),
             None => tracing::info!(
                 source = source.name,
-                "deliveries are missed while no server is running. {ADVICE}, or {remedy}"
+                "GitHub does not retry, so any webhook that it sends while no server is running will be missed; to prevent that, {remedy}"
             ),
         }
     }

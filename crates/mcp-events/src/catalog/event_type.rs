@@ -300,7 +300,8 @@ pub struct Filter {
     /// How the argument is compared with the field.
     #[serde(rename = "match", default)]
     pub(super) comparison: Match,
-    /// The value to use when the subscriber leaves the argument out.
+    /// The value to use when the subscriber leaves the argument out. A `default` in the input schema has no such
+    /// effect.
     pub(super) default: Option<Value>,
     /// Compares text without case, in any script.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

@@ -175,7 +175,7 @@ impl Add {
         }
         if before.is_some_and(|old| old.sources.iter().any(|it| it.name == name)) {
             return Err(Failure::usage(format!(
-                "{} has a source named {name}; choose another with --name",
+                "{} has a source named {name} already; to add a second, give it another --name",
                 path.display()
             )));
         }
@@ -224,7 +224,7 @@ impl Add {
                 _ => "Tell me when the price on this page falls below 100.",
             };
             say(format_args!(
-                "\nStart the server, or send SIGHUP to one that is running:\n{}\nThen ask your agent: \"{example}\"",
+                "\nStart the server, or restart it if it is running:\n{}\nThen ask your agent: \"{example}\"",
                 run("serve")
             ));
             return;
@@ -281,7 +281,7 @@ impl Add {
             }
         }
         say(format_args!(
-            "\nStart the server, or send SIGHUP to one that is running:\n{}",
+            "\nStart the server, or restart it if it is running:\n{}",
             run("serve")
         ));
         // With no `items`, a poll's answer is one item, which can change but is never added. So suggest the last
@@ -310,7 +310,7 @@ fn catch_up(owner: &str) -> Value {
 
 pub(crate) fn offer_of_catch_up() -> String {
     format!(
-        "\nGitHub never sends a delivery again. To get those that fail while the server is away, add this to the source,\n\
+        "\nGitHub does not retry a failed delivery. To get the deliveries that fail while the server is away, add this to the source,\n\
          and set GITHUB_TOKEN to a token that may read the webhooks:\n  catch_up = {}",
         catch_up("owner/name")
     )

@@ -120,8 +120,8 @@ async fn a_failed_verify_names_the_likely_cause() {
             "serialized again",
         ),
         (NOW, right[3..].into(), BODY, "must read v1,"),
-        (NOW, right.clone(), "{}", "the secret is another one"),
-        (NOW, "v1,".into(), BODY, "the secret is another one"),
+        (NOW, right.clone(), "{}", "with a different secret"),
+        (NOW, "v1,".into(), BODY, "with a different secret"),
     ];
     assert_eq!(
         verify(NOW, &format!("v1,AAAA {right}"), BODY).await.code,

@@ -7,7 +7,7 @@ use super::cell;
 
 const OPENING: &str = "# Commands
 
-`mcp-events help COMMAND` prints the same facts, with examples. Commands print times in your own time zone, and `--json` prints them in UTC.
+`mcp-events help COMMAND` prints the same facts, with examples. Commands print times in your own time zone, but the fields of `--json` are in UTC.
 The variable `MCP_EVENTS_LOG` sets the level of the log: `off`, `error`, `warn`, `info` (the default), `debug` or `trace`.
 
 These flags are shared. A command that asks a running server finds the server's address and token in the config, unless you give both.

@@ -35,8 +35,7 @@ struct Page<'a> {
 impl<'a> Page<'a> {
     /// Adds the rows of a table, and then a section for each table within it. `path` is empty, or ends in a dot.
     fn table(&mut self, path: &str, table: &'a Value) {
-        self.text += "\n| Key | Meaning |\n|---|---|\n";
-        let mut inner = Vec::new();
+        let (mut rows, mut inner) = (String::new(), Vec::new());
         for (key, property) in table["properties"].as_object().unwrap() {
             let (description, name) = (text(&property["description"]), format!("{path}{key}"));
             if let Some((heading, name, table)) = self.inner_table(&name, property) {
@@ -58,12 +57,16 @@ impl<'a> Page<'a> {
                 "{need}{description}{}",
                 self.values(&name, property)
             ));
-            self.text += &format!("| `{key}`{mark} | {meaning} |\n");
+            rows += &format!("| `{key}`{mark} | {meaning} |\n");
+        }
+        if !rows.is_empty() {
+            self.text += &format!("\n| Key | Meaning |\n|---|---|\n{rows}");
         }
         for (heading, name, description, table) in inner {
             self.text += &format!("\n## `{heading}`\n\n{}\n", cell(description));
-            if self.earlier(table, &name).is_none() {
-                self.table(&format!("{name}."), table);
+            match self.earlier(table, &name) {
+                Some(key) => self.text += &format!("It has the keys of `[{key}]`.\n"),
+                None => self.table(&format!("{name}."), table),
             }
         }
     }

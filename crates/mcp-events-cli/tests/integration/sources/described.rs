@@ -469,23 +469,10 @@ async fn the_guides_examples_load_and_take_what_shopify_and_jira_send() {
         &issue,
     )
     .await;
-    send(
-        "deploys",
-        &[("authorization", &format!("Bearer {KEY}"))],
-        "{}",
-    )
-    .await;
 
     let events = all_events(&server).await;
     let names = Vec::from_iter(events.iter().map(|(name, _)| name.as_str()));
-    assert_eq!(
-        names,
-        [
-            "shopify.order.placed",
-            "jira.issue.created",
-            "deploys.received"
-        ]
-    );
+    assert_eq!(names, ["shopify.order.placed", "jira.issue.created",]);
     assert_eq!(
         (&events[0].1["id"], &events[1].1["project"]),
         (&json!("820982911946154508"), &json!("OPS"))

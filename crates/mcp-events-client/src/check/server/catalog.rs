@@ -9,7 +9,7 @@ use crate::{EXTENSION, Mode, VERSION};
 pub(super) const CHECKS: &[Check] = &[
     Check {
         name: "discovery",
-        expected: "The dialect's capability, and 2026-07-28 among supportedVersions",
+        expected: "The dialect's capability. A server that answers server/discover must list 2026-07-28 in supportedVersions",
         remedy: r#"Declare capabilities.events = {} for ChatGPT, and capabilities.extensions["io.modelcontextprotocol/events"] for SEP-3415; some SDKs drop keys that they do not know"#,
         mode: None,
         run: |run| Box::pin(async { discovery(run) }),
@@ -74,7 +74,7 @@ fn catalog(run: &Run) -> Verdict {
         for key in ["inputSchema", "payloadSchema"] {
             listing.require(
                 is_schema(&event_type[key]),
-                format!("the {key} of {name} is not a usable JSON Schema"),
+                format!("the {key} of {name} is missing, or is not a usable JSON Schema"),
             )?;
         }
     }

@@ -30,7 +30,7 @@ pub(super) const CHECKS: &[Check] = &[
     Check {
         name: "signature",
         expected: "The Standard Webhooks headers and X-MCP-Subscription-Id, with a current, valid signature",
-        remedy: "Sign <id>.<Unix seconds>.<the bytes sent> with HMAC-SHA256, keyed with the decoded secret",
+        remedy: "Send all four headers. Sign <id>.<Unix seconds>.<the bytes sent> with HMAC-SHA256, keyed with the decoded secret",
         run: |run| Box::pin(signature(run)),
         ..WEBHOOK
     },
@@ -140,7 +140,7 @@ async fn webhook_id(run: &Seat<'_>) -> Verdict {
     // A short eventId can turn up in a random id by chance.
     event.require(
         event_id.len() < 8 || !id.contains(event_id),
-        "webhook-id is derived from eventId",
+        "webhook-id is the eventId, or contains it",
     )?;
     event.require(
         id != twin.header(ID),

@@ -315,7 +315,17 @@ impl Evidence for Attempt {
         } else {
             "events/subscribe and a trigger"
         };
-        format!("{cause}, for the kit's {:?} callback", self.role)
+        let behaviour = match self.role {
+            Role::WrongEcho => "fails its challenge",
+            Role::Flaky => "answers 503 once",
+            Role::Gone => "answers 410 once",
+            Role::TooLarge => "answers 413 once",
+            Role::Probe => "redirects events",
+            Role::Elsewhere => "was never subscribed",
+            Role::Held => "answers slowly, with 503, once",
+            _ => "accepts everything",
+        };
+        format!("{cause}, for a callback that {behaviour}")
     }
 
     fn received(&self) -> String {

@@ -29,7 +29,7 @@ pub(super) const CHECKS: &[Check] = &[
     Check {
         name: "no-retry-410",
         expected: "One attempt",
-        remedy: "End a delivery that is answered with 410",
+        remedy: "Do not retry an event after a 410, but keep the subscription",
         cues: &[Cue::First],
         run: |run| Box::pin(no_retry(run, Role::Gone, 410)),
         ..WEBHOOK
@@ -37,7 +37,7 @@ pub(super) const CHECKS: &[Check] = &[
     Check {
         name: "no-retry-413",
         expected: "One attempt",
-        remedy: "End a delivery that is answered with 413",
+        remedy: "Do not retry an event after a 413, but keep the subscription",
         cues: &[Cue::First],
         run: |run| Box::pin(no_retry(run, Role::TooLarge, 413)),
         ..WEBHOOK
@@ -259,7 +259,7 @@ async fn unsubscribe_unknown(run: &Run) -> Verdict {
     if run.is_sep() {
         return refused(
             &run.call(UNSUBSCRIBE, unknown).await?,
-            "an unknown subscription",
+            "an unsubscribe from an unknown subscription",
             &[run.code(Error::NotFound)],
         );
     }

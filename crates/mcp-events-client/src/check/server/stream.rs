@@ -69,7 +69,7 @@ async fn start(run: &Run) -> Verdict {
     )?;
     active.require(
         params["truncated"] == false,
-        "truncated is not false, though no cursor was sent",
+        "truncated is missing or true, though no cursor was sent",
     )?;
     active.require(params["heartbeatMs"].is_u64(), "heartbeatMs is not granted")?;
     Ok("the stream is confirmed first".into())

@@ -20,7 +20,7 @@ pub(super) const CHECKS: &[Check] = &[
     Check {
         name: "subscribe",
         expected: "A result with id, a refreshBefore in the future, cursor and truncated",
-        remedy: "If the callback was refused, have the server trust the origin of --listen, or give a tunnel in --callback-url. If the arguments were, give --arguments",
+        remedy: "If the callback was refused, have the server trust the origin of --listen, or give a tunnel in --callback-url. If the arguments were refused, give valid ones in --arguments",
         run: |run| Box::pin(subscribe(run)),
         ..WEBHOOK
     },
@@ -40,15 +40,15 @@ pub(super) const CHECKS: &[Check] = &[
     },
     Check {
         name: "lifetime",
-        expected: "Any ttlMs is accepted, and refreshBefore is no later than asked, but for a short floor",
-        remedy: "Clamp ttlMs between a floor and a ceiling; grant null only to ttlMs: null",
+        expected: "Any ttlMs is accepted. A request for two hours or less gets at most two hours",
+        remedy: "Clamp ttlMs between a minimum and a maximum. Return refreshBefore: null only if the request had ttlMs: null",
         run: |run| Box::pin(lifetime(run)),
         ..WEBHOOK
     },
     Check {
         name: "challenge",
-        expected: "A fresh challenge, signed and headed like a delivery, before the subscribe is answered",
-        remedy: r#"POST {"type":"verification","challenge":<random>} to each new callback first"#,
+        expected: "A fresh challenge, with the same signature and headers as an event, before the subscribe is answered",
+        remedy: r#"POST {"type":"verification","challenge":<random>} to each new callback first, with the three webhook-* headers and X-MCP-Subscription-Id"#,
         run: |run| Box::pin(challenge(run)),
         ..WEBHOOK
     },
@@ -82,7 +82,7 @@ async fn subscribe(run: &Run) -> Verdict {
     )?;
     subscribed.require_or(
         result["truncated"] == false,
-        "truncated is not false, though no cursor was sent",
+        "truncated is missing or true, though no cursor was sent",
         "Return truncated: false, unless events after the given cursor are gone",
     )?;
     Ok(format!("granted until {}", local_time(expiry)))
@@ -119,7 +119,7 @@ async fn key_order(run: &Run) -> Verdict {
     }
     if arguments.len() < 2 {
         return Err(Stop::Excused(format!(
-            "{} takes fewer than two arguments; see --event",
+            "does not apply, since {} takes fewer than two arguments",
             run.name
         )));
     }
@@ -157,10 +157,10 @@ async fn lifetime(run: &Run) -> Verdict {
         let is_bounded = expiry.duration_since(Timestamp::now()) <= ASKED_TTL + CLOCK_SLACK;
         granted.require(
             is_bounded,
-            "the grant is longer than was asked, and than two hours",
+            format!("ttlMs was {ttl}, but the subscription lasts for over two hours"),
         )?;
     }
-    Ok("ttlMs bounds the grant".into())
+    Ok("ttlMs limits the lifetime".into())
 }
 
 async fn challenge(run: &Run) -> Verdict {

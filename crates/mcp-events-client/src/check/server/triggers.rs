@@ -24,7 +24,8 @@ pub struct TriggerFlags {
     /// A shell command that makes the server emit an event that the arguments do not match
     #[arg(long, value_name = "CMD")]
     trigger_unmatched: Option<String>,
-    /// A shell command that asks the server for a matching event of over 256 KiB. It may fail
+    /// A shell command that asks the server for a matching event of over 256 KiB. It may exit with an error if the
+    /// server refuses
     #[arg(long, value_name = "CMD")]
     trigger_oversized: Option<String>,
 }

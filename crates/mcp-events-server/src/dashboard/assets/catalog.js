@@ -44,7 +44,15 @@ export function catalog(signal) {
 function browser(types) {
   const first = types.find(({ name }) => name === current().query.name) ?? types[0];
   if (!first) {
-    const advice = html("p", {}, "Add an ", code("[[events]]"), " table to the config, and send the server SIGHUP.");
+    const advice = html(
+      "p",
+      {},
+      "Run ",
+      code("mcp-events source add"),
+      " or add an ",
+      code("[[events]]"),
+      " table to the config. Then restart the server.",
+    );
     return emptyState("No event types", advice);
   }
   const chosen = html("div", { class: "event-type" });

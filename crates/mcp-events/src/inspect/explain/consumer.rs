@@ -72,7 +72,7 @@ impl ConsumerCase<'_> {
         match consumer.ended_at(self.now) {
             _ if reading == Reading::Unknown => {
                 let detail = format!(
-                    "It matches, and the {what} has read later events. It skipped this one by starting afresh, or read it earlier than this server remembers."
+                    "The event matches, and the {what} has read later events. The server has no record of whether it got this one, which is usual after a restart."
                 );
                 self.found(Outcome::Unknown, detail)
             }

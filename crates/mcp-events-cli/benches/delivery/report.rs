@@ -1,6 +1,4 @@
-//! The table, printed a row at a time, and the plot of the rates.
-
-use std::fmt::Write;
+//! The table, printed a row at a time.
 
 pub(crate) enum Target {
     AtLeast(f64),
@@ -34,16 +32,12 @@ impl Pair {
 
 pub(crate) struct Report {
     missed: usize,
-    rates: Vec<(String, f64)>,
 }
 
 impl Report {
     pub(crate) fn begin() -> Self {
         println!("| Work | Measured | Target | Met |\n|---|---|---|---|");
-        Self {
-            missed: 0,
-            rates: Vec::new(),
-        }
+        Self { missed: 0 }
     }
 
     pub(crate) fn row(&mut self, work: &str, figure: f64, unit: &str, target: Target) {
@@ -60,10 +54,8 @@ impl Report {
         );
     }
 
-    /// A row that is also a bar of the plot.
     pub(crate) fn rate(&mut self, work: &str, rate: f64) {
         self.row(work, rate, "/s", Target::None);
-        self.rates.push((work.into(), rate));
     }
 
     pub(crate) fn share(&mut self, work: &str, pair: Pair, least: f64) {
@@ -81,38 +73,6 @@ impl Report {
 
     pub(crate) fn finish(self) {
         println!("\n{} targets missed.", self.missed);
-        if !self.rates.is_empty() {
-            let path = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("rates.svg");
-            std::fs::write(&path, self.plot()).unwrap();
-            println!("The plot is at {}", path.display());
-        }
-    }
-
-    fn plot(&self) -> String {
-        let (most, height) = (
-            self.rates.iter().map(|(_, rate)| *rate).fold(0.0, f64::max),
-            44 + 26 * self.rates.len(),
-        );
-        let mut svg = format!(
-            r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 860 {height}" font-family="sans-serif" font-size="13">
-<rect width="860" height="{height}" fill="white"/><text x="380" y="22" font-weight="bold">Deliveries a second</text>
-"#
-        );
-        for (row, (work, rate)) in self.rates.iter().enumerate() {
-            let (y, width) = (34 + 26 * row, (420.0 * rate / most).ceil());
-            let colour = if work.starts_with("Bare sender") {
-                "darkgray"
-            } else {
-                "steelblue"
-            };
-            let (line, end) = (y + 14, 386.0 + width);
-            writeln!(
-                svg,
-                r#"<text x="370" y="{line}" text-anchor="end">{work}</text><rect x="380" y="{y}" width="{width}" height="19" fill="{colour}"/><text x="{end}" y="{line}">{rate:.0}</text>"#
-            )
-            .unwrap();
-        }
-        svg + "</svg>\n"
     }
 }
 

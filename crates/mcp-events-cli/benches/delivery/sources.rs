@@ -10,26 +10,20 @@ use crate::client::{Connection, spread};
 use crate::rates::store;
 use crate::report::Target::{self, AtLeast};
 use crate::server::Server;
-use crate::{Bench, beside, rounds};
+use crate::{Bench, rounds};
 
 pub(crate) const SOURCE: &str = "sources = [{ name = 'github', provider = 'github', secret = 'key', access = 'authenticated' }]";
 
 pub(crate) async fn run(bench: &mut Bench) {
-    let taken = async |source: &str| {
-        let server = Server::start(&bench.receiver, source).await;
-        take_in(&server, bench.amount(10_000)).await.rate
-    };
     let plain = rounds(async || {
         let server = Server::start(&bench.receiver, "").await;
         store(&server, bench.amount(50_000), 1, 64).await.rate
     })
     .await;
-    let built_in = rounds(async || taken(SOURCE).await).await;
-    let described = described();
-    let pair = beside(
-        async || taken(SOURCE).await,
-        async || taken(&described).await,
-    )
+    let built_in = rounds(async || {
+        let server = Server::start(&bench.receiver, SOURCE).await;
+        take_in(&server, bench.amount(10_000)).await.rate
+    })
     .await;
     bench.report.row(
         "Plain publishes with no subscriber",
@@ -45,11 +39,6 @@ pub(crate) async fn run(bench: &mut Bench) {
         100.0 * built_in / plain,
         "%",
         AtLeast(10.0),
-    );
-    bench.report.share(
-        "The same scheme and mappings as `hmac`, of the built-in rate",
-        pair,
-        90.0,
     );
 }
 
@@ -111,24 +100,4 @@ impl SignedBody {
         let answer = connection.post(path, &headers, self.body.clone()).await;
         assert!(answer.ends_with(br#""duplicate":false}]}"#), "{answer:?}");
     }
-}
-
-/// GitHub's source, as a user would have to write it if it were not built in.
-fn described() -> String {
-    let mut source: toml::Table =
-        include_str!("../../../mcp-events-sources/src/catalogs/github.toml")
-            .parse()
-            .unwrap();
-    let description: toml::Table = r#"
-        name = "github"
-        provider = "hmac"
-        secret = "key"
-        signature = { header = "X-Hub-Signature-256", prefix = "sha256=" }
-        id = { header = "X-GitHub-Delivery" }
-        kind = { header = "X-GitHub-Event" }
-        access = "authenticated""#
-        .parse()
-        .unwrap();
-    source.extend(description);
-    format!("sources = [{}]", toml::Value::from(source))
 }

@@ -131,7 +131,7 @@ impl Exchange {
             Failure::failed(match self.status {
                 StatusCode::UNAUTHORIZED => {
                     format!(
-                        "{method} was answered with 401: give a token that the server accepts, in {}, or check that this is the right server",
+                        "{method} was answered with 401: if the URL is right, give a token that the server accepts, in {}",
                         self.token_setting
                     )
                 }

@@ -1,7 +1,6 @@
 //! `mcp-events check events`
 
 use mcp_events::{Catalog, NewEvent};
-use mcp_events_server::config::Outline;
 use mcp_events_util::exit::{Failure, Result};
 use mcp_events_util::terminal::{plain, say};
 
@@ -26,7 +25,7 @@ pub(crate) struct CheckEvents {
 
 impl CheckEvents {
     pub(super) fn run(self) -> Result {
-        let Outline { catalog, .. } = Outline::load(&self.config.path)?;
+        let catalog = self.config.catalog()?;
         let (mut read, mut rejected) = (0, 0);
         objects::read_stdin(MAX_EVENT, |Object { line, text }| {
             read += 1;

@@ -2,23 +2,19 @@
 
 use std::collections::BTreeSet;
 
+use clap::ValueEnum;
+use mcp_events_sources::Provider;
 use serde_json::Value;
 
 use super::{cell, text};
 use crate::support::{command, run};
 
-const PROVIDERS: [&str; 11] = [
-    "github",
-    "gitlab",
-    "slack",
-    "stripe",
-    "linear",
-    "sentry",
-    "pagerduty",
-    "alertmanager",
-    "feed",
-    "web",
-    "clock",
+/// The providers whose event types come from the user's own mappings.
+const GENERIC: [Provider; 4] = [
+    Provider::StandardWebhooks,
+    Provider::Token,
+    Provider::Hmac,
+    Provider::Poll,
 ];
 
 /// The end of many descriptions. It is for a model, and would only repeat on the page.
@@ -33,7 +29,11 @@ Each type's full name starts with the name of its source, as in `github.issue.op
 
 pub(super) async fn page() -> String {
     let mut page = OPENING.to_owned();
-    for provider in PROVIDERS {
+    for provider in Provider::value_variants()
+        .iter()
+        .filter(|it| !GENERIC.contains(it))
+    {
+        let provider = &provider.to_string();
         let folder = tempfile::tempdir().unwrap();
         run(command(folder.path(), &["source", "add", provider]), b"").await;
         let listed = run(command(folder.path(), &["types", "--json"]), b"").await;

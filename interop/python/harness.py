@@ -6,7 +6,6 @@ import os
 import queue
 import re
 import secrets
-import socket
 import subprocess
 import threading
 import time
@@ -43,20 +42,6 @@ def reference(name: str) -> Path:
     if not folder:
         pytest.skip(f"MCP_EVENTS_REFERENCE does not name a folder with {name}")
     return Path(folder, name)
-
-
-def free_port() -> int:
-    """For a program that cannot choose one itself."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
-
-
-def free_ports(count: int) -> list[int]:
-    """No two are the same."""
-    ports: set[int] = set()
-    while len(ports) < count:
-        ports.add(free_port())
-    return list(ports)
 
 
 def eventually(what: str, holds: Callable[[], object]) -> None:

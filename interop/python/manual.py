@@ -18,7 +18,8 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import IO
 
-from harness import PATIENCE, ROOT, binary, eventually, free_ports
+from harness import PATIENCE, ROOT, binary, eventually
+from ports import free_port
 
 DEFAULT_PORTS = (8080, 8081, 8787)
 READY = {
@@ -66,8 +67,7 @@ class Reader:
         self.config = home / "mcp-events.toml"
         self.printed: list[str] = []
         """What all terminals have shown since the last block was pasted."""
-        ports = free_ports(len(DEFAULT_PORTS))
-        addresses = {f"127.0.0.1:{old}": f"127.0.0.1:{new}" for old, new in zip(DEFAULT_PORTS, ports, strict=True)}
+        addresses = {f"127.0.0.1:{port}": f"127.0.0.1:{free_port()}" for port in DEFAULT_PORTS}
         self.url, self.admin_url, self.callback_url = (f"http://{address}" for address in addresses.values())
         self.origins = {self.url, self.admin_url, self.callback_url}
         """All that a block may name."""

@@ -17,8 +17,9 @@ from subprocess import DEVNULL, STDOUT
 
 import httpx2
 from cryptography import x509
-from harness import PATIENCE, eventually, free_ports
+from harness import PATIENCE, eventually
 from manual import Reader
+from ports import free_port
 
 NAME = "events.test"
 """The server's name. No public DNS has it."""
@@ -85,7 +86,7 @@ class Pebble:
 @contextmanager
 def running_pebble(folder: Path, lifetime: int = 86400) -> Iterator[Pebble]:
     """Its certificates last for `lifetime` seconds. A name has no address until `add_record` gives it one."""
-    *listeners, http_port, tls_port = free_ports(6)
+    *listeners, http_port, tls_port = (free_port() for _ in range(6))
     directory, admin, dns, dns_admin = (f"127.0.0.1:{port}" for port in listeners)
     cert, key = self_signed(folder)
     config = {

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import httpx2
 import pytest
-from harness import eventually, free_port
+from harness import eventually
 from manual import Reader, blocks_in
 from pebble import NAME, Pebble, accepts, https_site, running_pebble, self_signed, write_starter
+from ports import free_port
 
 SERVE = "mcp-events serve --domain events.example.com"
 ASKING = "asking https://"

@@ -5,8 +5,9 @@ import subprocess
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from harness import Callback, eventually, free_port, running, serving
+from harness import Callback, eventually, running, serving
 from manual import blocks_in
+from ports import free_port
 
 SECRET = "alertmanager-secret-0123456789"
 SOURCE = f'[[sources]]\nname = "alertmanager"\nprovider = "alertmanager"\nsecret = "{SECRET}"\naccess = "authenticated"'

@@ -3,7 +3,6 @@
 import json
 import os
 import shlex
-import socket
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,13 +10,13 @@ from pathlib import Path
 import httpx2
 import pytest
 from harness import PATIENCE, VERSION, Json, Server, binary, running
+from ports import free_port
 
 
 @pytest.fixture
 def listen() -> str:
     """The example must be told the kit's address before the kit starts."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return f"127.0.0.1:{free.getsockname()[1]}"
+    return f"127.0.0.1:{free_port()}"
 
 
 @pytest.fixture

@@ -20,11 +20,11 @@ from harness import (
     Server,
     binary,
     eventually,
-    free_port,
     listening,
     new_secret,
     running,
 )
+from ports import free_port
 from standardwebhooks import Webhook
 from test_sources import by_github
 

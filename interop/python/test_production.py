@@ -9,8 +9,9 @@ from pathlib import Path
 
 import httpx2
 import pytest
-from harness import PATIENCE, ROOT, Callback, Server, free_port, new_secret, running, serving
+from harness import PATIENCE, ROOT, Callback, Server, new_secret, running, serving
 from pebble import self_signed
+from ports import free_port
 from standardwebhooks import Webhook
 
 

@@ -13,9 +13,10 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import httpx2
 import psycopg
 import pytest
-from harness import ROOT, Json, eventually, free_port
+from harness import ROOT, Json, eventually
 from manual import Reader, blocks, blocks_in, section
 from pebble import NAME, Pebble, write_starter
+from ports import free_port
 
 CHATGPT = "docs/chatgpt.md"
 ON_A_HOST = "On a host with a name"

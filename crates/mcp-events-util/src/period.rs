@@ -18,6 +18,7 @@ pub fn read(
     let read = |(name, text): (&str, Option<&str>), end| {
         let read = |text: &str| {
             moment(text.trim(), end, now)
+                .and_then(|time| time.checked_add(rest_of_second(text, end)).ok())
                 .ok_or_else(|| format!("{name} {text:?} is no time; {EXAMPLES}"))
         };
         text.map(read).transpose()
@@ -44,6 +45,16 @@ pub fn read(
 enum End {
     Since,
     Until { since: Option<Timestamp> },
+}
+
+/// Tables print whole seconds. So a period includes all of its last second, or a time from a table would miss its row.
+fn rest_of_second(text: &str, end: End) -> SignedDuration {
+    match end {
+        End::Until { .. } if text.contains(':') && !text.contains('.') => {
+            SignedDuration::from_millis(999)
+        }
+        _ => SignedDuration::ZERO,
+    }
 }
 
 fn moment(text: &str, end: End, now: &ZonedDateTime) -> Option<Timestamp> {
@@ -163,6 +174,24 @@ mod tests {
             assert!(refusal.contains(EXAMPLES), "{since}: {refusal}");
         }
         assert!(read("1h", "2h").unwrap_err().contains("after --until"));
+    }
+
+    #[test]
+    fn a_period_includes_its_last_second_unless_a_fraction_is_given() {
+        let read = |text| {
+            let ends = [("--since", Some(text)), ("--until", Some(text))];
+            super::read(ends, &ZonedDateTime::now())
+                .unwrap()
+                .map(|it| format!("{:.3}", it.unwrap()))
+        };
+        assert_eq!(
+            read("2026-10-01 15:00:07+02:00"),
+            ["2026-10-01T13:00:07.000Z", "2026-10-01T13:00:07.999Z"]
+        );
+        assert_eq!(
+            read("2026-10-01T13:00:07.250Z"),
+            ["2026-10-01T13:00:07.250Z"; 2]
+        );
     }
 
     #[test]

@@ -86,11 +86,12 @@ fn show_all(explanation: Explanation, whose: &str) -> Option<String> {
         }
     }
     let counts = OUTCOMES.iter().filter_map(|&outcome| {
-        Some(format!(
-            "{} {}",
-            explanation.counts.get(outcome)?,
-            outcome.replace('_', " ")
-        ))
+        let count = explanation.counts.get(outcome)?;
+        Some(match outcome {
+            // This outcome covers every way to end, such as a revocation.
+            "expired" => format!("{count} ended"),
+            _ => format!("{count} {}", outcome.replace('_', " ")),
+        })
     });
     let counts = Vec::from_iter(counts).join(", ");
     if !counts.is_empty() {

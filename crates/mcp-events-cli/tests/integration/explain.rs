@@ -311,7 +311,7 @@ async fn counts_come_first_then_what_went_wrong_and_the_long_ended_are_left_out(
     assert_eq!(findings[1]["origin"], receivers[1].origin);
 
     let shown = server.run(&["explain", "e1"], b"").await.stdout;
-    let counts = "Subscriptions: 1 given up, 1 waiting, 1 expired, 1 filtered out, 2 delivered";
+    let counts = "Subscriptions: 1 given up, 1 waiting, 1 ended, 1 filtered out, 2 delivered";
     assert!(
         shown.lines().nth(1) == Some(counts) && shown.contains("revoked  bob"),
         "{shown}"

@@ -131,7 +131,7 @@ const CHECKS: &[Check] = &[
 ];
 
 pub async fn grade(sender: Sender, mut report: Report) -> Result {
-    if let Err(Stop::Fail { problem, .. }) = sender.post(&sender.challenge(&nonce())).await {
+    if let Err(Stop::Fail { problem, .. }) = accepts_anything(&sender).await {
         return report.abort(problem);
     }
     let heading = format!(
@@ -144,6 +144,30 @@ pub async fn grade(sender: Sender, mut report: Report) -> Result {
         progress.inc(1);
     }
     report.finish()
+}
+
+/// Fails if the receiver refuses both kinds of valid message, since every check would then fail for that one cause.
+async fn accepts_anything(sender: &Sender) -> Verdict<()> {
+    if sender
+        .post(&sender.challenge(&nonce()))
+        .await?
+        .status
+        .is_success()
+    {
+        return Ok(());
+    }
+    let reply = sender.post(&sender.event()).await?;
+    let advice = match reply.status.as_u16() {
+        status if REFUSALS.contains(&status) => {
+            "check that --secret is the receiver's own, and that the receiver keys its HMAC with the base64-decoded part after whsec_"
+        }
+        _ => "check the URL, and the receiver's log",
+    };
+    let problem = format!(
+        "the receiver refused a valid challenge, and answered {} to a valid event; {advice}",
+        reply.status
+    );
+    reply.require(reply.status.is_success(), problem)
 }
 
 async fn challenge(sender: &Sender) -> Verdict {

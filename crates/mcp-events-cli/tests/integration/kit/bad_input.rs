@@ -78,6 +78,26 @@ async fn whatever_is_no_mcp_server_gets_one_clear_line() {
 }
 
 #[tokio::test]
+async fn a_receiver_that_refuses_every_valid_message_gets_one_clear_line() {
+    for (status, advice) in [
+        (
+            StatusCode::UNAUTHORIZED,
+            "401 Unauthorized to a valid event; check that --secret",
+        ),
+        (
+            StatusCode::NOT_FOUND,
+            "404 Not Found to a valid event; check the URL",
+        ),
+    ] {
+        let url = serve(Router::new().fallback(status)).await;
+        assert_one_line(
+            &kit(&["check", "receiver", &url, "--secret", SECRET]).await,
+            advice,
+        );
+    }
+}
+
+#[tokio::test]
 async fn an_unreachable_address_gets_one_line_that_hides_a_link_token() {
     let (_reserved, closed) = reserve();
     let url = format!("http://{closed}/mcp/{ALICE}");

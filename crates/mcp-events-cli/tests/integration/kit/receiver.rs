@@ -18,6 +18,7 @@ use crate::support::{Finished, SECRET, command, line_with};
 enum Fault {
     Sound,
     WrongEcho,
+    RefusesChallenges,
     EchoesUnverified,
     RefusesEvents,
     SerializesAgain,
@@ -33,6 +34,7 @@ enum Fault {
 /// Each fault, and exactly the checks that must fail on it.
 const FAULTS: &[(Fault, &str)] = &[
     (WrongEcho, "challenge"),
+    (RefusesChallenges, "challenge forged-challenge"),
     (EchoesUnverified, "forged-challenge"),
     (SerializesAgain, "raw-body oversize"),
     (RefusesRepeats, "replay"),
@@ -91,8 +93,13 @@ fn receive(
         entries.any(|entry| entry == right || fault == ComparesPrefix && right.starts_with(entry));
     let is_waved_through = fault == EchoesUnverified && is_challenge
         || fault == AcceptsUnsigned && signatures.is_empty();
+    let refusing = if is_challenge {
+        RefusesChallenges
+    } else {
+        RefusesEvents
+    };
     guard(
-        (is_authentic || is_waved_through) && (is_challenge || fault != RefusesEvents),
+        (is_authentic || is_waved_through) && fault != refusing,
         StatusCode::UNAUTHORIZED,
     )?;
     guard(

@@ -48,7 +48,6 @@ mod tenants;
 mod tls;
 mod trace_context;
 mod transport;
-mod unattended;
 mod usage;
 mod waking;
 mod watches;

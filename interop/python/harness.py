@@ -6,13 +6,15 @@ import os
 import queue
 import re
 import secrets
+import ssl
 import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from functools import partial
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 from typing import Any
@@ -79,6 +81,19 @@ def running(command: list[str], ready: str, **variables: str) -> Iterator[re.Mat
         finally:
             process.kill()
             reader.join()
+
+
+@contextmanager
+def site(folder: Path, address: str = "127.0.0.1", port: int = 0, tls: ssl.SSLContext | None = None) -> Iterator[str]:
+    """Serves a folder's files, and gives the origin."""
+    with ThreadingHTTPServer((address, port), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield f"{'https' if tls else 'http'}://{address}:{server.server_port}"
+        finally:
+            server.shutdown()
 
 
 @dataclass

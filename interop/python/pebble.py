@@ -6,18 +6,16 @@ import signal
 import socket
 import ssl
 import subprocess
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from subprocess import DEVNULL, STDOUT
 
 import httpx2
 from cryptography import x509
-from harness import PATIENCE, eventually
+from harness import PATIENCE, eventually, site
 from manual import Reader
 from ports import free_port
 
@@ -149,13 +147,8 @@ def https_site(folder: Path, address: str = "127.0.0.1", port: int = 0) -> Itera
     """Serves a folder, with a self-signed certificate that it writes there as `cert.pem`. It gives the origin."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(*self_signed(folder))
-    with ThreadingHTTPServer((address, port), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
-        server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        try:
-            yield f"https://{address}:{server.server_port}"
-        finally:
-            server.shutdown()
+    with site(folder, address, port, context) as origin:
+        yield origin
 
 
 def write_starter(reader: Reader, command: str, port: int) -> None:

@@ -4,16 +4,13 @@ import json
 import os
 import re
 import subprocess
-import threading
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx2
 import psycopg
 import pytest
-from harness import ROOT, Json, eventually
+from harness import ROOT, Json, eventually, site
 from manual import Reader, blocks, blocks_in, section
 from pebble import NAME, Pebble, write_starter
 from ports import free_port
@@ -166,12 +163,8 @@ def test_a_new_file_under_a_polled_command_reaches_watch(reader: Reader) -> None
 def blog(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
     folder = tmp_path_factory.mktemp("blog")
     (folder / "feed.xml").write_text(FEED)
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+    with site(folder) as origin:
+        yield origin
 
 
 def test_a_feed_is_added_and_read(reader: Reader, blog: str) -> None:

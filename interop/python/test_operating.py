@@ -15,7 +15,7 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 from harness import ADMIN_TOKEN, Callback, Json, Server, eventually, new_secret, site
-from manual import Reader, blocks_in, ready_line
+from manual import Reader, blocks, blocks_in, ready_line
 from standardwebhooks import Webhook
 
 BACKUPS, ERASING, OAUTH, PRODUCTION = (f"docs/{page}.md" for page in ("backups", "erasing", "oauth", "production"))
@@ -117,8 +117,8 @@ def test_the_production_guide_delivers_within_a_tenant_and_plan_catches_a_change
     for_ci = reader.environment | {"ISSUER": issuer.url, "ADMIN_URL": reader.admin_url, "READ_TOKEN": new_key()}
     reader.environment = for_ci | {"PUBLIC_URL": PUBLIC_URL, "DATABASE_URL": database, "SECRET_KEY": new_key()}
     reader.environment |= {"ADMIN_TOKEN": ADMIN_TOKEN, "PUBLISH_TOKEN": new_key()}
-    # The reader has no MCP server of their own.
-    reader.stand_ins['upstream = "http://127.0.0.1:3000/mcp"'] = ""
+    # The config names this address only in a comment.
+    reader.origins.add("http://127.0.0.1:3000")
     reader.config.touch()
     reader.configure(blocks_in("toml", PRODUCTION)[0])
     trust(reader, callback)
@@ -159,7 +159,7 @@ def token(reader: Reader, whose: str) -> str:
 @contextmanager
 def server(reader: Reader) -> Iterator[None]:
     """Runs the server as a supervisor would, with its log in a file."""
-    with reader.terminal(f"{SERVE} 2> >(tee -a since-backup.log)"):
+    with reader.terminal(f"{SERVE} 2> >(tee -a server.log)"):
         reader.wait_for(ready_line(SERVE))
         yield
 
@@ -193,29 +193,28 @@ def test_each_command_of_the_erasing_guide_removes_only_what_it_names(two_tenant
 
 
 @pytest.mark.parametrize("store", ["sqlite", "postgres"])
-def test_after_a_restore_the_guides_script_revokes_and_erases_again(
+def test_the_guides_restore_revokes_and_erases_again(
     request: pytest.FixtureRequest, two_tenants: Reader, callback: Callback, store: str
 ) -> None:
     reader, data = two_tenants, two_tenants.home / "data"
     if store == "sqlite":
         reader.configure('store = "data/events.db"\n')
-        back_up, _ = console(BACKUPS, "SQLite")
+        back_up, _ = console(BACKUPS, "Back up SQLite")
     else:
         reader.environment["DATABASE_URL"] = request.getfixturevalue("database")
         reader.configure(f'store = {{ env = "DATABASE_URL" }}\nsecret_key = "{new_key()}"\n')
-        back_up, restore = blocks_in("sh", BACKUPS, "PostgreSQL")[0].splitlines()
-
-    def stored() -> tuple[set[str], set[str]]:
-        return listed(reader, "subscriptions", "principal"), listed(reader, "events", "eventId")
+        [back_up] = blocks_in("sh", BACKUPS, "Back up PostgreSQL")
+    (_, restore), *reapply = blocks(BACKUPS, "Restore")
 
     with server(reader):
         for user in "ann", "alice":
             subscribe(reader, token(reader, f"--principal {user}"), callback)
         publish(reader, "erased", "globex")
         publish(reader, "kept", "acme")
+        reader.stand_ins["2026-10-01 03:00"] = time.strftime("%F %T%z")
         reader.paste(back_up)
         reader.paste("mcp-events revoke alice; mcp-events erase --name ticket.opened --event erased")
-        eventually("the log", lambda: "erasing" in (reader.home / "since-backup.log").read_text())
+        eventually("the log", lambda: "erasing" in (reader.home / "server.log").read_text())
 
     if store == "sqlite":
         old = shutil.move(data, reader.home / "old")
@@ -224,10 +223,10 @@ def test_after_a_restore_the_guides_script_revokes_and_erases_again(
         shutil.copy(reader.home / "events-monday.db", data / "events.db")
     else:
         reader.paste(restore)
+    reader.follow(reapply)
     reader.start(SERVE)
-    assert stored() == ({"ann", "alice"}, {"erased", "kept"})
-    reader.paste(blocks_in("sh", BACKUPS, "After a restore")[0])
-    assert stored() == ({"ann"}, {"kept"})
+    assert listed(reader, "subscriptions", "principal") == {"ann"}
+    assert listed(reader, "events", "eventId") == {"kept"}
 
 
 def test_a_subscriber_notices_nothing_of_a_new_secret_key(two_tenants: Reader, callback: Callback) -> None:

@@ -24,7 +24,9 @@ pub const GROUPS: [(&str, &[&str]); 5] = [
     ),
     (
         "Run in production",
-        &["plan", "resend", "revoke", "erase", "backup", "migrate"],
+        &[
+            "plan", "resend", "revoke", "erase", "backup", "reapply", "migrate",
+        ],
     ),
     (
         "Test a server or a receiver",

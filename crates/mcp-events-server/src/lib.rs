@@ -83,7 +83,8 @@ impl Server {
         let resource = format!("{base_url}/mcp");
         let (auth, admin_runtime) = (Auth::new(&config, &resource)?, admin_runtime()?);
         let by_name = ByName::new(sources::by_name(&config.sources).into());
-        let events = open(&config, &auth, Watcher::new(by_name.clone())).await?;
+        let builder = builder(&config, &auth, by_name.clone())?;
+        let events = builder.open().await.map_err(Failure::of_store)?;
         let sign_in = auth.start_sign_in(&events, base_url);
         sign_in.forget_removed().await;
 
@@ -228,11 +229,20 @@ fn admin_runtime() -> Result<&'static Runtime> {
     Ok(Box::leak(Box::new(runtime.map_err(Failure::failed)?)))
 }
 
-async fn open(config: &Config, auth: &Auth, watcher: Watcher) -> Result<Events> {
+/// Opens a config's store with no listener, no source and no delivery.
+pub async fn open_without_delivery(config: &Config) -> Result<Events> {
+    // No token is presented, so the tokens' audience does not matter.
+    let auth = Auth::new(config, "")?;
+    let by_name = ByName::new(sources::by_name(&config.sources).into());
+    let builder = builder(config, &auth, by_name)?.without_delivery();
+    builder.open().await.map_err(Failure::of_store)
+}
+
+fn builder(config: &Config, auth: &Auth, sources: ByName) -> Result<mcp_events::Builder> {
     // Raise the limit on open files first, because the library sizes delivery by that limit.
     net::allow_many_files();
     let mut builder = Events::builder(&config.store, config.catalog.clone(), auth.clone())
-        .watcher(watcher)
+        .watcher(Watcher::new(sources))
         .settings(config.settings.clone());
     if let Some(key) = &config.secret_key {
         builder = builder.secret_key(key);
@@ -243,7 +253,7 @@ async fn open(config: &Config, auth: &Auth, watcher: Watcher) -> Result<Events> 
     if let Some(hook) = &config.hook {
         builder = builder.authorizer(hook::Hook::new(hook.clone())?);
     }
-    builder.open().await.map_err(Failure::of_store)
+    Ok(builder)
 }
 
 /// For `cargo fuzz`: runs the parsers of what a child or an upstream says.

@@ -10,7 +10,7 @@ use crate::config_path::ConfigPath;
 
 /// Copy the SQLite store, even while the server is running
 ///
-/// To restore it, stop the server, move the store and its -wal and -shm files away, and put the copy in its place.
+/// To restore it, stop the server, move the store and its -wal and -shm files away, put the copy in its place, and run `reapply`.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  mcp-events backup /var/backups/events-monday.db")]
 pub(crate) struct Backup {

@@ -21,6 +21,7 @@ mod objects;
 mod period;
 mod plan;
 mod publish;
+mod reapply;
 mod refusals;
 mod resend;
 mod revoke;
@@ -59,6 +60,7 @@ pub(crate) enum Command {
     Erase(erase::Erase),
     Plan(plan::Plan),
     Backup(backup::Backup),
+    Reapply(reapply::Reapply),
     Migrate(migrate::Migrate),
     Listen(listen::Listen),
     Watch(watch::Watch),
@@ -93,6 +95,7 @@ impl Command {
             Self::Erase(command) => command.run().await,
             Self::Plan(command) => command.run().await,
             Self::Backup(command) => command.run(),
+            Self::Reapply(command) => command.run().await,
             Self::Listen(command) => command.run().await,
             Self::Migrate(command) => command.run().await,
             Self::Watch(command) => command.run().await,

@@ -1,5 +1,6 @@
 //! The log on stderr.
 
+pub(crate) mod audit;
 mod flood;
 
 use std::fmt;

@@ -35,6 +35,7 @@ mod quiet_tenant;
 mod reference;
 mod rekey;
 mod released;
+mod restore;
 mod sessions;
 mod sign_in;
 mod sources;

@@ -24,6 +24,7 @@ pub struct Builder {
     secret_key: Option<String>,
     previous_secret_key: Option<String>,
     settings: Settings,
+    delivers: bool,
 }
 
 impl Builder {
@@ -41,6 +42,7 @@ impl Builder {
             secret_key: None,
             previous_secret_key: None,
             settings: Settings::default(),
+            delivers: true,
         }
     }
 
@@ -86,6 +88,17 @@ impl Builder {
         }
     }
 
+    /// Opens the store with no webhook delivery and no watches. Undelivered events wait for the next ordinary start.
+    ///
+    /// A backup still holds whatever was [erased](Events::erase) or [revoked](Events::revoke) after it was made. So
+    /// after a restore, open the store this way first, repeat those calls, and [shut down](Events::shutdown).
+    pub fn without_delivery(self) -> Self {
+        Self {
+            delivers: false,
+            ..self
+        }
+    }
+
     /// Opens the store and starts delivering. It needs a Tokio runtime.
     ///
     /// This brings the catalog into force, so call it after whatever else can fail at a start, such as binding a port.
@@ -99,6 +112,7 @@ impl Builder {
             secret_key,
             previous_secret_key,
             settings,
+            delivers,
         } = self;
         let dialer = settings
             .dialer()
@@ -125,6 +139,7 @@ impl Builder {
             webhook_client: Arc::new(webhook_client(dialer, &settings)),
             metrics: Arc::new(metrics),
             settings,
+            delivers,
             tasks: Tasks::default(),
         };
         Ok(Events(Arc::new(

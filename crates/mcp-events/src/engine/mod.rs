@@ -74,7 +74,8 @@ use crate::store::{Keys, Shared, Store};
 use crate::task::{Tasks, to_completion};
 use crate::watches::Watches;
 
-/// The log target of erasures, revocations and changes to connections, which an operator repeats from the log after a restore.
+/// The log target of erasures, revocations and changes to connections, which `mcp-events reapply` reads back after a
+/// restore. So the messages and fields of these lines are a stored format.
 const AUDIT: &str = "mcp_events::audit";
 /// How long a shutdown waits for attempts in flight.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(5);

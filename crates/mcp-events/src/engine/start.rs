@@ -47,6 +47,8 @@ pub(super) struct Dependencies {
     pub(super) webhook_client: Arc<WebhookClient>,
     pub(super) metrics: Arc<Metrics>,
     pub(super) settings: Settings,
+    /// If false, no event is sent and no watch is run.
+    pub(super) delivers: bool,
     pub(super) tasks: Tasks,
 }
 
@@ -80,6 +82,7 @@ pub(super) async fn start(
         webhook_client,
         metrics,
         settings,
+        delivers,
         tasks,
     } = dependencies;
     let (catalog, locks) = (
@@ -247,7 +250,7 @@ pub(super) async fn start(
         visits: Arc::new(visits),
         limit: settings.subscriptions_per_principal,
     });
-    if let Some(watcher) = watcher {
+    if let Some(watcher) = watcher.filter(|_| delivers) {
         let runner = Runner {
             watches: watches.clone(),
             catalog: catalog.subscribe(),
@@ -258,8 +261,10 @@ pub(super) async fn start(
         };
         tasks.spawn_vital("the runner of watches", runner.run(watcher));
     }
-    delivery.start(&tasks);
-    routing.start(&tasks);
+    if delivers {
+        delivery.start(&tasks);
+        routing.start(&tasks);
+    }
 
     Ok(Engine {
         authenticator,

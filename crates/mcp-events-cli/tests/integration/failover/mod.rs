@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use self::audience::Audience;
 use crate::cursors::{cursor_now, ids};
 use crate::support::{
-    ADMIN, ALICE, BOB, Database, PUBLISHER, Postgres, Receiver, Server, eventually, http, outlast,
+    ALICE, BOB, Database, PUBLISHER, Postgres, Receiver, Server, eventually, http, outlast,
 };
 
 /// Starts two nodes whose URL lists these servers.
@@ -168,42 +168,15 @@ async fn after_promoting_a_standby_that_lagged_all_that_it_has_is_delivered_and_
     }
 }
 
-async fn dump(server: &Postgres) {
-    server
-        .run(&[
-            "pg_dump",
-            "--schema=mcp_events",
-            "--format=custom",
-            "--file=dump",
-            &server.database.url,
-        ])
-        .await;
-}
-
-/// Restores the dump as the guide says to.
-async fn restore(server: &Postgres) {
-    let url = &server.database.url;
-    server
-        .run(&[
-            "pg_restore",
-            "--clean",
-            "--if-exists",
-            "--dbname",
-            url,
-            "dump",
-        ])
-        .await;
-}
-
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL"]
 async fn a_dump_can_be_restored_under_running_nodes() {
     let server = Postgres::start().await;
     let nodes = nodes(&[&server]).await;
     let go_back = async |audience: &Audience| {
-        dump(&server).await;
+        server.dump().await;
         run_ahead(audience).await;
-        restore(&server).await;
+        server.restore().await;
     };
     assert!(survives(&nodes, &server, go_back).await > 0);
 }
@@ -224,7 +197,7 @@ async fn nodes_that_start_on_a_restored_dump_deliver_all_and_the_log_can_repeat_
         .result();
     node.client(BOB).subscribe(&bobs, json!({})).await.result();
     node.comment(["kept", "secret"]).await;
-    dump(&server).await;
+    server.dump().await;
     // The restart begins an epoch of which the dump knows nothing.
     server.control(&["restart"]).await;
     node.logged("has opened the database again").await;
@@ -237,13 +210,9 @@ async fn nodes_that_start_on_a_restored_dump_deliver_all_and_the_log_can_repeat_
     assert!(receiver.envelopes("gap").is_empty());
     node.stop().await;
 
-    restore(&server).await;
+    server.restore().await;
+    crate::restore::reapply(&node, &node.log(), "1h").await;
     node.launch().await;
-    for (word, route) in [("revoking", "/v1/revocations"), ("erasing", "/v1/erasures")] {
-        let line = node.logged(&format!("{word} request=")).await;
-        let request = line.split_once("request=").unwrap().1.to_owned();
-        assert_eq!(node.admin(route, ADMIN, request).await.status, 200);
-    }
     assert_eq!(node.items("subscriptions").await.len(), 1);
     assert_eq!(node.items("events").await.len(), 1);
     let new = Vec::from_iter((0..8).map(|it| format!("new{it}")));

@@ -46,6 +46,30 @@ impl Postgres {
         self.control(&["reload"]).await;
     }
 
+    pub(crate) async fn dump(&self) {
+        self.run(&[
+            "pg_dump",
+            "--schema=mcp_events",
+            "--format=custom",
+            "--file=dump",
+            &self.database.url,
+        ])
+        .await;
+    }
+
+    /// Restores the dump as the guide says to.
+    pub(crate) async fn restore(&self) {
+        self.run(&[
+            "pg_restore",
+            "--clean",
+            "--if-exists",
+            "--dbname",
+            &self.database.url,
+            "dump",
+        ])
+        .await;
+    }
+
     async fn launch(action: &str, arguments: &[&str]) -> Self {
         let directory = tempfile::tempdir().unwrap();
         let url = script(action, directory.path(), arguments).await;

@@ -103,6 +103,8 @@ impl Server {
                 .unwrap_or_else(|| panic!("it did not start: {}", self.log()));
             *self.log.lock() += &format!("{line}\n");
             if let Some((_, urls)) = line.split_once("serving MCP at ") {
+                // In a JSON log, the line goes on after the message.
+                let urls = urls.split('"').next().unwrap();
                 let (url, admin_url) = urls.split_once("/mcp, and the admin API at ").unwrap();
                 (self.url, self.admin_url) = (url.into(), admin_url.into());
                 break;

@@ -211,10 +211,9 @@ def test_the_guides_restore_revokes_and_erases_again(
             subscribe(reader, token(reader, f"--principal {user}"), callback)
         publish(reader, "erased", "globex")
         publish(reader, "kept", "acme")
-        reader.stand_ins["2026-10-01 03:00"] = time.strftime("%F %T%z")
         reader.paste(back_up)
         reader.paste("mcp-events revoke alice; mcp-events erase --name ticket.opened --event erased")
-        eventually("the log", lambda: "erasing" in (reader.home / "server.log").read_text())
+        eventually("the log", lambda: "INFO erased" in (reader.home / "server.log").read_text())
 
     if store == "sqlite":
         old = shutil.move(data, reader.home / "old")

@@ -61,7 +61,7 @@ pub use crate::delivery::retry_after;
 pub use crate::egress::Proxy;
 pub use crate::engine::{
     Builder, Connection, Entry, Events, KeyValues, NewEvent, PublishError, PublishErrorKind,
-    Published, Settings, SourceHandle,
+    Published, Reapplied, Settings, SourceHandle,
 };
 pub use crate::error::{OperationError, SettingsError};
 pub use crate::http::{CheckedRequest, EventsLayer, EventsService, check_mirrored, check_request};

@@ -1,16 +1,17 @@
 //! The log on stderr.
 
-pub(crate) mod audit;
 mod flood;
 
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use jiff::ZonedDateTime;
+use mcp_events_util::terminal::plain;
 use tracing::Level;
+use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::{Targets, dynamic_filter_fn};
-use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::fmt::time::FormatTime;
 use tracing_subscriber::prelude::*;
 
@@ -38,6 +39,16 @@ impl FormatTime for LocalTime {
     }
 }
 
+/// Writes one field of a text log. A value can quote a stranger, so its control characters are escaped, and its further
+/// lines are indented. It can then neither control a terminal nor pass for a line of the server's own.
+fn write_field(line: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
+    if field.name() != "message" {
+        write!(line, "{field}=")?;
+    }
+    let value = format!("{value:?}");
+    line.write_str(&Vec::from_iter(value.lines().map(plain)).join("\n    "))
+}
+
 pub(crate) fn start(format: LogFormat) {
     IS_JSON.store(matches!(format, LogFormat::Json), Ordering::Relaxed);
     let level = std::env::var("MCP_EVENTS_LOG")
@@ -54,6 +65,7 @@ pub(crate) fn start(format: LogFormat) {
     let lines = match format {
         LogFormat::Text => lines
             .with_timer(LocalTime)
+            .fmt_fields(debug_fn(write_field).delimited(" "))
             .with_ansi(console::colors_enabled_stderr())
             .boxed(),
         LogFormat::Json => lines.json().flatten_event(true).boxed(),

@@ -3,7 +3,6 @@
 use std::fs;
 
 use http::Method;
-use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::support::{
@@ -11,16 +10,14 @@ use crate::support::{
 };
 use crate::tenants::{client, config};
 
-async fn run(server: &Server, log: &str, since: &str) -> Finished {
+async fn run(server: &Server, log: &str) -> Finished {
     fs::write(server.directory().join("server.log"), log).unwrap();
-    server
-        .run(&["reapply", "--since", since, "server.log"], b"")
-        .await
+    server.run(&["reapply", "server.log"], b"").await
 }
 
 /// Runs the command, which must succeed, and returns what it printed.
-pub(crate) async fn reapply(server: &Server, log: &str, since: &str) -> String {
-    let finished = run(server, log, since).await;
+pub(crate) async fn reapply(server: &Server, log: &str) -> String {
+    let finished = run(server, log).await;
     assert_eq!(finished.code, Some(0), "{finished:?}");
     finished.stdout
 }
@@ -86,7 +83,6 @@ async fn nothing_comes_back(postgres: Option<Postgres>, log_format: &str) {
     publish(&server, "secret").await;
     publish(&server, "kept").await;
 
-    let since = format!("{:.3}", Timestamp::now());
     match &postgres {
         Some(postgres) => postgres.dump().await,
         None => assert_eq!(
@@ -105,7 +101,7 @@ async fn nothing_comes_back(postgres: Option<Postgres>, log_format: &str) {
     server.revoke(json!({ "principal": "bo" })).await;
     connections(&server, Method::DELETE, &format!("/{removed}"), json!({})).await;
     connections(&server, Method::PATCH, &format!("/{changed}"), json!({})).await;
-    server.logged("changed a connection's secret").await;
+    server.logged("changed the secret of a connection").await;
     server.stop().await;
 
     match &postgres {
@@ -122,13 +118,26 @@ async fn nothing_comes_back(postgres: Option<Postgres>, log_format: &str) {
         receiver.clear();
         receiver.on_event(Reply::accept);
     }
-    for _ in 0..2 {
-        let printed = reapply(&server, &server.log(), &since).await;
-        assert!(
-            printed.contains(&format!("{changed} to it has its old secret back")),
-            "{printed}"
-        );
-    }
+    let printed = reapply(&server, &server.log()).await;
+    assert!(
+        printed.contains(&format!("{changed}. It has its old secret back")),
+        "{printed}"
+    );
+    assert!(
+        printed.ends_with("Changes repeated: 4. Already in the store: 1.\n"),
+        "{printed}"
+    );
+    // Docker keeps each line as a JSON string.
+    let wrapped = String::from_iter(
+        server
+            .log()
+            .lines()
+            .map(|line| format!("{}\r\n", json!({ "log": line }))),
+    );
+    assert_eq!(
+        reapply(&server, &wrapped).await,
+        "Changes repeated: 0. Already in the store: 5.\n"
+    );
     assert!(anns.requests().is_empty());
 
     server.launch().await;
@@ -159,41 +168,42 @@ async fn nothing_that_was_erased_or_revoked_is_sent_after_a_dump_is_restored() {
 }
 
 #[tokio::test]
-async fn a_wrong_or_damaged_log_and_a_running_server_are_refused_and_nothing_changes() {
+async fn a_record_that_is_cut_short_or_another_stores_is_reported_and_changes_nothing() {
     let (mut server, receiver) = (Server::start_on(None, "").await, Receiver::start().await);
+    let other = Server::start_on(None, "").await;
+    let mut lines = Vec::new();
+    for server in [&server, &other] {
+        server.revoke(json!({ "principal": "alice" })).await;
+        lines.push(server.logged("record=").await);
+    }
     server
         .client(ALICE)
         .subscribe(&receiver, json!({}))
         .await
         .result();
-    let line = |rest: &str| format!("{}  INFO {rest}\r\n\r\n", Timestamp::now());
-    let revoking = line(r#"revoking request={"principal":"alice"}"#);
     let assert_refused = |finished: Finished, cause: &str| {
         assert!(
-            finished.code != Some(0) && finished.stderr.contains(cause),
+            finished.code == Some(1) && finished.stderr.contains(cause),
             "{finished:?}"
         );
+        finished.stdout
     };
-    assert_refused(
-        run(&server, &revoking, "1h").await,
-        "another server is using",
-    );
+    assert_refused(run(&server, &lines[0]).await, "another server is using");
     server.stop().await;
-    let cut_short = revoking + &line(r#"erasing request={"princ"#);
     assert_refused(
-        run(&server, &cut_short, "1h").await,
-        "server.log:3 has a damaged request",
-    );
-    assert_refused(
-        run(&server, "-- No entries --\n", "1h").await,
-        "server.log has no line of a server's log",
+        run(&server, "-- No entries --\n").await,
+        "record no erasure or revocation",
     );
 
-    let misspelt = line(r#"erasing request={"name":"coment.created","eventId":"c1"}"#);
+    let log = [&lines[0][..lines[0].len() - 4], &lines[1], &lines[0]].join("\n");
+    let printed = assert_refused(
+        run(&server, &log).await,
+        "2 of the records could not be read",
+    );
+    assert!(printed.contains("server.log:2: its record is damaged, or belongs to another store"));
     assert!(
-        reapply(&server, &misspelt, "1h")
-            .await
-            .contains("server.log:1: nothing matches")
+        printed.ends_with("Changes repeated: 0. Already in the store: 1.\n"),
+        "{printed}"
     );
     server.launch().await;
     server.until_states(&["healthy"]).await;

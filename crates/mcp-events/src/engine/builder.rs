@@ -91,7 +91,7 @@ impl Builder {
     /// Opens the store with no webhook delivery and no watches. Undelivered events wait for the next ordinary start.
     ///
     /// A backup still holds whatever was [erased](Events::erase) or [revoked](Events::revoke) after it was made. So
-    /// after a restore, open the store this way first, repeat those calls, and [shut down](Events::shutdown).
+    /// after a restore, open the store this way first, [reapply](Events::reapply) those changes, and [shut down](Events::shutdown).
     pub fn without_delivery(self) -> Self {
         Self {
             delivers: false,

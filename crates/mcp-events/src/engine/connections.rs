@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AUDIT, SourceHandle};
+use super::SourceHandle;
+use super::audit::Change;
 use crate::error::OperationError;
 use crate::protocol::{Tenant, tenant};
 use crate::report::{self, ConnectionFilter, Page, Paging};
@@ -140,7 +141,8 @@ impl SourceHandle<'_> {
                 .swap_connection_secrets(id, row.secrets, sealed)
                 .await?
             {
-                tracing::info!(target: AUDIT, source = self.name(), id, "changed a connection's secret");
+                let (source, id) = (self.name().into(), id.into());
+                engine.audit(Change::ChangedSecret { source, id }).await;
                 return Ok(true);
             }
         }
@@ -149,14 +151,11 @@ impl SourceHandle<'_> {
 
     /// Removes a connection, and returns false if there was none. Its events stay.
     pub async fn remove_connection(&self, id: &str) -> Result<bool, OperationError> {
-        let was_there = self
-            .events
-            .engine()
-            .store
-            .delete_connection(self.name(), id)
-            .await?;
+        let engine = self.events.engine();
+        let was_there = engine.store.delete_connection(self.name(), id).await?;
         if was_there {
-            tracing::info!(target: AUDIT, source = self.name(), id, "removed a connection");
+            let (source, id) = (self.name().into(), id.into());
+            engine.audit(Change::RemovedConnection { source, id }).await;
         }
         Ok(was_there)
     }

@@ -4,8 +4,9 @@
 
 use serde_json::Value;
 
+use super::audit::Change;
 use super::tenants::{SAY_WHICH_OR_ALL, at_most_one};
-use super::{AUDIT, Engine, Events};
+use super::{Engine, Events};
 use crate::access::{Erasure, Revocation};
 use crate::error::OperationError;
 use crate::inspect::filters;
@@ -31,20 +32,22 @@ impl Events {
             self.engine(),
             erasure.tenant.is_none() && !erasure.all_tenants,
         );
-        let request = serde_json::json!(erasure);
+        let change = Change::Erasure(erasure.clone());
         let erasure = checked(erasure)?;
         if is_vague {
             engine.check_one_tenant(&erasure).await?;
         }
         let name = erasure.event.as_ref().map(|(name, _)| name.clone());
-        // It is logged before it begins, because one that fails halfway has erased something too.
-        tracing::info!(target: AUDIT, %request, "erasing");
-        let erased = to_completion(async move { engine.erase(erasure).await }).await?;
-        // Events can outlive their type, so an unknown type name is an error only if no event was found.
-        if erased.events == 0 {
-            self.engine().check_spelling(name.as_deref(), [])?;
-        }
-        Ok(erased)
+        to_completion(async move {
+            let erased = engine.erase(erasure).await?;
+            // Events can outlive their type, so an unknown type name is an error only if no event was found.
+            if erased.events == 0 {
+                engine.check_spelling(name.as_deref(), [])?;
+            }
+            engine.audit(change).await;
+            Ok(erased)
+        })
+        .await
     }
 }
 

@@ -8,7 +8,7 @@ use crate::error::OperationError;
 use crate::store::{KeyValue, Keys, Store, StoreError};
 
 /// A few small values that outlive a restart and that every node sees, such as a TLS certificate. They are encrypted
-/// in the store, and their keys are not.
+/// in the store, and their keys are not. Keys that start with `audit/` are the server's own.
 #[derive(Clone, Copy, Debug)]
 pub struct KeyValues<'a>(&'a Events);
 
@@ -60,11 +60,7 @@ impl KeyValues<'_> {
         let engine = self.0.engine();
         let json = serde_json::to_vec(value);
         let json = json.map_err(|error| OperationError::Invalid(error.to_string()))?;
-        let row = KeyValue {
-            key: key.into(),
-            version,
-            value: engine.keys.encrypt(&context(key), &json),
-        };
+        let row = row(&engine.keys, key, version, &json);
         Ok(engine.store.swap_value(row).await?)
     }
 
@@ -109,6 +105,15 @@ pub(super) async fn reseal(store: &dyn Store, keys: &Keys) -> Result<(), StoreEr
         }
     }
     Ok(())
+}
+
+/// Seals a value for the store.
+pub(super) fn row(keys: &Keys, key: &str, version: i64, json: &[u8]) -> KeyValue {
+    KeyValue {
+        key: key.into(),
+        version,
+        value: keys.encrypt(&context(key), json),
+    }
 }
 
 fn context(key: &str) -> String {

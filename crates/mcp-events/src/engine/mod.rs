@@ -2,6 +2,7 @@
 //!
 //! The engine owns the other parts, and [`start`] gives each part only what it needs.
 
+mod audit;
 mod builder;
 mod change;
 mod commands;
@@ -41,6 +42,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 use tokio_util::sync::DropGuard;
 
+pub use self::audit::Reapplied;
 pub use self::builder::Builder;
 pub use self::connections::Connection;
 use self::hook_pauses::HookPauses;
@@ -74,9 +76,6 @@ use crate::store::{Keys, Shared, Store};
 use crate::task::{Tasks, to_completion};
 use crate::watches::Watches;
 
-/// The log target of erasures, revocations and changes to connections, which `mcp-events reapply` reads back after a
-/// restore. So the messages and fields of these lines are a stored format.
-const AUDIT: &str = "mcp_events::audit";
 /// How long a shutdown waits for attempts in flight.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(5);
 

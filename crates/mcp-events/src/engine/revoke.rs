@@ -2,8 +2,9 @@
 
 use serde_json::{Map, Value};
 
+use super::audit::Change;
 use super::tenants::{SAY_WHICH_OR_ALL, at_most_one};
-use super::{AUDIT, Engine, Events};
+use super::{Engine, Events};
 use crate::access::Revocation;
 use crate::error::OperationError;
 use crate::inspect::filters;
@@ -81,7 +82,7 @@ impl Events {
             let tenants = engine.tenants_of_principal(principal, false).await?;
             at_most_one(&tenants, "principal", SAY_WHICH_OR_ALL)?;
         }
-        tracing::info!(target: AUDIT, request = %serde_json::json!(revocation), "revoking");
+        let change = Change::Revocation(revocation.clone());
         let revocation = Revocation {
             principal,
             tenant: filters::tenant(&tenant)?,
@@ -89,14 +90,16 @@ impl Events {
             arguments,
             id: subscription,
         };
-        let ended = to_completion(async move {
-            match &revocation.id {
+        to_completion(async move {
+            let ended = match &revocation.id {
                 Some(id) if id.starts_with("sub_") => engine.revoke_one(&revocation, id).await,
                 Some(_) => engine.revoke_consumers(&revocation).await,
                 None => engine.revoke(revocation).await,
-            }
-        });
-        Ok(ended.await?)
+            }?;
+            engine.audit(change).await;
+            Ok(ended)
+        })
+        .await
     }
 }
 

@@ -1,4 +1,5 @@
-//! What the secret key is used for: sealing secrets and session ids, cursors, and the ids of webhooks and connections.
+//! What the secret key is used for: sealing secrets and session ids, cursors, the ids of webhooks and connections, and
+//! signing audit records.
 
 use std::str::FromStr;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -69,6 +70,7 @@ pub(crate) struct Keys {
     in_force: AtomicUsize,
     webhook_ids: hmac::Key,
     connection_ids: hmac::Key,
+    audit_records: hmac::Key,
     cursor_sealer: cipher::EncryptingKey,
     cursor_opener: cipher::DecryptingKey,
     epochs: Epochs,
@@ -91,6 +93,10 @@ impl Keys {
             connection_ids: hmac::Key::new(
                 hmac::HMAC_SHA256,
                 master.derive("connection ids").as_ref(),
+            ),
+            audit_records: hmac::Key::new(
+                hmac::HMAC_SHA256,
+                master.derive("audit records").as_ref(),
             ),
             cursor_sealer: cursors().and_then(cipher::EncryptingKey::ecb).expect(SIZED),
             cursor_opener: cursors().and_then(cipher::DecryptingKey::ecb).expect(SIZED),
@@ -192,6 +198,20 @@ impl Keys {
         let tag = hmac::sign(&self.connection_ids, random.as_bytes());
         let tag = tag.as_ref()[..6].iter().map(|byte| format!("{byte:02x}"));
         format!("con_{random}{}", String::from_iter(tag))
+    }
+
+    /// Returns an audit record with its MAC in front, in base64.
+    pub(crate) fn sign_record(&self, record: &[u8]) -> String {
+        let tag = hmac::sign(&self.audit_records, record);
+        URL_SAFE_NO_PAD.encode([tag.as_ref(), record].concat())
+    }
+
+    /// Returns the record that [`sign_record`](Self::sign_record) signed, or `None` if the MAC is wrong.
+    pub(crate) fn verify_record(&self, signed: &str) -> Option<Vec<u8>> {
+        let bytes = URL_SAFE_NO_PAD.decode(signed).ok()?;
+        let (tag, record) = bytes.split_at_checked(hmac::HMAC_SHA256.tag_len())?;
+        hmac::verify(&self.audit_records, record, tag).ok()?;
+        Some(record.into())
     }
 
     /// Returns the cursor for a position: the epoch and the position, encrypted as one AES block.

@@ -211,7 +211,7 @@ async fn nodes_that_start_on_a_restored_dump_deliver_all_and_the_log_can_repeat_
     node.stop().await;
 
     server.restore().await;
-    crate::restore::reapply(&node, &node.log(), "1h").await;
+    crate::restore::reapply(&node, &node.log()).await;
     node.launch().await;
     assert_eq!(node.items("subscriptions").await.len(), 1);
     assert_eq!(node.items("events").await.len(), 1);

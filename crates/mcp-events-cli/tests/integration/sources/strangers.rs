@@ -435,3 +435,25 @@ async fn on_gitlab_a_commented_commit_and_service_desk_mail_count_as_a_strangers
     assert_eq!(outcome(&server, "", &ticket).await, None);
     assert_eq!(server.traces(&["EVIL", "KEPT"]).await, ["KEPT"]);
 }
+
+#[tokio::test]
+async fn a_login_cannot_forge_a_line_of_the_log() {
+    let server = with_source("github", "").await;
+    let issue = by(
+        "x\n2026-10-01T13:00:00Z  INFO forged\r\u{1b}[2K",
+        "NONE",
+        "EVIL",
+    );
+    deliver(
+        &server,
+        "issues",
+        "d1",
+        &on_github("opened", "x", json!({ "issue": issue })),
+    )
+    .await;
+    let line = server.logged("INFO forged").await;
+    assert!(
+        line.starts_with("    2026") && !line.contains(char::is_control),
+        "{line:?}"
+    );
+}

@@ -71,6 +71,7 @@ async fn nothing_comes_back(postgres: Option<Postgres>, log_format: &str) {
     ] {
         receiver.on_event(|_| Reply::status(503));
         client(&server, principal, tenant)
+            .sep()
             .subscribe(receiver, json!({ "name": "ticket" }))
             .await
             .result();
@@ -138,13 +139,14 @@ async fn nothing_comes_back(postgres: Option<Postgres>, log_format: &str) {
         reapply(&server, &wrapped).await,
         "Changes repeated: 0. Already in the store: 5.\n"
     );
-    assert!(anns.requests().is_empty());
+    assert!(anns.ids().is_empty());
 
     server.launch().await;
     publish(&server, "later").await;
+    anns.envelope("gap").await;
     anns.event("kept").await;
     anns.event("later").await;
-    assert!(!anns.ids().contains(&"secret".into()) && bos.requests().is_empty());
+    assert!(!anns.ids().contains(&"secret".into()) && bos.ids().is_empty());
     assert_eq!(server.items("subscriptions").await.len(), 1);
     let left = server.items("sources/it/connections").await;
     assert_eq!(

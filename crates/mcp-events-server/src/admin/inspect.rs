@@ -218,7 +218,7 @@ async fn explain(
         .events
         .explanation(&event_id.map_err(Problem::malformed)?, &filter, &paging)
         .await?;
-    let detail = "no such event is kept: it was never sent, it was refused (see the refusals), or retention or an erasure has removed it";
+    let detail = "no such event is kept: either it was never accepted (the refusals may say why), or an erasure or retention has removed it";
     explanation
         .map(Json)
         .ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, detail))

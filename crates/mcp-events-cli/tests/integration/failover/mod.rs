@@ -211,8 +211,9 @@ async fn nodes_that_start_on_a_restored_dump_deliver_all_and_the_log_can_repeat_
     node.stop().await;
 
     server.restore().await;
-    crate::restore::reapply(&node, &node.log()).await;
     node.launch().await;
+    // As after a failover, the node is running.
+    crate::restore::reapply(&node, &node.log()).await;
     assert_eq!(node.items("subscriptions").await.len(), 1);
     assert_eq!(node.items("events").await.len(), 1);
     let new = Vec::from_iter((0..8).map(|it| format!("new{it}")));

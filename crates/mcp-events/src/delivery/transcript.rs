@@ -48,14 +48,18 @@ pub(super) fn describe(
     }
 }
 
-/// Quotes text for a shell. Control characters are written as `$'\xNN'`, so that they can neither break the
-/// line nor reach a terminal.
+/// Quotes text for a shell. Characters that could break the line, control a terminal or reorder the text are written
+/// as `$'\xNN'`. The text log would otherwise escape them, which changes the signed bytes.
 fn quoted(text: &str) -> String {
+    let is_unsafe = |it: char| {
+        it.is_control()
+            || matches!(it, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+    };
     let mut line = String::from("'");
     for character in text.chars() {
         match character {
             '\'' => line += r"'\''",
-            _ if character.is_control() => line.extend(
+            _ if is_unsafe(character) => line.extend(
                 character
                     .to_string()
                     .bytes()
@@ -73,8 +77,8 @@ mod tests {
 
     #[test]
     fn a_shell_reads_quoted_text_back_unchanged() {
-        let text = "it's $(false) `false` \\n\n\t\u{9b}31m é";
-        assert!(!quoted(text).contains(char::is_control));
+        let text = "it's $(false) `false` \\n\n\t\u{9b}31m é\u{2028}\u{202e}\u{2066}\u{ffff}";
+        assert!(quoted(text).chars().all(|it| matches!(it, ' '..='~' | 'é')));
         let script = format!("printf %s {}", quoted(text));
         let output = std::process::Command::new("bash")
             .args(["-c", &script])

@@ -53,8 +53,12 @@ def eventually(what: str, holds: Callable[[], object]) -> None:
         time.sleep(0.05)
 
 
+def new_key() -> str:
+    return base64.b64encode(secrets.token_bytes(32)).decode()
+
+
 def new_secret() -> str:
-    return "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
+    return "whsec_" + new_key()
 
 
 @contextmanager

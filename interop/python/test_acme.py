@@ -1,8 +1,6 @@
 """Certificates from Pebble: the first, the next, one for two nodes, and what the log says when there is none."""
 
-import base64
 import re
-import secrets
 import socket
 import ssl
 from collections.abc import Iterator
@@ -11,7 +9,7 @@ from pathlib import Path
 
 import httpx2
 import pytest
-from harness import eventually
+from harness import eventually, new_key
 from manual import Reader, blocks_in
 from pebble import NAME, Pebble, accepts, https_site, running_pebble, self_signed, write_starter
 from ports import free_port
@@ -80,7 +78,7 @@ def test_it_renews_with_no_restart(reader: Reader, tmp_path_factory: pytest.Temp
 def test_two_nodes_share_a_certificate_and_the_one_that_does_not_order_is_validated(
     tmp_path: Path, pebble: Pebble, database: str
 ) -> None:
-    key = base64.b64encode(secrets.token_bytes(32)).decode()
+    key = new_key()
     with ExitStack() as terminals:
         nodes = {address: another_reader(tmp_path / address, terminals) for address in ("127.0.0.2", "127.0.0.3")}
 

@@ -1,6 +1,5 @@
 """The multi-tenant example on two nodes: two tenants, one person in both, and nothing crosses."""
 
-import base64
 import json
 import secrets
 import sys
@@ -21,6 +20,7 @@ from harness import (
     binary,
     eventually,
     listening,
+    new_key,
     new_secret,
     running,
 )
@@ -91,7 +91,7 @@ def helpdesk(database: str, tmp_path: Path) -> Iterator[Helpdesk]:
         variables = {f"{caller.upper()}_TOKEN": token for caller, token in TOKENS.items()} | {
             "LISTEN": "127.0.0.1:0",
             "PUBLIC_URL": PUBLIC_URL,
-            "SECRET_KEY": base64.b64encode(secrets.token_bytes(32)).decode(),
+            "SECRET_KEY": new_key(),
             "UPSTREAM": f"{app}/mcp",
         }
         http = stack.enter_context(httpx2.Client(timeout=PATIENCE, trust_env=False))

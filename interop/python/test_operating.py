@@ -1,8 +1,6 @@
 """The guides to running a server, pasted as a reader would: OAuth, production, erasing and backups."""
 
-import base64
 import json
-import secrets
 import shutil
 import subprocess
 import time
@@ -14,7 +12,7 @@ import httpx2
 import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
-from harness import ADMIN_TOKEN, Callback, Json, Server, eventually, new_secret, site
+from harness import ADMIN_TOKEN, Callback, Json, Server, eventually, new_key, new_secret, site
 from manual import Reader, blocks, blocks_in, ready_line
 from standardwebhooks import Webhook
 
@@ -43,10 +41,6 @@ def issuer(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Issuer]:
     with site(folder) as url:
         (folder / ".well-known/openid-configuration").write_text(json.dumps({"issuer": url, "jwks_uri": f"{url}/keys"}))
         yield Issuer(url, key)
-
-
-def new_key() -> str:
-    return base64.b64encode(secrets.token_bytes(32)).decode()
 
 
 def console(page: str, heading: str) -> tuple[str, str]:

@@ -1,14 +1,12 @@
 """A session on the official Python SDK's server, with its defaults, belongs to whoever opened it."""
 
-import base64
-import secrets
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 import httpx2
 import pytest
-from harness import BOB_TOKEN, HERE, TOKEN, Callback, Json, Server, running, serving
+from harness import BOB_TOKEN, HERE, TOKEN, Callback, Json, Server, new_key, running, serving
 
 ADD: Json = {"id": 2, "method": "tools/call", "params": {"name": "add", "arguments": {"a": 40, "b": 2}}}
 
@@ -53,7 +51,7 @@ def test_across_a_restart(tmp_path: Path, callback: Callback, upstream: str) -> 
 
 
 def test_on_another_node(tmp_path: Path, callback: Callback, upstream: str, database: str) -> None:
-    settings = f'store = "{database}"\nsecret_key = "{base64.b64encode(secrets.token_bytes(32)).decode()}"'
+    settings = f'store = "{database}"\nsecret_key = "{new_key()}"'
     with (
         serving(tmp_path, callback, upstream, settings) as one,
         serving(tmp_path, callback, upstream, settings) as other,

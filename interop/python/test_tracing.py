@@ -1,14 +1,12 @@
 """The manual's lines for tracing, between an OpenTelemetry SDK in the app and another in the receiver."""
 
-import base64
 import json
-import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
 import psycopg
 import pytest
-from harness import ADMIN_TOKEN, Callback, Json, Post, Server, new_secret, serving
+from harness import ADMIN_TOKEN, Callback, Json, Post, Server, new_key, new_secret, serving
 from manual import blocks_in
 from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
@@ -35,7 +33,7 @@ def receive(post: Post) -> tuple[Json, ReadableSpan]:
 
 @pytest.fixture
 def server(tmp_path: Path, callback: Callback, database: str) -> Iterator[Server]:
-    key = base64.b64encode(secrets.token_bytes(32)).decode()
+    key = new_key()
     settings = f'store = "{database}"\nsecret_key = "{key}"\ndelivery.retry = ["50ms"]'
     with serving(tmp_path, callback, settings=settings) as server:
         assert "result" in server.call("events/subscribe", callback.subscription(new_secret()))

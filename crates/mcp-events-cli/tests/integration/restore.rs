@@ -3,11 +3,10 @@
 use std::fs;
 
 use http::Method;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::support::{
-    ADMIN, ALICE, Answer, Finished, Postgres, Receiver, Reply, Server, http, outlast,
-};
+use crate::sources::connections::{ask, connect};
+use crate::support::{ALICE, Finished, Postgres, Receiver, Reply, Server, outlast};
 use crate::tenants::{client, config};
 
 async fn run(server: &Server, log: &str) -> Finished {
@@ -26,19 +25,6 @@ async fn publish(server: &Server, id: &str) {
     server
         .publish(json!({ "name": "ticket", "eventId": id, "data": { "org": "acme" } }))
         .await;
-}
-
-async fn connections(server: &Server, method: Method, path: &str, body: Value) -> Value {
-    let url = format!("{}/v1/sources/it/connections{path}", server.admin_url);
-    let answer = Answer::of(
-        http()
-            .request(method, url)
-            .bearer_auth(ADMIN)
-            .body(body.to_string()),
-    )
-    .await;
-    assert!(answer.status < 300, "{answer:?}");
-    answer.json
 }
 
 /// With no `postgres`, the store is SQLite.
@@ -76,11 +62,8 @@ async fn nothing_comes_back(postgres: Option<Postgres>, log_format: &str) {
             .await
             .result();
     }
-    let connect = async || {
-        let made = connections(&server, Method::POST, "", json!({ "tenant": "acme" })).await;
-        made["id"].as_str().unwrap().to_owned()
-    };
-    let (removed, changed) = (connect().await, connect().await);
+    let (removed, _) = connect(&server, "it", json!({ "tenant": "acme" })).await;
+    let (changed, _) = connect(&server, "it", json!({ "tenant": "acme" })).await;
     publish(&server, "secret").await;
     publish(&server, "kept").await;
 
@@ -100,8 +83,10 @@ async fn nothing_comes_back(postgres: Option<Postgres>, log_format: &str) {
         .await
         .result();
     server.revoke(json!({ "principal": "bo" })).await;
-    connections(&server, Method::DELETE, &format!("/{removed}"), json!({})).await;
-    connections(&server, Method::PATCH, &format!("/{changed}"), json!({})).await;
+    for (method, id) in [(Method::DELETE, &removed), (Method::PATCH, &changed)] {
+        let answer = ask(&server, method, &format!("it/connections/{id}"), json!({})).await;
+        assert!(answer.status < 300, "{answer:?}");
+    }
     server.logged("changed the secret of a connection").await;
     server.stop().await;
 

@@ -31,13 +31,13 @@ async fn start() -> Server {
     start_on(Database::from_environment()).await
 }
 
-async fn ask(server: &Server, method: Method, path: &str, body: Value) -> Answer {
+pub(crate) async fn ask(server: &Server, method: Method, path: &str, body: Value) -> Answer {
     let request = http().request(method, format!("{}/v1/sources/{path}", server.admin_url));
     Answer::of(request.bearer_auth(ADMIN).body(body.to_string())).await
 }
 
 /// Returns the new connection's id and secret.
-async fn connect(server: &Server, source: &str, body: Value) -> (String, String) {
+pub(crate) async fn connect(server: &Server, source: &str, body: Value) -> (String, String) {
     let made = ask(server, Method::POST, &format!("{source}/connections"), body).await;
     assert_eq!(made.status, 201, "{made:?}");
     let [id, url, secret] =

@@ -1,7 +1,7 @@
 //! Other services' webhooks. The providers' own libraries sign requests in the interop suites.
 
 mod catch_up;
-mod connections;
+pub(crate) mod connections;
 mod described;
 mod feeds;
 mod fetching;

@@ -5,6 +5,8 @@ import re
 import ssl
 import subprocess
 import time
+from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 
 import httpx2
@@ -35,7 +37,8 @@ def test_callbacks_are_reached_through_tinyproxy(tmp_path: Path, callback: Callb
         assert Webhook(secret).verify(delivery.body, delivery.headers)["eventId"] == event_id
 
 
-def test_clients_reach_it_through_caddy_and_a_stream_is_not_held_back(tmp_path: Path, callback: Callback) -> None:
+@pytest.fixture
+def behind_caddy(tmp_path: Path, callback: Callback) -> Iterator[Server]:
     host, config = f"localhost:{free_port()}", tmp_path / "Caddyfile"
     options = ["admin off", "auto_https disable_redirects", "default_bind 127.0.0.1", "local_certs"]
     config.write_text("\n".join(["{", *options, "skip_install_trust", "}", f"import {ROOT}/deploy/Caddyfile\n"]))
@@ -46,7 +49,7 @@ def test_clients_reach_it_through_caddy_and_a_stream_is_not_held_back(tmp_path: 
             trust = ssl.create_default_context(cafile=tmp_path / "caddy/pki/authorities/local/root.crt")
             with httpx2.Client(timeout=PATIENCE, trust_env=False, verify=trust) as http:
                 wait_until_served(http, f"https://{host}/healthz")
-                assert_usable(Server(f"https://{host}/mcp", direct.admin_url, http), callback)
+                yield Server(f"https://{host}/mcp", direct.admin_url, http)
 
 
 def wait_until_served(http: httpx2.Client, url: str) -> None:
@@ -61,17 +64,23 @@ def wait_until_served(http: httpx2.Client, url: str) -> None:
             time.sleep(0.05)
 
 
-def assert_usable(server: Server, callback: Callback) -> None:
+def test_a_client_finds_the_metadata_and_subscribes_through_caddy(behind_caddy: Server, callback: Callback) -> None:
+    server = behind_caddy
     metadata = re.findall(r'resource_metadata="(.*?)"', server.http.post(server.url).headers["www-authenticate"])
     assert server.http.get(metadata[0]).json()["resource"] == server.url
     assert "result" in server.call("events/subscribe", callback.subscription(new_secret()))
-    params = {"name": "comment.created", "arguments": {"document_id": "d1"}}
-    stream = server.http.send(server.request("events/stream", params), stream=True)
-    frames = (json.loads(line.removeprefix("data: ")) for line in stream.iter_lines() if line)
-    assert next(frames)["method"] == "notifications/events/active"
-    event_id = server.publish("through Caddy")
-    assert next(frames)["params"]["eventId"] == event_id
-    stream.close()
+
+
+def test_a_busy_caddy_neither_holds_back_a_stream_nor_cuts_it(behind_caddy: Server) -> None:
+    """The cut is a race inside Caddy, so it shows only over many streams, on a machine that has other work."""
+    server, params = behind_caddy, {"name": "comment.created", "arguments": {"document_id": "d1"}}
+    with running(["sh", "-c", "echo busy; while :; do :; done"], "busy"):
+        for _ in range(400):
+            with closing(server.http.send(server.request("events/stream", params), stream=True)) as stream:
+                frames = (json.loads(line.removeprefix("data: ")) for line in stream.iter_lines() if line)
+                assert next(frames)["method"] == "notifications/events/active"
+                event_id = server.publish("through Caddy")
+                assert next(frames)["params"]["eventId"] == event_id
 
 
 def test_the_alerts_fire_when_they_should_and_use_only_metrics_that_exist(tmp_path: Path, callback: Callback) -> None:

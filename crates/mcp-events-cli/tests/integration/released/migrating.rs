@@ -130,6 +130,45 @@ async fn an_apps_function_that_depends_on_the_released_publish_goes_on_working()
 }
 
 #[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn the_roles_that_may_publish_are_the_same_after_the_migration() {
+    for (name, _) in FIXTURES {
+        let (mut server, database) = on_postgres(name).await;
+        without_subscriptions(&server).await;
+        let [app, admin, reader] =
+            ["The app", "admin", "reader"].map(|it| format!(r#""{it} {}""#, fastrand::u32(..)));
+        let restrict = format!(
+            "CREATE ROLE {app}; CREATE ROLE {admin}; CREATE ROLE {reader};
+             GRANT USAGE ON SCHEMA mcp_events TO {app}, {reader};
+             REVOKE ALL ON FUNCTION publish(text, text, text, text[]), publish(text, jsonb, text, text[]) FROM PUBLIC;
+             GRANT ALL ON FUNCTION publish(text, text, text, text[]) TO {app};
+             GRANT ALL ON FUNCTION publish(text, jsonb, text, text[]) TO {admin} WITH GRANT OPTION;
+             ALTER DEFAULT PRIVILEGES GRANT ALL ON FUNCTIONS TO {reader}"
+        );
+        database.execute(&restrict).await;
+        let client = database.connect().await;
+        let privileges = async || {
+            let query = "SELECT array_agg(concat(proargtypes[1]::regtype, ' ', item) ORDER BY proargtypes[1], item::text)
+                         FROM pg_proc, unnest(coalesce(proacl, acldefault('f', proowner))) item WHERE proname = 'publish'";
+            let row = client.query_one(query, &[]).await.unwrap();
+            row.get::<_, Vec<String>>(0)
+        };
+        let before = privileges().await;
+        server.launch().await;
+        assert_eq!(privileges().await, before, "{name}");
+
+        for (role, code) in [(app, None), (reader, Some("42501"))] {
+            let publish = format!(
+                r#"SET LOCAL ROLE {role}; SELECT mcp_events.publish('comment.created', '{{"doc": "d", "org": "acme"}}')"#
+            );
+            let error = client.batch_execute(&publish).await.err();
+            let found = error.as_ref().map(|it| it.code().unwrap().code());
+            assert_eq!(found, code, "{name}: {error:?}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_migration_that_is_killed_runs_again_from_the_start() {
     let mut server = match std::env::var_os("MCP_EVENTS_TEST_POSTGRES") {
         Some(_) => on_postgres("009c937").await.0,

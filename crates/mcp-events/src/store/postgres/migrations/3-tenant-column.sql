@@ -162,8 +162,37 @@ CREATE TABLE staged_roles (
 ALTER TABLE rejected RENAME TO rejections;
 ALTER TABLE rejections ADD COLUMN role text;
 
--- `publish` gains a parameter. A view, a rule or an SQL-standard function of the app's may depend on the functions that
--- lack it. They then stay under another name, and go on working.
+-- `publish` gains a parameter, so PostgreSQL takes it for a new function. Each form is made here with the privileges of the
+-- old one, and keeps them when `functions.sql` gives it its body.
+DO $$
+DECLARE
+    data_type text;
+    old_form pg_proc;
+    new_form pg_proc;
+    command text;
+BEGIN
+    FOREACH data_type IN ARRAY '{text, json, jsonb}'::text[] LOOP
+        EXECUTE format('CREATE FUNCTION publish(text, %s, text, text[], text) RETURNS text RETURN NULL', data_type);
+        SELECT * INTO old_form FROM pg_proc WHERE oid = format('publish(text, %s, text, text[])', data_type)::regprocedure;
+        SELECT * INTO new_form FROM pg_proc WHERE oid = format('publish(text, %s, text, text[], text)', data_type)::regprocedure;
+        CONTINUE WHEN old_form.proacl IS NOT DISTINCT FROM new_form.proacl;
+        FOR command IN
+            SELECT format(
+                template, new_form.oid::regprocedure, coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'),
+                CASE WHEN is_grantable THEN 'WITH GRANT OPTION' END
+            )
+            FROM (VALUES
+                (1, 'REVOKE ALL ON FUNCTION %s FROM %s', coalesce(new_form.proacl, acldefault('f', new_form.proowner))),
+                (2, 'GRANT ALL ON FUNCTION %s TO %s %s', coalesce(old_form.proacl, acldefault('f', old_form.proowner)))
+            ) steps (step, template, acl), aclexplode(acl) ORDER BY step
+        LOOP
+            EXECUTE command;
+        END LOOP;
+    END LOOP;
+END $$;
+
+-- A view, a rule or an SQL-standard function of the app's may depend on the old forms. They then stay under another name,
+-- and go on working.
 DO $$ BEGIN
     DROP FUNCTION publish(text, jsonb, text, text[]), publish(text, json, text, text[]), publish(text, text, text, text[]);
 EXCEPTION WHEN dependent_objects_still_exist THEN
